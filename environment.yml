@@ -1,0 +1,38 @@
+# The toolchain that ./dev creates in .toolchain/.
+name: memplan
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Build
+  - cxx-compiler
+  - cmake
+  - ninja
+  - ccache
+  # Schema and runtime
+  - libabseil
+  - flatbuffers
+  - dlpack
+  - cuda-cudart-dev=13.0
+  - cuda-cudart-static=13.0
+  - cuda-crt-dev_linux-64=13.0
+  - cuda-cccl
+  # Planner and command line
+  - libonnx=1.22
+  - libprotobuf
+  - cli11
+  - nlohmann_json
+  - onnxruntime-cpp=1.24.2=*cpu*
+  # Tests, benchmarks and lint
+  - gtest
+  - gmock
+  - benchmark
+  - mimalloc
+  - clang-tools
+  - patchelf
+  - python=3.11
+  - onnx=1.22
+  - pip
+  - pytest
+  - ruff
+  - mypy

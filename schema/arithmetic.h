@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+
+#include <absl/strings/string_view.h>
+
+#include <memplan/datum_type.h>
+
+namespace memplan {
+
+// No size or sum of sizes may pass this, so adding two of them cannot overflow.
+inline constexpr Bytes kMaxBytes = Bytes{1} << 60;
+inline constexpr Bytes kMaxAlignment = Bytes{1} << 30;
+
+constexpr bool is_valid_alignment(Bytes alignment) {
+  return alignment > 0 && alignment <= kMaxAlignment && (alignment & (alignment - 1)) == 0;
+}
+
+constexpr Bytes round_up(Bytes value, Bytes multiple) {
+  return (value + multiple - 1) / multiple * multiple;
+}
+
+// 64-bit FNV-1a. Abseil's hashes differ between processes and its CRC is missing from the
+// releases that distributions ship.
+class Fnv1a {
+ public:
+  void add_bytes(absl::string_view bytes) {
+    for (const char byte : bytes) state_ = (state_ ^ static_cast<std::uint8_t>(byte)) * kPrime;
+  }
+  void add_number(std::uint64_t number) {
+    for (int shift = 0; shift < 64; shift += 8) state_ = (state_ ^ ((number >> shift) & 0xff)) * kPrime;
+  }
+  // With its length, so that neighbouring texts cannot run together.
+  void add_text(absl::string_view text) {
+    add_number(text.size());
+    add_bytes(text);
+  }
+  std::uint64_t value() const { return state_; }
+
+ private:
+  static constexpr std::uint64_t kPrime = 0x100000001b3;
+  std::uint64_t state_ = 0xcbf29ce484222325;
+};
+
+}  // namespace memplan

@@ -1,0 +1,139 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+#include <absl/strings/string_view.h>
+
+#include <memplan/datum_type.h>
+#include <memplan/features.h>
+
+namespace memplan {
+
+// The newest plan file format that this build reads, and the one that it writes.
+inline constexpr std::uint32_t kFormatVersion = 1;
+
+using NodeId = std::int64_t;    // A node's index in the model file.
+using TensorId = std::int64_t;  // An index into DeviceResolvedMemSchema::tensors.
+inline constexpr TensorId kNoTensor = -1;
+inline constexpr std::int64_t kUnknownDim = -1;
+
+enum class TensorOrigin : std::uint8_t { kGraphInput, kInitializer, kNodeOutput };
+
+struct TensorInfo {
+  std::string name;
+  TensorOrigin origin = TensorOrigin::kNodeOutput;
+  bool is_graph_output = false;
+  bool operator==(const TensorInfo&) const = default;
+};
+
+struct NodeInfo {
+  std::string name;
+  std::string op;                  // "Relu", or "com.microsoft:Attention" outside the default domain.
+  std::vector<TensorId> inputs;    // kNoTensor marks an absent optional one.
+  std::vector<TensorId> outputs;   // Likewise.
+  std::vector<TensorId> captures;  // Outer tensors that the node's subgraphs read.
+  bool operator==(const NodeInfo&) const = default;
+};
+
+enum class Placement : std::uint8_t {
+  kArena,
+  kExternal,  // The caller's inputs and outputs.
+  kConstant,  // Initializers, Constant outputs and folded tensors.
+  kDynamic,   // Size unknown until run time.
+};
+
+// How a tensor relates to the one named by TensorSlot::alias_of.
+enum class Sharing : std::uint8_t {
+  kNone,
+  kView,     // All or part of that tensor's bytes, unchanged: nothing to compute.
+  kInPlace,  // Written over that input, which dies at this node.
+};
+
+// Where one tensor lives under one profile.
+struct TensorSlot {
+  DatumType dtype = DatumType::kUndefined;
+  // The largest shape. Absent if even the rank is unknown; may hold kUnknownDim if dynamic.
+  std::optional<std::vector<std::int64_t>> shape;
+  Bytes bytes = 0;  // Unpadded.
+  Placement placement = Placement::kDynamic;
+  // From the arena's start; for a view of a tensor outside the arena, from that tensor's start.
+  Bytes offset = 0;
+  Sharing sharing = Sharing::kNone;
+  TensorId alias_of = kNoTensor;
+  // Positions in Profile::order, both inclusive.
+  std::int64_t first_step = 0;
+  std::int64_t last_step = 0;
+  std::string cause;  // Why a dynamic tensor has no size.
+  bool operator==(const TensorSlot&) const = default;
+};
+
+enum class NodeAction : std::uint8_t {
+  kRun,
+  kSkip,    // Every output is already where it belongs.
+  kFolded,  // Depends on constants alone: compute once and keep the outputs.
+};
+
+// What an engine must know of one node under one profile.
+struct NodeSlot {
+  NodeAction action = NodeAction::kRun;
+  // Indices of the Concat inputs that were built inside the output and need no copy.
+  std::vector<std::int64_t> inputs_in_place;
+  Bytes workspace_offset = 0;
+  Bytes workspace_bytes = 0;
+  bool operator==(const NodeSlot&) const = default;
+};
+
+// The sizes that a named dim takes in a profile.
+struct DimRange {
+  std::string name;
+  std::int64_t min = 0;
+  std::int64_t max = 0;
+  std::string expression;  // Set if the dim follows from others, as in "past+seq".
+  bool operator==(const DimRange&) const = default;
+};
+
+struct Profile {
+  std::vector<DimRange> dims;
+  Bytes arena_bytes = 0;
+  Bytes lower_bound_bytes = 0;  // The most bytes live at once, for this order and this sharing.
+  Bytes no_reuse_bytes = 0;     // With a slot of its own for every tensor, and no features.
+  Bytes folded_bytes = 0;       // Folded results that the engine keeps outside the arena.
+  bool optimal = false;         // No packing of these lifetimes is smaller.
+  bool order_optimal = false;   // No node order has a lower peak.
+  std::vector<NodeId> order;
+  std::vector<TensorSlot> tensors;  // Indexed by TensorId.
+  std::vector<NodeSlot> nodes;      // Indexed by NodeId.
+  bool operator==(const Profile&) const = default;
+};
+
+// A memory plan, as plain values.
+struct DeviceResolvedMemSchema {
+  std::uint64_t fingerprint = 0;  // Of the graph; see docs/plan-format.md.
+  Bytes alignment = 256;
+  FeatureSet features;  // With the operators that each was used on.
+  std::vector<TensorInfo> tensors;
+  std::vector<NodeInfo> nodes;
+  std::vector<Profile> profiles;
+  // What the planner was told beyond the dims, kept so that a plan can be verified on its own.
+  std::vector<std::string> input_shapes;
+  std::string engine_json;
+  bool operator==(const DeviceResolvedMemSchema&) const = default;
+};
+
+// Checks every index, size and offset. Whether lifetimes clash is for `memplan verify` to say.
+absl::Status validate_schema(const DeviceResolvedMemSchema& schema);
+
+// Both validate what they read.
+absl::StatusOr<DeviceResolvedMemSchema> load_schema(const std::string& path);
+absl::StatusOr<DeviceResolvedMemSchema> parse_schema(absl::string_view file_bytes);
+
+// Equal schemas give equal bytes. A failed save leaves any earlier file whole.
+absl::StatusOr<std::string> serialize_schema(const DeviceResolvedMemSchema& schema);
+absl::Status save_schema(const DeviceResolvedMemSchema& schema, const std::string& path);
+
+}  // namespace memplan

@@ -1,0 +1,139 @@
+#include <memplan/schema.h>
+
+#include <stdexcept>
+
+#include "plan_generated.h"
+#include "schema/errors.h"
+#include "schema/file_header.h"
+#include "schema/files.h"
+#include "schema/text.h"
+
+namespace memplan {
+namespace {
+
+// Copies a verified FlatBuffer into plain values. Many tables may point at one large vector, so
+// the bytes copied are held against the size of the file.
+class Reader {
+ public:
+  explicit Reader(std::size_t file_bytes) : bytes_left_(file_bytes) {}
+
+  absl::StatusOr<DeviceResolvedMemSchema> read_plan(const file::Plan& plan) {
+    DeviceResolvedMemSchema schema{
+        .fingerprint = plan.fingerprint(), .alignment = plan.alignment(),
+        .tensors = list<TensorInfo>(plan.tensors()), .nodes = list<NodeInfo>(plan.nodes()),
+        .profiles = list<Profile>(plan.profiles()),
+        .input_shapes = list<std::string>(plan.input_shapes()), .engine_json = read(plan.engine_json())};
+    for (const auto& [name, operators] : list<NamedFeature>(plan.features())) {
+      const absl::StatusOr<FeatureSet> parsed = FeatureSet::parse(name);
+      if (!parsed.ok() || parsed->entries().size() != 1) {
+        return refused("the plan needs the unknown feature ", quote(name));
+      }
+      schema.features.set(parsed->entries().begin()->first, {operators.begin(), operators.end()});
+    }
+    return schema;
+  }
+
+ private:
+  using NamedFeature = std::pair<std::string, std::vector<std::string>>;
+
+  void spend(std::size_t bytes) {
+    if (bytes > bytes_left_) throw std::length_error("the plan file is damaged: its parts overlap");
+    bytes_left_ -= bytes;
+  }
+
+  template <typename Value, typename Vector>
+  std::vector<Value> list(const Vector* items) {
+    std::vector<Value> values;
+    if (items == nullptr) return values;
+    spend(items->size() * sizeof(flatbuffers::uoffset_t));
+    values.reserve(items->size());
+    for (const auto* item : *items) values.push_back(read(item));
+    return values;
+  }
+
+  std::string read(const flatbuffers::String* text) {
+    if (text == nullptr) return {};
+    spend(text->size());
+    return text->str();
+  }
+
+  std::vector<std::int64_t> read(const flatbuffers::Vector<std::int64_t>* numbers) {
+    if (numbers == nullptr) return {};
+    spend(numbers->size() * sizeof(std::int64_t));
+    // The verifier checks the alignment of a vector's length, but not of its elements.
+    if (numbers->size() > 0 && reinterpret_cast<std::uintptr_t>(numbers->Data()) % alignof(std::int64_t) != 0) {
+      throw std::length_error("the plan file is damaged: a vector is misaligned");
+    }
+    return {numbers->begin(), numbers->end()};
+  }
+
+  NamedFeature read(const file::Feature* feature) {
+    return {read(feature->name()), list<std::string>(feature->operators())};
+  }
+
+  TensorInfo read(const file::Tensor* tensor) {
+    return {read(tensor->name()), static_cast<TensorOrigin>(tensor->origin()), tensor->is_graph_output()};
+  }
+
+  NodeInfo read(const file::Node* node) {
+    return {read(node->name()), read(node->op()), read(node->inputs()), read(node->outputs()), read(node->captures())};
+  }
+
+  TensorSlot read(const file::TensorSlot* slot) {
+    return {.dtype = static_cast<DatumType>(slot->dtype()),
+            .shape = slot->shape() == nullptr ? std::nullopt : std::optional(read(slot->shape())),
+            .bytes = slot->bytes(), .placement = static_cast<Placement>(slot->placement()),
+            .offset = slot->offset(), .sharing = static_cast<Sharing>(slot->sharing()),
+            .alias_of = slot->alias_of(), .first_step = slot->first_step(),
+            .last_step = slot->last_step(), .cause = read(slot->cause())};
+  }
+
+  NodeSlot read(const file::NodeSlot* slot) {
+    return {static_cast<NodeAction>(slot->action()), read(slot->inputs_in_place()),
+            slot->workspace_offset(), slot->workspace_bytes()};
+  }
+
+  DimRange read(const file::Dim* dim) {
+    return {read(dim->name()), dim->min(), dim->max(), read(dim->expression())};
+  }
+
+  Profile read(const file::Profile* profile) {
+    return {.dims = list<DimRange>(profile->dims()), .arena_bytes = profile->arena_bytes(),
+            .lower_bound_bytes = profile->lower_bound_bytes(),
+            .no_reuse_bytes = profile->no_reuse_bytes(), .folded_bytes = profile->folded_bytes(),
+            .optimal = profile->optimal(), .order_optimal = profile->order_optimal(),
+            .order = read(profile->order()), .tensors = list<TensorSlot>(profile->tensors()),
+            .nodes = list<NodeSlot>(profile->nodes())};
+  }
+
+  std::size_t bytes_left_;
+};
+
+// Takes a string because its heap storage is aligned, as FlatBuffers needs.
+absl::StatusOr<DeviceResolvedMemSchema> parse_aligned(const std::string& bytes) {
+  MEMPLAN_RETURN_IF_ERROR(check_plan_header(bytes));
+  constexpr int kMaxDepth = 8;
+  flatbuffers::Verifier verifier(reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size(),
+                                 kMaxDepth, /*max_tables=*/bytes.size() / 4);
+  if (!file::VerifyPlanBuffer(verifier)) {
+    return absl::DataLossError("the plan file is damaged: a table points outside it");
+  }
+  MEMPLAN_ASSIGN_OR_RETURN(DeviceResolvedMemSchema schema, Reader(bytes.size()).read_plan(*file::GetPlan(bytes.data())));
+  MEMPLAN_RETURN_IF_ERROR(validate_schema(schema));
+  return schema;
+}
+
+}  // namespace
+
+absl::StatusOr<DeviceResolvedMemSchema> parse_schema(absl::string_view file_bytes) {
+  return without_exceptions([&] { return parse_aligned(std::string(file_bytes)); });
+}
+
+absl::StatusOr<DeviceResolvedMemSchema> load_schema(const std::string& path) {
+  MEMPLAN_ASSIGN_OR_RETURN(const std::string bytes, without_exceptions([&] { return read_file(path); }));
+  auto schema = without_exceptions([&] { return parse_aligned(bytes); });
+  MEMPLAN_RETURN_IF_ERROR(with_context(printable(path), schema.status()));
+  return schema;
+}
+
+}  // namespace memplan

@@ -1,0 +1,115 @@
+#include <memplan/schema.h>
+
+#include <iterator>
+
+#include "schema/arithmetic.h"
+#include "schema/errors.h"
+#include "schema/text.h"
+
+namespace memplan {
+namespace {
+
+template <typename Container>
+bool is_index(std::int64_t index, const Container& container) {
+  return index >= 0 && index < std::ssize(container);
+}
+
+absl::Status check_graph(const DeviceResolvedMemSchema& schema) {
+  std::vector<bool> produced(schema.tensors.size());
+  for (NodeId id = 0; id < std::ssize(schema.nodes); ++id) {
+    const NodeInfo& node = schema.nodes[id];
+    for (const auto* tensors : {&node.inputs, &node.outputs, &node.captures}) {
+      for (const TensorId tensor : *tensors) {
+        if (!is_index(tensor, schema.tensors) && (tensor != kNoTensor || tensors == &node.captures)) {
+          return invalid(describe_node(id, node), " names tensor ", tensor, " of ", schema.tensors.size());
+        }
+      }
+    }
+    for (const TensorId output : node.outputs) {
+      if (output == kNoTensor) continue;
+      if (produced[output]) return invalid(quote(schema.tensors[output].name), " has two producers");
+      produced[output] = true;
+    }
+  }
+  for (std::size_t id = 0; id < produced.size(); ++id) {
+    const TensorInfo& tensor = schema.tensors[id];
+    if (tensor.origin > TensorOrigin::kNodeOutput || produced[id] != (tensor.origin == TensorOrigin::kNodeOutput)) {
+      return invalid("the origin of ", quote(tensor.name), " contradicts the nodes");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status check_range(Bytes offset, Bytes bytes, Bytes arena_bytes, Bytes alignment) {
+  if (offset < 0 || bytes < 0 || offset > arena_bytes || bytes > arena_bytes - offset) {
+    return invalid(bytes, " bytes at offset ", offset, " are out of bounds for an arena of ", arena_bytes);
+  }
+  if (offset % alignment != 0) return invalid("offset ", offset, " is not aligned to ", alignment);
+  return absl::OkStatus();
+}
+
+absl::Status check_slot(const TensorSlot& slot, const Profile& profile, Bytes alignment) {
+  if (slot.placement > Placement::kDynamic || slot.sharing > Sharing::kInPlace) {
+    return invalid("unknown placement or kind of sharing");
+  }
+  if (slot.sharing == Sharing::kNone ? slot.alias_of != kNoTensor : !is_index(slot.alias_of, profile.tensors)) {
+    return invalid("alias_of ", slot.alias_of, " is out of bounds");
+  }
+  if (slot.first_step < 0 || slot.last_step < slot.first_step ||
+      (slot.last_step > 0 && !is_index(slot.last_step, profile.order))) {
+    return invalid("steps ", slot.first_step, " to ", slot.last_step, " are out of bounds");
+  }
+  const bool in_arena = slot.placement == Placement::kArena;
+  return check_range(slot.offset, slot.bytes, in_arena ? profile.arena_bytes : kMaxBytes, in_arena ? alignment : 1);
+}
+
+absl::Status check_node_slot(const NodeSlot& slot, const NodeInfo& node, const Profile& profile, Bytes alignment) {
+  if (slot.action > NodeAction::kFolded) return invalid("unknown action");
+  for (const std::int64_t input : slot.inputs_in_place) {
+    if (!is_index(input, node.inputs)) return invalid("input ", input, " is out of bounds");
+  }
+  return with_context("workspace", check_range(slot.workspace_offset, slot.workspace_bytes, profile.arena_bytes, alignment));
+}
+
+absl::Status check_profile(const DeviceResolvedMemSchema& schema, const Profile& profile) {
+  for (const Bytes size : {profile.arena_bytes, profile.lower_bound_bytes, profile.no_reuse_bytes, profile.folded_bytes}) {
+    if (size < 0 || size > kMaxBytes) return invalid("the size ", size, " is out of bounds");
+  }
+  if (profile.tensors.size() != schema.tensors.size() || profile.nodes.size() != schema.nodes.size() ||
+      profile.order.size() != schema.nodes.size()) {
+    return invalid("it does not list each tensor and node once");
+  }
+  for (const DimRange& dim : profile.dims) {
+    if (dim.min < 0 || dim.max < dim.min) return invalid("dim ", quote(dim.name), " has an empty range");
+  }
+  std::vector<bool> seen(schema.nodes.size());
+  for (const NodeId node : profile.order) {
+    if (!is_index(node, seen) || seen[node]) return invalid("node ", node, " is out of bounds or twice in the order");
+    seen[node] = true;
+    const absl::Status status = check_node_slot(profile.nodes[node], schema.nodes[node], profile, schema.alignment);
+    if (!status.ok()) return with_context(describe_node(node, schema.nodes[node]), status);
+  }
+  for (std::size_t id = 0; id < schema.tensors.size(); ++id) {
+    const absl::Status status = check_slot(profile.tensors[id], profile, schema.alignment);
+    if (!status.ok()) return with_context("tensor " + quote(schema.tensors[id].name), status);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status validate_schema(const DeviceResolvedMemSchema& schema) {
+  return without_exceptions([&] {
+    if (!is_valid_alignment(schema.alignment)) {
+      return invalid("alignment ", schema.alignment, " is not a power of two up to 2^30");
+    }
+    if (schema.profiles.empty()) return invalid("the plan has no profile");
+    MEMPLAN_RETURN_IF_ERROR(check_graph(schema));
+    for (std::size_t i = 0; i < schema.profiles.size(); ++i) {
+      MEMPLAN_RETURN_IF_ERROR(with_context(absl::StrCat("profile ", i), check_profile(schema, schema.profiles[i])));
+    }
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace memplan
