@@ -20,6 +20,7 @@ dependencies:
   # Planner and command line
   - libonnx=1.22
   - libprotobuf
+  - libiconv
   - cli11
   - nlohmann_json
   - onnxruntime-cpp=1.24.2=*cpu*

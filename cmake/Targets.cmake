@@ -2,8 +2,10 @@
 function(memplan_configure target)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
-  # Designated initializers leave fields at their defaults on purpose.
+  # Designated initializers leave fields at their defaults on purpose, and GCC takes the union in
+  # absl::InlinedVector for uninitialized.
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized>
     $<$<BOOL:${MEMPLAN_WERROR}>:-Werror>)
 endfunction()
 

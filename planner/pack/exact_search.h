@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstdint>
+#include <random>
+#include <vector>
+
+#include <absl/container/inlined_vector.h>
+
+#include "planner/pack/instance.h"
+
+namespace memplan::packing {
+
+// A complete search for a packing under a capacity, bottom-up over the skyline.
+//
+// It picks a section in a valley and branches on which item rests on the floor there, or that
+// none does. A section fails when the lowest place that any of its unplaced items can take, plus
+// all their sizes, is over the capacity. Each failure names the sections it depends on, so that
+// unrelated choices are jumped over, and makes its section likelier to be picked after a restart.
+class ExactSearch {
+ public:
+  enum class Outcome : std::uint8_t { kFound, kImpossible, kGaveUp };
+
+  // Whether the tables of an instance would be small enough.
+  static bool can_handle(const Instance& instance);
+
+  ExactSearch(const Instance& instance, std::uint64_t seed);
+
+  // One descent from scratch that gives up after `failures` dead ends. Among equally fitting
+  // items, those of higher priority are tried first. Adds to `work`.
+  Outcome run(Bytes capacity, const std::vector<double>& priorities, std::int64_t failures, const Interrupt& interrupt, std::int64_t& work);
+
+  Solution solution() const;
+
+ private:
+  // Twice a height, plus one once it is decided that nothing rests at that height.
+  using Level = std::int64_t;
+
+  struct Range {
+    int begin = 0;
+    int end = 0;
+  };
+  struct Valley : Range {
+    Level level = 0;
+    Level left = 0;  // The neighbours' levels.
+    Level right = 0;
+  };
+  struct Choice {
+    Valley valley;
+    int section = -1;  // -1 if no item fits the valley.
+    double score = 0;
+  };
+
+  bool solve(Range range);
+  bool solve_connected(Range range);
+  Choice choose(Range range);
+  bool score_sections(const Valley& valley, Choice& best);
+  absl::InlinedVector<int, 16> candidates(const Choice& choice) const;
+  bool branch(Range range, const Choice& choice);
+  bool fill_valley(const Valley& valley);
+  bool place(int item, Level level);
+  bool lift(Range range, Level level);
+  bool has_room(int section);
+  void explain_overflow(int section);
+  bool is_candidate(int item, Level level) const;
+  Range with_neighbours(Range range) const;
+  void set(std::int64_t& cell, std::int64_t value);
+  void undo(std::size_t trail_size);
+
+  const Instance& instance_;
+  const std::vector<Item>& items_;
+  std::vector<std::vector<int>> covering_;  // By section.
+  std::vector<int> first_from_;             // By section: the first item that begins there or later.
+  std::vector<bool> repeats_previous_;      // By item.
+
+  std::vector<Level> level_;            // By section.
+  std::vector<Bytes> remaining_;        // By section.
+  std::vector<std::int64_t> crossing_;  // By section: unplaced items that also cover the one before.
+  std::vector<Level> floor_;            // By item: the highest level under it; kPlaced once placed.
+  std::vector<Bytes> offsets_;
+  std::vector<std::pair<std::int64_t*, std::int64_t>> trail_;
+
+  std::vector<int> witness_;    // By section: an item that was low enough when last checked.
+  std::vector<double> weight_;  // By section: how often it failed lately.
+  std::vector<int> count_change_;
+  Range conflict_;
+
+  Bytes capacity_ = 0;
+  const std::vector<double>* priorities_ = nullptr;
+  const Interrupt* interrupt_ = nullptr;
+  std::int64_t failures_left_ = 0;
+  std::int64_t work_ = 0;
+  std::int64_t next_interrupt_check_ = 0;
+  int depth_ = 0;
+  std::mt19937_64 random_;
+};
+
+}  // namespace memplan::packing

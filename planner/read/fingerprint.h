@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include <onnx/onnx_pb.h>
+
+namespace memplan {
+
+// A hash of all that a plan depends on, and of no weight value. Plans store it, so what goes into
+// it is part of the file format (docs/plan-format.md) and must not change.
+std::uint64_t fingerprint_of(const onnx::ModelProto& model, const std::string& model_path);
+
+}  // namespace memplan

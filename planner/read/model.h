@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include <absl/status/statusor.h>
+
+#include "planner/graph/graph.h"
+
+namespace onnx {
+class ModelProto;
+}
+
+namespace memplan {
+
+struct Model {
+  std::string path;
+  // Without the contents of large tensors; see tensor_data.h.
+  std::shared_ptr<const onnx::ModelProto> proto;
+  Graph graph;
+};
+
+// Reads an ONNX file's structure. Memory and time do not depend on the size of its weights.
+absl::StatusOr<Model> read_model(const std::string& path);
+
+}  // namespace memplan

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <limits>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+#include <onnx/onnx_pb.h>
+
+#include <memplan/datum_type.h>
+
+namespace memplan {
+
+// An element of any type that shape arithmetic uses. Holds every int64 and double exactly.
+using Number = long double;
+static_assert(std::numeric_limits<Number>::digits >= 64);
+
+bool has_inline_data(const onnx::TensorProto& tensor);
+
+// A tensor's elements in raw_data's layout, wherever they are kept: in either kind of field, in
+// the skipped part of the model file, or in an external file inside the model's folder.
+// NotFound if that external file is absent.
+absl::StatusOr<std::string> load_tensor_bytes(const onnx::TensorProto& tensor, const std::string& model_path);
+
+// The tensor as it stands in the model file, with any skipped contents put back.
+absl::StatusOr<onnx::TensorProto> restore_skipped(const onnx::TensorProto& tensor, const std::string& model_path);
+
+// Whether decode_numbers handles the type: bool, integers of 8 bits and up, floats of 16 and up.
+bool is_number_type(DatumType type);
+std::vector<Number> decode_numbers(DatumType type, const std::string& bytes);
+
+}  // namespace memplan

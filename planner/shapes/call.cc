@@ -1,0 +1,94 @@
+#include "planner/shapes/call.h"
+
+#include <algorithm>
+
+#include <absl/strings/str_cat.h>
+
+#include "planner/shapes/interpreter.h"
+#include "schema/text.h"
+
+namespace memplan::shapes {
+
+std::string Call::describe() const { return describe_node(step_.id, {step_.node->name(), step_.op->name}); }
+
+Fact& Call::in(int input) const {
+  if (!has(input)) throw InvalidModel(absl::StrCat("input ", input, " is missing"));
+  return *inputs[input];
+}
+
+Fact& Call::out(int output) const {
+  if (output >= output_count()) throw InvalidModel(absl::StrCat("output ", output, " is missing"));
+  return *outputs[output];
+}
+
+const Values* Call::values(int input) const { return has(input) ? interpreter_.values_of(*inputs[input]) : nullptr; }
+
+std::optional<Ints> Call::ints(int input) const {
+  const Values* contents = values(input);
+  if (contents == nullptr || !std::ranges::all_of(*contents, is_known)) return std::nullopt;
+  Ints result(contents->size());
+  std::ranges::transform(*contents, result.begin(), to_int);
+  return result;
+}
+
+std::optional<Number> Call::scalar(int input) const {
+  const Values* contents = values(input);
+  if (contents == nullptr || contents->size() != 1 || !is_known(contents->front())) return std::nullopt;
+  return contents->front();
+}
+
+std::optional<Ints> Call::list(std::string_view attribute_name, int input) const {
+  return has(input) ? ints(input) : ints_attribute(attribute_name);
+}
+
+const onnx::AttributeProto* Call::attribute(std::string_view name) const {
+  for (const onnx::AttributeProto& own : step_.node->attribute()) {
+    if (own.name() != name) continue;
+    if (own.ref_attr_name().empty()) return &own;
+    return caller_ == nullptr ? nullptr : caller_->attribute(own.ref_attr_name());
+  }
+  if (step_.function != nullptr) {
+    for (const onnx::AttributeProto& fallback : step_.function->function->attribute_proto()) {
+      if (fallback.name() == name) return &fallback;
+    }
+  }
+  return nullptr;
+}
+
+std::int64_t Call::int_attribute(std::string_view name, std::int64_t fallback) const {
+  const onnx::AttributeProto* found = attribute(name);
+  return found == nullptr ? fallback : found->i();
+}
+
+std::int64_t Call::size_attribute(std::string_view name) const {
+  const std::int64_t size = int_attribute(name, 0);
+  if (size <= 0) throw InvalidModel(absl::StrCat("attribute ", name, " must be positive"));
+  return size;
+}
+
+Ints Call::ints_attribute(std::string_view name) const {
+  const onnx::AttributeProto* found = attribute(name);
+  return found == nullptr ? Ints() : Ints(found->ints().begin(), found->ints().end());
+}
+
+std::string Call::string_attribute(std::string_view name, const char* fallback) const {
+  const onnx::AttributeProto* found = attribute(name);
+  return found == nullptr ? fallback : found->s();
+}
+
+void Call::set(int output, Fact fact) {
+  if (output < output_count()) *outputs[output] = std::move(fact);
+}
+
+Facts Call::run_subgraph(std::string_view attribute_name, const Facts& arguments) const {
+  for (const auto& [name, program] : step_.subgraphs) {
+    if (name != attribute_name) continue;
+    if (program->inputs.size() != arguments.size()) {
+      throw InvalidModel(absl::StrCat(name, " takes ", program->inputs.size(), " inputs, not ", arguments.size()));
+    }
+    return interpreter_.run_nested(*program, arguments, frame, caller_);
+  }
+  throw InvalidModel(absl::StrCat("attribute ", attribute_name, " holds no graph"));
+}
+
+}  // namespace memplan::shapes

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "planner/shapes/fact.h"
+#include "planner/shapes/program.h"
+
+namespace memplan::shapes {
+
+class Interpreter;
+using Facts = absl::InlinedVector<Fact*, 4>;  // Null for an absent one.
+using Ints = std::vector<std::int64_t>;
+
+// One run of one program.
+struct Frame {
+  std::vector<Fact*> slots;
+  const Call* caller = nullptr;  // The function call that attribute references resolve against.
+};
+
+// One node applied to facts: all that a rule or an evaluator sees.
+class Call {
+ public:
+  Call(Interpreter& interpreter, const Step& step, const Call* caller)
+      : interpreter_(interpreter), step_(step), caller_(caller) {}
+
+  const Step& step() const { return step_; }
+  const std::string& op() const { return step_.node->op_type(); }
+  int opset() const { return step_.op->opset; }
+  std::string describe() const;
+  Interpreter& interpreter() const { return interpreter_; }
+
+  int input_count() const { return static_cast<int>(inputs.size()); }
+  int output_count() const { return static_cast<int>(outputs.size()); }
+  bool has(int input) const { return input < input_count() && inputs[input] != nullptr; }
+  Fact& in(int input) const;  // Throws InvalidModel if absent.
+  Fact& out(int output = 0) const;
+
+  // An input's contents, some of which may be unknown. Null if absent or wholly unknown.
+  const Values* values(int input) const;
+  std::optional<Ints> ints(int input) const;  // Only if all are known.
+  std::optional<Number> scalar(int input) const;
+  // A list that older opsets give as an attribute: empty if it is neither, nullopt if unknown.
+  std::optional<Ints> list(std::string_view attribute_name, int input) const;
+
+  const onnx::AttributeProto* attribute(std::string_view name) const;
+  std::int64_t int_attribute(std::string_view name, std::int64_t fallback) const;
+  std::int64_t size_attribute(std::string_view name) const;  // Required, and positive.
+  Ints ints_attribute(std::string_view name) const;
+  std::string string_attribute(std::string_view name, const char* fallback) const;
+
+  // These ignore an output that the node does not have.
+  void set(int output, Fact fact);
+  void set(int output, DatumType dtype, std::optional<Dims> dims) { set(output, tensor_fact(dtype, std::move(dims))); }
+  void set_like(int output, int input) { set(output, in(input).without_values()); }
+
+  // Runs a subgraph attribute. Valid only while the node's rule runs.
+  Facts run_subgraph(std::string_view attribute_name, const Facts& arguments) const;
+
+  Facts inputs;
+  Facts outputs;
+  const Frame* frame = nullptr;
+
+ private:
+  Interpreter& interpreter_;
+  const Step& step_;
+  const Call* caller_;
+};
+
+}  // namespace memplan::shapes

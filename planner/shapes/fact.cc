@@ -1,0 +1,89 @@
+#include "planner/shapes/fact.h"
+
+#include <algorithm>
+
+#include <absl/strings/str_cat.h>
+
+#include "schema/text.h"
+
+namespace memplan::shapes {
+
+std::int64_t Fact::dim(std::int64_t axis) const {
+  return dims ? (*dims)[normalize_axis(axis, dims->size())] : kUnknownDim;
+}
+
+std::int64_t Fact::count() const { return dims ? product_of(*dims) : kUnknownDim; }
+
+Fact tensor_fact(DatumType dtype, std::optional<Dims> dims) { return {dtype, std::move(dims)}; }
+
+Fact common_fact(const Fact& a, const Fact& b) {
+  Fact common{.dtype = a.dtype == b.dtype ? a.dtype : DatumType::kUndefined,
+              .cause = a.cause != nullptr && !a.is_shaped() ? a.cause : b.is_shaped() ? nullptr : b.cause};
+  if (a.container != nullptr && b.container != nullptr && a.container->SerializeAsString() == b.container->SerializeAsString()) {
+    common.container = a.container;
+  }
+  if (a.dims && a.rank() == b.rank()) {
+    common.dims = a.dims;
+    for (int axis = 0; axis < a.rank(); ++axis) {
+      if (a.dim(axis) != b.dim(axis)) (*common.dims)[axis] = kUnknownDim;
+    }
+  }
+  return common;
+}
+
+std::int64_t add_dims(std::int64_t a, std::int64_t b) {
+  std::int64_t sum = 0;
+  if (a == kUnknownDim || b == kUnknownDim) return kUnknownDim;
+  if (__builtin_add_overflow(a, b, &sum)) throw InvalidModel("a size overflows 64 bits");
+  return sum;
+}
+
+std::int64_t multiply_dims(std::int64_t a, std::int64_t b) {
+  std::int64_t product = 0;
+  if (a == kUnknownDim || b == kUnknownDim) return kUnknownDim;
+  if (__builtin_mul_overflow(a, b, &product)) throw InvalidModel("a size overflows 64 bits");
+  return product;
+}
+
+std::int64_t divide_dim(std::int64_t dim, std::int64_t divisor) {
+  if (dim == kUnknownDim || divisor == kUnknownDim) return kUnknownDim;
+  if (divisor <= 0 || dim % divisor != 0) throw InvalidModel(absl::StrCat(dim, " does not divide by ", divisor));
+  return dim / divisor;
+}
+
+std::int64_t product_of(ShapeView dims) {
+  if (std::ranges::find(dims, kUnknownDim) != dims.end()) return kUnknownDim;
+  std::int64_t product = 1;
+  for (const std::int64_t dim : dims) product = multiply_dims(product, dim);
+  return product;
+}
+
+std::optional<Dims> broadcast(const std::optional<Dims>& a, const std::optional<Dims>& b) {
+  if (!a || !b) return std::nullopt;
+  Dims result = a->size() >= b->size() ? *a : *b;
+  const Dims& shorter = a->size() >= b->size() ? *b : *a;
+  for (std::size_t i = 0; i < shorter.size(); ++i) {
+    std::int64_t& dim = result[result.size() - shorter.size() + i];
+    if (shorter[i] == 1 || shorter[i] == dim || (shorter[i] == kUnknownDim && dim != 1)) continue;
+    if (dim != 1 && dim != kUnknownDim) {
+      throw InvalidModel(absl::StrCat(format_shape(*a), " and ", format_shape(*b), " do not broadcast"));
+    }
+    dim = shorter[i];
+  }
+  return result;
+}
+
+std::size_t normalize_axis(std::int64_t axis, std::size_t rank) {
+  const auto signed_rank = static_cast<std::int64_t>(rank);
+  if (axis < -signed_rank || axis >= signed_rank) {
+    throw InvalidModel(absl::StrCat("axis ", axis, " is out of range for rank ", rank));
+  }
+  return axis < 0 ? axis + signed_rank : axis;
+}
+
+std::int64_t to_int(Number value) {
+  if (!(value >= INT64_MIN && value <= INT64_MAX)) throw InvalidModel("a size overflows 64 bits");
+  return static_cast<std::int64_t>(value);
+}
+
+}  // namespace memplan::shapes

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <string>
+
+#include "planner/shapes/call.h"
+
+namespace memplan::shapes {
+
+// Runs programs on facts instead of tensors, for one choice of dims. Owns every fact it makes.
+class Interpreter {
+ public:
+  // Called after each node's rule, to add what the engine and the model declare.
+  using Refiner = std::function<void(Call&, bool is_top_level)>;
+
+  Interpreter(const std::string& model_path, Refiner refine) : model_path_(model_path), refine_(std::move(refine)) {}
+
+  // The facts of all slots.
+  std::vector<Fact*> run_main(const Program& program, const Facts& arguments);
+  // The facts of the outputs. `outer` serves captures, and `caller` attribute references.
+  Facts run_nested(const Program& program, const Facts& arguments, const Frame* outer, const Call* caller);
+
+  const Values* values_of(Fact& fact);
+
+  // Whether there is effort to spare for stepping through a loop, which is optional.
+  bool may_unroll() const;
+
+  Fact* keep(Fact fact) { return &facts_.emplace_back(std::move(fact)); }
+  const std::string* keep(std::string cause) { return &causes_.emplace_back(std::move(cause)); }
+  const onnx::TypeProto* keep(const onnx::TypeProto& type) { return &types_.emplace_back(type); }
+
+ private:
+  Frame run(const Program& program, const Facts& arguments, const Frame* outer, const Call* caller);
+  void apply(Call& call);
+  void finish_output(Call& call, int index);
+  const std::string* cause_for(const Call& call, const Fact& output);
+  void load(Fact& fact);
+  void evaluate(Fact& fact);
+
+  const std::string& model_path_;
+  Refiner refine_;
+  int depth_ = 0;
+  std::int64_t values_held_ = 0;
+  std::deque<Fact> facts_;
+  std::deque<Call> calls_;
+  std::deque<std::string> causes_;
+  std::deque<onnx::TypeProto> types_;
+};
+
+}  // namespace memplan::shapes

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <absl/container/inlined_vector.h>
+#include <absl/container/node_hash_map.h>
+#include <onnx/onnx_pb.h>
+
+#include "planner/read/proto_walk.h"
+#include "planner/shapes/fact.h"
+
+namespace onnx {
+class OpSchema;
+}
+
+namespace memplan::shapes {
+
+using Rule = void (*)(Call&);                    // Sets the outputs' types and shapes.
+using Evaluator = Values (*)(Call&, int output);  // Empty if the contents cannot be known.
+
+// How to treat one operator at one opset version.
+struct Operator {
+  std::string name;
+  int opset = 0;
+  const onnx::OpSchema* schema = nullptr;
+  Rule rule = nullptr;
+  Evaluator evaluator = nullptr;
+};
+
+using Slot = int;  // A value's place in its program's frame.
+inline constexpr Slot kNoSlot = -1;
+struct Program;
+
+struct Step {
+  const onnx::NodeProto* node = nullptr;
+  NodeId id = 0;  // Within its graph.
+  const Operator* op = nullptr;
+  const Program* function = nullptr;
+  std::vector<std::pair<std::string, const Program*>> subgraphs;  // By attribute name.
+  absl::InlinedVector<Slot, 4> inputs;
+  absl::InlinedVector<Slot, 4> outputs;
+};
+
+// A graph or function body with names resolved and nodes sorted, ready to run at many dims.
+struct Program {
+  std::vector<std::string_view> names;  // By Slot.
+  std::vector<Slot> inputs;
+  std::vector<Slot> outputs;
+  std::vector<std::pair<Slot, Fact>> constants;
+  std::vector<std::pair<Slot, Slot>> captures;  // Own slot, and slot in the enclosing program.
+  std::vector<Step> steps;
+  const onnx::FunctionProto* function = nullptr;
+  const onnx::GraphProto* graph = nullptr;
+};
+
+// Owns the programs of one model. The top-level program's slots are the Graph's tensor ids.
+// Throws Refusal for a malformed node or subgraph.
+class CompiledModel {
+ public:
+  CompiledModel(const onnx::ModelProto& model, const Graph& graph);
+  const Program& main() const { return *programs_.front(); }
+
+ private:
+  class Builder;
+  FunctionTable functions_;
+  std::vector<std::unique_ptr<Program>> programs_;
+  absl::flat_hash_map<const onnx::FunctionProto*, const Program*> compiled_functions_;
+  absl::node_hash_map<std::pair<std::string, int>, Operator> operators_;
+};
+
+Fact constant_fact(const onnx::TensorProto& tensor);
+Fact constant_fact(const onnx::SparseTensorProto& tensor);
+
+}  // namespace memplan::shapes

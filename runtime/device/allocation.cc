@@ -1,0 +1,78 @@
+#include "runtime/device/allocation.h"
+
+#include <mutex>
+
+#include "schema/arithmetic.h"
+#include "schema/errors.h"
+
+namespace memplan::internal {
+namespace {
+
+// Allocations whose owners are gone, but which a captured graph may still use.
+class Orphans {
+ public:
+  static Orphans& instance() {
+    static auto* const orphans = new Orphans();
+    return *orphans;
+  }
+
+  void add(std::unique_ptr<Allocation> allocation, Fences fences) {
+    const std::scoped_lock lock(mutex_);
+    entries_.emplace_back(std::move(allocation), std::move(fences));
+  }
+
+  void free_those_unused() {
+    const std::scoped_lock lock(mutex_);
+    for (auto& [allocation, fences] : entries_) {
+      if (all_passed(fences)) allocation.reset();
+    }
+    std::erase_if(entries_, [](const auto& entry) { return entry.first == nullptr; });
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::pair<std::unique_ptr<Allocation>, Fences>> entries_;
+};
+
+}  // namespace
+
+absl::Status Allocation::acquire() {
+  const Bytes total = bytes_ + std::max<Bytes>(source_.alignment - kDeviceAlignment, 0);
+  if (Budget* full = source_.budget ? source_.budget->try_charge(total) : nullptr) return full->exhausted(total);
+  const absl::StatusOr<void*> pointer = source_.backend->allocate(total);
+  if (!pointer.ok()) {
+    if (source_.budget) source_.budget->refund(total);
+    return with_context(absl::StrCat(total, " bytes asked"), pointer.status());
+  }
+  charged_ = total;
+  raw_ = *pointer;
+  data_ = static_cast<std::byte*>(raw_) + (-reinterpret_cast<std::uintptr_t>(raw_) & (source_.alignment - 1));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<Allocation>> Allocation::create(const Source& source, Bytes bytes, OnShortage on_shortage) {
+  Orphans::instance().free_those_unused();
+  std::unique_ptr<Allocation> allocation(new Allocation(source, bytes));
+  absl::Status status = bytes == 0 ? absl::OkStatus() : allocation->acquire();
+  for (const bool may_wait : {false, true}) {
+    if (!absl::IsResourceExhausted(status) || on_shortage == OnShortage::kFail || !source.budget) break;
+    source.budget->root().release_idle(may_wait);
+    status = allocation->acquire();
+  }
+  MEMPLAN_RETURN_IF_ERROR(status);
+  return allocation;
+}
+
+void Allocation::retire(std::unique_ptr<Allocation> allocation, Fences fences) {
+  std::erase_if(fences, [](const auto& fence) { return fence->wait(); });
+  Orphans::instance().free_those_unused();
+  if (!fences.empty()) Orphans::instance().add(std::move(allocation), std::move(fences));
+}
+
+Allocation::~Allocation() {
+  if (raw_ == nullptr) return;
+  source_.backend->release(raw_);
+  if (source_.budget) source_.budget->refund(charged_);
+}
+
+}  // namespace memplan::internal

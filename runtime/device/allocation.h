@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "runtime/device/backend.h"
+#include "runtime/device/budget.h"
+
+namespace memplan::internal {
+
+// One allocation from a device, charged to a budget for as long as it lives.
+class Allocation {
+ public:
+  struct Source {
+    Backend* backend = nullptr;
+    std::shared_ptr<Budget> budget;  // May be null.
+    Bytes alignment = kDeviceAlignment;
+  };
+  enum class OnShortage : std::uint8_t { kFail, kReleaseIdleMemory };
+
+  // Holds nothing if `bytes` is 0.
+  static absl::StatusOr<std::unique_ptr<Allocation>> create(const Source& source, Bytes bytes, OnShortage on_shortage);
+
+  // Frees the memory once the fences have passed, waiting for streams. Memory that a graph still
+  // holds is set aside, and freed by a later call to create() or retire().
+  static void retire(std::unique_ptr<Allocation> allocation, Fences fences);
+
+  Allocation(const Allocation&) = delete;
+  Allocation& operator=(const Allocation&) = delete;
+  ~Allocation();
+
+  std::byte* data() const { return data_; }
+  Bytes bytes() const { return bytes_; }
+  Bytes charged_bytes() const { return charged_; }  // With the slack for alignments over 256.
+
+ private:
+  Allocation(Source source, Bytes bytes) : source_(std::move(source)), bytes_(bytes) {}
+  absl::Status acquire();
+
+  Source source_;
+  Bytes bytes_;
+  Bytes charged_ = 0;
+  void* raw_ = nullptr;
+  std::byte* data_ = nullptr;
+};
+
+}  // namespace memplan::internal

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+
+#include <memplan/device.h>
+
+namespace memplan::internal {
+
+// What every allocation from a device is aligned to.
+inline constexpr Bytes kDeviceAlignment = 256;
+
+// A point in a stream's work, or the end of a captured graph's life. Thread-safe.
+class Fence {
+ public:
+  Fence() = default;
+  Fence(const Fence&) = delete;
+  Fence& operator=(const Fence&) = delete;
+  virtual ~Fence() = default;
+
+  virtual bool has_passed() = 0;
+  // False if waiting cannot help, as for a graph that is still alive.
+  virtual bool wait() = 0;
+  // Whether only wait() can ever tell that it has passed.
+  virtual bool needs_wait() const { return false; }
+};
+
+using Fences = std::vector<std::shared_ptr<Fence>>;
+
+// Drops the fences that have passed, and returns whether that is all of them.
+inline bool all_passed(Fences& fences) {
+  std::erase_if(fences, [](const auto& fence) { return fence->has_passed(); });
+  return fences.empty();
+}
+
+inline void add_fence(Fences& fences, std::shared_ptr<Fence> fence) {
+  if (fence != nullptr && std::find(fences.begin(), fences.end(), fence) == fences.end()) fences.push_back(std::move(fence));
+}
+
+// Unlike a stream's handle, its id is never reused. A capturing stream has none.
+using StreamId = std::optional<std::uint64_t>;
+
+struct StreamMark {
+  StreamId stream;  // Work queued on this stream from now on comes after the fence.
+  std::shared_ptr<Fence> fence;
+};
+
+// One device. Lives until the process ends. Thread-safe.
+class Backend {
+ public:
+  Backend(bool is_cuda, int ordinal) : is_cuda_(is_cuda), ordinal_(ordinal) {}
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  bool is_cuda() const { return is_cuda_; }  // Only CUDA has streams.
+  int ordinal() const { return ordinal_; }
+
+  // `bytes` is positive. ResourceExhausted means that freeing memory may help; nothing else does.
+  virtual absl::StatusOr<void*> allocate(Bytes bytes) = 0;
+  virtual void release(void* pointer) = 0;
+  virtual absl::Status check_owns(const void* pointer) = 0;
+
+  virtual absl::Status fill(void* pointer, std::uint8_t value, Bytes bytes, Stream stream) = 0;
+  // Waits for the stream.
+  virtual absl::Status read(void* host, const void* pointer, Bytes bytes, Stream stream) = 0;
+
+  virtual absl::StatusOr<StreamId> identify(Stream stream) = 0;
+  // Cannot fail: if the stream is unusable, or is no longer the one `expected`, the fence stands
+  // for all work on the device. The host's fence is null.
+  virtual StreamMark mark(Stream stream, StreamId expected) = 0;
+
+ private:
+  bool is_cuda_;
+  int ordinal_;
+};
+
+// The device given, or else the current CUDA device.
+absl::StatusOr<Backend*> backend_for(const std::optional<Device>& device);
+
+}  // namespace memplan::internal

@@ -1,0 +1,226 @@
+#include <atomic>
+#include <map>
+#include <mutex>
+
+#include "runtime/access.h"
+#include "runtime/device/backend.h"
+#include "runtime/device/cuda_calls.h"
+#include "schema/errors.h"
+
+namespace memplan::internal {
+namespace {
+
+// Events are reused, since creating one costs more than recording it.
+class EventPool {
+ public:
+  absl::StatusOr<cudaEvent_t> take() {
+    {
+      const std::scoped_lock lock(mutex_);
+      if (!idle_.empty()) {
+        cudaEvent_t event = idle_.back();
+        idle_.pop_back();
+        return event;
+      }
+    }
+    cudaEvent_t event = nullptr;
+    MEMPLAN_RETURN_IF_ERROR(cuda_status(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate"));
+    return event;
+  }
+
+  void give_back(cudaEvent_t event) {
+    const std::scoped_lock lock(mutex_);
+    idle_.push_back(event);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<cudaEvent_t> idle_;
+};
+
+class EventFence final : public Fence {
+ public:
+  EventFence(int ordinal, cudaEvent_t event, EventPool& pool) : ordinal_(ordinal), event_(event), pool_(pool) {}
+  ~EventFence() override { pool_.give_back(event_); }
+
+  bool has_passed() override { return check(cudaEventQuery); }
+  bool wait() override { return check(cudaEventSynchronize); }
+
+ private:
+  bool check(cudaError_t (*call)(cudaEvent_t)) {
+    if (has_passed_) return true;
+    const CudaScope scope(ordinal_);
+    const cudaError_t result = scope.status().ok() ? call(event_) : cudaErrorNotReady;
+    if (result == cudaErrorNotReady || !cuda_status(result, "cudaEventQuery").ok()) return false;
+    return has_passed_ = true;
+  }
+
+  int ordinal_;
+  cudaEvent_t event_;
+  EventPool& pool_;
+  std::atomic<bool> has_passed_ = false;
+};
+
+// The last resort, for work that could not be marked with an event.
+class DeviceFence final : public Fence {
+ public:
+  explicit DeviceFence(int ordinal) : ordinal_(ordinal) {}
+
+  bool has_passed() override { return has_passed_; }
+  bool needs_wait() const override { return true; }
+  bool wait() override {
+    const CudaScope scope(ordinal_);
+    if (!has_passed_ && scope.status().ok() && cuda_status(cudaDeviceSynchronize(), "cudaDeviceSynchronize").ok()) has_passed_ = true;
+    return has_passed_;
+  }
+
+ private:
+  int ordinal_;
+  std::atomic<bool> has_passed_ = false;
+};
+
+// Passes when CUDA drops a user object that the graph, and every instance of it, holds.
+class GraphFence final : public Fence {
+ public:
+  // If the object cannot be attached, the fence never passes: memory is lost, but not corrupted.
+  static std::shared_ptr<GraphFence> attach(cudaGraph_t graph) {
+    auto fence = std::make_shared<GraphFence>();
+    auto held = std::make_unique<std::shared_ptr<GraphFence>>(fence);
+    const auto on_destroy = [](void* pointer) {
+      const std::unique_ptr<std::shared_ptr<GraphFence>> owner(static_cast<std::shared_ptr<GraphFence>*>(pointer));
+      (*owner)->is_dropped_ = true;
+    };
+    cudaUserObject_t object = nullptr;
+    if (!cuda_status(cudaUserObjectCreate(&object, held.get(), on_destroy, 1, cudaUserObjectNoDestructorSync), "cudaUserObjectCreate").ok()) return fence;
+    static_cast<void>(held.release());  // NOLINT(bugprone-unused-return-value): CUDA owns it now.
+    fence->is_attached_ = cuda_status(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove), "cudaGraphRetainUserObject").ok();
+    if (!fence->is_attached_) cuda_status(cudaUserObjectRelease(object, 1), "cudaUserObjectRelease").IgnoreError();
+    return fence;
+  }
+
+  bool has_passed() override { return is_attached_ && is_dropped_; }
+  bool wait() override { return has_passed(); }
+
+ private:
+  std::atomic<bool> is_attached_ = false;
+  std::atomic<bool> is_dropped_ = false;
+};
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(int ordinal) : Backend(/*is_cuda=*/true, ordinal) {}
+
+  absl::StatusOr<void*> allocate(Bytes bytes) override {
+    void* pointer = nullptr;
+    MEMPLAN_RETURN_IF_ERROR(call("cudaMalloc", [&] { return cudaMalloc(&pointer, bytes); }));
+    std::call_once(has_context_, watch_for_exit);
+    return pointer;
+  }
+
+  void release(void* pointer) override { call("cudaFree", [&] { return cudaFree(pointer); }).IgnoreError(); }
+
+  absl::Status check_owns(const void* pointer) override {
+    cudaPointerAttributes attributes{};
+    MEMPLAN_RETURN_IF_ERROR(call("cudaPointerGetAttributes", [&] { return cudaPointerGetAttributes(&attributes, pointer); }));
+    if (attributes.type == cudaMemoryTypeUnregistered || (attributes.type == cudaMemoryTypeDevice && attributes.device != ordinal())) {
+      return invalid("the memory does not belong to cuda:", ordinal());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status fill(void* pointer, std::uint8_t value, Bytes bytes, Stream stream) override {
+    return call("cudaMemsetAsync", [&] { return cudaMemsetAsync(pointer, value, bytes, stream); });
+  }
+
+  absl::Status read(void* host, const void* pointer, Bytes bytes, Stream stream) override {
+    MEMPLAN_RETURN_IF_ERROR(call("cudaMemcpyAsync", [&] { return cudaMemcpyAsync(host, pointer, bytes, cudaMemcpyDeviceToHost, stream); }));
+    return call("cudaStreamSynchronize", [&] { return cudaStreamSynchronize(stream); });
+  }
+
+  absl::StatusOr<StreamId> identify(Stream stream) override {
+    const CudaScope scope(ordinal());
+    MEMPLAN_RETURN_IF_ERROR(scope.status());
+    MEMPLAN_ASSIGN_OR_RETURN(const StreamState state, inspect(stream));
+    return state.id;
+  }
+
+  StreamMark mark(Stream stream, StreamId expected) override {
+    const CudaScope scope(ordinal());
+    absl::StatusOr<StreamMark> mark = scope.status().ok() ? record(stream, expected) : scope.status();
+    return mark.ok() ? *std::move(mark) : StreamMark{std::nullopt, std::make_shared<DeviceFence>(ordinal())};
+  }
+
+ private:
+  struct StreamState {
+    StreamId id;
+    unsigned long long capture = 0;
+    cudaGraph_t graph = nullptr;
+  };
+
+  template <typename Call>
+  absl::Status call(const char* name, const Call& body) {
+    const CudaScope scope(ordinal());
+    return scope.status().ok() ? cuda_status(body(), name) : scope.status();
+  }
+
+  // Asking a capturing stream for its id would invalidate the capture.
+  static absl::StatusOr<StreamState> inspect(Stream stream) {
+    StreamState state;
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    MEMPLAN_RETURN_IF_ERROR(cuda_status(cudaStreamGetCaptureInfo(stream, &status, &state.capture, &state.graph), "cudaStreamGetCaptureInfo"));
+    if (status == cudaStreamCaptureStatusInvalidated) return refused("the stream's graph capture has been invalidated");
+    if (status == cudaStreamCaptureStatusActive) return state;
+    unsigned long long id = 0;
+    MEMPLAN_RETURN_IF_ERROR(cuda_status(cudaStreamGetId(stream, &id), "cudaStreamGetId"));
+    state.id = id;
+    return state;
+  }
+
+  absl::StatusOr<StreamMark> record(Stream stream, StreamId expected) {
+    MEMPLAN_ASSIGN_OR_RETURN(const StreamState state, inspect(stream));
+    if (!state.id) return StreamMark{std::nullopt, fence_of_capture(state)};
+    if (expected && expected != state.id) return refused("the handle now names another stream");
+    MEMPLAN_ASSIGN_OR_RETURN(cudaEvent_t event, events_.take());
+    auto fence = std::make_shared<EventFence>(ordinal(), event, events_);
+    MEMPLAN_RETURN_IF_ERROR(cuda_status(cudaEventRecord(event, stream), "cudaEventRecord"));
+    return StreamMark{state.id, std::move(fence)};
+  }
+
+  std::shared_ptr<Fence> fence_of_capture(const StreamState& state) {
+    const std::scoped_lock lock(captures_mutex_);
+    std::erase_if(captures_, [](const auto& entry) { return entry.second.expired(); });
+    std::shared_ptr<Fence> fence = captures_[state.capture].lock();
+    if (fence == nullptr) captures_[state.capture] = fence = GraphFence::attach(state.graph);
+    return fence;
+  }
+
+  std::once_flag has_context_;
+  EventPool events_;
+  std::mutex captures_mutex_;
+  std::map<unsigned long long, std::weak_ptr<Fence>> captures_;
+};
+
+absl::StatusOr<Device> open_device(std::optional<int> ordinal) {
+  if (!cuda_is_usable()) return absl::UnavailableError("the process is exiting");
+  int count = 0;
+  const absl::Status counted = cuda_status(cudaGetDeviceCount(&count), "cudaGetDeviceCount");
+  if (!counted.ok() || count == 0) {
+    return absl::UnavailableError(absl::StrCat("there is no usable CUDA device", counted.ok() ? "" : ": ", counted.message(),
+                                               "; ask for Device::host() to use host memory"));
+  }
+  int chosen = ordinal.value_or(0);
+  if (!ordinal) MEMPLAN_RETURN_IF_ERROR(cuda_status(cudaGetDevice(&chosen), "cudaGetDevice"));
+  if (chosen < 0 || chosen >= count) return invalid("there is no CUDA device ", chosen, "; this machine has ", count);
+
+  static auto* const mutex = new std::mutex();
+  static auto* const backends = new std::map<int, CudaBackend>();
+  const std::scoped_lock lock(*mutex);
+  if (backends->empty()) watch_for_exit();
+  return Access::device(&backends->try_emplace(chosen, chosen).first->second);
+}
+
+}  // namespace
+}  // namespace memplan::internal
+
+absl::StatusOr<memplan::Device> memplan::Device::cuda(std::optional<int> ordinal) {
+  return without_exceptions([&] { return internal::open_device(ordinal); });
+}

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <absl/status/status.h>
+#include <cuda_runtime_api.h>
+
+namespace memplan::internal {
+
+// Also clears the thread's last error, which would otherwise fail the caller's next launch check.
+absl::Status cuda_status(cudaError_t error, const char* call);
+
+// From the first call on, cuda_is_usable() turns false before CUDA's own exit handlers run, so
+// that a pool with static lifetime makes no call into a runtime that is gone.
+void watch_for_exit();
+bool cuda_is_usable();
+
+// Makes a device current, and lets this thread make calls that take no part in a graph capture,
+// such as cudaMalloc, while it or another thread captures. Restores both.
+class CudaScope {
+ public:
+  explicit CudaScope(int ordinal);
+  CudaScope(const CudaScope&) = delete;
+  CudaScope& operator=(const CudaScope&) = delete;
+  ~CudaScope();
+
+  const absl::Status& status() const { return status_; }
+
+ private:
+  absl::Status status_;
+  int restore_ordinal_ = -1;
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+  bool is_relaxed_ = false;
+};
+
+}  // namespace memplan::internal

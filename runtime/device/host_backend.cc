@@ -1,0 +1,49 @@
+#include <cstdlib>
+#include <cstring>
+
+#include <absl/strings/str_cat.h>
+
+#include "runtime/access.h"
+#include "runtime/device/backend.h"
+#include "schema/arithmetic.h"
+
+namespace memplan {
+namespace {
+
+using internal::kDeviceAlignment;
+
+class HostBackend final : public internal::Backend {
+ public:
+  HostBackend() : Backend(/*is_cuda=*/false, 0) {}
+
+  absl::StatusOr<void*> allocate(Bytes bytes) override {
+    void* pointer = std::aligned_alloc(kDeviceAlignment, round_up(bytes, kDeviceAlignment));
+    if (pointer == nullptr) return absl::ResourceExhaustedError(absl::StrCat("the host is out of memory for ", bytes, " bytes"));
+    return pointer;
+  }
+
+  void release(void* pointer) override { std::free(pointer); }
+  absl::Status check_owns(const void* /*pointer*/) override { return absl::OkStatus(); }
+
+  absl::Status fill(void* pointer, std::uint8_t value, Bytes bytes, Stream /*stream*/) override {
+    std::memset(pointer, value, bytes);
+    return absl::OkStatus();
+  }
+
+  absl::Status read(void* host, const void* pointer, Bytes bytes, Stream /*stream*/) override {
+    std::memcpy(host, pointer, bytes);
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<internal::StreamId> identify(Stream /*stream*/) override { return internal::StreamId(0); }
+  internal::StreamMark mark(Stream /*stream*/, internal::StreamId /*expected*/) override { return {}; }
+};
+
+}  // namespace
+
+Device Device::host() {
+  static auto* const backend = new HostBackend();
+  return internal::Access::device(backend);
+}
+
+}  // namespace memplan

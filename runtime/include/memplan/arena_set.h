@@ -1,0 +1,87 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include <memplan/device_memory_pool.h>
+
+namespace memplan {
+
+struct ArenaSetOptions {
+  int arenas = 1;                // The number of requests in flight.
+  std::optional<Device> device;  // By default the current CUDA device.
+  FeatureSet features;
+  std::optional<MemoryBudget> budget;
+  Bytes min_block_bytes = 0;  // For users of Lease::block() that need more than the plans do.
+  bool checked = false;
+};
+
+struct ArenaSetStats {
+  Bytes arena_bytes = 0;  // Of each arena.
+  std::int64_t acquisitions = 0;
+  std::int64_t waits = 0;     // Acquisitions that found no arena ready.
+  std::int64_t timeouts = 0;  // Those that gave up, try_acquire() included.
+  std::chrono::nanoseconds time_waited{0};
+  int leased = 0;
+  int peak_leased = 0;
+  std::int64_t fallback_allocations = 0;
+  Bytes fallback_peak_bytes = 0;
+};
+
+namespace internal {
+struct ArenaSetState;
+}
+
+// One request's use of one arena. Dropping it releases it on the stream it was acquired on.
+class Lease {
+ public:
+  Lease(Lease&&) = default;
+  Lease& operator=(Lease&&) = default;
+  ~Lease() = default;
+
+  // The arena as laid out by the set's plan number `model`. Use one layout at a time.
+  absl::StatusOr<DeviceMemoryPool> pool(std::size_t model, absl::Span<const DimSize> dims = {}) const;
+
+  // The whole arena, as TensorRT's user-managed context memory takes it; empty once released.
+  absl::Span<std::byte> block() const { return storage_.get() != nullptr ? block_ : absl::Span<std::byte>(); }
+  // From 0 to `arenas` - 1. An arena's address never changes, so captured graphs can be kept by index.
+  int index() const { return index_; }
+
+  // The arena goes to another request once the stream's work has run and every pool and tensor
+  // from this lease is dropped.
+  absl::Status release(std::optional<Stream> stream = std::nullopt);
+
+ private:
+  friend class ArenaSet;
+  Lease() = default;
+
+  std::shared_ptr<const internal::ArenaSetState> set_;
+  internal::StorageRef storage_;
+  absl::Span<std::byte> block_;
+  int index_ = 0;
+  std::shared_ptr<internal::StepChecker> checker_;
+};
+
+// Arenas that several models share: memory is the largest plan times the requests in flight.
+// Thread-safe; waiting requests are served in order of arrival. Copies share the arenas.
+class ArenaSet {
+ public:
+  // Allocates every arena now.
+  static absl::StatusOr<ArenaSet> create(std::vector<DeviceResolvedMemSchema> plans, const ArenaSetOptions& options = {});
+
+  absl::StatusOr<Lease> acquire(Stream stream = nullptr) const;
+  // These fail with DeadlineExceeded.
+  absl::StatusOr<Lease> acquire_until(std::chrono::steady_clock::time_point deadline, Stream stream = nullptr) const;
+  absl::StatusOr<Lease> try_acquire(Stream stream = nullptr) const;
+
+  ArenaSetStats stats() const;
+
+ private:
+  ArenaSet() = default;
+  std::shared_ptr<const internal::ArenaSetState> state_;
+};
+
+}  // namespace memplan

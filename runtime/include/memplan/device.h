@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include <absl/status/statusor.h>
+
+#include <memplan/datum_type.h>
+
+struct CUstream_st;  // NOLINT(readability-identifier-naming): CUDA's name.
+
+namespace memplan {
+
+// The same type as cudaStream_t. The host device ignores it.
+using Stream = CUstream_st*;
+
+namespace internal {
+class Backend;
+class Budget;
+struct Access;
+}  // namespace internal
+
+// Where memory comes from. Cheap to copy.
+class Device {
+ public:
+  static Device host();
+  // The calling thread's current device unless `ordinal` is given. Unavailable without a GPU.
+  static absl::StatusOr<Device> cuda(std::optional<int> ordinal = std::nullopt);
+
+  bool is_cuda() const;
+  int ordinal() const;       // 0 for the host.
+  std::string name() const;  // "host", "cuda:0"
+  bool operator==(const Device&) const = default;
+
+ private:
+  friend struct internal::Access;
+  explicit Device(internal::Backend* backend) : backend_(backend) {}
+  internal::Backend* backend_;
+};
+
+// A hard limit on the device memory that any number of arenas and pools hold together, cached
+// memory included. Copies share the limit. Thread-safe.
+class MemoryBudget {
+ public:
+  explicit MemoryBudget(Bytes limit_bytes);
+  Bytes limit_bytes() const;
+  Bytes held_bytes() const;
+
+ private:
+  friend struct internal::Access;
+  std::shared_ptr<internal::Budget> budget_;
+};
+
+}  // namespace memplan

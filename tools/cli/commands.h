@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <memplan/planner.h>
+
+// Each command prints its result on standard output. over_budget() is exit status 3; any other error, 1.
+namespace memplan::cli {
+
+absl::Status over_budget(const std::string& message);
+bool is_over_budget(const absl::Status& status);
+
+void print(const std::string& text);
+void warn(const std::vector<std::string>& warnings);
+absl::Status refuse_overwriting(const std::string& input, const std::string& output);
+
+struct PlanArguments {
+  std::string model;
+  std::string output;
+  std::string engine_file;
+  PlanOptions options;
+  std::optional<Bytes> budget;
+  bool json = false;
+};
+absl::Status plan(PlanArguments arguments);
+
+absl::Status inspect(const std::string& plan_file, bool json);
+absl::Status verify(const std::string& model, const std::string& plan_file, bool run, const std::vector<std::string>& dims);
+absl::Status write_report(const std::string& plan_file, const std::string& output, std::optional<int> profile);
+absl::Status diff(const std::string& old_file, const std::string& new_file, std::optional<Bytes> budget);
+
+struct PackArguments {
+  std::string input;
+  std::string output;
+  std::optional<Bytes> capacity;
+  std::optional<double> time_limit;
+  Bytes alignment = 1;
+  double effort = 1;
+  int threads = 1;
+  bool json = false;
+};
+absl::Status pack_csv(const PackArguments& arguments);
+
+}  // namespace memplan::cli

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+
+#include <memplan/planner.h>
+
+// A plan for people and for scripts. Names from the model stay text in every form.
+namespace memplan::report {
+
+std::string summary_text(const DeviceResolvedMemSchema& schema);
+// With what only the planner knows: subgraphs, and what features would save.
+std::string summary_text(const PlanResult& result);
+// The largest tensors live at the peak, a line each.
+std::string peak_text(const DeviceResolvedMemSchema& schema, const Profile& profile);
+
+std::string diff_text(const DeviceResolvedMemSchema& before, const DeviceResolvedMemSchema& after);
+
+std::string plan_json(const PlanResult& result);
+
+// `title` heads the picture.
+std::string svg_picture(const DeviceResolvedMemSchema& schema, const Profile& profile, const std::string& title);
+std::string html_page(const DeviceResolvedMemSchema& schema, const std::string& title);
+
+// The first profile with the largest arena.
+const Profile& largest_profile(const DeviceResolvedMemSchema& schema);
+
+}  // namespace memplan::report
