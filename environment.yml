@@ -26,14 +26,13 @@ dependencies:
   - onnxruntime-cpp=1.24.2=*cpu*
   # Tests, benchmarks and lint
   - gtest
-  - gmock
-  - benchmark
   - mimalloc
-  - clang-tools
+  - clang-tools=22
   - patchelf
   - python=3.11
   - onnx=1.22
   - pip
+  - hatchling
   - pytest
-  - ruff
-  - mypy
+  - ruff=0.16
+  - mypy=2.3

@@ -12,7 +12,7 @@
 namespace memplan {
 namespace {
 
-constexpr std::int64_t kScheduleWork = 1'500'000;
+constexpr std::int64_t kScheduleWork = 1'000'000;
 constexpr double kPackEffort = 0.03;
 
 using FeatureMask = unsigned;
@@ -25,8 +25,11 @@ FeatureMask effective_features(const Workload& workload, const FeatureSet& allow
   for (std::size_t id = 0; id < workload.graph.nodes.size(); ++id) {
     const Node& node = workload.graph.nodes[id];
     const Opportunity& opportunity = workload.opportunities[id];
-    const auto note = [&](Feature feature, bool is_possible) { mask |= is_possible && allowed.has(feature, node.op) ? bit(feature) : 0; };
-    note(Feature::kViews, opportunity.is_no_op || opportunity.some_part_is_whole || only_relabels(node));
+    const auto note = [&](Feature feature, bool is_possible) {
+      mask |= is_possible && allowed.has(feature, node.op) ? bit(feature) : 0;
+    };
+    note(Feature::kViews,
+         opportunity.is_no_op || opportunity.some_part_is_whole || only_relabels(node));
     note(Feature::kInplace, opportunity.overwritable_inputs != 0);
     note(Feature::kInplaceNorm, opportunity.overwritable_inputs != 0);
     note(Feature::kConcat, !opportunity.part_offsets.empty());
@@ -47,7 +50,8 @@ bool has_parts(const Roles& roles) {
 }
 
 // An order and buffers for exactly these features; nothing if its peak cannot be under `limit`.
-std::optional<Arrangement> lay_out_under(const Workload& workload, const FeatureSet& features, Bytes limit, std::int64_t work) {
+std::optional<Arrangement> lay_out_under(const Workload& workload, const FeatureSet& features,
+                                         Bytes limit, std::int64_t work) {
   Arrangement result{assign_roles(workload, features)};
   const Roles& roles = result.roles;
   if (!features.has(Feature::kReorder)) {
@@ -58,12 +62,16 @@ std::optional<Arrangement> lay_out_under(const Workload& workload, const Feature
     const Bytes bound = work > 0 ? order::peak_bound(tasks, merges_parts) : 0;
     if (bound >= limit) return std::nullopt;
     const auto schedule_for = [&](const order::TaskGraph& graph) {
-      return order::schedule(workload.graph, graph, merges_parts && work > 0 ? order::peak_bound(graph, false) : bound, work);
+      return order::schedule(workload.graph, graph,
+                             merges_parts && work > 0 ? order::peak_bound(graph, false) : bound,
+                             work);
     };
     order::Schedule schedule = schedule_for(tasks);
     result.layout = lay_out(workload, roles, std::move(schedule.order));
     if (merges_parts && result.layout.peak > bound && work > 0) {
-      Layout hopeful = lay_out(workload, roles, schedule_for(order::make_tasks(workload, roles, /*free_concat=*/true)).order);
+      Layout hopeful =
+          lay_out(workload, roles,
+                  schedule_for(order::make_tasks(workload, roles, /*free_concat=*/true)).order);
       if (hopeful.peak < result.layout.peak) result.layout = std::move(hopeful);
     }
     result.order_optimal = result.layout.peak <= bound || (schedule.is_optimal && !merges_parts);
@@ -73,28 +81,35 @@ std::optional<Arrangement> lay_out_under(const Workload& workload, const Feature
 
 Packing stack_up(const Layout& layout) {
   Packing packing{.lower_bound = layout.peak};
-  for (const Buffer& buffer : layout.buffers) packing.offsets.push_back(std::exchange(packing.height, packing.height + buffer.size));
+  for (const Buffer& buffer : layout.buffers)
+    packing.offsets.push_back(std::exchange(packing.height, packing.height + buffer.size));
   packing.optimal = packing.height == layout.peak;
   return packing;
 }
 
 }  // namespace
 
-absl::StatusOr<Arrangement> arrange(const Workload& workload, const FeatureSet& allowed, bool reuse) {
+absl::StatusOr<Arrangement> arrange(const Workload& workload, const FeatureSet& allowed,
+                                    bool reuse) {
   // Larger subsets come first and win ties, since they also save copies.
   const FeatureMask effective = effective_features(workload, allowed);
   std::vector<FeatureMask> subsets;
   for (FeatureMask mask = effective + 1; mask-- > 0;) {
     if ((mask & ~effective) == 0) subsets.push_back(mask);
   }
-  std::ranges::stable_sort(subsets, std::greater(), [](FeatureMask mask) { return std::popcount(mask); });
+  std::ranges::stable_sort(subsets, std::greater(),
+                           [](FeatureMask mask) { return std::popcount(mask); });
 
   std::optional<Arrangement> best;
   for (const FeatureMask mask : subsets) {
-    std::optional<Arrangement> candidate = lay_out_under(workload, restricted(allowed, mask), best ? best->packing.height : INT64_MAX, kScheduleWork);
+    std::optional<Arrangement> candidate =
+        lay_out_under(workload, restricted(allowed, mask), best ? best->packing.height : INT64_MAX,
+                      kScheduleWork);
     if (!candidate) continue;
     // Sizes are multiples of the alignment, so offsets are too.
-    MEMPLAN_ASSIGN_OR_RETURN(candidate->packing, reuse ? pack(candidate->layout.buffers, {.effort = kPackEffort}) : stack_up(candidate->layout));
+    MEMPLAN_ASSIGN_OR_RETURN(candidate->packing,
+                             reuse ? pack(candidate->layout.buffers, {.effort = kPackEffort})
+                                   : stack_up(candidate->layout));
     if (!best || candidate->packing.height < best->packing.height) best = std::move(candidate);
   }
   return *std::move(best);
@@ -104,13 +119,16 @@ std::vector<FeatureEstimate> estimate_features(const Workload& workload) {
   std::vector<FeatureEstimate> estimates;
   const auto estimate = [&](std::string label, const FeatureSet& features) {
     const Arrangement arrangement = *lay_out_under(workload, features, INT64_MAX, /*work=*/0);
-    estimates.push_back({std::move(label), arrangement.layout.peak, arrangement.roles.folded_bytes});
+    estimates.push_back(
+        {std::move(label), arrangement.layout.peak, arrangement.roles.folded_bytes});
   };
   FeatureSet all = FeatureSet::all();
-  for (const auto& entry : all.entries()) estimate(std::string(name_of(entry.first)), {entry.first});
+  for (const auto& entry : all.entries())
+    estimate(std::string(name_of(entry.first)), {entry.first});
   estimate("all", all);
   bool has_gelu = false;
-  for (const char* op : {"Gelu", "com.microsoft:Gelu", "com.microsoft:FastGelu", "com.microsoft:QuickGelu"}) {
+  for (const char* op :
+       {"Gelu", "com.microsoft:Gelu", "com.microsoft:FastGelu", "com.microsoft:QuickGelu"}) {
     all.add_operator(Feature::kInplace, op);
     has_gelu |= std::ranges::count(workload.graph.nodes, op, &Node::op) > 0;
   }

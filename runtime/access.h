@@ -8,9 +8,12 @@ namespace memplan::internal {
 struct Access {
   static Device device(Backend* backend) { return Device(backend); }
   static Backend* backend(const Device& device) { return device.backend_; }
-  static std::shared_ptr<Budget> budget(const std::optional<MemoryBudget>& budget) { return budget ? budget->budget_ : nullptr; }
+  static std::shared_ptr<Budget> budget(const std::optional<MemoryBudget>& budget) {
+    return budget ? budget->budget_ : nullptr;
+  }
   static StorageRef& storage(DeviceTensor& tensor) { return tensor.storage_; }
-  static DeviceTensor tensor(StorageRef storage, void* data, DatumType dtype, ShapeView shape, Bytes bytes) {
+  static DeviceTensor tensor(StorageRef storage, void* data, DatumType dtype, ShapeView shape,
+                             Bytes bytes) {
     return {std::move(storage), data, dtype, shape, bytes};
   }
 };

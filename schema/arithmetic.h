@@ -28,7 +28,8 @@ class Fnv1a {
     for (const char byte : bytes) state_ = (state_ ^ static_cast<std::uint8_t>(byte)) * kPrime;
   }
   void add_number(std::uint64_t number) {
-    for (int shift = 0; shift < 64; shift += 8) state_ = (state_ ^ ((number >> shift) & 0xff)) * kPrime;
+    for (int shift = 0; shift < 64; shift += 8)
+      state_ = (state_ ^ ((number >> shift) & 0xff)) * kPrime;
   }
   // With its length, so that neighbouring texts cannot run together.
   void add_text(absl::string_view text) {

@@ -19,10 +19,12 @@ constexpr std::size_t kMaxLength = 512;  // Also bounds the recursion.
 // Recursive descent. Without `values` it only checks the syntax and collects names.
 class Parser {
  public:
-  Parser(absl::string_view text, const DimValues* values) : text_(text), rest_(text), values_(values) {}
+  Parser(absl::string_view text, const DimValues* values)
+      : text_(text), rest_(text), values_(values) {}
 
   Result whole() {
-    if (text_.size() > kMaxLength) return invalid("a dim expression is over ", kMaxLength, " characters");
+    if (text_.size() > kMaxLength)
+      return invalid("a dim expression is over ", kMaxLength, " characters");
     MEMPLAN_ASSIGN_OR_RETURN(const std::int64_t value, sum());
     if (!absl::StripAsciiWhitespace(rest_).empty()) return syntax_error();
     return value;
@@ -66,7 +68,10 @@ class Parser {
 
   Result product() {
     MEMPLAN_ASSIGN_OR_RETURN(std::int64_t value, factor());
-    while (const char op = take("*") ? '*' : take("//") || take("/") ? '/' : take("%") ? '%' : '\0') {
+    while (const char op = take("*")                 ? '*'
+                           : take("//") || take("/") ? '/'
+                           : take("%")               ? '%'
+                                                     : '\0') {
       MEMPLAN_ASSIGN_OR_RETURN(const std::int64_t operand, factor());
       MEMPLAN_ASSIGN_OR_RETURN(value, apply(op, value, operand));
     }

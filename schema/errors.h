@@ -8,8 +8,8 @@
 #include <absl/status/statusor.h>
 #include <absl/strings/str_cat.h>
 
-#define MEMPLAN_RETURN_IF_ERROR(...)                                   \
-  do {                                                                 \
+#define MEMPLAN_RETURN_IF_ERROR(...)                                         \
+  do {                                                                       \
     if (absl::Status failure = (__VA_ARGS__); !failure.ok()) return failure; \
   } while (false)
 

@@ -110,7 +110,8 @@ absl::Status FeatureSet::covers(const FeatureSet& needed) const {
       continue;
     }
     for (const std::string& op : operators) {
-      if (!has(feature, op)) missing.push_back(absl::StrCat(name_of(feature), " on ", printable(op)));
+      if (!has(feature, op))
+        missing.push_back(absl::StrCat(name_of(feature), " on ", printable(op)));
     }
   }
   if (missing.empty()) return absl::OkStatus();

@@ -39,10 +39,13 @@ absl::Status check_plan_header(const std::string& file_bytes) {
   if (file_bytes.size() < 8 || !file::PlanBufferHasIdentifier(file_bytes.data())) {
     return invalid("not a memplan plan: the identifier \"MPLN\" is missing");
   }
-  if (file_bytes.size() >= FLATBUFFERS_MAX_BUFFER_SIZE) return invalid("the plan file is over 2 GiB");
-  flatbuffers::Verifier verifier(reinterpret_cast<const std::uint8_t*>(file_bytes.data()), file_bytes.size());
+  if (file_bytes.size() >= FLATBUFFERS_MAX_BUFFER_SIZE)
+    return invalid("the plan file is over 2 GiB");
+  flatbuffers::Verifier verifier(reinterpret_cast<const std::uint8_t*>(file_bytes.data()),
+                                 file_bytes.size());
   const auto* header = verifier.VerifyBuffer<file::Header>(nullptr)
-                           ? flatbuffers::GetRoot<file::Header>(file_bytes.data()) : nullptr;
+                           ? flatbuffers::GetRoot<file::Header>(file_bytes.data())
+                           : nullptr;
   if (header == nullptr || header->checksum() == 0) {
     return absl::DataLossError("the plan file is truncated or damaged: its header is unreadable");
   }
@@ -56,7 +59,8 @@ absl::Status check_plan_header(const std::string& file_bytes) {
   }
   if (header->format_version() == 0 || header->format_version() > kFormatVersion) {
     return refused("the plan file has format version ", header->format_version(),
-                   ", and this build reads up to ", kFormatVersion, "; upgrade memplan or plan again");
+                   ", and this build reads up to ", kFormatVersion,
+                   "; upgrade memplan or plan again");
   }
   return absl::OkStatus();
 }

@@ -34,7 +34,8 @@ bool write_all(int file, absl::string_view contents) {
 absl::Status file_error(absl::string_view action, const std::string& path) {
   const int error = errno;
   return {error == ENOENT ? absl::StatusCode::kNotFound : absl::StatusCode::kFailedPrecondition,
-          absl::StrCat(printable(path), ": cannot ", action, ": ", std::generic_category().message(error))};
+          absl::StrCat(printable(path), ": cannot ", action, ": ",
+                       std::generic_category().message(error))};
 }
 
 absl::StatusOr<std::string> read_file(const std::string& path) {
@@ -46,13 +47,14 @@ absl::StatusOr<std::string> read_file(const std::string& path) {
   while (const ssize_t count = ::read(file, chunk.data(), chunk.size())) {
     if (count < 0 && errno != EINTR) return file_error("read", path);
     if (count > 0) contents.append(chunk.data(), count);
-    if (contents.size() > kMaxFileBytes) return invalid(printable(path), ": the file is over 2 GiB");
+    if (contents.size() > kMaxFileBytes)
+      return invalid(printable(path), ": the file is over 2 GiB");
   }
   return contents;
 }
 
 absl::Status write_file_atomically(const std::string& path, absl::string_view contents) {
-  struct stat existing {};
+  struct stat existing{};
   const bool exists = ::stat(path.c_str(), &existing) == 0;
   if (exists && !S_ISREG(existing.st_mode)) {
     const int file = ::open(path.c_str(), O_WRONLY | O_CLOEXEC);
@@ -64,12 +66,14 @@ absl::Status write_file_atomically(const std::string& path, absl::string_view co
   std::error_code unresolved;
   const std::filesystem::path resolved = std::filesystem::canonical(path, unresolved);
   const std::string target = unresolved ? path : resolved.string();
-  const std::string temporary = absl::StrCat(target, ".", absl::Hex(std::random_device()()), ".tmp");
+  const std::string temporary =
+      absl::StrCat(target, ".", absl::Hex(std::random_device()()), ".tmp");
   const int file = ::open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (file < 0) return file_error("write", path);
   const absl::Cleanup close_file = [file] { ::close(file); };
   if (exists) ::fchmod(file, existing.st_mode & 0777);
-  if (write_all(file, contents) && ::fsync(file) == 0 && ::rename(temporary.c_str(), target.c_str()) == 0) {
+  if (write_all(file, contents) && ::fsync(file) == 0 &&
+      ::rename(temporary.c_str(), target.c_str()) == 0) {
     return absl::OkStatus();
   }
   absl::Status failure = file_error("write", path);

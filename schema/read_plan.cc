@@ -18,11 +18,13 @@ class Reader {
   explicit Reader(std::size_t file_bytes) : bytes_left_(file_bytes) {}
 
   absl::StatusOr<DeviceResolvedMemSchema> read_plan(const file::Plan& plan) {
-    DeviceResolvedMemSchema schema{
-        .fingerprint = plan.fingerprint(), .alignment = plan.alignment(),
-        .tensors = list<TensorInfo>(plan.tensors()), .nodes = list<NodeInfo>(plan.nodes()),
-        .profiles = list<Profile>(plan.profiles()),
-        .input_shapes = list<std::string>(plan.input_shapes()), .engine_json = read(plan.engine_json())};
+    DeviceResolvedMemSchema schema{.fingerprint = plan.fingerprint(),
+                                   .alignment = plan.alignment(),
+                                   .tensors = list<TensorInfo>(plan.tensors()),
+                                   .nodes = list<NodeInfo>(plan.nodes()),
+                                   .profiles = list<Profile>(plan.profiles()),
+                                   .input_shapes = list<std::string>(plan.input_shapes()),
+                                   .engine_json = read(plan.engine_json())};
     for (const auto& [name, operators] : list<NamedFeature>(plan.features())) {
       const absl::StatusOr<FeatureSet> parsed = FeatureSet::parse(name);
       if (!parsed.ok() || parsed->entries().size() != 1) {
@@ -61,7 +63,8 @@ class Reader {
     if (numbers == nullptr) return {};
     spend(numbers->size() * sizeof(std::int64_t));
     // The verifier checks the alignment of a vector's length, but not of its elements.
-    if (numbers->size() > 0 && reinterpret_cast<std::uintptr_t>(numbers->Data()) % alignof(std::int64_t) != 0) {
+    if (numbers->size() > 0 &&
+        reinterpret_cast<std::uintptr_t>(numbers->Data()) % alignof(std::int64_t) != 0) {
       throw std::length_error("the plan file is damaged: a vector is misaligned");
     }
     return {numbers->begin(), numbers->end()};
@@ -72,20 +75,26 @@ class Reader {
   }
 
   TensorInfo read(const file::Tensor* tensor) {
-    return {read(tensor->name()), static_cast<TensorOrigin>(tensor->origin()), tensor->is_graph_output()};
+    return {read(tensor->name()), static_cast<TensorOrigin>(tensor->origin()),
+            tensor->is_graph_output()};
   }
 
   NodeInfo read(const file::Node* node) {
-    return {read(node->name()), read(node->op()), read(node->inputs()), read(node->outputs()), read(node->captures())};
+    return {read(node->name()), read(node->op()), read(node->inputs()), read(node->outputs()),
+            read(node->captures())};
   }
 
   TensorSlot read(const file::TensorSlot* slot) {
     return {.dtype = static_cast<DatumType>(slot->dtype()),
             .shape = slot->shape() == nullptr ? std::nullopt : std::optional(read(slot->shape())),
-            .bytes = slot->bytes(), .placement = static_cast<Placement>(slot->placement()),
-            .offset = slot->offset(), .sharing = static_cast<Sharing>(slot->sharing()),
-            .alias_of = slot->alias_of(), .first_step = slot->first_step(),
-            .last_step = slot->last_step(), .cause = read(slot->cause())};
+            .bytes = slot->bytes(),
+            .placement = static_cast<Placement>(slot->placement()),
+            .offset = slot->offset(),
+            .sharing = static_cast<Sharing>(slot->sharing()),
+            .alias_of = slot->alias_of(),
+            .first_step = slot->first_step(),
+            .last_step = slot->last_step(),
+            .cause = read(slot->cause())};
   }
 
   NodeSlot read(const file::NodeSlot* slot) {
@@ -98,11 +107,15 @@ class Reader {
   }
 
   Profile read(const file::Profile* profile) {
-    return {.dims = list<DimRange>(profile->dims()), .arena_bytes = profile->arena_bytes(),
+    return {.dims = list<DimRange>(profile->dims()),
+            .arena_bytes = profile->arena_bytes(),
             .lower_bound_bytes = profile->lower_bound_bytes(),
-            .no_reuse_bytes = profile->no_reuse_bytes(), .folded_bytes = profile->folded_bytes(),
-            .optimal = profile->optimal(), .order_optimal = profile->order_optimal(),
-            .order = read(profile->order()), .tensors = list<TensorSlot>(profile->tensors()),
+            .no_reuse_bytes = profile->no_reuse_bytes(),
+            .folded_bytes = profile->folded_bytes(),
+            .optimal = profile->optimal(),
+            .order_optimal = profile->order_optimal(),
+            .order = read(profile->order()),
+            .tensors = list<TensorSlot>(profile->tensors()),
             .nodes = list<NodeSlot>(profile->nodes())};
   }
 
@@ -118,7 +131,8 @@ absl::StatusOr<DeviceResolvedMemSchema> parse_aligned(const std::string& bytes) 
   if (!file::VerifyPlanBuffer(verifier)) {
     return absl::DataLossError("the plan file is damaged: a table points outside it");
   }
-  MEMPLAN_ASSIGN_OR_RETURN(DeviceResolvedMemSchema schema, Reader(bytes.size()).read_plan(*file::GetPlan(bytes.data())));
+  MEMPLAN_ASSIGN_OR_RETURN(DeviceResolvedMemSchema schema,
+                           Reader(bytes.size()).read_plan(*file::GetPlan(bytes.data())));
   MEMPLAN_RETURN_IF_ERROR(validate_schema(schema));
   return schema;
 }
@@ -130,7 +144,8 @@ absl::StatusOr<DeviceResolvedMemSchema> parse_schema(absl::string_view file_byte
 }
 
 absl::StatusOr<DeviceResolvedMemSchema> load_schema(const std::string& path) {
-  MEMPLAN_ASSIGN_OR_RETURN(const std::string bytes, without_exceptions([&] { return read_file(path); }));
+  MEMPLAN_ASSIGN_OR_RETURN(const std::string bytes,
+                           without_exceptions([&] { return read_file(path); }));
   auto schema = without_exceptions([&] { return parse_aligned(bytes); });
   MEMPLAN_RETURN_IF_ERROR(with_context(printable(path), schema.status()));
   return schema;

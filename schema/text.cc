@@ -27,7 +27,8 @@ std::size_t harmless_character_length(absl::string_view text) {
   constexpr std::array<std::uint32_t, 3> kSmallest = {0xa0, 0x800, 0x10000};
   const bool is_character = code >= kSmallest[length - 2] && code <= 0x10ffff &&
                             (code < 0xd800 || code > 0xdfff) && (code | 1) != 0xffff;
-  const bool steers_layout = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+  const bool steers_layout =
+      (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
   return is_character && !steers_layout ? length : 0;
 }
 

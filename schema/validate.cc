@@ -20,20 +20,24 @@ absl::Status check_graph(const DeviceResolvedMemSchema& schema) {
     const NodeInfo& node = schema.nodes[id];
     for (const auto* tensors : {&node.inputs, &node.outputs, &node.captures}) {
       for (const TensorId tensor : *tensors) {
-        if (!is_index(tensor, schema.tensors) && (tensor != kNoTensor || tensors == &node.captures)) {
-          return invalid(describe_node(id, node), " names tensor ", tensor, " of ", schema.tensors.size());
+        if (!is_index(tensor, schema.tensors) &&
+            (tensor != kNoTensor || tensors == &node.captures)) {
+          return invalid(describe_node(id, node), " names tensor ", tensor, " of ",
+                         schema.tensors.size());
         }
       }
     }
     for (const TensorId output : node.outputs) {
       if (output == kNoTensor) continue;
-      if (produced[output]) return invalid(quote(schema.tensors[output].name), " has two producers");
+      if (produced[output])
+        return invalid(quote(schema.tensors[output].name), " has two producers");
       produced[output] = true;
     }
   }
   for (std::size_t id = 0; id < produced.size(); ++id) {
     const TensorInfo& tensor = schema.tensors[id];
-    if (tensor.origin > TensorOrigin::kNodeOutput || produced[id] != (tensor.origin == TensorOrigin::kNodeOutput)) {
+    if (tensor.origin > TensorOrigin::kNodeOutput ||
+        produced[id] != (tensor.origin == TensorOrigin::kNodeOutput)) {
       return invalid("the origin of ", quote(tensor.name), " contradicts the nodes");
     }
   }
@@ -42,7 +46,8 @@ absl::Status check_graph(const DeviceResolvedMemSchema& schema) {
 
 absl::Status check_range(Bytes offset, Bytes bytes, Bytes arena_bytes, Bytes alignment) {
   if (offset < 0 || bytes < 0 || offset > arena_bytes || bytes > arena_bytes - offset) {
-    return invalid(bytes, " bytes at offset ", offset, " are out of bounds for an arena of ", arena_bytes);
+    return invalid(bytes, " bytes at offset ", offset, " are out of bounds for an arena of ",
+                   arena_bytes);
   }
   if (offset % alignment != 0) return invalid("offset ", offset, " is not aligned to ", alignment);
   return absl::OkStatus();
@@ -52,7 +57,8 @@ absl::Status check_slot(const TensorSlot& slot, const Profile& profile, Bytes al
   if (slot.placement > Placement::kDynamic || slot.sharing > Sharing::kInPlace) {
     return invalid("unknown placement or kind of sharing");
   }
-  if (slot.sharing == Sharing::kNone ? slot.alias_of != kNoTensor : !is_index(slot.alias_of, profile.tensors)) {
+  if (slot.sharing == Sharing::kNone ? slot.alias_of != kNoTensor
+                                     : !is_index(slot.alias_of, profile.tensors)) {
     return invalid("alias_of ", slot.alias_of, " is out of bounds");
   }
   if (slot.first_step < 0 || slot.last_step < slot.first_step ||
@@ -60,33 +66,40 @@ absl::Status check_slot(const TensorSlot& slot, const Profile& profile, Bytes al
     return invalid("steps ", slot.first_step, " to ", slot.last_step, " are out of bounds");
   }
   const bool in_arena = slot.placement == Placement::kArena;
-  return check_range(slot.offset, slot.bytes, in_arena ? profile.arena_bytes : kMaxBytes, in_arena ? alignment : 1);
+  return check_range(slot.offset, slot.bytes, in_arena ? profile.arena_bytes : kMaxBytes,
+                     in_arena ? alignment : 1);
 }
 
-absl::Status check_node_slot(const NodeSlot& slot, const NodeInfo& node, const Profile& profile, Bytes alignment) {
+absl::Status check_node_slot(const NodeSlot& slot, const NodeInfo& node, const Profile& profile,
+                             Bytes alignment) {
   if (slot.action > NodeAction::kFolded) return invalid("unknown action");
   for (const std::int64_t input : slot.inputs_in_place) {
     if (!is_index(input, node.inputs)) return invalid("input ", input, " is out of bounds");
   }
-  return with_context("workspace", check_range(slot.workspace_offset, slot.workspace_bytes, profile.arena_bytes, alignment));
+  return with_context("workspace", check_range(slot.workspace_offset, slot.workspace_bytes,
+                                               profile.arena_bytes, alignment));
 }
 
 absl::Status check_profile(const DeviceResolvedMemSchema& schema, const Profile& profile) {
-  for (const Bytes size : {profile.arena_bytes, profile.lower_bound_bytes, profile.no_reuse_bytes, profile.folded_bytes}) {
+  for (const Bytes size : {profile.arena_bytes, profile.lower_bound_bytes, profile.no_reuse_bytes,
+                           profile.folded_bytes}) {
     if (size < 0 || size > kMaxBytes) return invalid("the size ", size, " is out of bounds");
   }
-  if (profile.tensors.size() != schema.tensors.size() || profile.nodes.size() != schema.nodes.size() ||
-      profile.order.size() != schema.nodes.size()) {
+  if (profile.tensors.size() != schema.tensors.size() ||
+      profile.nodes.size() != schema.nodes.size() || profile.order.size() != schema.nodes.size()) {
     return invalid("it does not list each tensor and node once");
   }
   for (const DimRange& dim : profile.dims) {
-    if (dim.min < 0 || dim.max < dim.min) return invalid("dim ", quote(dim.name), " has an empty range");
+    if (dim.min < 0 || dim.max < dim.min)
+      return invalid("dim ", quote(dim.name), " has an empty range");
   }
   std::vector<bool> seen(schema.nodes.size());
   for (const NodeId node : profile.order) {
-    if (!is_index(node, seen) || seen[node]) return invalid("node ", node, " is out of bounds or twice in the order");
+    if (!is_index(node, seen) || seen[node])
+      return invalid("node ", node, " is out of bounds or twice in the order");
     seen[node] = true;
-    const absl::Status status = check_node_slot(profile.nodes[node], schema.nodes[node], profile, schema.alignment);
+    const absl::Status status =
+        check_node_slot(profile.nodes[node], schema.nodes[node], profile, schema.alignment);
     if (!status.ok()) return with_context(describe_node(node, schema.nodes[node]), status);
   }
   for (std::size_t id = 0; id < schema.tensors.size(); ++id) {
@@ -106,7 +119,8 @@ absl::Status validate_schema(const DeviceResolvedMemSchema& schema) {
     if (schema.profiles.empty()) return invalid("the plan has no profile");
     MEMPLAN_RETURN_IF_ERROR(check_graph(schema));
     for (std::size_t i = 0; i < schema.profiles.size(); ++i) {
-      MEMPLAN_RETURN_IF_ERROR(with_context(absl::StrCat("profile ", i), check_profile(schema, schema.profiles[i])));
+      MEMPLAN_RETURN_IF_ERROR(
+          with_context(absl::StrCat("profile ", i), check_profile(schema, schema.profiles[i])));
     }
     return absl::OkStatus();
   });

@@ -21,8 +21,9 @@ class Writer {
     const auto engine_json = text(schema.engine_json);
     constexpr int kStampedLater = 1;  // FlatBuffers would leave a zero out.
     file::FinishPlanBuffer(
-        out_, file::CreatePlan(out_, kStampedLater, kStampedLater, kStampedLater, schema.fingerprint,
-                               schema.alignment, features, tensors, nodes, profiles, input_shapes, engine_json));
+        out_, file::CreatePlan(out_, kStampedLater, kStampedLater, kStampedLater,
+                               schema.fingerprint, schema.alignment, features, tensors, nodes,
+                               profiles, input_shapes, engine_json));
     std::string bytes(reinterpret_cast<const char*>(out_.GetBufferPointer()), out_.GetSize());
     seal_plan_file(bytes, kFormatVersion);
     return bytes;
@@ -43,11 +44,14 @@ class Writer {
 
   Offset<file::Feature> write(const std::pair<const Feature, FeatureSet::Operators>& entry) {
     const auto name = text(std::string(name_of(entry.first)));
-    return file::CreateFeature(out_, name, out_.CreateVectorOfStrings(std::vector<std::string>(entry.second.begin(), entry.second.end())));
+    return file::CreateFeature(out_, name,
+                               out_.CreateVectorOfStrings(std::vector<std::string>(
+                                   entry.second.begin(), entry.second.end())));
   }
 
   Offset<file::Tensor> write(const TensorInfo& tensor) {
-    return file::CreateTensor(out_, text(tensor.name), static_cast<std::uint8_t>(tensor.origin), tensor.is_graph_output);
+    return file::CreateTensor(out_, text(tensor.name), static_cast<std::uint8_t>(tensor.origin),
+                              tensor.is_graph_output);
   }
 
   Offset<file::Node> write(const NodeInfo& node) {
@@ -67,8 +71,9 @@ class Writer {
   }
 
   Offset<file::NodeSlot> write(const NodeSlot& slot) {
-    return file::CreateNodeSlot(out_, static_cast<std::uint8_t>(slot.action), numbers(slot.inputs_in_place),
-                                slot.workspace_offset, slot.workspace_bytes);
+    return file::CreateNodeSlot(out_, static_cast<std::uint8_t>(slot.action),
+                                numbers(slot.inputs_in_place), slot.workspace_offset,
+                                slot.workspace_bytes);
   }
 
   Offset<file::Dim> write(const DimRange& dim) {
@@ -102,7 +107,8 @@ flatbuffers::Offset<file::Profile> Writer::write(const Profile& profile) {
 }  // namespace
 
 absl::StatusOr<std::string> serialize_schema(const DeviceResolvedMemSchema& schema) {
-  return without_exceptions([&]() -> absl::StatusOr<std::string> { return Writer().finish(schema); });
+  return without_exceptions(
+      [&]() -> absl::StatusOr<std::string> { return Writer().finish(schema); });
 }
 
 absl::Status save_schema(const DeviceResolvedMemSchema& schema, const std::string& path) {

@@ -12,11 +12,11 @@ memplan_library(csv csv/packing_csv.cc csv/table.cc)
 target_link_libraries(memplan_csv PUBLIC memplan::pack PRIVATE memplan::model)
 
 # ONNX Runtime is opened at run time, so only its headers are needed here.
-if(MEMPLAN_ORT_INCLUDE_DIR)
+if(OnnxRuntime_FOUND)
   memplan_library(execute
     execute/arena_run.cc execute/kernels.cc execute/ort.cc execute/run_plan.cc
     execute/seeded_data.cc)
-  target_include_directories(memplan_execute SYSTEM PUBLIC ${MEMPLAN_ORT_INCLUDE_DIR})
+  target_link_libraries(memplan_execute PUBLIC $<BUILD_INTERFACE:OnnxRuntime::headers>)
 else()
   memplan_library(execute execute/without_ort.cc)
 endif()

@@ -23,7 +23,8 @@ struct Group {
 
   Step first_overwrite_after(Step step) const {
     Step earliest = kNever;
-    for (const Step overwrite : overwrites) earliest = overwrite > step ? std::min(earliest, overwrite) : earliest;
+    for (const Step overwrite : overwrites)
+      earliest = overwrite > step ? std::min(earliest, overwrite) : earliest;
     return earliest;
   }
 };
@@ -36,14 +37,20 @@ struct Merge {
 class LayoutBuilder {
  public:
   LayoutBuilder(const Workload& workload, const Roles& roles, std::vector<NodeId> order)
-      : workload_(workload), graph_(workload.graph), roles_(roles), end_(std::ssize(order)),
-        layout_{std::move(order), std::vector<TensorLayout>(graph_.tensors.size()), std::vector<NodeLayout>(graph_.nodes.size())},
-        value_end_(graph_.tensors.size()), group_of_(graph_.tensors.size(), -1) {}
+      : workload_(workload),
+        graph_(workload.graph),
+        roles_(roles),
+        end_(std::ssize(order)),
+        layout_{std::move(order), std::vector<TensorLayout>(graph_.tensors.size()),
+                std::vector<NodeLayout>(graph_.nodes.size())},
+        value_end_(graph_.tensors.size()),
+        group_of_(graph_.tensors.size(), -1) {}
 
   Layout build() {
     find_lifetimes();
     chain_in_place_writes();
-    if (std::ranges::any_of(roles_.nodes, [](const NodeRole& node) { return !node.parts.empty(); })) merge_parts();
+    if (std::ranges::any_of(roles_.nodes, [](const NodeRole& node) { return !node.parts.empty(); }))
+      merge_parts();
     make_buffers();
     return std::move(layout_);
   }
@@ -55,17 +62,22 @@ class LayoutBuilder {
   void find_lifetimes() {
     for (Step step = 0; step < end_; ++step) {
       const Node& node = graph_.nodes[layout_.order[step]];
-      node.for_each_output([&](TensorId tensor) { layout_.tensors[tensor].first_step = layout_.tensors[tensor].last_step = step; });
+      node.for_each_output([&](TensorId tensor) {
+        layout_.tensors[tensor].first_step = layout_.tensors[tensor].last_step = step;
+      });
       node.for_each_read([&](TensorId tensor) { layout_.tensors[tensor].last_step = step; });
       layout_.nodes[layout_.order[step]].action = roles_.nodes[layout_.order[step]].action;
     }
     for (TensorId id = 0; id < std::ssize(graph_.tensors); ++id) {
       TensorLayout& tensor = layout_.tensors[id];
       const TensorRole& role = roles_.tensors[id];
-      if (graph_.tensors[id].is_graph_output || graph_.tensors[id].origin == TensorOrigin::kGraphInput) {
+      if (graph_.tensors[id].is_graph_output ||
+          graph_.tensors[id].origin == TensorOrigin::kGraphInput) {
         tensor.last_step = std::max<Step>(end_ - 1, 0);
       }
-      value_end_[role.value] = roles_.tensors[role.value].is_pinned ? end_ : std::max(value_end_[role.value], tensor.last_step);
+      value_end_[role.value] = roles_.tensors[role.value].is_pinned
+                                   ? end_
+                                   : std::max(value_end_[role.value], tensor.last_step);
       if (role.view_of == kNoTensor) continue;
       tensor.sharing = Sharing::kView;
       tensor.alias_of = role.view_of;
@@ -76,7 +88,8 @@ class LayoutBuilder {
   void start_group(TensorId value) {
     if (!roles_.is_arena_value(value) || group_of_[value] >= 0) return;
     group_of_[value] = std::ssize(groups_);
-    groups_.push_back({roles_.tensors[value].padded_bytes, layout_.tensors[value].first_step, value_end_[value]});
+    groups_.push_back(
+        {roles_.tensors[value].padded_bytes, layout_.tensors[value].first_step, value_end_[value]});
   }
 
   void chain_in_place_writes() {
@@ -103,7 +116,8 @@ class LayoutBuilder {
     Group& own = groups_[group_of_[value]];
     if (own.parent < 0) return {group_of_[value], 0};
     absl::InlinedVector<Group*, 8> path;
-    for (Group* group = &own; group->parent >= 0; group = &groups_[group->parent]) path.push_back(group);
+    for (Group* group = &own; group->parent >= 0; group = &groups_[group->parent])
+      path.push_back(group);
     for (std::size_t i = path.size() - 1; i-- > 0;) {
       path[i]->offset += path[i + 1]->offset;
       path[i]->parent = path[i + 1]->parent;
@@ -114,7 +128,8 @@ class LayoutBuilder {
   void merge_parts() {
     LiveBytes live(end_ + 1);
     for (const Group& group : groups_) live.add(group.first, group.last, group.size);
-    for (Step step = 0; step < end_; ++step) live.add(step, step, roles_.nodes[layout_.order[step]].padded_workspace);
+    for (Step step = 0; step < end_; ++step)
+      live.add(step, step, roles_.nodes[layout_.order[step]].padded_workspace);
     for (Step step = 0; step < end_; ++step) {
       const NodeId id = layout_.order[step];
       if (roles_.nodes[id].parts.empty()) continue;
@@ -122,7 +137,8 @@ class LayoutBuilder {
     }
   }
 
-  // Once a piece and the output are the same bytes, neither may be overwritten while the other is needed.
+  // Once a piece and the output are the same bytes, neither may be overwritten while the other is
+  // needed.
   void merge_concat(NodeId id, Step step, LiveBytes& live) {
     const Node& node = graph_.nodes[id];
     const std::int64_t whole = group_of_[node.outputs[0]];
@@ -132,17 +148,20 @@ class LayoutBuilder {
       const std::int64_t index = group_of_[part.value];
       const Group& group = groups_[index];
       // A value that already lies inside another cannot move.
-      if (group.parent < 0 && index != whole && group.first_overwrite_after(step) == kNever && group.last < overwritten &&
-          std::ranges::count(merges, index, &Merge::group) == 0) {
+      if (group.parent < 0 && index != whole && group.first_overwrite_after(step) == kNever &&
+          group.last < overwritten && std::ranges::count(merges, index, &Merge::group) == 0) {
         merges.push_back({&part, index});
       }
     }
-    std::ranges::stable_sort(merges, {}, [&](const Merge& merge) { return groups_[merge.group].first; });
+    std::ranges::stable_sort(merges, {},
+                             [&](const Merge& merge) { return groups_[merge.group].first; });
     NodeLayout& layout = layout_.nodes[id];
-    for (const Merge& merge : commit_best(whole, 0, merges, live)) layout.inputs_in_place.push_back(static_cast<std::int64_t>(merge.part->index));
+    for (const Merge& merge : commit_best(whole, 0, merges, live))
+      layout.inputs_in_place.push_back(static_cast<std::int64_t>(merge.part->index));
     std::ranges::sort(layout.inputs_in_place);
     const auto has_bytes = [&](TensorId input) { return workload_.shapes[input].bytes > 0; };
-    if (std::ssize(layout.inputs_in_place) == std::ranges::count_if(node.inputs, has_bytes)) layout.action = NodeAction::kSkip;
+    if (std::ssize(layout.inputs_in_place) == std::ranges::count_if(node.inputs, has_bytes))
+      layout.action = NodeAction::kSkip;
   }
 
   void merge_split(NodeId id, Step step, LiveBytes& live) {
@@ -152,11 +171,13 @@ class LayoutBuilder {
     std::vector<Merge> merges;
     for (const Part& part : roles_.nodes[id].parts) {
       const Group& group = groups_[group_of_[part.value]];
-      if (group.parent < 0 && group_of_[part.value] != whole && group.last < overwritten && groups_[whole].last < group.first_overwrite_after(step)) {
+      if (group.parent < 0 && group_of_[part.value] != whole && group.last < overwritten &&
+          groups_[whole].last < group.first_overwrite_after(step)) {
         merges.push_back({&part, group_of_[part.value]});
       }
     }
-    std::ranges::stable_sort(merges, std::greater(), [&](const Merge& merge) { return groups_[merge.group].last; });
+    std::ranges::stable_sort(merges, std::greater(),
+                             [&](const Merge& merge) { return groups_[merge.group].last; });
     merges = commit_best(whole, base, merges, live);
     for (const Merge& merge : merges) {
       layout_.tensors[merge.part->value].sharing = Sharing::kView;
@@ -166,7 +187,8 @@ class LayoutBuilder {
   }
 
   // Adds the change in live bytes from `merges`, or with `sign` -1 takes it back.
-  void account(const Group& whole, absl::Span<const Merge> merges, int sign, LiveBytes& live) const {
+  void account(const Group& whole, absl::Span<const Merge> merges, int sign,
+               LiveBytes& live) const {
     Step first = whole.first;
     Step last = whole.last;
     for (const Merge& merge : merges) {
@@ -180,7 +202,8 @@ class LayoutBuilder {
   }
 
   // `merges` lists first the parts that would lengthen the whole's life most. Takes the best tail.
-  std::vector<Merge> commit_best(std::int64_t whole_index, Bytes base, std::vector<Merge> merges, LiveBytes& live) {
+  std::vector<Merge> commit_best(std::int64_t whole_index, Bytes base, std::vector<Merge> merges,
+                                 LiveBytes& live) {
     Group& whole = groups_[whole_index];
     Step first = whole.first;
     Step last = whole.last;
@@ -223,7 +246,8 @@ class LayoutBuilder {
     };
     std::vector<std::int64_t> buffer_of(groups_.size());
     for (std::size_t i = 0; i < groups_.size(); ++i) {
-      if (groups_[i].parent < 0) buffer_of[i] = add_buffer(groups_[i].first, groups_[i].last, groups_[i].size);
+      if (groups_[i].parent < 0)
+        buffer_of[i] = add_buffer(groups_[i].first, groups_[i].last, groups_[i].size);
     }
     for (TensorId id = 0; id < std::ssize(graph_.tensors); ++id) {
       if (!roles_.in_arena(id)) continue;
@@ -234,7 +258,8 @@ class LayoutBuilder {
     for (Step step = 0; step < end_; ++step) {
       NodeLayout& node = layout_.nodes[layout_.order[step]];
       const Bytes workspace = roles_.nodes[layout_.order[step]].padded_workspace;
-      if (workspace > 0 && node.action == NodeAction::kRun) node.workspace_buffer = add_buffer(step, step, workspace);
+      if (workspace > 0 && node.action == NodeAction::kRun)
+        node.workspace_buffer = add_buffer(step, step, workspace);
     }
     Bytes live = 0;
     for (const Bytes delta : change) layout_.peak = std::max(layout_.peak, live += delta);
@@ -245,7 +270,7 @@ class LayoutBuilder {
   const Roles& roles_;
   Step end_;
   Layout layout_;
-  std::vector<Step> value_end_;          // By value.
+  std::vector<Step> value_end_;         // By value.
   std::vector<std::int64_t> group_of_;  // By value.
   std::vector<Group> groups_;
 };

@@ -12,10 +12,15 @@ namespace memplan {
 // Live bytes at each step, with logarithmic updates and maxima over inclusive ranges of steps.
 class LiveBytes {
  public:
-  explicit LiveBytes(std::size_t steps) : leaves_(static_cast<std::int64_t>(std::bit_ceil(steps))), nodes_(2 * leaves_) {}
+  explicit LiveBytes(std::size_t steps)
+      : leaves_(static_cast<std::int64_t>(std::bit_ceil(steps))), nodes_(2 * leaves_) {}
 
-  void add(std::int64_t first, std::int64_t last, Bytes bytes) { add(1, 0, leaves_ - 1, first, last, bytes); }
-  Bytes peak(std::int64_t first, std::int64_t last) const { return peak(1, 0, leaves_ - 1, first, last); }
+  void add(std::int64_t first, std::int64_t last, Bytes bytes) {
+    add(1, 0, leaves_ - 1, first, last, bytes);
+  }
+  Bytes peak(std::int64_t first, std::int64_t last) const {
+    return peak(1, 0, leaves_ - 1, first, last);
+  }
 
  private:
   struct Entry {
@@ -23,7 +28,8 @@ class LiveBytes {
     Bytes peak = 0;   // Of the steps below, counting `added`.
   };
 
-  void add(std::int64_t node, std::int64_t low, std::int64_t high, std::int64_t first, std::int64_t last, Bytes bytes) {
+  void add(std::int64_t node, std::int64_t low, std::int64_t high, std::int64_t first,
+           std::int64_t last, Bytes bytes) {
     if (last < low || high < first) return;
     if (first <= low && high <= last) {
       nodes_[node].added += bytes;
@@ -33,14 +39,17 @@ class LiveBytes {
     const std::int64_t middle = (low + high) / 2;
     add(2 * node, low, middle, first, last, bytes);
     add(2 * node + 1, middle + 1, high, first, last, bytes);
-    nodes_[node].peak = nodes_[node].added + std::max(nodes_[2 * node].peak, nodes_[2 * node + 1].peak);
+    nodes_[node].peak =
+        nodes_[node].added + std::max(nodes_[2 * node].peak, nodes_[2 * node + 1].peak);
   }
 
-  Bytes peak(std::int64_t node, std::int64_t low, std::int64_t high, std::int64_t first, std::int64_t last) const {
+  Bytes peak(std::int64_t node, std::int64_t low, std::int64_t high, std::int64_t first,
+             std::int64_t last) const {
     if (last < low || high < first) return INT64_MIN / 2;
     if (first <= low && high <= last) return nodes_[node].peak;
     const std::int64_t middle = (low + high) / 2;
-    return nodes_[node].added + std::max(peak(2 * node, low, middle, first, last), peak(2 * node + 1, middle + 1, high, first, last));
+    return nodes_[node].added + std::max(peak(2 * node, low, middle, first, last),
+                                         peak(2 * node + 1, middle + 1, high, first, last));
   }
 
   std::int64_t leaves_;

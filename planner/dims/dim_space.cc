@@ -31,13 +31,16 @@ Names split_list(absl::string_view text) {
       parts.back() += c;
     }
   }
-  std::erase_if(parts, [](const std::string& part) { return absl::StripAsciiWhitespace(part).empty(); });
+  std::erase_if(parts,
+                [](const std::string& part) { return absl::StripAsciiWhitespace(part).empty(); });
   return parts;
 }
 
-absl::StatusOr<std::pair<std::string, std::string>> split_assignment(absl::string_view text, const char* example) {
+absl::StatusOr<std::pair<std::string, std::string>> split_assignment(absl::string_view text,
+                                                                     const char* example) {
   const std::size_t equals = text.rfind('=');
-  if (equals == absl::string_view::npos || equals == 0) return invalid(quote(text), " should look like ", example);
+  if (equals == absl::string_view::npos || equals == 0)
+    return invalid(quote(text), " should look like ", example);
   return std::pair<std::string, std::string>(absl::StripAsciiWhitespace(text.substr(0, equals)),
                                              absl::StripAsciiWhitespace(text.substr(equals + 1)));
 }
@@ -57,11 +60,15 @@ std::string join_printable(const Names& names) { return printable(absl::StrJoin(
 
 absl::StatusOr<DimRange> parse_dim_range(const std::string& name, absl::string_view value) {
   DimRange range{name};
-  const std::pair<absl::string_view, absl::string_view> ends = absl::StrSplit(value, absl::MaxSplits("..", 1));
+  const std::pair<absl::string_view, absl::string_view> ends =
+      absl::StrSplit(value, absl::MaxSplits("..", 1));
   const bool is_range = absl::StrContains(value, "..");
-  if (absl::SimpleAtoi(ends.first, &range.min) && absl::SimpleAtoi(is_range ? ends.second : ends.first, &range.max)) {
-    if (range.min < 0 || range.max > kMaxBytes) return invalid("dim ", quote(name), " cannot be ", printable(value));
-    if (range.max < range.min) return invalid("dim ", quote(name), " has the empty range ", printable(value));
+  if (absl::SimpleAtoi(ends.first, &range.min) &&
+      absl::SimpleAtoi(is_range ? ends.second : ends.first, &range.max)) {
+    if (range.min < 0 || range.max > kMaxBytes)
+      return invalid("dim ", quote(name), " cannot be ", printable(value));
+    if (range.max < range.min)
+      return invalid("dim ", quote(name), " has the empty range ", printable(value));
     return range;
   }
   MEMPLAN_RETURN_IF_ERROR(with_context("dim " + quote(name), names_in_dim(value).status()));
@@ -76,7 +83,8 @@ absl::StatusOr<std::vector<DimRange>> parse_dim_bindings(const std::vector<std::
       if (std::ranges::count(bindings, binding.first, &DimRange::name) > 0) {
         return invalid("dim ", quote(binding.first), " is given twice");
       }
-      MEMPLAN_ASSIGN_OR_RETURN(bindings.emplace_back(), parse_dim_range(binding.first, binding.second));
+      MEMPLAN_ASSIGN_OR_RETURN(bindings.emplace_back(),
+                               parse_dim_range(binding.first, binding.second));
     }
   }
   return bindings;
@@ -89,22 +97,31 @@ absl::Status DimSpace::add_override(const Graph& graph, const std::string& text)
   for (const GraphInput& input : graph.inputs) inputs.push_back(graph.tensors[input.tensor].name);
   const std::size_t index = std::ranges::find(inputs, name) - inputs.begin();
   if (index == inputs.size()) {
-    return invalid("--shape: no input ", quote(name), " (the inputs are: ", join_printable(inputs), ")", suggestion(name, inputs));
+    return invalid("--shape: no input ", quote(name), " (the inputs are: ", join_printable(inputs),
+                   ")", suggestion(name, inputs));
   }
   if (input_expressions_[index]) return invalid("--shape: input ", quote(name), " is given twice");
-  if (!graph.inputs[index].is_tensor) return invalid("--shape: input ", quote(name), " is not a tensor");
+  if (!graph.inputs[index].is_tensor)
+    return invalid("--shape: input ", quote(name), " is not a tensor");
   // Commas let a dim's name contain an x.
-  const Names parts = absl::StrContains(shape, ',') || shape.empty() ? split_list(shape) : Names(absl::StrSplit(shape, 'x'));
+  const Names parts = absl::StrContains(shape, ',') || shape.empty()
+                          ? split_list(shape)
+                          : Names(absl::StrSplit(shape, 'x'));
   const auto& declared = graph.inputs[index].shape;
   if (declared && declared->size() != parts.size()) {
-    return invalid("--shape: input ", quote(name), " has ", declared->size(), " dims, not ", parts.size());
+    return invalid("--shape: input ", quote(name), " has ", declared->size(), " dims, not ",
+                   parts.size());
   }
   Names& expressions = input_expressions_[index].emplace();
   for (const std::string& part : parts) {
-    MEMPLAN_ASSIGN_OR_RETURN(const DimRange range, parse_dim_range(absl::StrCat(name, ":", expressions.size()), part));
+    MEMPLAN_ASSIGN_OR_RETURN(const DimRange range,
+                             parse_dim_range(absl::StrCat(name, ":", expressions.size()), part));
     // A stored profile already lists the dims that its overrides made.
-    if (range.min != range.max && std::ranges::count(dims_, range.name, &DimRange::name) == 0) dims_.push_back(range);
-    expressions.push_back(range.min != range.max ? range.name : range.expression.empty() ? absl::StrCat(range.max) : part);
+    if (range.min != range.max && std::ranges::count(dims_, range.name, &DimRange::name) == 0)
+      dims_.push_back(range);
+    expressions.push_back(range.min != range.max     ? range.name
+                          : range.expression.empty() ? absl::StrCat(range.max)
+                                                     : part);
   }
   return absl::OkStatus();
 }
@@ -127,24 +144,28 @@ absl::Status DimSpace::check_names(const Graph& graph) const {
   }
   const Names model_dims = used;
   for (const DimRange& dim : dims_) {
-    if (!dim.expression.empty()) std::ranges::copy(needs_of(dim.expression, bound), std::back_inserter(used));
+    if (!dim.expression.empty())
+      std::ranges::copy(needs_of(dim.expression, bound), std::back_inserter(used));
   }
   for (const DimRange& dim : dims_) {
     if (std::ranges::find(used, dim.name) != used.end()) continue;
     return invalid("--dim: no input uses a dim ", quote(dim.name),
-                   model_dims.empty() ? " (the inputs have no named dims; --shape overrides fixed ones)"
-                                      : " (the model's dims are: " + join_printable(model_dims) + ")",
+                   model_dims.empty()
+                       ? " (the inputs have no named dims; --shape overrides fixed ones)"
+                       : " (the model's dims are: " + join_printable(model_dims) + ")",
                    suggestion(dim.name, model_dims));
   }
   if (unbound.empty()) return absl::OkStatus();
   std::string flags;
-  for (const std::string& name : unbound) absl::StrAppend(&flags, " --dim ", printable(name), flags.empty() ? "=1" : "=1..512");
+  for (const std::string& name : unbound)
+    absl::StrAppend(&flags, " --dim ", printable(name), flags.empty() ? "=1" : "=1..512");
   constexpr std::size_t kInputsShown = 4;
   const bool is_cut = inputs_with_unbound.size() > kInputsShown;
   if (is_cut) inputs_with_unbound.resize(kInputsShown);
   const bool is_one = inputs_with_unbound.size() == 1;
-  return invalid(is_one ? "input " : "inputs ", absl::StrJoin(inputs_with_unbound, ", "), is_cut ? " and more" : "",
-                 is_one ? " has" : " have", " unbound dims: ", join_printable(unbound),
+  return invalid(is_one ? "input " : "inputs ", absl::StrJoin(inputs_with_unbound, ", "),
+                 is_cut ? " and more" : "", is_one ? " has" : " have",
+                 " unbound dims: ", join_printable(unbound),
                  "\n  give each a size or a range, for example", flags);
 }
 
@@ -153,13 +174,17 @@ absl::Status DimSpace::order_dims() {
   for (const DimRange& dim : dims_) bound.insert(dim.name);
   std::set<std::string> ready;
   const auto is_ready = [&](const DimRange& dim) {
-    return dim.expression.empty() || std::ranges::all_of(needs_of(dim.expression, bound), [&](const std::string& name) { return ready.contains(name); });
+    return dim.expression.empty() ||
+           std::ranges::all_of(needs_of(dim.expression, bound),
+                               [&](const std::string& name) { return ready.contains(name); });
   };
-  std::ranges::sort(dims_, {}, [](const DimRange& dim) { return std::pair(!dim.expression.empty(), dim.name); });
+  std::ranges::sort(
+      dims_, {}, [](const DimRange& dim) { return std::pair(!dim.expression.empty(), dim.name); });
   for (auto next = dims_.begin(); next != dims_.end(); ++next) {
     const auto found = std::find_if(next, dims_.end(), is_ready);
     if (found == dims_.end()) {
-      return invalid("--dim ", format_dims({*next}), " uses a dim that is unbound or defined in terms of itself");
+      return invalid("--dim ", format_dims({*next}),
+                     " uses a dim that is unbound or defined in terms of itself");
     }
     std::rotate(next, found, found + 1);
     ready.insert(next->name);
@@ -174,12 +199,15 @@ absl::StatusOr<DimSpace> DimSpace::create(const Graph& graph, std::vector<DimRan
   DimSpace space;
   space.dims_ = std::move(bindings);
   space.input_expressions_.resize(graph.inputs.size());
-  for (const std::string& text : input_shapes) MEMPLAN_RETURN_IF_ERROR(space.add_override(graph, text));
+  for (const std::string& text : input_shapes)
+    MEMPLAN_RETURN_IF_ERROR(space.add_override(graph, text));
   for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
     const GraphInput& input = graph.inputs[i];
     if (space.input_expressions_[i] || !input.is_tensor) continue;
     const std::string name = printable(graph.tensors[input.tensor].name);
-    if (!input.shape) return invalid("input \"", name, "\" declares no shape\n  give one, for example --shape ", name, "=1x3x224x224");
+    if (!input.shape)
+      return invalid("input \"", name, "\" declares no shape\n  give one, for example --shape ",
+                     name, "=1x3x224x224");
     Names& expressions = space.input_expressions_[i].emplace();
     Names example;
     for (const DeclaredDim& dim : *input.shape) {
@@ -187,8 +215,10 @@ absl::StatusOr<DimSpace> DimSpace::create(const Graph& graph, std::vector<DimRan
       example.push_back(absl::StrCat(dim.size == kUnknownDim ? 1 : dim.size));
     }
     if (std::ranges::count(expressions, "") > 0) {
-      return invalid("input \"", name, "\" has dims with neither a size nor a name\n  give its shape, for example --shape ",
-                     name, "=", absl::StrJoin(example, "x"));
+      return invalid(
+          "input \"", name,
+          "\" has dims with neither a size nor a name\n  give its shape, for example --shape ",
+          name, "=", absl::StrJoin(example, "x"));
     }
   }
   MEMPLAN_RETURN_IF_ERROR(space.check_names(graph));

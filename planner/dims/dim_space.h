@@ -36,7 +36,8 @@ class DimSpace {
   const std::vector<DimRange>& dims() const { return dims_; }
 
   // The points to evaluate, top corner first and bottom corner second: every point if there are
-  // few, otherwise corners and a spread of inner points. Each lists the sizes of the independent dims.
+  // few, otherwise corners and a spread of inner points. Each lists the sizes of the independent
+  // dims.
   std::vector<std::vector<std::int64_t>> sample(std::int64_t node_count) const;
 
   // Fails where an expression is negative or undefined.

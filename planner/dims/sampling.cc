@@ -65,7 +65,8 @@ class Sampler {
   void add_edges() {
     if (varying_.size() > kMostRangesForAllCorners) return;
     for (const std::size_t i : varying_) {
-      for (std::int64_t distance = 1; distance < kNearEnd; ++distance) add_moved(top_, i, top_[i] - distance);
+      for (std::int64_t distance = 1; distance < kNearEnd; ++distance)
+        add_moved(top_, i, top_[i] - distance);
       add_moved(top_, i, bottom_[i] + 1);
       add_moved(top_, i, bottom_[i] + 2);
       const auto power = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(top_[i] - 1));
@@ -78,7 +79,8 @@ class Sampler {
     std::mt19937_64 random(1);
     for (std::int64_t n = 0; n < count; ++n) {
       Point point = top_;
-      for (const std::size_t i : varying_) point[i] = bottom_[i] + static_cast<std::int64_t>(random() % width(i));
+      for (const std::size_t i : varying_)
+        point[i] = bottom_[i] + static_cast<std::int64_t>(random() % width(i));
       // Every other point moves one dim only.
       const std::size_t axis = varying_[n / 2 % varying_.size()];
       n % 2 == 0 ? add(point) : add_moved(top_, axis, point[axis]);
@@ -110,7 +112,8 @@ class Sampler {
 }  // namespace
 
 std::vector<Point> sample_ranges(const std::vector<DimRange>& ranges, std::int64_t node_count) {
-  const std::int64_t affordable = std::clamp(kEvaluations / (node_count + 1), kAlwaysExhaustive, kMostPoints);
+  const std::int64_t affordable =
+      std::clamp(kEvaluations / (node_count + 1), kAlwaysExhaustive, kMostPoints);
   Sampler sampler(ranges);
   if (sampler.has_at_most(affordable)) {
     sampler.add_all();

@@ -14,8 +14,9 @@ namespace memplan {
 
 // Calls `visit` with the shapes at each sampled point where the model is valid, top corner first.
 // An invalid top corner is an error.
-absl::Status for_each_valid_point(const Graph& graph, const ShapeInference& inference, const DimSpace& space,
-                                  const std::function<absl::Status(const DimPoint&, Shapes)>& visit);
+absl::Status for_each_valid_point(
+    const Graph& graph, const ShapeInference& inference, const DimSpace& space,
+    const std::function<absl::Status(const DimPoint&, Shapes)>& visit);
 
 // What holds across a whole profile.
 struct Survey {
@@ -25,6 +26,7 @@ struct Survey {
   std::vector<std::string> warnings;
 };
 
-absl::StatusOr<Survey> survey_profile(const Graph& graph, const ShapeInference& inference, const DimSpace& space);
+absl::StatusOr<Survey> survey_profile(const Graph& graph, const ShapeInference& inference,
+                                      const DimSpace& space);
 
 }  // namespace memplan

@@ -41,7 +41,8 @@ class Field {
     std::map<std::string, Field> fields;
     for (const auto& [key, value] : value_->items()) {
       if (!known.empty() && std::ranges::find(known, key) == known.end()) {
-        fail(absl::StrCat("unknown key ", quote(key), " (known: ", absl::StrJoin(known, ", "), ")", suggestion(key, known)));
+        fail(absl::StrCat("unknown key ", quote(key), " (known: ", absl::StrJoin(known, ", "), ")",
+                          suggestion(key, known)));
       }
       fields.try_emplace(key, value, absl::StrCat(path_, path_.empty() ? "" : ".", printable(key)));
     }
@@ -51,7 +52,8 @@ class Field {
   std::vector<Field> items() const {
     if (!value_->is_array()) fail("expected a list");
     std::vector<Field> fields;
-    for (const Json& item : *value_) fields.emplace_back(item, absl::StrCat(path_, "[", fields.size(), "]"));
+    for (const Json& item : *value_)
+      fields.emplace_back(item, absl::StrCat(path_, "[", fields.size(), "]"));
     return fields;
   }
 
@@ -62,7 +64,8 @@ class Field {
 
   std::int64_t count() const {
     const double real = value_->is_number() ? value_->get<double>() : -1;
-    if (real < 0 || real > static_cast<double>(kMaxBytes) || real != std::floor(real)) fail("expected a whole number, 0 or more");
+    if (real < 0 || real > static_cast<double>(kMaxBytes) || real != std::floor(real))
+      fail("expected a whole number, 0 or more");
     return value_->get<std::int64_t>();
   }
 
@@ -74,17 +77,21 @@ class Field {
   std::string path_;
 };
 
-void read_hint_shape(const Field& field, bool is_bound, const std::string* tensor, TensorHint& hint, Engine& engine) {
+void read_hint_shape(const Field& field, bool is_bound, const std::string* tensor, TensorHint& hint,
+                     Engine& engine) {
   if (hint.shape) field.fail("give either shape or max_shape");
   hint.shape.emplace();
   for (const Field& item : field.items()) {
     const std::string text = is_bound ? absl::StrCat("0..", item.count()) : item.dim();
-    const std::string name = absl::StrCat(tensor == nullptr ? "" : *tensor, ":", hint.shape->size());
+    const std::string name =
+        absl::StrCat(tensor == nullptr ? "" : *tensor, ":", hint.shape->size());
     const DimRange range = item.unwrap(parse_dim_range(name, text));
     const bool is_ranged = range.min != range.max;
     if (is_ranged && tensor == nullptr) item.fail("give ranges for each tensor, under \"tensors\"");
     if (is_ranged) engine.bounded_dims.push_back(range);
-    hint.shape->push_back(is_ranged ? name : range.expression.empty() ? absl::StrCat(range.max) : text);
+    hint.shape->push_back(is_ranged                  ? name
+                          : range.expression.empty() ? absl::StrCat(range.max)
+                                                     : text);
   }
   if (hint.shape->size() > kMaxRank) field.fail("too many dims");
 }
@@ -92,13 +99,17 @@ void read_hint_shape(const Field& field, bool is_bound, const std::string* tenso
 // `tensor` is null for an operator's output.
 TensorHint read_hint(const Field& field, const std::string* tensor, Engine& engine) {
   TensorHint hint;
-  for (const auto& [key, value] : field.members({"dtype", "shape", "max_shape", "like_input", "bytes"})) {
-    if (key == "shape" || key == "max_shape") read_hint_shape(value, key == "max_shape", tensor, hint, engine);
+  for (const auto& [key, value] :
+       field.members({"dtype", "shape", "max_shape", "like_input", "bytes"})) {
+    if (key == "shape" || key == "max_shape")
+      read_hint_shape(value, key == "max_shape", tensor, hint, engine);
     if (key == "like_input") hint.like_input = value.count();
     if (key == "bytes") hint.bytes = value.bytes();
     if (key == "dtype") {
       hint.dtype = datum_type_named(value.text());
-      if (!hint.dtype) value.fail("unknown element type " + quote(value.text()) + "; write float32, int64, bool and so on");
+      if (!hint.dtype)
+        value.fail("unknown element type " + quote(value.text()) +
+                   "; write float32, int64, bool and so on");
     }
   }
   return hint;
@@ -113,7 +124,8 @@ void read_allow_lists(const Field& field, Engine& engine) {
         if (change == "add" && !takes_any && !FeatureSet{feature}.has(feature, item.text())) {
           item.fail("concat applies only to Concat, Slice and Split");
         }
-        (change == "add" ? engine.added_operators : engine.removed_operators)[feature].insert(item.text());
+        (change == "add" ? engine.added_operators : engine.removed_operators)[feature].insert(
+            item.text());
       }
     }
   }
@@ -126,7 +138,8 @@ void read_operators(const Field& field, Engine& engine) {
         engine.operator_workspaces[op] = value.bytes();
         continue;
       }
-      for (const Field& output : value.items()) engine.operator_outputs[op].push_back(read_hint(output, nullptr, engine));
+      for (const Field& output : value.items())
+        engine.operator_outputs[op].push_back(read_hint(output, nullptr, engine));
     }
   }
 }
@@ -141,11 +154,13 @@ void read_section(const std::string& key, const Field& field, Engine& engine) {
     }
   }
   if (key == "tensors") {
-    for (const auto& [name, entry] : field.members()) engine.tensors[name] = read_hint(entry, &name, engine);
+    for (const auto& [name, entry] : field.members())
+      engine.tensors[name] = read_hint(entry, &name, engine);
   }
   if (key == "nodes") {
     for (const auto& [name, entry] : field.members()) {
-      for (const auto& member : entry.members({"workspace_bytes"})) engine.node_workspaces[name] = member.second.bytes();
+      for (const auto& member : entry.members({"workspace_bytes"}))
+        engine.node_workspaces[name] = member.second.bytes();
     }
   }
 }
@@ -157,8 +172,10 @@ Json parse_json(const std::string& text) {
     if (depth > 16) throw std::invalid_argument("the JSON nests too deeply");
     if (event == Json::parse_event_t::object_start) open_objects.emplace_back();
     if (event == Json::parse_event_t::object_end) open_objects.pop_back();
-    if (event == Json::parse_event_t::key && !open_objects.back().insert(parsed.get<std::string>()).second) {
-      throw std::invalid_argument("the key " + quote(parsed.get<std::string>()) + " is given twice");
+    if (event == Json::parse_event_t::key &&
+        !open_objects.back().insert(parsed.get<std::string>()).second) {
+      throw std::invalid_argument("the key " + quote(parsed.get<std::string>()) +
+                                  " is given twice");
     }
     return true;
   };
@@ -170,9 +187,11 @@ Json parse_json(const std::string& text) {
   }
 }
 
-absl::Status check_known(const std::string& name, const char* kind, const std::vector<std::string>& sorted) {
+absl::Status check_known(const std::string& name, const char* kind,
+                         const std::vector<std::string>& sorted) {
   if (std::ranges::binary_search(sorted, name)) return absl::OkStatus();
-  return invalid("engine file: the model has no ", kind, " ", quote(name), suggestion(name, sorted));
+  return invalid("engine file: the model has no ", kind, " ", quote(name),
+                 suggestion(name, sorted));
 }
 
 }  // namespace
@@ -195,7 +214,8 @@ absl::StatusOr<Engine> parse_engine(const std::string& json_text) {
   const absl::Status status = without_exceptions([&] {
     MEMPLAN_ASSIGN_OR_RETURN(const std::string text, decode_text_file(json_text));
     const Json json = parse_json(text);
-    for (const auto& [key, field] : Field(json, "").members({"features", "allow_lists", "operators", "nodes", "tensors"})) {
+    for (const auto& [key, field] :
+         Field(json, "").members({"features", "allow_lists", "operators", "nodes", "tensors"})) {
       read_section(key, field, engine);
     }
     engine.canonical_json = json.dump();
@@ -212,12 +232,15 @@ absl::Status check_engine_names(const Engine& engine, const Graph& graph) {
   for (std::size_t id = 0; id < graph.nodes.size(); ++id) {
     nodes.push_back(absl::StrCat("#", id));
     if (!graph.nodes[id].name.empty()) nodes.push_back(graph.nodes[id].name);
-    graph.nodes[id].for_each_output([&](TensorId tensor) { outputs.push_back(graph.tensors[tensor].name); });
+    graph.nodes[id].for_each_output(
+        [&](TensorId tensor) { outputs.push_back(graph.tensors[tensor].name); });
   }
   std::ranges::sort(nodes);
   std::ranges::sort(outputs);
-  for (const auto& entry : engine.node_workspaces) MEMPLAN_RETURN_IF_ERROR(check_known(entry.first, "node", nodes));
-  for (const auto& entry : engine.tensors) MEMPLAN_RETURN_IF_ERROR(check_known(entry.first, "node output", outputs));
+  for (const auto& entry : engine.node_workspaces)
+    MEMPLAN_RETURN_IF_ERROR(check_known(entry.first, "node", nodes));
+  for (const auto& entry : engine.tensors)
+    MEMPLAN_RETURN_IF_ERROR(check_known(entry.first, "node output", outputs));
   return absl::OkStatus();
 }
 

@@ -40,7 +40,9 @@ struct Node : NodeInfo {
     }
     return nullptr;
   }
-  TensorId input(std::size_t index) const { return index < inputs.size() ? inputs[index] : kNoTensor; }
+  TensorId input(std::size_t index) const {
+    return index < inputs.size() ? inputs[index] : kNoTensor;
+  }
 
   // Calls `visit` for each input that is present and each capture.
   template <typename Visit>

@@ -13,7 +13,9 @@ using Bits = absl::Span<std::uint64_t>;
 using ConstBits = absl::Span<const std::uint64_t>;
 
 inline std::size_t words_for(std::size_t bits) { return (bits + 63) / 64; }
-inline bool has_bit(ConstBits bits, int index) { return (bits[index / 64] >> (index % 64) & 1) != 0; }
+inline bool has_bit(ConstBits bits, int index) {
+  return (bits[index / 64] >> (index % 64) & 1) != 0;
+}
 inline void flip_bit(Bits bits, int index) { bits[index / 64] ^= std::uint64_t{1} << (index % 64); }
 
 inline void add_bits(Bits bits, ConstBits more) {
@@ -24,7 +26,8 @@ inline void add_bits(Bits bits, ConstBits more) {
 template <typename Visit>
 void for_each_bit(ConstBits bits, const Visit& visit) {
   for (std::size_t word = 0; word < bits.size(); ++word) {
-    for (std::uint64_t rest = bits[word]; rest != 0; rest &= rest - 1) visit(static_cast<int>(word * 64) + std::countr_zero(rest));
+    for (std::uint64_t rest = bits[word]; rest != 0; rest &= rest - 1)
+      visit(static_cast<int>(word * 64) + std::countr_zero(rest));
   }
 }
 

@@ -36,9 +36,15 @@ std::vector<int> depth_first(const TaskGraph& graph, const std::vector<Bytes>& r
 class EarlyFreer {
  public:
   EarlyFreer(const TaskGraph& graph, Bytes limit)
-      : graph_(graph), limit_(limit), live_(graph.initial_bytes), waiting_(graph.tasks.size()), unread_(graph.blocks.size()) {
-    for (std::size_t task = 0; task < waiting_.size(); ++task) waiting_[task] = static_cast<int>(graph.tasks[task].after.size());
-    for (std::size_t block = 0; block < unread_.size(); ++block) unread_[block] = static_cast<int>(graph.blocks[block].readers.size());
+      : graph_(graph),
+        limit_(limit),
+        live_(graph.initial_bytes),
+        waiting_(graph.tasks.size()),
+        unread_(graph.blocks.size()) {
+    for (std::size_t task = 0; task < waiting_.size(); ++task)
+      waiting_[task] = static_cast<int>(graph.tasks[task].after.size());
+    for (std::size_t block = 0; block < unread_.size(); ++block)
+      unread_[block] = static_cast<int>(graph.blocks[block].readers.size());
   }
 
   std::vector<int> reorder(const std::vector<int>& order) {
@@ -48,14 +54,18 @@ class EarlyFreer {
         const int task = candidates_.back();
         candidates_.pop_back();
         if (waiting_[task] != 0) continue;
-        if (const Effect change = effect(task); change.after <= 0 && live_ + change.during <= limit_) run(task);
+        if (const Effect change = effect(task);
+            change.after <= 0 && live_ + change.during <= limit_)
+          run(task);
       }
     }
     return std::move(result_);
   }
 
  private:
-  Effect effect(int task) const { return effect_of(graph_, graph_.tasks[task], [&](int block) { return unread_[block] == 1; }); }
+  Effect effect(int task) const {
+    return effect_of(graph_, graph_.tasks[task], [&](int block) { return unread_[block] == 1; });
+  }
 
   void run(int task) {
     live_ += effect(task).after;
@@ -63,7 +73,8 @@ class EarlyFreer {
     result_.push_back(task);
     for (const int block : graph_.tasks[task].reads) {
       const Ids& readers = graph_.blocks[block].readers;
-      if (--unread_[block] == 1) candidates_.insert(candidates_.end(), readers.begin(), readers.end());
+      if (--unread_[block] == 1)
+        candidates_.insert(candidates_.end(), readers.begin(), readers.end());
     }
     for (const int later : graph_.tasks[task].before) {
       if (--waiting_[later] == 0) candidates_.push_back(later);

@@ -8,10 +8,13 @@ namespace {
 // Reachability takes quadratic memory; larger graphs get the bound of single tasks.
 constexpr std::size_t kMostTasksForReachability = 8192;
 
-Bytes weight_of(const Block& block, bool parts_are_free) { return parts_are_free && block.may_be_part ? 0 : block.size; }
+Bytes weight_of(const Block& block, bool parts_are_free) {
+  return parts_are_free && block.may_be_part ? 0 : block.size;
+}
 
 // What each task's neighbours keep alive across it, without counting its own operands.
-std::vector<Bytes> bytes_passing(const TaskGraph& graph, BitRows& descendants, bool parts_are_free) {
+std::vector<Bytes> bytes_passing(const TaskGraph& graph, BitRows& descendants,
+                                 bool parts_are_free) {
   const std::size_t count = graph.tasks.size();
   BitRows ancestors(count);
   for (std::size_t task = 0; task < count; ++task) {
@@ -27,7 +30,8 @@ std::vector<Bytes> bytes_passing(const TaskGraph& graph, BitRows& descendants, b
     if (weight == 0) continue;
     std::ranges::fill(spanned, block.is_pinned ? ~std::uint64_t{0} : 0);
     for (const int reader : block.readers) add_bits(absl::MakeSpan(spanned), ancestors[reader]);
-    for (std::size_t word = 0; block.writer >= 0 && word < spanned.size(); ++word) spanned[word] &= descendants[block.writer][word];
+    for (std::size_t word = 0; block.writer >= 0 && word < spanned.size(); ++word)
+      spanned[word] &= descendants[block.writer][word];
     for (const int reader : block.readers) passing[reader] -= has_bit(spanned, reader) ? weight : 0;
     for_each_bit(spanned, [&](std::size_t task) {
       if (task < count) passing[task] += weight;
@@ -43,18 +47,22 @@ Bytes peak_bound(const TaskGraph& graph, bool parts_are_free) {
   const bool knows_reach = count <= kMostTasksForReachability;
   BitRows descendants(knows_reach ? count : 0);
   for (std::size_t task = knows_reach ? count : 0; task-- > 0;) {
-    for (const int later : graph.tasks[task].before) add_bits(descendants[task], descendants[later]);
+    for (const int later : graph.tasks[task].before)
+      add_bits(descendants[task], descendants[later]);
     for (const int later : graph.tasks[task].before) {
       if (!has_bit(descendants[task], later)) flip_bit(descendants[task], later);
     }
   }
-  const std::vector<Bytes> passing = knows_reach ? bytes_passing(graph, descendants, parts_are_free) : std::vector<Bytes>(count);
+  const std::vector<Bytes> passing =
+      knows_reach ? bytes_passing(graph, descendants, parts_are_free) : std::vector<Bytes>(count);
 
   Bytes bound = 0;
   for (std::size_t index = 0; index < count; ++index) {
     const Task& task = graph.tasks[index];
     const auto may_die = [&](int block) {
-      return !knows_reach || std::ranges::none_of(graph.blocks[block].readers, [&](int reader) { return has_bit(descendants[index], reader); });
+      return !knows_reach || std::ranges::none_of(graph.blocks[block].readers, [&](int reader) {
+        return has_bit(descendants[index], reader);
+      });
     };
     Bytes read = 0;
     Bytes written = effect_of(graph, task, may_die).during;
@@ -64,7 +72,7 @@ Bytes peak_bound(const TaskGraph& graph, bool parts_are_free) {
       for (const int id : *blocks) {
         const Block& block = graph.blocks[id];
         const Bytes weight = weight_of(block, parts_are_free);
-        blocks == &task.reads ? read += weight : written -= block.size - weight;
+        blocks == & task.reads ? read += weight : written -= block.size - weight;
         largest = std::max(largest, block.size);
         touches_part |= weight != block.size;
       }

@@ -14,10 +14,12 @@ struct Attempt {
 };
 
 // Cheap ones first; after each gain the list starts over at the new peak.
-constexpr std::array<Attempt, 7> kAttempts = {{{24, 16}, {96, 8}, {384, 8}, {96, 128}, {1536, 8}, {384, 128}, {48, 100'000}}};
+constexpr std::array<Attempt, 7> kAttempts = {
+    {{24, 16}, {96, 8}, {384, 8}, {96, 128}, {1536, 8}, {384, 128}, {48, 100'000}}};
 
 // Positions that every order splits at: all tasks before are ancestors of all tasks from there on.
-// That holds where the earlier part has one last task and every later task waits for it or after it.
+// That holds where the earlier part has one last task and every later task waits for it or after
+// it.
 std::vector<int> cut_points(const TaskGraph& graph) {
   const int count = static_cast<int>(graph.tasks.size());
   std::vector<int> earliest_wait(count + 1, count);
@@ -40,7 +42,8 @@ std::vector<int> cut_points(const TaskGraph& graph) {
 bool improve(const TaskGraph& graph, Timeline& timeline, Bytes bound, std::int64_t work) {
   const std::vector<int> cuts = cut_points(graph);
   for (std::size_t attempt = 0; timeline.peak > bound && attempt < kAttempts.size() && work > 0;) {
-    const int peak = static_cast<int>(std::ranges::find(timeline.during, timeline.peak) - timeline.during.begin());
+    const int peak = static_cast<int>(std::ranges::find(timeline.during, timeline.peak) -
+                                      timeline.during.begin());
     const auto region_end = std::ranges::upper_bound(cuts, peak);
     const auto [size, beam_width] = kAttempts[attempt++];
     const int begin = std::max(region_end[-1], std::min(peak - size / 2, *region_end - size));
@@ -59,7 +62,8 @@ bool improve(const TaskGraph& graph, Timeline& timeline, Bytes bound, std::int64
 }
 
 // Nodes that are not tasks depend only on each other and cost nothing, so they go first.
-std::vector<NodeId> with_other_nodes(const Graph& graph, const TaskGraph& tasks, const std::vector<int>& order) {
+std::vector<NodeId> with_other_nodes(const Graph& graph, const TaskGraph& tasks,
+                                     const std::vector<int>& order) {
   if (std::ranges::is_sorted(order)) return graph.file_order;
   std::vector<bool> is_task(graph.nodes.size());
   for (const Task& task : tasks.tasks) is_task[task.node] = true;

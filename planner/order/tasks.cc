@@ -13,11 +13,15 @@ void sort_unique(Ids& ids) {
 class TaskBuilder {
  public:
   TaskBuilder(const Workload& workload, const Roles& roles)
-      : graph_(workload.graph), roles_(roles), block_of_(graph_.tensors.size(), -1), task_of_(graph_.nodes.size(), -1) {}
+      : graph_(workload.graph),
+        roles_(roles),
+        block_of_(graph_.tensors.size(), -1),
+        task_of_(graph_.nodes.size(), -1) {}
 
   TaskGraph build(bool free_concat) {
     for (const GraphInput& input : graph_.inputs) {
-      if (roles_.in_arena(input.tensor)) result_.initial_bytes += result_.blocks[add_block(input.tensor, -1)].size;
+      if (roles_.in_arena(input.tensor))
+        result_.initial_bytes += result_.blocks[add_block(input.tensor, -1)].size;
     }
     for (const NodeId id : graph_.file_order) add_task(id, free_concat);
     for (Task& task : result_.tasks) {
@@ -32,7 +36,9 @@ class TaskBuilder {
 
  private:
   int add_block(TensorId value, int writer) {
-    result_.blocks.push_back({.size = roles_.tensors[value].padded_bytes, .is_pinned = roles_.tensors[value].is_pinned, .writer = writer});
+    result_.blocks.push_back({.size = roles_.tensors[value].padded_bytes,
+                              .is_pinned = roles_.tensors[value].is_pinned,
+                              .writer = writer});
     return block_of_[value] = static_cast<int>(result_.blocks.size()) - 1;
   }
 
@@ -55,7 +61,8 @@ class TaskBuilder {
     if (!node.is_deterministic) {
       if (last_with_effects_ >= 0) task.after.push_back(last_with_effects_);
       last_with_effects_ = index;
-    } else if (task.after.empty() && task.reads.empty() && task.writes.empty() && task.written == 0) {
+    } else if (task.after.empty() && task.reads.empty() && task.writes.empty() &&
+               task.written == 0) {
       return;
     }
     sort_unique(task.after);
@@ -91,7 +98,9 @@ Timeline simulate(const TaskGraph& graph, std::vector<int> order) {
   std::vector<std::size_t> reads_done(graph.blocks.size());
   Bytes live = graph.initial_bytes;
   for (const int task : timeline.order) {
-    const Effect effect = effect_of(graph, graph.tasks[task], [&](int block) { return ++reads_done[block] == graph.blocks[block].readers.size(); });
+    const Effect effect = effect_of(graph, graph.tasks[task], [&](int block) {
+      return ++reads_done[block] == graph.blocks[block].readers.size();
+    });
     timeline.before.push_back(live);
     timeline.during.push_back(live + effect.during);
     timeline.peak = std::max(timeline.peak, live + effect.during);

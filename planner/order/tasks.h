@@ -56,7 +56,8 @@ Effect effect_of(const TaskGraph& graph, const Task& task, const Dies& dies) {
   for (const int block : task.reads) {
     if (graph.blocks[block].is_pinned || !dies(block)) continue;
     freed += graph.blocks[block].size;
-    if (std::ranges::find(task.reusable, block) != task.reusable.end()) reused += graph.blocks[block].size;
+    if (std::ranges::find(task.reusable, block) != task.reusable.end())
+      reused += graph.blocks[block].size;
   }
   return {task.written - std::min(reused, task.reuse_limit), task.kept - freed};
 }

@@ -55,7 +55,8 @@ class WindowSearch {
       }
     }
     keep_best(layers[size_]);
-    for (int step = layers[size_].empty() ? -1 : layers[size_][0].trail; step >= 0; step = trail_[step].first) {
+    for (int step = layers[size_].empty() ? -1 : layers[size_][0].trail; step >= 0;
+         step = trail_[step].first) {
       result.order.push_back(timeline_.order[window_.begin + trail_[step].second]);
     }
     std::ranges::reverse(result.order);
@@ -80,8 +81,11 @@ class WindowSearch {
       const auto [entry, is_new] = local_ids.try_emplace(id, local_.blocks.size());
       const Block& block = graph.blocks[std::exchange(id, entry->second)];
       if (!is_new) return;
-      const bool outlives = std::ranges::any_of(block.readers, [&](int reader) { return position[reader] >= size_; });
-      local_.blocks.push_back({.size = block.size, .is_pinned = block.is_pinned || outlives, .readers = inside(block.readers)});
+      const bool outlives =
+          std::ranges::any_of(block.readers, [&](int reader) { return position[reader] >= size_; });
+      local_.blocks.push_back({.size = block.size,
+                               .is_pinned = block.is_pinned || outlives,
+                               .readers = inside(block.readers)});
     };
     for (int i = window_.begin; i < window_.end; ++i) {
       Task& task = local_.tasks.emplace_back(graph.tasks[timeline_.order[i]]);
@@ -96,7 +100,9 @@ class WindowSearch {
     --work_;
     return effect_of(local_, local_.tasks[task], [&](int block) {
       const Ids& readers = local_.blocks[block].readers;
-      return std::all_of(readers.rbegin(), readers.rend(), [&](int reader) { return reader == task || has_bit(state.done(), reader); });
+      return std::all_of(readers.rbegin(), readers.rend(), [&](int reader) {
+        return reader == task || has_bit(state.done(), reader);
+      });
     });
   }
 
@@ -110,7 +116,9 @@ class WindowSearch {
     flip_bit(state.done(), task);
     flip_bit(state.ready(), task);
     for (const int later : local_.tasks[task].before) {
-      if (std::ranges::all_of(local_.tasks[later].after, [&](int earlier) { return has_bit(state.done(), earlier); })) flip_bit(state.ready(), later);
+      if (std::ranges::all_of(local_.tasks[later].after,
+                              [&](int earlier) { return has_bit(state.done(), earlier); }))
+        flip_bit(state.ready(), later);
     }
   }
 
@@ -120,14 +128,18 @@ class WindowSearch {
       before = state.count;
       for_each_bit(state.ready(), [&](int task) {
         const Effect change = effect(state, task);
-        if (change.after <= 0 && state.live + change.during <= state.peak) apply(state, task, change);
+        if (change.after <= 0 && state.live + change.during <= state.peak)
+          apply(state, task, change);
       });
     }
   }
 
   // Returns false if a distinct set had to go.
   bool keep_best(std::vector<State>& layer) const {
-    std::ranges::sort(layer, [](const State& a, const State& b) { return std::tie(a.live, a.words, a.peak, a.trail) < std::tie(b.live, b.words, b.peak, b.trail); });
+    std::ranges::sort(layer, [](const State& a, const State& b) {
+      return std::tie(a.live, a.words, a.peak, a.trail) <
+             std::tie(b.live, b.words, b.peak, b.trail);
+    });
     layer.erase(std::ranges::unique(layer, {}, &State::words).begin(), layer.end());
     if (layer.size() <= window_.beam_width) return true;
     layer.resize(window_.beam_width);
@@ -144,7 +156,8 @@ class WindowSearch {
 
 }  // namespace
 
-WindowResult search_window(const TaskGraph& graph, const Timeline& timeline, Window window, Bytes floor, std::int64_t& work) {
+WindowResult search_window(const TaskGraph& graph, const Timeline& timeline, Window window,
+                           Bytes floor, std::int64_t& work) {
   return WindowSearch(graph, timeline, window, work).run(floor);
 }
 

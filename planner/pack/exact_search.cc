@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include "planner/pack/tune.h"
-
 namespace memplan::packing {
 namespace {
 
@@ -12,6 +10,13 @@ constexpr std::int64_t kPlaced = INT64_MAX;
 constexpr std::int64_t kWall = INT64_MAX - 1;
 constexpr std::int64_t kMostTableEntries = 4'000'000;
 constexpr int kMaxDepth = 4000;  // Keeps the recursion within a thread's stack.
+
+// These steer the search and never decide its answer.
+constexpr double kWeightDecay = 0.7;      // At each restart.
+constexpr double kOptionsPerSlack = 20;   // Slack of a whole capacity counts as this many choices.
+constexpr double kForcedOptions = 0.001;  // Puts a section with only one way to go first.
+constexpr double kFitBonus =
+    0.1;  // For each side of a valley that an item meets, and again if it ends level.
 
 Bytes lowest_height(std::int64_t level) { return (level + 1) / 2; }
 
@@ -23,11 +28,22 @@ bool ExactSearch::can_handle(const Instance& instance) {
   return entries <= kMostTableEntries && std::ssize(instance.items) <= 4L * kMaxDepth;
 }
 
-ExactSearch::ExactSearch(const Instance& instance, std::uint64_t seed)
-    : instance_(instance), items_(instance.items), covering_(instance.sections()), first_from_(instance.sections() + 1),
-      repeats_previous_(items_.size()), level_(instance.sections()), remaining_(instance.load), crossing_(instance.sections() + 1),
-      floor_(items_.size()), offsets_(items_.size()), weight_(instance.sections()), count_change_(instance.sections() + 1), random_(seed) {
-  const auto identity = [](const Item& item) { return std::tie(item.begin, item.end, item.size, item.alignment, item.fixed); };
+ExactSearch::ExactSearch(const Instance& instance)
+    : instance_(instance),
+      items_(instance.items),
+      covering_(instance.sections()),
+      first_from_(instance.sections() + 1),
+      repeats_previous_(items_.size()),
+      level_(instance.sections()),
+      remaining_(instance.load),
+      crossing_(instance.sections() + 1),
+      floor_(items_.size()),
+      offsets_(items_.size()),
+      weight_(instance.sections()),
+      count_change_(instance.sections() + 1) {
+  const auto identity = [](const Item& item) {
+    return std::tie(item.begin, item.end, item.size, item.alignment, item.fixed);
+  };
   for (int index = 0; index < std::ssize(items_); ++index) {
     const Item& item = items_[index];
     for (int section = item.begin; section < item.end; ++section) {
@@ -43,14 +59,15 @@ ExactSearch::ExactSearch(const Instance& instance, std::uint64_t seed)
   }
 }
 
-ExactSearch::Outcome ExactSearch::run(Bytes capacity, const std::vector<double>& priorities, std::int64_t failures,
-                                      const Interrupt& interrupt, std::int64_t& work) {
+ExactSearch::Outcome ExactSearch::run(Bytes capacity, const std::vector<double>& priorities,
+                                      std::int64_t failures, const Interrupt& interrupt,
+                                      std::int64_t& work) {
   capacity_ = capacity;
   priorities_ = &priorities;
   interrupt_ = &interrupt;
   failures_left_ = failures;
   work_ = next_interrupt_check_ = 0;
-  for (double& weight : weight_) weight *= TUNE(DECAY, 0.9);
+  for (double& weight : weight_) weight *= kWeightDecay;
   const bool is_found = capacity >= instance_.bound && solve({0, instance_.sections()});
   undo(0);
   work += work_;
@@ -59,11 +76,14 @@ ExactSearch::Outcome ExactSearch::run(Bytes capacity, const std::vector<double>&
 
 Solution ExactSearch::solution() const {
   Solution solution{offsets_, 0};
-  for (std::size_t i = 0; i < items_.size(); ++i) solution.height = std::max(solution.height, offsets_[i] + items_[i].size);
+  for (std::size_t i = 0; i < items_.size(); ++i)
+    solution.height = std::max(solution.height, offsets_[i] + items_[i].size);
   return solution;
 }
 
-void ExactSearch::set(std::int64_t& cell, std::int64_t value) { trail_.emplace_back(&cell, std::exchange(cell, value)); }
+void ExactSearch::set(std::int64_t& cell, std::int64_t value) {
+  trail_.emplace_back(&cell, std::exchange(cell, value));
+}
 
 void ExactSearch::undo(std::size_t trail_size) {
   for (; trail_.size() > trail_size; trail_.pop_back()) *trail_.back().first = trail_.back().second;
@@ -89,9 +109,12 @@ bool ExactSearch::solve(Range range) {
     parts.back().first = std::max(parts.back().first, weight_[section]);
     parts.back().second.end = section + 1;
   }
-  if (parts.size() > 1) std::ranges::sort(parts, {}, [](const auto& part) { return std::pair(-part.first, part.second.begin); });
+  if (parts.size() > 1)
+    std::ranges::sort(parts, {},
+                      [](const auto& part) { return std::pair(-part.first, part.second.begin); });
   ++depth_;
-  const bool is_solved = std::ranges::all_of(parts, [&](const auto& part) { return solve_connected(part.second); });
+  const bool is_solved =
+      std::ranges::all_of(parts, [&](const auto& part) { return solve_connected(part.second); });
   --depth_;
   return is_solved;
 }
@@ -117,7 +140,10 @@ ExactSearch::Choice ExactSearch::choose(Range range) {
   Choice best;
   for (int begin = range.begin, end = begin; begin < range.end; begin = end) {
     while (end < range.end && level_[end] == level_[begin]) ++end;
-    const Valley valley{{begin, end}, level_[begin], begin > range.begin ? level_[begin - 1] : kWall, end < range.end ? level_[end] : kWall};
+    const Valley valley{{begin, end},
+                        level_[begin],
+                        begin > range.begin ? level_[begin - 1] : kWall,
+                        end < range.end ? level_[end] : kWall};
     if (valley.left < valley.level || valley.right < valley.level) continue;
     if (!score_sections(valley, best)) return {valley};
   }
@@ -145,9 +171,10 @@ bool ExactSearch::score_sections(const Valley& valley, Choice& best) {
     count += std::exchange(count_change_[section], 0);
     if (count == 0) continue;
     const Bytes slack = capacity_ - valley.level / 2 - remaining_[section];
-    double options = slack > 0 ? count + TUNE(WASTE, 1) + TUNE(SLACK, 20) * slack * scale : count;
-    if (count == 1 && slack == 0) options = TUNE(UNIT, 0.001);
-    const double score = (TUNE(W0, 1) + weight_[section]) / ((options + TUNE(OPT0, 0)) * (1 + TUNE(LOW, 0) * valley.level * scale));
+    double options =
+        slack > 0 ? count + 1 + kOptionsPerSlack * static_cast<double>(slack) * scale : count;
+    if (count == 1 && slack == 0) options = kForcedOptions;
+    const double score = (1 + weight_[section]) / options;
     if (score > best.score) best = {valley, section, score};
   }
   count_change_[valley.end] = 0;
@@ -162,8 +189,8 @@ absl::InlinedVector<int, 16> ExactSearch::candidates(const Choice& choice) const
     const Item& item = items_[index];
     const Level top = valley.level + 2 * item.size;
     double fit = 0;
-    if (item.begin == valley.begin) fit += TUNE(EDGE, 0.1) + (top == valley.left ? TUNE(FLUSH, 0.1) : 0);
-    if (item.end == valley.end) fit += TUNE(EDGE, 0.1) + (top == valley.right ? TUNE(FLUSH, 0.1) : 0);
+    if (item.begin == valley.begin) fit += top == valley.left ? 2 * kFitBonus : kFitBonus;
+    if (item.end == valley.end) fit += top == valley.right ? 2 * kFitBonus : kFitBonus;
     if (item.offset_from(valley.level / 2) > valley.level / 2) fit -= 1;
     ranked.emplace_back(-fit - (*priorities_)[index], index);
   }
@@ -179,7 +206,8 @@ bool ExactSearch::branch(Range range, const Choice& choice) {
   // After a failure: whether the other branches are still worth trying.
   const auto goes_on = [&](Range touched) {
     undo(mark);
-    if (failures_left_ < 0 || touched.end <= conflict_.begin || conflict_.end <= touched.begin) return false;
+    if (failures_left_ < 0 || touched.end <= conflict_.begin || conflict_.end <= touched.begin)
+      return false;
     reason = {std::min(reason.begin, conflict_.begin), std::max(reason.end, conflict_.end)};
     return true;
   };
@@ -199,8 +227,10 @@ bool ExactSearch::branch(Range range, const Choice& choice) {
 bool ExactSearch::fill_valley(const Valley& valley) {
   const Level side = std::min(valley.left, valley.right);
   bool is_wasteful = side == kWall;
-  for (int index = first_from_[valley.begin]; !is_wasteful && index < first_from_[valley.end]; ++index) {
-    is_wasteful = floor_[index] == valley.level && items_[index].offset_from(valley.level / 2) + items_[index].size <= side / 2;
+  for (int index = first_from_[valley.begin]; !is_wasteful && index < first_from_[valley.end];
+       ++index) {
+    is_wasteful = floor_[index] == valley.level &&
+                  items_[index].offset_from(valley.level / 2) + items_[index].size <= side / 2;
   }
   if (!is_wasteful) return lift(valley, side);
   conflict_ = with_neighbours(valley);
@@ -236,7 +266,8 @@ bool ExactSearch::lift(Range range, Level level) {
     is_fixed_buried |= item.fixed >= 0 && item.fixed < lowest_height(level);
   };
   for (const int index : covering_[range.begin]) lift_item(index);
-  for (int index = first_from_[range.begin + 1]; index < first_from_[range.end]; ++index) lift_item(index);
+  for (int index = first_from_[range.begin + 1]; index < first_from_[range.end]; ++index)
+    lift_item(index);
   work_ += std::ssize(covering_[range.begin]) + first_from_[range.end] - first_from_[range.begin] +
            8L * (range.end - range.begin) + 2L * (affected.end - affected.begin);
   if (is_fixed_buried) {
@@ -248,7 +279,7 @@ bool ExactSearch::lift(Range range, Level level) {
   for (int section = affected.begin; section < affected.end; ++section) {
     if (has_room(section)) continue;
     explain_overflow(section);
-    weight_[section] += TUNE(BUMP, 1);
+    weight_[section] += 1;
     --failures_left_;
     return false;
   }
@@ -281,7 +312,8 @@ void ExactSearch::explain_overflow(int section) {
     needs_left |= items_[index].end <= right;
     needs_right |= items_[index].begin > left;
   }
-  if (!needs_left && !needs_right) (section - left < right - section ? needs_left : needs_right) = true;
+  if (!needs_left && !needs_right)
+    (section - left < right - section ? needs_left : needs_right) = true;
   conflict_ = {needs_left ? left : section, (needs_right ? right : section) + 1};
   work_ += right - left + std::ssize(covering_[section]);
 }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <random>
 #include <vector>
 
 #include <absl/container/inlined_vector.h>
@@ -23,11 +22,12 @@ class ExactSearch {
   // Whether the tables of an instance would be small enough.
   static bool can_handle(const Instance& instance);
 
-  ExactSearch(const Instance& instance, std::uint64_t seed);
+  explicit ExactSearch(const Instance& instance);
 
   // One descent from scratch that gives up after `failures` dead ends. Among equally fitting
   // items, those of higher priority are tried first. Adds to `work`.
-  Outcome run(Bytes capacity, const std::vector<double>& priorities, std::int64_t failures, const Interrupt& interrupt, std::int64_t& work);
+  Outcome run(Bytes capacity, const std::vector<double>& priorities, std::int64_t failures,
+              const Interrupt& interrupt, std::int64_t& work);
 
   Solution solution() const;
 
@@ -69,13 +69,14 @@ class ExactSearch {
   const Instance& instance_;
   const std::vector<Item>& items_;
   std::vector<std::vector<int>> covering_;  // By section.
-  std::vector<int> first_from_;             // By section: the first item that begins there or later.
-  std::vector<bool> repeats_previous_;      // By item.
+  std::vector<int> first_from_;         // By section: the first item that begins there or later.
+  std::vector<bool> repeats_previous_;  // By item.
 
-  std::vector<Level> level_;            // By section.
-  std::vector<Bytes> remaining_;        // By section.
-  std::vector<std::int64_t> crossing_;  // By section: unplaced items that also cover the one before.
-  std::vector<Level> floor_;            // By item: the highest level under it; kPlaced once placed.
+  std::vector<Level> level_;      // By section.
+  std::vector<Bytes> remaining_;  // By section.
+  std::vector<std::int64_t>
+      crossing_;              // By section: unplaced items that also cover the one before.
+  std::vector<Level> floor_;  // By item: the highest level under it; kPlaced once placed.
   std::vector<Bytes> offsets_;
   std::vector<std::pair<std::int64_t*, std::int64_t>> trail_;
 
@@ -91,7 +92,6 @@ class ExactSearch {
   std::int64_t work_ = 0;
   std::int64_t next_interrupt_check_ = 0;
   int depth_ = 0;
-  std::mt19937_64 random_;
 };
 
 }  // namespace memplan::packing

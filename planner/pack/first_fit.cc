@@ -8,21 +8,26 @@ namespace memplan::packing {
 namespace {
 
 int items_before(const Instance& instance, int section) {
-  return static_cast<int>(std::ranges::lower_bound(instance.items, section, {}, &Item::begin) - instance.items.begin());
+  return static_cast<int>(std::ranges::lower_bound(instance.items, section, {}, &Item::begin) -
+                          instance.items.begin());
 }
 
 // An interval index: over the items in order of `begin`, the latest `end` of the placed ones.
 class PlacedItems {
  public:
-  explicit PlacedItems(std::size_t count) : leaves_(static_cast<int>(std::bit_ceil(count))), latest_end_(2L * leaves_) {}
+  explicit PlacedItems(std::size_t count)
+      : leaves_(static_cast<int>(std::bit_ceil(count))), latest_end_(2L * leaves_) {}
 
   void insert(int item, int end) {
-    for (int node = leaves_ + item; node > 0 && latest_end_[node] < end; node /= 2) latest_end_[node] = end;
+    for (int node = leaves_ + item; node > 0 && latest_end_[node] < end; node /= 2)
+      latest_end_[node] = end;
   }
 
   // Visits the placed items among the first `count` that end after `section`.
   template <typename Visit>
-  void for_each(int count, int section, const Visit& visit) const { descend(1, 0, leaves_, count, section, visit); }
+  void for_each(int count, int section, const Visit& visit) const {
+    descend(1, 0, leaves_, count, section, visit);
+  }
 
  private:
   template <typename Visit>
@@ -41,7 +46,8 @@ class PlacedItems {
 
 std::int64_t count_conflicts(const Instance& instance) {
   std::int64_t count = 0;
-  for (int i = 0; i < std::ssize(instance.items); ++i) count += items_before(instance, instance.items[i].end) - i - 1;
+  for (int i = 0; i < std::ssize(instance.items); ++i)
+    count += items_before(instance, instance.items[i].end) - i - 1;
   return count;
 }
 
@@ -49,7 +55,8 @@ Solution first_fit(const Instance& instance, const Interrupt& interrupt) {
   const std::vector<Item>& items = instance.items;
   std::vector<int> order(items.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](int i) { return std::pair(items[i].fixed < 0, -items[i].size); });
+  std::ranges::stable_sort(order, {},
+                           [&](int i) { return std::pair(items[i].fixed < 0, -items[i].size); });
 
   Solution solution{std::vector<Bytes>(items.size()), 0};
   PlacedItems placed(items.size());

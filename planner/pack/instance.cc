@@ -12,10 +12,12 @@ namespace {
 // An alignment that divides the unit is met by any offset; the unit must divide the others.
 Bytes common_unit(absl::Span<const Buffer> buffers, const std::vector<Item>& items) {
   Bytes unit = 0;
-  for (const Item& item : items) unit = std::gcd(unit, std::gcd(item.size, buffers[item.buffer].offset.value_or(0)));
+  for (const Item& item : items)
+    unit = std::gcd(unit, std::gcd(item.size, buffers[item.buffer].offset.value_or(0)));
   for (Bytes before = -1; before != unit;) {
     before = unit;
-    for (const Item& item : items) unit = unit % item.alignment == 0 ? unit : std::gcd(unit, item.alignment);
+    for (const Item& item : items)
+      unit = unit % item.alignment == 0 ? unit : std::gcd(unit, item.alignment);
   }
   return std::max<Bytes>(unit, 1);
 }

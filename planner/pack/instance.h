@@ -54,7 +54,10 @@ struct Interrupt {
   std::optional<std::chrono::steady_clock::time_point> deadline;
   const std::atomic<bool>* cancel = nullptr;
 
-  bool is_due() const { return (cancel != nullptr && *cancel) || (deadline && std::chrono::steady_clock::now() >= *deadline); }
+  bool is_due() const {
+    return (cancel != nullptr && *cancel) ||
+           (deadline && std::chrono::steady_clock::now() >= *deadline);
+  }
 };
 
 }  // namespace memplan::packing

@@ -11,7 +11,8 @@ class RangeMax {
  public:
   explicit RangeMax(const std::vector<Value>& values) : size_(values.size()), tree_(2 * size_) {
     std::ranges::copy(values, tree_.begin() + static_cast<std::ptrdiff_t>(size_));
-    for (std::size_t node = size_; node-- > 1;) tree_[node] = std::max(tree_[2 * node], tree_[2 * node + 1]);
+    for (std::size_t node = size_; node-- > 1;)
+      tree_[node] = std::max(tree_[2 * node], tree_[2 * node + 1]);
   }
 
   Value over(std::size_t begin, std::size_t end) const {

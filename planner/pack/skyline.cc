@@ -12,7 +12,11 @@ constexpr double kPlaced = -std::numeric_limits<double>::infinity();
 // Stretches of equal height, linked through arrays indexed by their first section.
 class Skyline {
  public:
-  explicit Skyline(int sections) : sections_(sections), end_(sections + 1), previous_(sections + 1), height_(sections + 1, -1) {
+  explicit Skyline(int sections)
+      : sections_(sections),
+        end_(sections + 1),
+        previous_(sections + 1),
+        height_(sections + 1, -1) {
     link(0, sections, 0);
   }
 
@@ -25,7 +29,8 @@ class Skyline {
   Bytes height(int stretch) const { return height_[stretch]; }
 
   Bytes lower_neighbour(int stretch) const {
-    return std::min(stretch > 0 ? height_[previous_[stretch]] : kUnplaceable, end_[stretch] < sections_ ? height_[end_[stretch]] : kUnplaceable);
+    return std::min(stretch > 0 ? height_[previous_[stretch]] : kUnplaceable,
+                    end_[stretch] < sections_ ? height_[end_[stretch]] : kUnplaceable);
   }
 
   // Raises [begin, end), which lies within `stretch`.
@@ -33,7 +38,8 @@ class Skyline {
     if (end < end_[stretch]) link(end, end_[stretch], height_[stretch]);
     if (begin > stretch) previous_[end_[stretch] = begin] = stretch;
     if (end < sections_ && height_[end] == height) height_[std::exchange(end, end_[end])] = -1;
-    if (begin > 0 && height_[previous_[begin]] == height) height_[std::exchange(begin, previous_[begin])] = -1;
+    if (begin > 0 && height_[previous_[begin]] == height)
+      height_[std::exchange(begin, previous_[begin])] = -1;
     link(begin, end, height);
   }
 
@@ -48,7 +54,8 @@ class Skyline {
   std::vector<int> end_;
   std::vector<int> previous_;
   std::vector<Bytes> height_;  // -1 where no stretch starts.
-  std::priority_queue<std::pair<Bytes, int>, std::vector<std::pair<Bytes, int>>, std::greater<>> queue_;
+  std::priority_queue<std::pair<Bytes, int>, std::vector<std::pair<Bytes, int>>, std::greater<>>
+      queue_;
 };
 
 }  // namespace
@@ -64,8 +71,9 @@ SkylinePacker::SkylinePacker(const Instance& instance) : instance_(instance) {
 void SkylinePacker::build(int low, int high, bool by_end) {
   if (low >= high) return;
   const int middle = (low + high) / 2;
-  std::ranges::nth_element(tree_.begin() + low, tree_.begin() + middle, tree_.begin() + high, {},
-                           [&](const Entry& entry) { return std::pair(by_end ? entry.end : entry.begin, entry.item); });
+  std::ranges::nth_element(
+      tree_.begin() + low, tree_.begin() + middle, tree_.begin() + high, {},
+      [&](const Entry& entry) { return std::pair(by_end ? entry.end : entry.begin, entry.item); });
   Entry& root = tree_[middle];
   for (int i = low; i < high; ++i) {
     root.max_begin = std::max(root.max_begin, tree_[i].begin);
@@ -75,11 +83,14 @@ void SkylinePacker::build(int low, int high, bool by_end) {
   build(middle + 1, high, !by_end);
 }
 
-double SkylinePacker::best_in(int low, int high) const { return low < high ? tree_[(low + high) / 2].best : kPlaced; }
+double SkylinePacker::best_in(int low, int high) const {
+  return low < high ? tree_[(low + high) / 2].best : kPlaced;
+}
 
 void SkylinePacker::refresh(int low, int high) {
   const int middle = (low + high) / 2;
-  tree_[middle].best = std::max({tree_[middle].priority, best_in(low, middle), best_in(middle + 1, high)});
+  tree_[middle].best =
+      std::max({tree_[middle].priority, best_in(low, middle), best_in(middle + 1, high)});
 }
 
 void SkylinePacker::refresh_all(int low, int high) {
@@ -102,7 +113,8 @@ void SkylinePacker::find(int low, int high, Query& query) const {
   const int middle = (low + high) / 2;
   const Entry& root = tree_[middle];
   ++query.visits;
-  if (root.best <= query.priority || root.max_begin < query.begin || root.min_end > query.end) return;
+  if (root.best <= query.priority || root.max_begin < query.begin || root.min_end > query.end)
+    return;
   if (root.priority > query.priority && root.begin >= query.begin && root.end <= query.end) {
     query.found = middle;
     query.priority = root.priority;
@@ -112,7 +124,8 @@ void SkylinePacker::find(int low, int high, Query& query) const {
   left_first ? find(middle + 1, high, query) : find(low, middle, query);
 }
 
-Solution SkylinePacker::pack(const std::vector<double>& priorities, const Interrupt& interrupt, std::int64_t& work) {
+Solution SkylinePacker::pack(const std::vector<double>& priorities, const Interrupt& interrupt,
+                             std::int64_t& work) {
   const int count = static_cast<int>(tree_.size());
   for (Entry& entry : tree_) entry.priority = priorities[entry.item];
   refresh_all(0, count);
@@ -129,7 +142,8 @@ Solution SkylinePacker::pack(const std::vector<double>& priorities, const Interr
     }
     remove(query.found, 0, count);
     const Item& item = instance_.items[tree_[query.found].item];
-    const Bytes offset = solution.offsets[tree_[query.found].item] = item.offset_from(skyline.height(stretch));
+    const Bytes offset = solution.offsets[tree_[query.found].item] =
+        item.offset_from(skyline.height(stretch));
     skyline.raise(stretch, item.begin, item.end, offset + item.size);
     solution.height = std::max(solution.height, offset + item.size);
     if (++placed % 1024 == 0 && interrupt.is_due()) return {};

@@ -15,7 +15,8 @@ class SkylinePacker {
   explicit SkylinePacker(const Instance& instance);
 
   // An empty solution if interrupted. Adds to `work`.
-  Solution pack(const std::vector<double>& priorities, const Interrupt& interrupt, std::int64_t& work);
+  Solution pack(const std::vector<double>& priorities, const Interrupt& interrupt,
+                std::int64_t& work);
 
  private:
   // A k-d tree over (begin, end), stored as a sorted array: each range's middle is its root.

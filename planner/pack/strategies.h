@@ -27,7 +27,8 @@ class Strategy {
   virtual ~Strategy() = default;
 
   // Spends about `allowance` units of work, and returns how many.
-  virtual std::int64_t take_turn(Standing& standing, std::int64_t allowance, const Interrupt& interrupt) = 0;
+  virtual std::int64_t take_turn(Standing& standing, std::int64_t allowance,
+                                 const Interrupt& interrupt) = 0;
 };
 
 Solution first_packing(const Instance& instance, const Interrupt& interrupt);

@@ -19,15 +19,38 @@ using Names = absl::flat_hash_set<std::string_view>;
 
 // The inputs, as a bit mask, whose values decide a shape or a view.
 unsigned shape_operands(const onnx::NodeProto& node) {
-  static const auto* const masks = new absl::flat_hash_map<std::string_view, unsigned>{
-      {"Reshape", 0b10}, {"Expand", 0b10}, {"Tile", 0b10}, {"TopK", 0b10}, {"Split", 0b10},
-      {"Squeeze", 0b10}, {"Unsqueeze", 0b10}, {"Upsample", 0b10}, {"OneHot", 0b10},
-      {"Compress", 0b10}, {"CenterCropPad", 0b10}, {"AffineGrid", 0b10}, {"Slice", 0b11110},
-      {"Pad", 0b1010}, {"Resize", 0b1110}, {"Range", 0b111}, {"ConstantOfShape", 0b1},
-      {"NonZero", 0b1}, {"Unique", 0b1}, {"If", 0b1}, {"Loop", 0b11}, {"Dropout", 0b100},
-      {"MaxUnpool", 0b100}, {"Col2Im", 0b110}, {"DFT", 0b110}, {"STFT", 0b1010},
-      {"MelWeightMatrix", 0b11}, {"HannWindow", 0b1}, {"HammingWindow", 0b1},
-      {"BlackmanWindow", 0b1}, {"GroupQueryAttention", 0b1000000}};
+  static const auto* const masks =
+      new absl::flat_hash_map<std::string_view, unsigned>{{"Reshape", 0b10},
+                                                          {"Expand", 0b10},
+                                                          {"Tile", 0b10},
+                                                          {"TopK", 0b10},
+                                                          {"Split", 0b10},
+                                                          {"Squeeze", 0b10},
+                                                          {"Unsqueeze", 0b10},
+                                                          {"Upsample", 0b10},
+                                                          {"OneHot", 0b10},
+                                                          {"Compress", 0b10},
+                                                          {"CenterCropPad", 0b10},
+                                                          {"AffineGrid", 0b10},
+                                                          {"Slice", 0b11110},
+                                                          {"Pad", 0b1010},
+                                                          {"Resize", 0b1110},
+                                                          {"Range", 0b111},
+                                                          {"ConstantOfShape", 0b1},
+                                                          {"NonZero", 0b1},
+                                                          {"Unique", 0b1},
+                                                          {"If", 0b1},
+                                                          {"Loop", 0b11},
+                                                          {"Dropout", 0b100},
+                                                          {"MaxUnpool", 0b100},
+                                                          {"Col2Im", 0b110},
+                                                          {"DFT", 0b110},
+                                                          {"STFT", 0b1010},
+                                                          {"MelWeightMatrix", 0b11},
+                                                          {"HannWindow", 0b1},
+                                                          {"HammingWindow", 0b1},
+                                                          {"BlackmanWindow", 0b1},
+                                                          {"GroupQueryAttention", 0b1000000}};
   const auto found = masks->find(node.op_type());
   if (found != masks->end()) return found->second;
   return node.op_type().starts_with("Reduce") ? 0b10 : 0;
@@ -47,7 +70,8 @@ class ShapeSources {
       if (data_dependent_.contains(name) || !sources_.insert(name).second) continue;
       const auto producer = producers_.find(name);
       if (producer == producers_.end() || reads_only_shape(*producer->second)) continue;
-      pending_.insert(pending_.end(), producer->second->input().begin(), producer->second->input().end());
+      pending_.insert(pending_.end(), producer->second->input().begin(),
+                      producer->second->input().end());
     }
   }
 
@@ -74,7 +98,9 @@ class ShapeSources {
     for (const auto& initializer : graph.initializer()) data_dependent_.erase(initializer.name());
     for (const onnx::NodeProto& node : graph.node()) {
       for_each_subgraph(node, [&](const onnx::GraphProto& inner) { mark_data_dependent(inner); });
-      const auto is_data = [&](const std::string& name) { return !name.empty() && data_dependent_.contains(name); };
+      const auto is_data = [&](const std::string& name) {
+        return !name.empty() && data_dependent_.contains(name);
+      };
       if (reads_only_shape(node) || std::ranges::none_of(node.input(), is_data)) continue;
       data_dependent_.insert(node.output().begin(), node.output().end());
     }
@@ -88,7 +114,8 @@ class ShapeSources {
 
 class Hasher {
  public:
-  Hasher(const onnx::ModelProto& model, const std::string& path) : path_(path), shape_sources_(model) {
+  Hasher(const onnx::ModelProto& model, const std::string& path)
+      : path_(path), shape_sources_(model) {
     add_each(model.opset_import());
     add(model.graph());
     add_each(model.functions());
@@ -127,8 +154,10 @@ class Hasher {
   void add_constant(const onnx::TensorProto& tensor, bool is_shape_source) {
     hash_.add_number(tensor.data_type());
     add_each(tensor.dims());
-    const Bytes size = internal::tensor_bytes_or_negative(static_cast<DatumType>(tensor.data_type()), tensor.dims());
-    const bool is_index_list = tensor.data_type() == onnx::TensorProto::INT64 && has_inline_data(tensor);
+    const Bytes size = internal::tensor_bytes_or_negative(
+        static_cast<DatumType>(tensor.data_type()), tensor.dims());
+    const bool is_index_list =
+        tensor.data_type() == onnx::TensorProto::INT64 && has_inline_data(tensor);
     if (size >= 0 && size <= kSmallConstantBytes && (is_shape_source || is_index_list)) {
       add(load_tensor_bytes(tensor, path_).value_or(""));
     }
@@ -170,10 +199,12 @@ class Hasher {
     add(node.overload());
     add_each(node.input());
     add_each(node.output());
-    const bool may_be_weight = node.op_type() == "Constant" && !node.output().empty() && !shape_sources_.contains(node.output(0));
+    const bool may_be_weight = node.op_type() == "Constant" && !node.output().empty() &&
+                               !shape_sources_.contains(node.output(0));
     absl::InlinedVector<const onnx::AttributeProto*, 8> attributes;
     for (const auto& attribute : node.attribute()) attributes.push_back(&attribute);
-    if (attributes.size() > 1) std::ranges::stable_sort(attributes, {}, &onnx::AttributeProto::name);
+    if (attributes.size() > 1)
+      std::ranges::stable_sort(attributes, {}, &onnx::AttributeProto::name);
     hash_.add_number(attributes.size());
     for (const auto* attribute : attributes) add(*attribute, may_be_weight);
   }

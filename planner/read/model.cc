@@ -29,11 +29,13 @@ class ExtentMeter {
 
   absl::StatusOr<Extent> measure(const onnx::NodeProto& node, int depth) {
     const onnx::FunctionProto* function = functions_.called_by(node);
-    const bool is_known = function != nullptr || canonical_domain(node.domain()).empty() || node.domain() == "com.microsoft";
+    const bool is_known = function != nullptr || canonical_domain(node.domain()).empty() ||
+                          node.domain() == "com.microsoft";
     const bool may_train = node.op_type().ends_with("Dropout") && node.input_size() > 2;
     Extent extent{1, 0, is_known && !may_train && !is_random_op(node.op_type())};
     std::vector<const NodeList*> bodies;
-    for_each_subgraph(node, [&](const onnx::GraphProto& graph) { bodies.push_back(&graph.node()); });
+    for_each_subgraph(node,
+                      [&](const onnx::GraphProto& graph) { bodies.push_back(&graph.node()); });
     if (function != nullptr) bodies.push_back(&function->node());
     for (const NodeList* body : bodies) {
       MEMPLAN_ASSIGN_OR_RETURN(Extent inner, measure(*body, depth + 1));
@@ -44,14 +46,17 @@ class ExtentMeter {
   }
 
   static absl::Status add(const Extent& part, Extent& total) {
-    total = {total.nodes + part.nodes, std::max(total.nesting, part.nesting), total.is_deterministic && part.is_deterministic};
-    if (total.nodes > kMaxNodes) return invalid("the model has over ", kMaxNodes, " nodes with its functions expanded");
+    total = {total.nodes + part.nodes, std::max(total.nesting, part.nesting),
+             total.is_deterministic && part.is_deterministic};
+    if (total.nodes > kMaxNodes)
+      return invalid("the model has over ", kMaxNodes, " nodes with its functions expanded");
     return total.nesting > kMaxNesting ? too_deep() : absl::OkStatus();
   }
 
  private:
   static absl::Status too_deep() {
-    return invalid("subgraphs and functions nest over ", kMaxNesting, " deep, or a function calls itself");
+    return invalid("subgraphs and functions nest over ", kMaxNesting,
+                   " deep, or a function calls itself");
   }
 
   absl::StatusOr<Extent> measure(const NodeList& nodes, int depth) {
@@ -73,19 +78,22 @@ Scope scope_of(const onnx::GraphProto& graph) {
   Scope scope;
   for (const auto& input : graph.input()) scope.defines.push_back(input.name());
   for (const auto& tensor : graph.initializer()) scope.defines.push_back(tensor.name());
-  for (const auto& tensor : graph.sparse_initializer()) scope.defines.push_back(tensor.values().name());
+  for (const auto& tensor : graph.sparse_initializer())
+    scope.defines.push_back(tensor.values().name());
   for (const auto& output : graph.output()) scope.reads.push_back(output.name());
   for (const onnx::NodeProto& node : graph.node()) {
     scope.defines.insert(scope.defines.end(), node.output().begin(), node.output().end());
     scope.reads.insert(scope.reads.end(), node.input().begin(), node.input().end());
-    for_each_subgraph(node, [&](const onnx::GraphProto& inner) { scope.children.push_back(scope_of(inner)); });
+    for_each_subgraph(
+        node, [&](const onnx::GraphProto& inner) { scope.children.push_back(scope_of(inner)); });
   }
   return scope;
 }
 
 std::vector<std::string_view> free_names(const Scope& scope) {
   std::vector<std::string_view> names(scope.reads.begin(), scope.reads.end());
-  for (const Scope& child : scope.children) std::ranges::copy(free_names(child), std::back_inserter(names));
+  for (const Scope& child : scope.children)
+    std::ranges::copy(free_names(child), std::back_inserter(names));
   const absl::flat_hash_set<std::string_view> own(scope.defines.begin(), scope.defines.end());
   std::erase_if(names, [&](std::string_view name) { return name.empty() || own.contains(name); });
   return names;
@@ -96,7 +104,9 @@ GraphInput declared_input(TensorId tensor, const onnx::TypeProto& type) {
   if (!type.tensor_type().has_shape()) return input;
   input.shape.emplace();
   for (const auto& dim : type.tensor_type().shape().dim()) {
-    input.shape->push_back({dim.has_dim_value() && dim.dim_value() >= 0 ? dim.dim_value() : kUnknownDim, dim.dim_param()});
+    input.shape->push_back(
+        {dim.has_dim_value() && dim.dim_value() >= 0 ? dim.dim_value() : kUnknownDim,
+         dim.dim_param()});
   }
   return input;
 }
@@ -114,10 +124,12 @@ class GraphBuilder {
       MEMPLAN_RETURN_IF_ERROR(ExtentMeter::add(extent, total));
       MEMPLAN_RETURN_IF_ERROR(define_node(node, extent.is_deterministic));
     }
-    for (int id = 0; id < proto.node_size(); ++id) MEMPLAN_RETURN_IF_ERROR(connect(id, proto.node(id)));
+    for (int id = 0; id < proto.node_size(); ++id)
+      MEMPLAN_RETURN_IF_ERROR(connect(id, proto.node(id)));
     for (const auto& output : proto.output()) {
       const auto found = ids_.find(output.name());
-      if (found == ids_.end()) return invalid("graph output ", quote(output.name()), " is undefined");
+      if (found == ids_.end())
+        return invalid("graph output ", quote(output.name()), " is undefined");
       graph_.tensors[found->second].is_graph_output = true;
     }
     MEMPLAN_RETURN_IF_ERROR(sort_nodes());
@@ -125,10 +137,12 @@ class GraphBuilder {
   }
 
  private:
-  absl::StatusOr<TensorId> define(const std::string& name, TensorOrigin origin, NodeId producer = kNoNode) {
+  absl::StatusOr<TensorId> define(const std::string& name, TensorOrigin origin,
+                                  NodeId producer = kNoNode) {
     if (name.empty()) return invalid("a graph input or initializer has no name");
     const TensorId id = std::ssize(graph_.tensors);
-    if (!ids_.try_emplace(name, id).second) return invalid("tensor ", quote(name), " is defined twice");
+    if (!ids_.try_emplace(name, id).second)
+      return invalid("tensor ", quote(name), " is defined twice");
     graph_.tensors.push_back({name, origin});
     graph_.producers.push_back(producer);
     return id;
@@ -144,7 +158,8 @@ class GraphBuilder {
     }
     for (const auto& input : proto.input()) {
       const auto known = ids_.find(input.name());
-      if (known != ids_.end() && graph_.tensors[known->second].origin == TensorOrigin::kInitializer) continue;
+      if (known != ids_.end() && graph_.tensors[known->second].origin == TensorOrigin::kInitializer)
+        continue;
       MEMPLAN_ASSIGN_OR_RETURN(const TensorId id, define(input.name(), TensorOrigin::kGraphInput));
       graph_.inputs.push_back(declared_input(id, input.type()));
     }
@@ -165,12 +180,15 @@ class GraphBuilder {
       node.outputs.push_back(output);
     }
     for (const onnx::AttributeProto& attribute : proto.attribute()) {
-      if (attribute.type() == onnx::AttributeProto::INT) node.int_attributes.push_back({attribute.name(), {attribute.i()}});
+      if (attribute.type() == onnx::AttributeProto::INT)
+        node.int_attributes.push_back({attribute.name(), {attribute.i()}});
       if (attribute.type() == onnx::AttributeProto::INTS) {
-        node.int_attributes.push_back({attribute.name(), {attribute.ints().begin(), attribute.ints().end()}});
+        node.int_attributes.push_back(
+            {attribute.name(), {attribute.ints().begin(), attribute.ints().end()}});
       }
     }
-    for_each_subgraph(proto, [&](const onnx::GraphProto& graph) { node.subgraphs.push_back(scope_of(graph)); });
+    for_each_subgraph(
+        proto, [&](const onnx::GraphProto& graph) { node.subgraphs.push_back(scope_of(graph)); });
     return absl::OkStatus();
   }
 
@@ -184,9 +202,11 @@ class GraphBuilder {
       tensors.push_back(name.empty() ? kNoTensor : found->second);
       return absl::OkStatus();
     };
-    for (const std::string& name : proto.input()) MEMPLAN_RETURN_IF_ERROR(append(name, node.inputs));
+    for (const std::string& name : proto.input())
+      MEMPLAN_RETURN_IF_ERROR(append(name, node.inputs));
     for (const Scope& scope : node.subgraphs) {
-      for (const std::string_view name : free_names(scope)) MEMPLAN_RETURN_IF_ERROR(append(name, node.captures));
+      for (const std::string_view name : free_names(scope))
+        MEMPLAN_RETURN_IF_ERROR(append(name, node.captures));
     }
     std::ranges::sort(node.captures);
     node.captures.erase(std::ranges::unique(node.captures).begin(), node.captures.end());

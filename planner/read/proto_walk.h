@@ -35,7 +35,8 @@ class FunctionTable {
  public:
   explicit FunctionTable(const onnx::ModelProto& model) {
     for (const onnx::FunctionProto& function : model.functions()) {
-      functions_[qualified_op(function.domain(), function.name()) + '\0' + function.overload()] = &function;
+      functions_[qualified_op(function.domain(), function.name()) + '\0' + function.overload()] =
+          &function;
     }
   }
 

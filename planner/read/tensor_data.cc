@@ -31,19 +31,23 @@ absl::StatusOr<std::string> read_range(const fs::path& path, Bytes offset, Bytes
   std::error_code error;
   const auto size = static_cast<Bytes>(fs::file_size(path, error));
   if (error || offset < 0 || length < 0 || offset > size || length > size - offset) {
-    return invalid(quote(path.filename().string()), " does not hold ", length, " bytes at offset ", offset);
+    return invalid(quote(path.filename().string()), " does not hold ", length, " bytes at offset ",
+                   offset);
   }
   std::string bytes(length, '\0');
   std::ifstream file(path, std::ios::binary);
-  if (!file.seekg(offset).read(bytes.data(), length)) return invalid("cannot read ", quote(path.filename().string()));
+  if (!file.seekg(offset).read(bytes.data(), length))
+    return invalid("cannot read ", quote(path.filename().string()));
   return bytes;
 }
 
 bool is_inside(const fs::path& file, const fs::path& folder) {
-  return std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first == folder.end();
+  return std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first ==
+         folder.end();
 }
 
-absl::StatusOr<std::string> read_external(const onnx::TensorProto& tensor, Bytes length, const std::string& model_path) {
+absl::StatusOr<std::string> read_external(const onnx::TensorProto& tensor, Bytes length,
+                                          const std::string& model_path) {
   const std::string* location = external_entry(tensor, "location");
   const std::string* offset_text = external_entry(tensor, "offset");
   Bytes offset = 0;
@@ -58,13 +62,15 @@ absl::StatusOr<std::string> read_external(const onnx::TensorProto& tensor, Bytes
   const fs::path file = fs::canonical(named, error);
   if (error) return absl::NotFoundError(quote(*location) + " is absent");
   // Model caches link both files into one store, so the folder of the link's target counts too.
-  if (!is_inside(file, folder) && !is_inside(file, fs::canonical(model_path, error).parent_path())) return outside();
+  if (!is_inside(file, folder) && !is_inside(file, fs::canonical(model_path, error).parent_path()))
+    return outside();
   return read_range(file, offset, length);
 }
 
 template <typename Field>
 void append_narrowed(const Field& field, std::size_t width, std::string& out) {
-  for (const auto value : field) out.append(reinterpret_cast<const char*>(&value), std::min(width, sizeof(value)));
+  for (const auto value : field)
+    out.append(reinterpret_cast<const char*>(&value), std::min(width, sizeof(value)));
 }
 
 std::string inline_bytes(const onnx::TensorProto& tensor) {
@@ -96,7 +102,8 @@ Number decode_float16(const char* bytes) {
   const int exponent = bits >> 10 & 31;
   const int fraction = bits & 1023;
   const Number magnitude = exponent == 31 ? (fraction == 0 ? INFINITY : NAN)
-                           : std::ldexp(exponent == 0 ? fraction : fraction + 1024, std::max(exponent, 1) - 25);
+                                          : std::ldexp(exponent == 0 ? fraction : fraction + 1024,
+                                                       std::max(exponent, 1) - 25);
   return bits >= 0x8000 ? -magnitude : magnitude;
 }
 
@@ -124,10 +131,12 @@ Decoder decoder_for(DatumType type) {
 }  // namespace
 
 bool has_inline_data(const onnx::TensorProto& tensor) {
-  return tensor.data_location() != onnx::TensorProto::EXTERNAL && external_entry(tensor, kSkippedTensorKey) == nullptr;
+  return tensor.data_location() != onnx::TensorProto::EXTERNAL &&
+         external_entry(tensor, kSkippedTensorKey) == nullptr;
 }
 
-absl::StatusOr<onnx::TensorProto> restore_skipped(const onnx::TensorProto& tensor, const std::string& model_path) {
+absl::StatusOr<onnx::TensorProto> restore_skipped(const onnx::TensorProto& tensor,
+                                                  const std::string& model_path) {
   const std::string* marker = external_entry(tensor, kSkippedTensorKey);
   if (marker == nullptr) return tensor;
   const std::pair<std::string, std::string> range = absl::StrSplit(*marker, ':');
@@ -142,9 +151,12 @@ absl::StatusOr<onnx::TensorProto> restore_skipped(const onnx::TensorProto& tenso
   return whole;
 }
 
-absl::StatusOr<std::string> load_tensor_bytes(const onnx::TensorProto& tensor, const std::string& model_path) {
-  MEMPLAN_ASSIGN_OR_RETURN(const Bytes size, tensor_bytes(static_cast<DatumType>(tensor.data_type()), tensor.dims()));
-  if (tensor.data_location() == onnx::TensorProto::EXTERNAL) return read_external(tensor, size, model_path);
+absl::StatusOr<std::string> load_tensor_bytes(const onnx::TensorProto& tensor,
+                                              const std::string& model_path) {
+  MEMPLAN_ASSIGN_OR_RETURN(const Bytes size,
+                           tensor_bytes(static_cast<DatumType>(tensor.data_type()), tensor.dims()));
+  if (tensor.data_location() == onnx::TensorProto::EXTERNAL)
+    return read_external(tensor, size, model_path);
   std::string bytes;
   if (has_inline_data(tensor)) {
     bytes = inline_bytes(tensor);
@@ -152,7 +164,8 @@ absl::StatusOr<std::string> load_tensor_bytes(const onnx::TensorProto& tensor, c
     MEMPLAN_ASSIGN_OR_RETURN(const onnx::TensorProto whole, restore_skipped(tensor, model_path));
     bytes = inline_bytes(whole);
   }
-  if (std::ssize(bytes) != size) return invalid("it holds ", bytes.size(), " bytes, and its shape needs ", size);
+  if (std::ssize(bytes) != size)
+    return invalid("it holds ", bytes.size(), " bytes, and its shape needs ", size);
   return bytes;
 }
 

@@ -20,10 +20,12 @@ bool has_inline_data(const onnx::TensorProto& tensor);
 // A tensor's elements in raw_data's layout, wherever they are kept: in either kind of field, in
 // the skipped part of the model file, or in an external file inside the model's folder.
 // NotFound if that external file is absent.
-absl::StatusOr<std::string> load_tensor_bytes(const onnx::TensorProto& tensor, const std::string& model_path);
+absl::StatusOr<std::string> load_tensor_bytes(const onnx::TensorProto& tensor,
+                                              const std::string& model_path);
 
 // The tensor as it stands in the model file, with any skipped contents put back.
-absl::StatusOr<onnx::TensorProto> restore_skipped(const onnx::TensorProto& tensor, const std::string& model_path);
+absl::StatusOr<onnx::TensorProto> restore_skipped(const onnx::TensorProto& tensor,
+                                                  const std::string& model_path);
 
 // Whether decode_numbers handles the type: bool, integers of 8 bits and up, floats of 16 and up.
 bool is_number_type(DatumType type);

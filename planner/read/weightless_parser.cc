@@ -26,7 +26,17 @@ using google::protobuf::io::CodedOutputStream;
 // Messages up to this size are copied unread.
 constexpr std::uint32_t kSmallMessageBytes = 1280;
 
-enum class Message : std::uint8_t { kOther, kModel, kFunction, kGraph, kNode, kAttribute, kSparse, kTensor, kTraining };
+enum class Message : std::uint8_t {
+  kOther,
+  kModel,
+  kFunction,
+  kGraph,
+  kNode,
+  kAttribute,
+  kSparse,
+  kTensor,
+  kTraining
+};
 
 struct Edge {
   Message parent;
@@ -113,10 +123,12 @@ class Filter {
  private:
   absl::Status copy_bytes(std::uint32_t count, std::string& out) {
     out.resize(out.size() + count);
-    return in_.ReadRaw(out.data() + out.size() - count, static_cast<int>(count)) ? absl::OkStatus() : damaged();
+    return in_.ReadRaw(out.data() + out.size() - count, static_cast<int>(count)) ? absl::OkStatus()
+                                                                                 : damaged();
   }
 
-  absl::Status copy_value(std::uint32_t tag, Message child, std::int64_t end, int depth, std::string& out) {
+  absl::Status copy_value(std::uint32_t tag, Message child, std::int64_t end, int depth,
+                          std::string& out) {
     const WireFormatLite::WireType type = WireFormatLite::GetTagWireType(tag);
     if (type == WireFormatLite::WIRETYPE_FIXED32) return copy_bytes(4, out);
     if (type == WireFormatLite::WIRETYPE_FIXED64) return copy_bytes(8, out);
@@ -126,7 +138,8 @@ class Filter {
       append_varint(number, out);
       return absl::OkStatus();
     }
-    if (type != WireFormatLite::WIRETYPE_LENGTH_DELIMITED || in_.CurrentPosition() > end) return damaged();
+    if (type != WireFormatLite::WIRETYPE_LENGTH_DELIMITED || in_.CurrentPosition() > end)
+      return damaged();
     if (number > static_cast<std::uint64_t>(end - in_.CurrentPosition())) {
       if (depth > 0 || child != Message::kGraph) return damaged();
       return invalid("the model is truncated: its graph needs ", number, " bytes, and ",
@@ -137,7 +150,8 @@ class Filter {
       return copy_bytes(number, out);
     }
     std::string inner;
-    MEMPLAN_RETURN_IF_ERROR(copy(child, in_.CurrentPosition() + static_cast<std::int64_t>(number), depth + 1, inner));
+    MEMPLAN_RETURN_IF_ERROR(
+        copy(child, in_.CurrentPosition() + static_cast<std::int64_t>(number), depth + 1, inner));
     append_varint(inner.size(), out);
     out += inner;
     return absl::OkStatus();
@@ -180,7 +194,7 @@ absl::Status parse_without_weights(const std::string& path, onnx::ModelProto& mo
   if (file < 0) return absl::ErrnoToStatus(errno, "cannot open");
   google::protobuf::io::FileInputStream stream(file);
   stream.SetCloseOnDelete(true);
-  struct stat info {};
+  struct stat info{};
   if (::fstat(file, &info) != 0 || !S_ISREG(info.st_mode)) return invalid("not a regular file");
   if (info.st_size == 0) return invalid("the file is empty");
   std::array<char, 32> head{};

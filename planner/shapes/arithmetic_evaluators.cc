@@ -10,7 +10,8 @@ namespace memplan::shapes {
 namespace {
 
 bool is_real(DatumType dtype) {
-  return dtype == DatumType::kFloat32 || dtype == DatumType::kFloat64 || dtype == DatumType::kFloat16 || dtype == DatumType::kBFloat16;
+  return dtype == DatumType::kFloat32 || dtype == DatumType::kFloat64 ||
+         dtype == DatumType::kFloat16 || dtype == DatumType::kBFloat16;
 }
 
 Number round_to_bits(Number value, int bits, Number smallest_normal, Number largest) {
@@ -30,7 +31,9 @@ Number exactly(Number a, Number b, const Call& call) {
 }
 
 template <typename Predicate>
-Number test(Number a, Number b, const Call& /*call*/) { return Predicate()(a, b) ? 1 : 0; }
+Number test(Number a, Number b, const Call& /*call*/) {
+  return Predicate()(a, b) ? 1 : 0;
+}
 
 Number sign(Number x) { return x == 0 ? 0 : std::copysign(Number{1}, x); }
 Number smaller(Number a, Number b, const Call& /*call*/) { return std::min(a, b); }
@@ -38,7 +41,8 @@ Number larger(Number a, Number b, const Call& /*call*/) { return std::max(a, b);
 
 Number divide(Number a, Number b, const Call& call) {
   if (b == 0) return kUnknownValue;
-  return is_real(call.in(0).dtype) ? exactly<std::divides<>>(a, b, call) : (a - std::fmod(a, b)) / b;
+  return is_real(call.in(0).dtype) ? exactly<std::divides<>>(a, b, call)
+                                   : (a - std::fmod(a, b)) / b;
 }
 
 Number modulo(Number a, Number b, const Call& call) {
@@ -48,24 +52,29 @@ Number modulo(Number a, Number b, const Call& call) {
 
 Number power(Number a, Number b, const Call& call) {
   const Number result = std::pow(a, b);
-  return round_to_type(result, call.in(0).dtype) == result && std::abs(result) <= 0x1p53 ? result : kUnknownValue;
+  return round_to_type(result, call.in(0).dtype) == result && std::abs(result) <= 0x1p53
+             ? result
+             : kUnknownValue;
 }
 
 Number shift(Number a, Number b, const Call& call) {
   if (b < 0 || b > 63) return kUnknownValue;
-  return std::floor(std::ldexp(a, static_cast<int>(call.string_attribute("direction", "") == "LEFT" ? b : -b)));
+  return std::floor(
+      std::ldexp(a, static_cast<int>(call.string_attribute("direction", "") == "LEFT" ? b : -b)));
 }
 
 template <Binary kOperation>
 Number combine(Number a, Number b, const Call& call) {
-  return is_known(a) && is_known(b) ? round_to_type(kOperation(a, b, call), call.out().dtype) : kUnknownValue;
+  return is_known(a) && is_known(b) ? round_to_type(kOperation(a, b, call), call.out().dtype)
+                                    : kUnknownValue;
 }
 
 template <Binary kOperation>
 Values elementwise(Call& call, int /*output*/) {
   return tabulate(*call.out().dims, [&](const Dims& index) {
     Number result = element_of(call.in(0), index);
-    for (int i = 1; i < call.input_count(); ++i) result = combine<kOperation>(result, element_of(call.in(i), index), call);
+    for (int i = 1; i < call.input_count(); ++i)
+      result = combine<kOperation>(result, element_of(call.in(i), index), call);
     return result;
   });
 }
@@ -93,7 +102,8 @@ Values clip(Call& call, int /*output*/) {
   const Number high = bound("max", 2, INFINITY);
   if (!is_known(low) || !is_known(high)) return {};
   Values values = call.in(0).values.value_or(Values());
-  for (Number& value : values) value = is_known(value) ? std::min(std::max(value, low), high) : value;
+  for (Number& value : values)
+    value = is_known(value) ? std::min(std::max(value, low), high) : value;
   return values;
 }
 
@@ -102,12 +112,15 @@ Values reduce(Call& call, int /*output*/) {
   const Fact& input = call.in(0);
   const std::optional<Ints> axes = call.list("axes", 1);
   if (!input.values || input.values->empty() || !axes) return {};
-  Dims kept = axes->empty() && call.int_attribute("noop_with_empty_axes", 0) == 0 ? Dims(input.rank(), 1) : *input.dims;
+  Dims kept = axes->empty() && call.int_attribute("noop_with_empty_axes", 0) == 0
+                  ? Dims(input.rank(), 1)
+                  : *input.dims;
   for (const std::int64_t axis : *axes) kept[normalize_axis(axis, kept.size())] = 1;
   std::vector<std::optional<Number>> totals(product_of(kept));
   tabulate(*input.dims, [&](const Dims& index) {
     std::optional<Number>& total = totals[position_in(kept, index)];
-    total = total ? combine<kOperation>(*total, element_of(input, index), call) : element_of(input, index);
+    total = total ? combine<kOperation>(*total, element_of(input, index), call)
+                  : element_of(input, index);
     return *total;
   });
   Values values;
@@ -132,7 +145,9 @@ Values cumulative_sum(Call& call, int /*output*/) {
 Values range(Call& call, int /*output*/) {
   Number next = call.scalar(0).value_or(kUnknownValue);
   const Number delta = call.scalar(2).value_or(kUnknownValue);
-  return tabulate(*call.out().dims, [&](const Dims&) { return std::exchange(next, combine<exactly<std::plus<>>>(next, delta, call)); });
+  return tabulate(*call.out().dims, [&](const Dims&) {
+    return std::exchange(next, combine<exactly<std::plus<>>>(next, delta, call));
+  });
 }
 
 }  // namespace
@@ -147,10 +162,12 @@ Number round_to_type(Number value, DatumType dtype) {
     case DatumType::kBFloat16: return round_to_bits(value, 8, 0x1p-126, 0x1p127);
     default: break;
   }
-  const bool is_signed = dtype == DatumType::kInt64 || dtype == DatumType::kInt32 || dtype == DatumType::kInt16 || dtype == DatumType::kInt8;
+  const bool is_signed = dtype == DatumType::kInt64 || dtype == DatumType::kInt32 ||
+                         dtype == DatumType::kInt16 || dtype == DatumType::kInt8;
   const Number half = static_cast<Number>(std::uint64_t{1} << (bit_width(dtype) - 1));
   const Number whole = std::trunc(value);
-  return whole >= (is_signed ? -half : 0) && whole < (is_signed ? half : 2 * half) ? whole : kUnknownValue;
+  return whole >= (is_signed ? -half : 0) && whole < (is_signed ? half : 2 * half) ? whole
+                                                                                   : kUnknownValue;
 }
 
 const OperatorTable<Evaluator>& arithmetic_evaluators() {

@@ -9,7 +9,9 @@
 
 namespace memplan::shapes {
 
-std::string Call::describe() const { return describe_node(step_.id, {step_.node->name(), step_.op->name}); }
+std::string Call::describe() const {
+  return describe_node(step_.id, {step_.node->name(), step_.op->name});
+}
 
 Fact& Call::in(int input) const {
   if (!has(input)) throw InvalidModel(absl::StrCat("input ", input, " is missing"));
@@ -21,7 +23,9 @@ Fact& Call::out(int output) const {
   return *outputs[output];
 }
 
-const Values* Call::values(int input) const { return has(input) ? interpreter_.values_of(*inputs[input]) : nullptr; }
+const Values* Call::values(int input) const {
+  return has(input) ? interpreter_.values_of(*inputs[input]) : nullptr;
+}
 
 std::optional<Ints> Call::ints(int input) const {
   const Values* contents = values(input);
@@ -33,7 +37,8 @@ std::optional<Ints> Call::ints(int input) const {
 
 std::optional<Number> Call::scalar(int input) const {
   const Values* contents = values(input);
-  if (contents == nullptr || contents->size() != 1 || !is_known(contents->front())) return std::nullopt;
+  if (contents == nullptr || contents->size() != 1 || !is_known(contents->front()))
+    return std::nullopt;
   return contents->front();
 }
 
@@ -84,7 +89,8 @@ Facts Call::run_subgraph(std::string_view attribute_name, const Facts& arguments
   for (const auto& [name, program] : step_.subgraphs) {
     if (name != attribute_name) continue;
     if (program->inputs.size() != arguments.size()) {
-      throw InvalidModel(absl::StrCat(name, " takes ", program->inputs.size(), " inputs, not ", arguments.size()));
+      throw InvalidModel(
+          absl::StrCat(name, " takes ", program->inputs.size(), " inputs, not ", arguments.size()));
     }
     return interpreter_.run_nested(*program, arguments, frame, caller_);
   }

@@ -53,7 +53,9 @@ class Call {
 
   // These ignore an output that the node does not have.
   void set(int output, Fact fact);
-  void set(int output, DatumType dtype, std::optional<Dims> dims) { set(output, tensor_fact(dtype, std::move(dims))); }
+  void set(int output, DatumType dtype, std::optional<Dims> dims) {
+    set(output, tensor_fact(dtype, std::move(dims)));
+  }
   void set_like(int output, int input) { set(output, in(input).without_values()); }
 
   // Runs a subgraph attribute. Valid only while the node's rule runs.

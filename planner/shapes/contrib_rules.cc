@@ -15,17 +15,22 @@ std::optional<Dims> with_last(std::optional<Dims> dims, std::int64_t last) {
   return dims;
 }
 
-DatumType type_or(const Call& call, int input, DatumType fallback) { return call.has(input) ? call.in(input).dtype : fallback; }
+DatumType type_or(const Call& call, int input, DatumType fallback) {
+  return call.has(input) ? call.in(input).dtype : fallback;
+}
 
 // The dims that the standard operator `op` gives on float tensors with these dims.
-std::optional<Dims> dims_as(Call& call, const char* op, const std::vector<std::optional<Dims>>& operands) {
+std::optional<Dims> dims_as(Call& call, const char* op,
+                            const std::vector<std::optional<Dims>>& operands) {
   Facts inputs;
-  for (const auto& dims : operands) inputs.push_back(call.interpreter().keep(tensor_fact(kFloat, dims)));
+  for (const auto& dims : operands)
+    inputs.push_back(call.interpreter().keep(tensor_fact(kFloat, dims)));
   return infer_as(call, op, inputs).dims;
 }
 
 // The same, where the first operand and the result may have their channels last.
-std::optional<Dims> image_dims_as(Call& call, const char* op, std::vector<std::optional<Dims>> operands, bool channels_last) {
+std::optional<Dims> image_dims_as(Call& call, const char* op,
+                                  std::vector<std::optional<Dims>> operands, bool channels_last) {
   if (!channels_last) return dims_as(call, op, operands);
   std::optional<Dims>& image = operands[0];
   if (!image || image->size() < 3) return std::nullopt;
@@ -35,7 +40,9 @@ std::optional<Dims> image_dims_as(Call& call, const char* op, std::vector<std::o
   return dims;
 }
 
-bool is_channels_last(const Call& call) { return call.op().starts_with("Nhwc") || call.int_attribute("channels_last", 0) != 0; }
+bool is_channels_last(const Call& call) {
+  return call.op().starts_with("Nhwc") || call.int_attribute("channels_last", 0) != 0;
+}
 
 void like_input(Call& call) { call.set_like(0, 0); }
 
@@ -45,10 +52,12 @@ void layer_norm(Call& call) {
   call.set(0, call.step().op->schema != nullptr ? input.dtype : call.in(1).dtype, input.dims);
   std::optional<Dims> statistics = input.dims;
   if (statistics) {
-    const auto axis = static_cast<std::ptrdiff_t>(normalize_axis(call.int_attribute("axis", -1), statistics->size()));
+    const auto axis = static_cast<std::ptrdiff_t>(
+        normalize_axis(call.int_attribute("axis", -1), statistics->size()));
     std::fill(statistics->begin() + axis, statistics->end(), 1);
   }
-  for (const int output : {1, 2}) call.set(output, static_cast<DatumType>(call.int_attribute("stash_type", 1)), statistics);
+  for (const int output : {1, 2})
+    call.set(output, static_cast<DatumType>(call.int_attribute("stash_type", 1)), statistics);
 }
 
 void skip_layer_norm(Call& call) {
@@ -72,41 +81,56 @@ void bias_dropout(Call& call) {
   call.set(1, DatumType::kBool, call.in(0).dims);
 }
 
-void bias_split_gelu(Call& call) { call.set(0, call.in(0).dtype, with_last(call.in(0).dims, divide_dim(call.in(0).dim(-1), 2))); }
+void bias_split_gelu(Call& call) {
+  call.set(0, call.in(0).dtype, with_last(call.in(0).dims, divide_dim(call.in(0).dim(-1), 2)));
+}
 
 void conv(Call& call) {
-  call.set(0, call.in(0).dtype, image_dims_as(call, "Conv", {call.in(0).dims, call.in(1).dims}, is_channels_last(call)));
+  call.set(0, call.in(0).dtype,
+           image_dims_as(call, "Conv", {call.in(0).dims, call.in(1).dims}, is_channels_last(call)));
 }
 
 void qlinear_conv(Call& call) {
-  call.set(0, call.in(7).dtype, image_dims_as(call, "Conv", {call.in(0).dims, call.in(3).dims}, is_channels_last(call)));
+  call.set(0, call.in(7).dtype,
+           image_dims_as(call, "Conv", {call.in(0).dims, call.in(3).dims}, is_channels_last(call)));
 }
 
 void pool(Call& call) {
-  const char* op = call.op() == "NhwcMaxPool" ? "MaxPool" : call.op() == "QLinearAveragePool" ? "AveragePool" : "GlobalAveragePool";
+  const char* op = call.op() == "NhwcMaxPool"          ? "MaxPool"
+                   : call.op() == "QLinearAveragePool" ? "AveragePool"
+                                                       : "GlobalAveragePool";
   call.set(0, call.in(0).dtype, image_dims_as(call, op, {call.in(0).dims}, is_channels_last(call)));
 }
 
-void gemm(Call& call) { call.set(0, call.in(0).dtype, dims_as(call, "Gemm", {call.in(0).dims, call.in(1).dims})); }
+void gemm(Call& call) {
+  call.set(0, call.in(0).dtype, dims_as(call, "Gemm", {call.in(0).dims, call.in(1).dims}));
+}
 
-void qgemm(Call& call) { call.set(0, type_or(call, 8, kFloat), dims_as(call, "Gemm", {call.in(0).dims, call.in(3).dims})); }
+void qgemm(Call& call) {
+  call.set(0, type_or(call, 8, kFloat), dims_as(call, "Gemm", {call.in(0).dims, call.in(3).dims}));
+}
 
 std::optional<Dims> matmul_dims(Call& call) {
   const auto operand = [&](int input, const char* transpose, const char* transpose_batch) {
     std::optional<Dims> dims = call.in(input).dims;
     if (!dims || dims->size() < 2) return dims;
-    if (call.int_attribute(transpose_batch, 0) != 0) std::rotate(dims->begin(), dims->begin() + 1, dims->end() - 1);
+    if (call.int_attribute(transpose_batch, 0) != 0)
+      std::rotate(dims->begin(), dims->begin() + 1, dims->end() - 1);
     if (call.int_attribute(transpose, 0) != 0) std::iter_swap(dims->end() - 2, dims->end() - 1);
     return dims;
   };
-  return dims_as(call, "MatMul", {operand(0, "transA", "transBatchA"), operand(1, "transB", "transBatchB")});
+  return dims_as(call, "MatMul",
+                 {operand(0, "transA", "transBatchA"), operand(1, "transB", "transBatchB")});
 }
 
 template <int kTypedLikeInput>
-void matmul(Call& call) { call.set(0, call.in(kTypedLikeInput).dtype, matmul_dims(call)); }
+void matmul(Call& call) {
+  call.set(0, call.in(kTypedLikeInput).dtype, matmul_dims(call));
+}
 
 void matmul_integer16(Call& call) {
-  const bool is_unsigned = call.in(0).dtype == DatumType::kUint16 && call.in(1).dtype == DatumType::kUint16;
+  const bool is_unsigned =
+      call.in(0).dtype == DatumType::kUint16 && call.in(1).dtype == DatumType::kUint16;
   call.set(0, is_unsigned ? DatumType::kUint32 : DatumType::kInt32, matmul_dims(call));
 }
 
@@ -119,18 +143,23 @@ void gather_block_quantized(Call& call) {
   const Fact& data = call.in(0);
   call.set(0, call.in(2).dtype, std::nullopt);
   if (!data.dims || !call.in(1).dims) return;
-  const auto axis = static_cast<std::ptrdiff_t>(normalize_axis(call.int_attribute("gather_axis", 0), data.rank()));
+  const auto axis = static_cast<std::ptrdiff_t>(
+      normalize_axis(call.int_attribute("gather_axis", 0), data.rank()));
   Dims dims = *data.dims;
   // uint8 data packs several elements into a byte along the last axis.
-  if (data.dtype == DatumType::kUint8) dims.back() = multiply_dims(dims.back(), divide_dim(8, call.int_attribute("bits", 4)));
+  if (data.dtype == DatumType::kUint8)
+    dims.back() = multiply_dims(dims.back(), divide_dim(8, call.int_attribute("bits", 4)));
   dims.insert(dims.erase(dims.begin() + axis), call.in(1).dims->begin(), call.in(1).dims->end());
   call.out().dims = dims;
 }
 
-void qlinear_binary(Call& call) { call.set(0, call.in(0).dtype, broadcast(call.in(0).dims, call.in(3).dims)); }
+void qlinear_binary(Call& call) {
+  call.set(0, call.in(0).dtype, broadcast(call.in(0).dims, call.in(3).dims));
+}
 
 void qlinear_where(Call& call) {
-  call.set(0, call.in(1).dtype, broadcast(call.in(0).dims, broadcast(call.in(1).dims, call.in(4).dims)));
+  call.set(0, call.in(1).dtype,
+           broadcast(call.in(0).dims, broadcast(call.in(1).dims, call.in(4).dims)));
 }
 
 void qlinear_concat(Call& call) {
@@ -143,11 +172,13 @@ void qlinear_reduce_mean(Call& call) {
   call.set_like(0, 0);
   if (!call.in(0).dims) return;
   Ints axes = call.ints_attribute("axes");
-  for (std::int64_t& axis : axes) axis = static_cast<std::int64_t>(normalize_axis(axis, call.in(0).rank()));
+  for (std::int64_t& axis : axes)
+    axis = static_cast<std::int64_t>(normalize_axis(axis, call.in(0).rank()));
   Dims& dims = call.out().dims.emplace();
   for (int axis = 0; axis < call.in(0).rank(); ++axis) {
     const bool is_reduced = axes.empty() || std::ranges::count(axes, axis) > 0;
-    if (!is_reduced || call.int_attribute("keepdims", 1) != 0) dims.push_back(is_reduced ? 1 : call.in(0).dim(axis));
+    if (!is_reduced || call.int_attribute("keepdims", 1) != 0)
+      dims.push_back(is_reduced ? 1 : call.in(0).dim(axis));
   }
 }
 

@@ -10,12 +10,14 @@ constexpr int kMaxUnrolledIterations = 4096;
 constexpr int kFirstCarried = 2;  // After the trip count and the condition.
 
 void set_all(Call& call, const Facts& results) {
-  if (std::ssize(results) != call.output_count()) throw InvalidModel("its subgraph gives the wrong number of outputs");
+  if (std::ssize(results) != call.output_count())
+    throw InvalidModel("its subgraph gives the wrong number of outputs");
   for (int i = 0; i < call.output_count(); ++i) call.set(i, *results[i]);
 }
 
 void explain(Call& call, Fact& fact, const char* reason) {
-  if (!fact.is_shaped() && fact.cause == nullptr) fact.cause = call.interpreter().keep(call.describe() + reason);
+  if (!fact.is_shaped() && fact.cause == nullptr)
+    fact.cause = call.interpreter().keep(call.describe() + reason);
 }
 
 void if_rule(Call& call) {
@@ -45,8 +47,12 @@ void if_rule(Call& call) {
 
 class Loop {
  public:
-  explicit Loop(Call& call) : call_(call), interpreter_(call.interpreter()), carried_count_(call.input_count() - kFirstCarried) {
-    if (carried_count_ < 0 || carried_count_ > call.output_count()) throw InvalidModel("it has the wrong number of inputs");
+  explicit Loop(Call& call)
+      : call_(call),
+        interpreter_(call.interpreter()),
+        carried_count_(call.input_count() - kFirstCarried) {
+    if (carried_count_ < 0 || carried_count_ > call.output_count())
+      throw InvalidModel("it has the wrong number of inputs");
   }
 
   void infer() {
@@ -89,7 +95,8 @@ class Loop {
     if (call_.has(1) && call_.in(1).count() == 1) arguments[1]->dims = call_.in(1).dims;
     arguments.insert(arguments.end(), state.begin(), state.end());
     Facts results = call_.run_subgraph("body", arguments);
-    if (std::ssize(results) != call_.output_count() + 1) throw InvalidModel("its body gives the wrong number of outputs");
+    if (std::ssize(results) != call_.output_count() + 1)
+      throw InvalidModel("its body gives the wrong number of outputs");
     return results;
   }
 
@@ -111,7 +118,8 @@ class Loop {
       for (int i = 0; i < carried_count_; ++i) {
         Fact common = common_fact(*state[i], *results[i + 1]);
         explain(call_, common, " carries a value whose shape changes");
-        changed |= common.dims != state[i]->dims || common.dtype != state[i]->dtype || common.container != state[i]->container;
+        changed |= common.dims != state[i]->dims || common.dtype != state[i]->dtype ||
+                   common.container != state[i]->container;
         state[i] = interpreter_.keep(common);
       }
     }
@@ -121,7 +129,10 @@ class Loop {
       if (i < carried_count_) {
         call_.set(i, *state[i]);
       } else {
-        set_scan_output(i, *results[i + 1], starts() == false ? 0 : is_counted ? std::max<std::int64_t>(to_int(*limit), 0) : kUnknownDim);
+        set_scan_output(i, *results[i + 1],
+                        starts() == false ? 0
+                        : is_counted      ? std::max<std::int64_t>(to_int(*limit), 0)
+                                          : kUnknownDim);
       }
     }
   }
@@ -143,7 +154,8 @@ class Loop {
       }
     }
     for (int i = 0; i < carried_count_; ++i) call_.set(i, *state[i]);
-    for (int i = carried_count_; trips > 0 && i < call_.output_count(); ++i) set_scan_output(i, scanned[i], trips);
+    for (int i = carried_count_; trips > 0 && i < call_.output_count(); ++i)
+      set_scan_output(i, scanned[i], trips);
     return true;
   }
 
@@ -156,7 +168,8 @@ class Loop {
 void scan(Call& call) {
   const std::int64_t scanned = call.int_attribute("num_scan_inputs", 0);
   const std::int64_t state_count = call.input_count() - (call.opset() < 9 ? 1 : 0) - scanned;
-  if (scanned < 1 || state_count < 0 || state_count > call.output_count()) throw InvalidModel("num_scan_inputs is out of range");
+  if (scanned < 1 || state_count < 0 || state_count > call.output_count())
+    throw InvalidModel("num_scan_inputs is out of range");
   infer_with_library(call);
 }
 

@@ -18,8 +18,11 @@ Fact tensor_fact(DatumType dtype, std::optional<Dims> dims) { return {dtype, std
 
 Fact common_fact(const Fact& a, const Fact& b) {
   Fact common{.dtype = a.dtype == b.dtype ? a.dtype : DatumType::kUndefined,
-              .cause = a.cause != nullptr && !a.is_shaped() ? a.cause : b.is_shaped() ? nullptr : b.cause};
-  if (a.container != nullptr && b.container != nullptr && a.container->SerializeAsString() == b.container->SerializeAsString()) {
+              .cause = a.cause != nullptr && !a.is_shaped() ? a.cause
+                       : b.is_shaped()                      ? nullptr
+                                                            : b.cause};
+  if (a.container != nullptr && b.container != nullptr &&
+      a.container->SerializeAsString() == b.container->SerializeAsString()) {
     common.container = a.container;
   }
   if (a.dims && a.rank() == b.rank()) {
@@ -47,7 +50,8 @@ std::int64_t multiply_dims(std::int64_t a, std::int64_t b) {
 
 std::int64_t divide_dim(std::int64_t dim, std::int64_t divisor) {
   if (dim == kUnknownDim || divisor == kUnknownDim) return kUnknownDim;
-  if (divisor <= 0 || dim % divisor != 0) throw InvalidModel(absl::StrCat(dim, " does not divide by ", divisor));
+  if (divisor <= 0 || dim % divisor != 0)
+    throw InvalidModel(absl::StrCat(dim, " does not divide by ", divisor));
   return dim / divisor;
 }
 
@@ -66,7 +70,8 @@ std::optional<Dims> broadcast(const std::optional<Dims>& a, const std::optional<
     std::int64_t& dim = result[result.size() - shorter.size() + i];
     if (shorter[i] == 1 || shorter[i] == dim || (shorter[i] == kUnknownDim && dim != 1)) continue;
     if (dim != 1 && dim != kUnknownDim) {
-      throw InvalidModel(absl::StrCat(format_shape(*a), " and ", format_shape(*b), " do not broadcast"));
+      throw InvalidModel(
+          absl::StrCat(format_shape(*a), " and ", format_shape(*b), " do not broadcast"));
     }
     dim = shorter[i];
   }

@@ -54,7 +54,9 @@ struct Fact {
   std::int64_t dim(std::int64_t axis) const;
   std::int64_t count() const;  // kUnknownDim unless every dim is known.
   bool is_shaped() const { return count() != kUnknownDim; }
-  bool may_have_values() const { return constant != nullptr || producer != nullptr || values.has_value(); }
+  bool may_have_values() const {
+    return constant != nullptr || producer != nullptr || values.has_value();
+  }
   // The same type and shape, with unknown contents.
   Fact without_values() const { return {dtype, dims, container, cause}; }
 };

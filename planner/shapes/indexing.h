@@ -11,7 +11,8 @@ Values tabulate(const Dims& dims, const Element& element) {
   Dims index(dims.size(), 0);
   for (Number& value : values) {
     value = element(index);
-    for (std::size_t axis = dims.size(); axis-- > 0 && ++index[axis] == dims[axis];) index[axis] = 0;
+    for (std::size_t axis = dims.size(); axis-- > 0 && ++index[axis] == dims[axis];)
+      index[axis] = 0;
   }
   return values;
 }

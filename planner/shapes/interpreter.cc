@@ -16,16 +16,21 @@ constexpr std::size_t kMaxCalls = 2 * kMaxNodes;
 constexpr std::size_t kMaxCallsForUnrolling = 200'000;
 constexpr std::int64_t kMaxValuesHeld = 8'000'000;
 
-bool is_pending(const Fact* fact) { return fact != nullptr && (fact->constant != nullptr || fact->producer != nullptr); }
+bool is_pending(const Fact* fact) {
+  return fact != nullptr && (fact->constant != nullptr || fact->producer != nullptr);
+}
 
 bool is_sized(const Fact& fact) { return fact.is_shaped() && bit_width(fact.dtype) > 0; }
 
 void defer_values(Call& call, int index) {
   Fact& output = call.out(index);
   output.opaque_bytes = -1;
-  if (call.step().function != nullptr || call.step().op->evaluator == nullptr || !is_number_type(output.dtype) ||
-      !output.is_shaped() || output.count() > kMaxValueCount) return;
-  if (std::ranges::any_of(call.inputs, [](const Fact* input) { return input != nullptr && input->may_have_values(); })) {
+  if (call.step().function != nullptr || call.step().op->evaluator == nullptr ||
+      !is_number_type(output.dtype) || !output.is_shaped() || output.count() > kMaxValueCount)
+    return;
+  if (std::ranges::any_of(call.inputs, [](const Fact* input) {
+        return input != nullptr && input->may_have_values();
+      })) {
     output.producer = &call;
     output.output_index = index;
   }
@@ -39,26 +44,34 @@ std::vector<Fact*> Interpreter::run_main(const Program& program, const Facts& ar
   return run(program, arguments, nullptr, nullptr).slots;
 }
 
-Facts Interpreter::run_nested(const Program& program, const Facts& arguments, const Frame* outer, const Call* caller) {
+Facts Interpreter::run_nested(const Program& program, const Facts& arguments, const Frame* outer,
+                              const Call* caller) {
   ++depth_;
   const absl::Cleanup leave = [this] { --depth_; };
   const Frame frame = run(program, arguments, outer, caller);
   Facts results;
-  for (const Slot slot : program.outputs) results.push_back(frame.slots[slot] != nullptr ? frame.slots[slot] : keep(Fact()));
+  for (const Slot slot : program.outputs)
+    results.push_back(frame.slots[slot] != nullptr ? frame.slots[slot] : keep(Fact()));
   return results;
 }
 
-Frame Interpreter::run(const Program& program, const Facts& arguments, const Frame* outer, const Call* caller) {
+Frame Interpreter::run(const Program& program, const Facts& arguments, const Frame* outer,
+                       const Call* caller) {
   Frame frame{std::vector<Fact*>(program.names.size()), caller};
   for (const auto& [slot, fact] : program.constants) frame.slots[slot] = keep(fact);
-  for (const auto& [slot, outer_slot] : program.captures) frame.slots[slot] = outer->slots[outer_slot];
-  for (std::size_t i = 0; i < std::min(arguments.size(), program.inputs.size()); ++i) frame.slots[program.inputs[i]] = arguments[i];
+  for (const auto& [slot, outer_slot] : program.captures)
+    frame.slots[slot] = outer->slots[outer_slot];
+  for (std::size_t i = 0; i < std::min(arguments.size(), program.inputs.size()); ++i)
+    frame.slots[program.inputs[i]] = arguments[i];
 
   for (const Step& step : program.steps) {
-    if (calls_.size() > kMaxCalls) throw Refusal(absl::StrCat("nested loops need over ", kMaxCalls, " steps of shape inference"));
+    if (calls_.size() > kMaxCalls)
+      throw Refusal(
+          absl::StrCat("nested loops need over ", kMaxCalls, " steps of shape inference"));
     Call& call = calls_.emplace_back(*this, step, caller);
     call.frame = &frame;
-    for (const Slot slot : step.inputs) call.inputs.push_back(slot == kNoSlot ? nullptr : frame.slots[slot]);
+    for (const Slot slot : step.inputs)
+      call.inputs.push_back(slot == kNoSlot ? nullptr : frame.slots[slot]);
     for (std::size_t i = 0; i < step.outputs.size(); ++i) call.outputs.push_back(keep(Fact()));
     try {
       apply(call);
@@ -77,7 +90,8 @@ void Interpreter::apply(Call& call) {
   const Step& step = call.step();
   if (step.function != nullptr) {
     const Facts results = run_nested(*step.function, call.inputs, nullptr, &call);
-    for (int i = 0; i < std::min<int>(call.output_count(), static_cast<int>(results.size())); ++i) call.set(i, *results[i]);
+    for (int i = 0; i < std::min<int>(call.output_count(), static_cast<int>(results.size())); ++i)
+      call.set(i, *results[i]);
   } else if (step.op->rule != nullptr) {
     step.op->rule(call);
   }
@@ -89,8 +103,10 @@ void Interpreter::apply(Call& call) {
 
 void Interpreter::finish_output(Call& call, int index) {
   Fact& output = call.out(index);
-  if (output.rank() > kMaxRank) throw Refusal(absl::StrCat(call.describe(), " gives a rank over ", kMaxRank));
-  if (output.dims && std::ranges::any_of(*output.dims, [](std::int64_t dim) { return dim < kUnknownDim; })) {
+  if (output.rank() > kMaxRank)
+    throw Refusal(absl::StrCat(call.describe(), " gives a rank over ", kMaxRank));
+  if (output.dims &&
+      std::ranges::any_of(*output.dims, [](std::int64_t dim) { return dim < kUnknownDim; })) {
     throw InvalidModel("it gives the negative shape " + format_shape(*output.dims));
   }
   if (!is_sized(output)) {
@@ -104,7 +120,8 @@ void Interpreter::finish_output(Call& call, int index) {
 
 const std::string* Interpreter::cause_for(const Call& call, const Fact& output) {
   const auto own = [&](const char* reason) { return keep(call.describe() + reason); };
-  if (call.step().function == nullptr && call.step().op->rule == nullptr) return own(" is an unknown operator");
+  if (call.step().function == nullptr && call.step().op->rule == nullptr)
+    return own(" is an unknown operator");
   if (output.dtype == DatumType::kString) return own(" gives strings, which have no fixed size");
   for (const Fact* input : call.inputs) {
     if (input != nullptr && input->cause != nullptr && !is_sized(*input)) return input->cause;
@@ -122,7 +139,8 @@ const Values* Interpreter::values_of(Fact& fact) {
   while (!stack.empty()) {
     Fact& top = *stack.back();
     const std::size_t waiting = stack.size();
-    if (top.producer != nullptr) std::ranges::copy_if(top.producer->inputs, std::back_inserter(stack), is_pending);
+    if (top.producer != nullptr)
+      std::ranges::copy_if(top.producer->inputs, std::back_inserter(stack), is_pending);
     if (stack.size() > waiting) continue;
     if (values_held_ < kMaxValuesHeld) {
       if (top.constant != nullptr) load(top);
@@ -143,7 +161,8 @@ void Interpreter::load(Fact& fact) {
     fact.values = decode_numbers(fact.dtype, *bytes);
     return;
   }
-  std::string problem = absl::StrCat("a shape needs constant ", quote(fact.constant->name()), ", but ", bytes.status().message());
+  std::string problem = absl::StrCat("a shape needs constant ", quote(fact.constant->name()),
+                                     ", but ", bytes.status().message());
   if (!absl::IsNotFound(bytes.status())) throw Refusal(problem);
   fact.cause = keep(std::move(problem));
 }

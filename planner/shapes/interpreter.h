@@ -14,12 +14,14 @@ class Interpreter {
   // Called after each node's rule, to add what the engine and the model declare.
   using Refiner = std::function<void(Call&, bool is_top_level)>;
 
-  Interpreter(const std::string& model_path, Refiner refine) : model_path_(model_path), refine_(std::move(refine)) {}
+  Interpreter(const std::string& model_path, Refiner refine)
+      : model_path_(model_path), refine_(std::move(refine)) {}
 
   // The facts of all slots.
   std::vector<Fact*> run_main(const Program& program, const Facts& arguments);
   // The facts of the outputs. `outer` serves captures, and `caller` attribute references.
-  Facts run_nested(const Program& program, const Facts& arguments, const Frame* outer, const Call* caller);
+  Facts run_nested(const Program& program, const Facts& arguments, const Frame* outer,
+                   const Call* caller);
 
   const Values* values_of(Fact& fact);
 

@@ -47,7 +47,8 @@ bool write_values(const Fact& fact, const Values& values, onnx::TensorProto& ten
 
 class Context final : public onnx::InferenceContext, onnx::GraphInferencer {
  public:
-  Context(Call& call, const Facts& inputs, std::size_t output_count) : call_(call), inputs_(inputs) {
+  Context(Call& call, const Facts& inputs, std::size_t output_count)
+      : call_(call), inputs_(inputs) {
     for (const Fact* input : inputs) {
       input_types_.push_back(input == nullptr ? nullptr : make<onnx::TypeProto>());
       if (input != nullptr) write_type(*input, *input_types_.back());
@@ -55,12 +56,18 @@ class Context final : public onnx::InferenceContext, onnx::GraphInferencer {
     while (output_types_.size() < output_count) output_types_.push_back(make<onnx::TypeProto>());
   }
 
-  const onnx::AttributeProto* getAttribute(const std::string& name) const override { return call_.attribute(name); }
+  const onnx::AttributeProto* getAttribute(const std::string& name) const override {
+    return call_.attribute(name);
+  }
   std::size_t getNumInputs() const override { return inputs_.size(); }
   std::size_t getNumOutputs() const override { return output_types_.size(); }
-  const onnx::TypeProto* getInputType(std::size_t index) const override { return input_types_.at(index); }
+  const onnx::TypeProto* getInputType(std::size_t index) const override {
+    return input_types_.at(index);
+  }
   onnx::TypeProto* getOutputType(std::size_t index) override { return output_types_.at(index); }
-  const onnx::SparseTensorProto* getInputSparseData(std::size_t /*index*/) const override { return nullptr; }
+  const onnx::SparseTensorProto* getInputSparseData(std::size_t /*index*/) const override {
+    return nullptr;
+  }
 
   const onnx::TensorProto* getInputData(std::size_t index) const override {
     const Values* values = values_at(index);
@@ -85,11 +92,14 @@ class Context final : public onnx::InferenceContext, onnx::GraphInferencer {
     return this;
   }
 
-  std::vector<const onnx::TypeProto*> doInferencing(const std::vector<const onnx::TypeProto*>& types,
-                                                    const std::vector<const onnx::TensorProto*>& /*data*/) override {
+  std::vector<const onnx::TypeProto*> doInferencing(
+      const std::vector<const onnx::TypeProto*>& types,
+      const std::vector<const onnx::TensorProto*>& /*data*/) override {
     Interpreter& interpreter = call_.interpreter();
     Facts arguments;
-    for (const onnx::TypeProto* type : types) arguments.push_back(interpreter.keep(type == nullptr ? Fact() : fact_from_type(*type, interpreter)));
+    for (const onnx::TypeProto* type : types)
+      arguments.push_back(
+          interpreter.keep(type == nullptr ? Fact() : fact_from_type(*type, interpreter)));
     std::vector<const onnx::TypeProto*> results;
     for (const Fact* fact : call_.run_subgraph(subgraph_, arguments)) {
       auto* type = make<onnx::TypeProto>();
@@ -101,7 +111,9 @@ class Context final : public onnx::InferenceContext, onnx::GraphInferencer {
 
  private:
   template <typename Message>
-  Message* make() const { return google::protobuf::Arena::Create<Message>(&arena_); }
+  Message* make() const {
+    return google::protobuf::Arena::Create<Message>(&arena_);
+  }
 
   const Values* values_at(std::size_t index) const {
     return inputs_.at(index) == nullptr ? nullptr : call_.interpreter().values_of(*inputs_[index]);
@@ -109,7 +121,8 @@ class Context final : public onnx::InferenceContext, onnx::GraphInferencer {
 
   Call& call_;
   const Facts& inputs_;
-  alignas(8) std::array<char, 4096> first_block_;  // Enough for most nodes, which then never allocate.
+  alignas(
+      8) std::array<char, 4096> first_block_;  // Enough for most nodes, which then never allocate.
   mutable google::protobuf::Arena arena_{first_block_.data(), first_block_.size()};
   absl::InlinedVector<onnx::TypeProto*, 4> input_types_;
   absl::InlinedVector<onnx::TypeProto*, 4> output_types_;
@@ -120,26 +133,34 @@ class Context final : public onnx::InferenceContext, onnx::GraphInferencer {
 void check_positive_attributes(const Call& call) {
   if (call.step().node->attribute().empty()) return;
   for (const char* name : {"strides", "dilations", "kernel_shape"}) {
-    if (std::ranges::any_of(call.ints_attribute(name), [](std::int64_t value) { return value <= 0; })) {
+    if (std::ranges::any_of(call.ints_attribute(name),
+                            [](std::int64_t value) { return value <= 0; })) {
       throw InvalidModel(std::string(name) + " must be positive");
     }
   }
-  for (const char* name : {"group", "num_outputs", "blocksize", "num_heads", "q_num_heads", "kv_num_heads"}) {
-    if (call.int_attribute(name, 1) <= 0 || call.int_attribute(name, 1) > INT32_MAX) throw InvalidModel(std::string(name) + " is out of range");
+  for (const char* name :
+       {"group", "num_outputs", "blocksize", "num_heads", "q_num_heads", "kv_num_heads"}) {
+    if (call.int_attribute(name, 1) <= 0 || call.int_attribute(name, 1) > INT32_MAX)
+      throw InvalidModel(std::string(name) + " is out of range");
   }
 }
 
 // Empty if the inputs are too vague for the library.
-absl::InlinedVector<Fact, 1> infer(const onnx::OpSchema& schema, Call& call, const Facts& inputs, std::size_t output_count) {
-  const auto is_untyped = [](const Fact* input) { return input != nullptr && input->dtype == DatumType::kUndefined && input->container == nullptr; };
+absl::InlinedVector<Fact, 1> infer(const onnx::OpSchema& schema, Call& call, const Facts& inputs,
+                                   std::size_t output_count) {
+  const auto is_untyped = [](const Fact* input) {
+    return input != nullptr && input->dtype == DatumType::kUndefined && input->container == nullptr;
+  };
   const auto is_vague = [](const Fact* input) { return input != nullptr && !input->is_shaped(); };
   if (std::ranges::any_of(inputs, is_untyped)) return {};
   for (std::size_t i = 0; i < schema.inputs().size(); ++i) {
     const bool is_required = schema.inputs()[i].GetOption() == onnx::OpSchema::Single;
-    if (is_required && (i >= inputs.size() || inputs[i] == nullptr)) throw InvalidModel("input " + std::to_string(i) + " is missing");
+    if (is_required && (i >= inputs.size() || inputs[i] == nullptr))
+      throw InvalidModel("input " + std::to_string(i) + " is missing");
   }
   if (!schema.inputs().empty() && schema.inputs().back().GetOption() == onnx::OpSchema::Variadic &&
-      std::find(inputs.begin() + std::ssize(schema.inputs()) - 1, inputs.end(), nullptr) != inputs.end()) {
+      std::find(inputs.begin() + std::ssize(schema.inputs()) - 1, inputs.end(), nullptr) !=
+          inputs.end()) {
     throw InvalidModel("an input is missing");
   }
   check_positive_attributes(call);
@@ -157,7 +178,8 @@ absl::InlinedVector<Fact, 1> infer(const onnx::OpSchema& schema, Call& call, con
     throw InvalidModel(printable(message));
   }
   absl::InlinedVector<Fact, 1> outputs;
-  for (std::size_t i = 0; i < output_count; ++i) outputs.push_back(fact_from_type(*context.getOutputType(i), call.interpreter()));
+  for (std::size_t i = 0; i < output_count; ++i)
+    outputs.push_back(fact_from_type(*context.getOutputType(i), call.interpreter()));
   return outputs;
 }
 
@@ -174,14 +196,16 @@ Entry find_in(std::initializer_list<const OperatorTable<Entry>*> tables, const s
 Fact fact_from_type(const onnx::TypeProto& type, Interpreter& interpreter) {
   Fact fact;
   if (!type.has_tensor_type()) {
-    if (type.value_case() != onnx::TypeProto::VALUE_NOT_SET) fact.container = interpreter.keep(type);
+    if (type.value_case() != onnx::TypeProto::VALUE_NOT_SET)
+      fact.container = interpreter.keep(type);
     return fact;
   }
   fact.dtype = static_cast<DatumType>(type.tensor_type().elem_type());
   if (!type.tensor_type().has_shape()) return fact;
   fact.dims.emplace();
   for (const auto& dim : type.tensor_type().shape().dim()) {
-    if (dim.dim_value() < 0) throw InvalidModel("it gives the negative dim " + std::to_string(dim.dim_value()));
+    if (dim.dim_value() < 0)
+      throw InvalidModel("it gives the negative dim " + std::to_string(dim.dim_value()));
     fact.dims->push_back(dim.has_dim_value() ? dim.dim_value() : kUnknownDim);
   }
   return fact;
@@ -191,7 +215,8 @@ void infer_with_library(Call& call) {
   const onnx::OpSchema* schema = call.step().op->schema;
   if (schema == nullptr) return;
   int index = 0;
-  for (Fact& output : infer(*schema, call, call.inputs, call.outputs.size())) call.set(index++, std::move(output));
+  for (Fact& output : infer(*schema, call, call.inputs, call.outputs.size()))
+    call.set(index++, std::move(output));
 }
 
 Fact infer_as(Call& call, const char* op, const Facts& inputs) {
@@ -200,12 +225,16 @@ Fact infer_as(Call& call, const char* op, const Facts& inputs) {
 }
 
 Operator look_up_operator(const std::string& domain, const std::string& op, int opset) {
-  Operator found{qualified_op(domain, op), opset, onnx::OpSchemaRegistry::Schema(op, opset, domain)};
-  found.rule = find_in({&standard_rules(), &control_flow_rules(), &contrib_rules(), &attention_rules()}, found.name);
-  if (found.rule == nullptr && found.schema != nullptr && found.schema->has_type_and_shape_inference_function()) {
+  Operator found{qualified_op(domain, op), opset,
+                 onnx::OpSchemaRegistry::Schema(op, opset, domain)};
+  found.rule = find_in(
+      {&standard_rules(), &control_flow_rules(), &contrib_rules(), &attention_rules()}, found.name);
+  if (found.rule == nullptr && found.schema != nullptr &&
+      found.schema->has_type_and_shape_inference_function()) {
     found.rule = infer_with_library;
   }
-  if (found.schema != nullptr) found.evaluator = find_in({&arithmetic_evaluators(), &movement_evaluators()}, found.name);
+  if (found.schema != nullptr)
+    found.evaluator = find_in({&arithmetic_evaluators(), &movement_evaluators()}, found.name);
   return found;
 }
 

@@ -24,11 +24,15 @@ std::optional<std::int64_t> checked_index(Number index, std::int64_t dim) {
   return to_int(index < 0 ? index + dim : index);
 }
 
-std::size_t axis_of(const Call& call) { return normalize_axis(call.int_attribute("axis", 0), std::max(call.in(0).rank(), 0)); }
+std::size_t axis_of(const Call& call) {
+  return normalize_axis(call.int_attribute("axis", 0), std::max(call.in(0).rank(), 0));
+}
 
 Values unchanged(Call& call, int /*output*/) { return call.in(0).values.value_or(Values()); }
 
-Values expand(Call& call, int output) { return pick(call, output, [](Dims&) {}); }
+Values expand(Call& call, int output) {
+  return pick(call, output, [](Dims&) {});
+}
 
 Values tile(Call& call, int output) {
   return pick(call, output, [&](Dims& index) {
@@ -39,7 +43,8 @@ Values tile(Call& call, int output) {
 Values slice(Call& call, int output) {
   const auto axes = resolve_slice(call);
   return pick(call, output, [&](Dims& index) {
-    for (std::size_t axis = 0; axis < axes.size(); ++axis) index[axis] = axes[axis].start + index[axis] * axes[axis].step;
+    for (std::size_t axis = 0; axis < axes.size(); ++axis)
+      index[axis] = axes[axis].start + index[axis] * axes[axis].step;
   });
 }
 
@@ -47,7 +52,8 @@ Values split(Call& call, int output) {
   if (!call.in(0).values) return {};
   const std::size_t axis = axis_of(call);
   std::int64_t skipped = 0;
-  for (int i = 0; i < output; ++i) skipped = add_dims(skipped, call.out(i).dim(static_cast<std::int64_t>(axis)));
+  for (int i = 0; i < output; ++i)
+    skipped = add_dims(skipped, call.out(i).dim(static_cast<std::int64_t>(axis)));
   return pick(call, output, [&](Dims& index) { index[axis] += skipped; });
 }
 
@@ -56,7 +62,8 @@ Values transpose(Call& call, int output) {
   return pick(call, output, [&](Dims& index) {
     const Dims moved = index;
     for (std::size_t axis = 0; axis < moved.size(); ++axis) {
-      index[permutation.size() == moved.size() ? normalize_axis(permutation[axis], moved.size()) : moved.size() - 1 - axis] = moved[axis];
+      index[permutation.size() == moved.size() ? normalize_axis(permutation[axis], moved.size())
+                                               : moved.size() - 1 - axis] = moved[axis];
     }
   });
 }
@@ -71,7 +78,8 @@ Values concat(Call& call, int /*output*/) {
     for (const Fact* piece : call.inputs) {
       if (!piece->is_shaped() || piece->count() > kMaxValueCount) return {};
       const std::int64_t length = piece->count() / rows;
-      for (std::int64_t i = 0; i < length; ++i) values.push_back(piece->values ? (*piece->values)[row * length + i] : kUnknownValue);
+      for (std::int64_t i = 0; i < length; ++i)
+        values.push_back(piece->values ? (*piece->values)[row * length + i] : kUnknownValue);
     }
   }
   return values;
@@ -85,7 +93,8 @@ Values gather(Call& call, int /*output*/) {
   return tabulate(*call.out().dims, [&](Dims index) {
     const auto first = index.begin() + axis;
     const auto last = first + (is_elementwise ? 1 : call.in(1).rank());
-    const auto picked = checked_index(element_of(call.in(1), is_elementwise ? index : Dims(first, last)), data.dim(axis));
+    const auto picked = checked_index(
+        element_of(call.in(1), is_elementwise ? index : Dims(first, last)), data.dim(axis));
     if (!picked) return kUnknownValue;
     index.insert(index.erase(first, last), *picked);
     return element_of(data, index);
@@ -104,12 +113,18 @@ Values constant_of_shape(Call& call, int /*output*/) {
 Values pad(Call& call, int /*output*/) {
   const Fact& data = call.in(0);
   const std::optional<Ints> pads = call.list("pads", 1);
-  if (!data.values || !pads || std::ssize(*pads) != 2L * data.rank() || call.has(3) || call.string_attribute("mode", "constant") != "constant") return {};
+  if (!data.values || !pads || std::ssize(*pads) != 2L * data.rank() || call.has(3) ||
+      call.string_attribute("mode", "constant") != "constant")
+    return {};
   const onnx::AttributeProto* attribute = call.attribute("value");
-  const Number fill = call.has(2) ? call.scalar(2).value_or(kUnknownValue) : attribute != nullptr ? attribute->f() : 0;
+  const Number fill = call.has(2)            ? call.scalar(2).value_or(kUnknownValue)
+                      : attribute != nullptr ? attribute->f()
+                                             : 0;
   return tabulate(*call.out().dims, [&](Dims index) {
     for (int axis = 0; axis < data.rank(); ++axis) {
-      if (__builtin_sub_overflow(index[axis], (*pads)[axis], &index[axis]) || index[axis] < 0 || index[axis] >= data.dim(axis)) return fill;
+      if (__builtin_sub_overflow(index[axis], (*pads)[axis], &index[axis]) || index[axis] < 0 ||
+          index[axis] >= data.dim(axis))
+        return fill;
     }
     return element_of(data, index);
   });
@@ -119,8 +134,9 @@ Values pad(Call& call, int /*output*/) {
 Values scatter_into_vector(Call& call, int /*output*/) {
   const auto& indices = call.in(1).values;
   const auto& updates = call.in(2).values;
-  if (call.in(0).rank() != 1 || !call.in(0).values || !indices || !updates || indices->size() != updates->size() ||
-      call.string_attribute("reduction", "none") != "none") return {};
+  if (call.in(0).rank() != 1 || !call.in(0).values || !indices || !updates ||
+      indices->size() != updates->size() || call.string_attribute("reduction", "none") != "none")
+    return {};
   Values values = *call.in(0).values;
   for (std::size_t i = 0; i < indices->size(); ++i) {
     const auto position = checked_index((*indices)[i], std::ssize(values));
@@ -135,7 +151,9 @@ Values non_zero(Call& call, int /*output*/) {
   if (!input.values || input.rank() == 0) return {};
   Values values;
   for (int axis = 0; axis < input.rank(); ++axis) {
-    const Values coordinates = tabulate(*input.dims, [&](const Dims& index) { return element_of(input, index) != 0 ? index[axis] : kUnknownValue; });
+    const Values coordinates = tabulate(*input.dims, [&](const Dims& index) {
+      return element_of(input, index) != 0 ? index[axis] : kUnknownValue;
+    });
     std::ranges::copy_if(coordinates, std::back_inserter(values), is_known);
   }
   return values;
@@ -145,12 +163,26 @@ Values non_zero(Call& call, int /*output*/) {
 
 const OperatorTable<Evaluator>& movement_evaluators() {
   static const auto* const table = new OperatorTable<Evaluator>{
-      {"Identity", unchanged}, {"Reshape", unchanged}, {"Flatten", unchanged}, {"Squeeze", unchanged},
-      {"Unsqueeze", unchanged}, {"Cast", unchanged}, {"CastLike", unchanged}, {"Expand", expand},
-      {"Tile", tile}, {"Slice", slice}, {"Split", split}, {"Transpose", transpose},
-      {"Concat", concat}, {"Gather", gather}, {"GatherElements", gather},
-      {"ConstantOfShape", constant_of_shape}, {"Pad", pad}, {"ScatterND", scatter_into_vector},
-      {"ScatterElements", scatter_into_vector}, {"NonZero", non_zero},
+      {"Identity", unchanged},
+      {"Reshape", unchanged},
+      {"Flatten", unchanged},
+      {"Squeeze", unchanged},
+      {"Unsqueeze", unchanged},
+      {"Cast", unchanged},
+      {"CastLike", unchanged},
+      {"Expand", expand},
+      {"Tile", tile},
+      {"Slice", slice},
+      {"Split", split},
+      {"Transpose", transpose},
+      {"Concat", concat},
+      {"Gather", gather},
+      {"GatherElements", gather},
+      {"ConstantOfShape", constant_of_shape},
+      {"Pad", pad},
+      {"ScatterND", scatter_into_vector},
+      {"ScatterElements", scatter_into_vector},
+      {"NonZero", non_zero},
   };
   return *table;
 }

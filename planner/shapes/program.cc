@@ -17,16 +17,20 @@ using Opsets = absl::flat_hash_map<std::string, int>;
 template <typename Imports>
 Opsets opsets_of(const Imports& imports, Opsets inherited) {
   for (const onnx::OperatorSetIdProto& opset : imports) {
-    inherited[canonical_domain(opset.domain())] = static_cast<int>(std::clamp<std::int64_t>(opset.version(), 0, INT32_MAX));
+    inherited[canonical_domain(opset.domain())] =
+        static_cast<int>(std::clamp<std::int64_t>(opset.version(), 0, INT32_MAX));
   }
   return inherited;
 }
 
 Fact shaped_constant(const onnx::TensorProto& values, ShapeView dims) {
   const auto dtype = static_cast<DatumType>(values.data_type());
-  const absl::Status size = tensor_bytes(bit_width(dtype) == 0 ? DatumType::kUint8 : dtype, dims).status();
-  if (!size.ok()) throw Refusal(absl::StrCat("constant ", quote(values.name()), ": ", size.message()));
-  if (dims.size() > kMaxRank) throw Refusal(absl::StrCat("constant ", quote(values.name()), " has a rank over ", kMaxRank));
+  const absl::Status size =
+      tensor_bytes(bit_width(dtype) == 0 ? DatumType::kUint8 : dtype, dims).status();
+  if (!size.ok())
+    throw Refusal(absl::StrCat("constant ", quote(values.name()), ": ", size.message()));
+  if (dims.size() > kMaxRank)
+    throw Refusal(absl::StrCat("constant ", quote(values.name()), " has a rank over ", kMaxRank));
   return tensor_fact(dtype, Dims(dims.begin(), dims.end()));
 }
 
@@ -38,22 +42,31 @@ Fact constant_fact(const onnx::TensorProto& tensor) {
   return fact;
 }
 
-Fact constant_fact(const onnx::SparseTensorProto& tensor) { return shaped_constant(tensor.values(), tensor.dims()); }
+Fact constant_fact(const onnx::SparseTensorProto& tensor) {
+  return shaped_constant(tensor.values(), tensor.dims());
+}
 
 class CompiledModel::Builder {
  public:
   Builder(CompiledModel& model, Opsets opsets, Builder* parent)
-      : model_(model), opsets_(std::move(opsets)), parent_(parent),
+      : model_(model),
+        opsets_(std::move(opsets)),
+        parent_(parent),
         program_(*model.programs_.emplace_back(std::make_unique<Program>())) {}
 
   // The reader has resolved and sorted the top level already.
   void build_main(const onnx::GraphProto& proto, const Graph& graph) {
-    const bool needs_names = std::ranges::any_of(graph.nodes, [](const Node& node) { return !node.subgraphs.empty(); });
-    for (const TensorInfo& tensor : graph.tensors) needs_names ? void(define(tensor.name)) : program_.names.push_back(tensor.name);
+    const bool needs_names =
+        std::ranges::any_of(graph.nodes, [](const Node& node) { return !node.subgraphs.empty(); });
+    for (const TensorInfo& tensor : graph.tensors)
+      needs_names ? void(define(tensor.name)) : program_.names.push_back(tensor.name);
     Slot next = 0;
-    for (const auto& tensor : proto.initializer()) program_.constants.emplace_back(next++, constant_fact(tensor));
-    for (const auto& tensor : proto.sparse_initializer()) program_.constants.emplace_back(next++, constant_fact(tensor));
-    for (const GraphInput& input : graph.inputs) program_.inputs.push_back(static_cast<Slot>(input.tensor));
+    for (const auto& tensor : proto.initializer())
+      program_.constants.emplace_back(next++, constant_fact(tensor));
+    for (const auto& tensor : proto.sparse_initializer())
+      program_.constants.emplace_back(next++, constant_fact(tensor));
+    for (const GraphInput& input : graph.inputs)
+      program_.inputs.push_back(static_cast<Slot>(input.tensor));
     program_.graph = &proto;
     program_.steps.reserve(graph.nodes.size());
     for (const NodeId id : graph.file_order) {
@@ -66,7 +79,8 @@ class CompiledModel::Builder {
  private:
   const Program* build(const onnx::GraphProto& graph) {
     program_.graph = &graph;
-    for (const auto& tensor : graph.initializer()) program_.constants.emplace_back(define(tensor.name()), constant_fact(tensor));
+    for (const auto& tensor : graph.initializer())
+      program_.constants.emplace_back(define(tensor.name()), constant_fact(tensor));
     for (const auto& tensor : graph.sparse_initializer()) {
       program_.constants.emplace_back(define(tensor.values().name()), constant_fact(tensor));
     }
@@ -88,14 +102,16 @@ class CompiledModel::Builder {
 
   Slot define(std::string_view name) {
     const auto slot = static_cast<Slot>(program_.names.size());
-    if (!slots_.try_emplace(name, slot).second) throw Refusal(quote(name) + " is defined twice in a subgraph or function");
+    if (!slots_.try_emplace(name, slot).second)
+      throw Refusal(quote(name) + " is defined twice in a subgraph or function");
     program_.names.push_back(name);
     return slot;
   }
 
   Slot resolve(std::string_view name) {
     if (const auto found = slots_.find(name); found != slots_.end()) return found->second;
-    if (parent_ == nullptr) throw Refusal("a subgraph or function reads " + quote(name) + ", which is undefined");
+    if (parent_ == nullptr)
+      throw Refusal("a subgraph or function reads " + quote(name) + ", which is undefined");
     const Slot outer = parent_->resolve(name);
     return program_.captures.emplace_back(define(name), outer).first;
   }
@@ -111,14 +127,17 @@ class CompiledModel::Builder {
     std::vector<std::vector<NodeId>> needs(nodes.size());
     for (int id = 0; id < nodes.size(); ++id) {
       Step& step = steps.emplace_back(make_step(nodes[id], id));
-      for (const std::string& name : nodes[id].input()) step.inputs.push_back(name.empty() ? kNoSlot : resolve(name));
-      for (const std::string& name : nodes[id].output()) step.outputs.push_back(name.empty() ? kNoSlot : resolve(name));
+      for (const std::string& name : nodes[id].input())
+        step.inputs.push_back(name.empty() ? kNoSlot : resolve(name));
+      for (const std::string& name : nodes[id].output())
+        step.outputs.push_back(name.empty() ? kNoSlot : resolve(name));
       std::vector<Slot> reads(step.inputs.begin(), step.inputs.end());
       for (const auto& subgraph : step.subgraphs) {
         for (const auto& capture : subgraph.second->captures) reads.push_back(capture.second);
       }
       for (const Slot slot : reads) {
-        if (const auto found = producers.find(slot); found != producers.end()) needs[id].push_back(found->second);
+        if (const auto found = producers.find(slot); found != producers.end())
+          needs[id].push_back(found->second);
       }
     }
     for (const NodeId id : topological_order(needs)) program_.steps.push_back(std::move(steps[id]));
@@ -131,9 +150,11 @@ class CompiledModel::Builder {
     // Files from before opsets existed mean the first.
     const int opset = imported == opsets_.end() ? 1 : imported->second;
     if (imported == opsets_.end() && domain.empty() && !opsets_.empty()) {
-      throw Refusal("the model uses " + printable(node.op_type()) + " but does not import ONNX's default opset");
+      throw Refusal("the model uses " + printable(node.op_type()) +
+                    " but does not import ONNX's default opset");
     }
-    const auto [entry, is_new] = model_.operators_.try_emplace(std::pair(qualified_op(node), opset));
+    const auto [entry, is_new] =
+        model_.operators_.try_emplace(std::pair(qualified_op(node), opset));
     if (is_new) entry->second = look_up_operator(domain, node.op_type(), opset);
     return entry->second;
   }
@@ -143,7 +164,8 @@ class CompiledModel::Builder {
     const onnx::FunctionProto* function = model_.functions_.called_by(node);
     if (function != nullptr) {
       if (!model_.compiled_functions_.contains(function)) {
-        const Program* body = Builder(model_, opsets_of(function->opset_import(), opsets_), nullptr).build(*function);
+        const Program* body =
+            Builder(model_, opsets_of(function->opset_import(), opsets_), nullptr).build(*function);
         model_.compiled_functions_[function] = body;
       }
       step.function = model_.compiled_functions_[function];
@@ -152,11 +174,14 @@ class CompiledModel::Builder {
       try {
         step.op->schema->Verify(node);
       } catch (const std::exception& error) {
-        throw Refusal(describe_node(id, {node.name(), step.op->name}) + " is malformed: " + printable(error.what()));
+        throw Refusal(describe_node(id, {node.name(), step.op->name}) +
+                      " is malformed: " + printable(error.what()));
       }
     }
     for (const onnx::AttributeProto& attribute : node.attribute()) {
-      if (attribute.has_g()) step.subgraphs.emplace_back(attribute.name(), Builder(model_, opsets_, this).build(attribute.g()));
+      if (attribute.has_g())
+        step.subgraphs.emplace_back(attribute.name(),
+                                    Builder(model_, opsets_, this).build(attribute.g()));
     }
     return step;
   }
@@ -168,7 +193,8 @@ class CompiledModel::Builder {
   absl::flat_hash_map<std::string_view, Slot> slots_;
 };
 
-CompiledModel::CompiledModel(const onnx::ModelProto& model, const Graph& graph) : functions_(model) {
+CompiledModel::CompiledModel(const onnx::ModelProto& model, const Graph& graph)
+    : functions_(model) {
   Builder(*this, opsets_of(model.opset_import(), {}), nullptr).build_main(model.graph(), graph);
 }
 

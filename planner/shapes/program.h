@@ -18,7 +18,7 @@ class OpSchema;
 
 namespace memplan::shapes {
 
-using Rule = void (*)(Call&);                    // Sets the outputs' types and shapes.
+using Rule = void (*)(Call&);                     // Sets the outputs' types and shapes.
 using Evaluator = Values (*)(Call&, int output);  // Empty if the contents cannot be known.
 
 // How to treat one operator at one opset version.

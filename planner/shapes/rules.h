@@ -16,9 +16,9 @@ Operator look_up_operator(const std::string& domain, const std::string& op, int 
 // Tables keyed by qualified operator name; adding an operator is a row and a test.
 template <typename Entry>
 using OperatorTable = absl::flat_hash_map<std::string_view, Entry>;
-const OperatorTable<Rule>& standard_rules();      // Where ONNX lacks a rule, loses ranks, or errs.
+const OperatorTable<Rule>& standard_rules();  // Where ONNX lacks a rule, loses ranks, or errs.
 const OperatorTable<Rule>& control_flow_rules();
-const OperatorTable<Rule>& contrib_rules();       // What ONNX Runtime's tools write.
+const OperatorTable<Rule>& contrib_rules();  // What ONNX Runtime's tools write.
 const OperatorTable<Rule>& attention_rules();
 const OperatorTable<Evaluator>& arithmetic_evaluators();
 const OperatorTable<Evaluator>& movement_evaluators();

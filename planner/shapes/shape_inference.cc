@@ -17,7 +17,8 @@ using shapes::Fact;
 void apply_hint(const TensorHint& hint, const DimValues& dim_values, const Call& call, Fact& fact) {
   Fact hinted;
   if (hint.like_input) {
-    if (*hint.like_input >= call.input_count()) throw shapes::Refusal("engine file: like_input is out of range for " + call.describe());
+    if (*hint.like_input >= call.input_count())
+      throw shapes::Refusal("engine file: like_input is out of range for " + call.describe());
     hinted = call.in(static_cast<int>(*hint.like_input)).without_values();
   }
   if (hint.dtype) hinted.dtype = *hint.dtype;
@@ -34,7 +35,8 @@ void apply_hint(const TensorHint& hint, const DimValues& dim_values, const Call&
   if (fact.dtype == DatumType::kUndefined) fact.dtype = hinted.dtype;
   if (!fact.dims) fact.dims = hinted.dims;
   if (hinted.dims && hinted.rank() != fact.rank()) {
-    throw shapes::Refusal(absl::StrCat("engine file: a shape has ", hinted.rank(), " dims, but ", call.describe(), " gives ", format_shape(*fact.dims)));
+    throw shapes::Refusal(absl::StrCat("engine file: a shape has ", hinted.rank(), " dims, but ",
+                                       call.describe(), " gives ", format_shape(*fact.dims)));
   }
   for (int axis = 0; axis < hinted.rank(); ++axis) {
     if (fact.dim(axis) == kUnknownDim) (*fact.dims)[axis] = hinted.dim(axis);
@@ -46,7 +48,8 @@ void apply_hint(const TensorHint& hint, const DimValues& dim_values, const Call&
 void apply_declaration(const onnx::TypeProto::Tensor& declared, Fact& fact) {
   if (fact.dtype != DatumType::kUndefined || fact.container != nullptr) return;
   fact.dtype = static_cast<DatumType>(declared.elem_type());
-  if (!fact.dims && declared.shape().dim_size() > 0) fact.dims.emplace(declared.shape().dim_size(), kUnknownDim);
+  if (!fact.dims && declared.shape().dim_size() > 0)
+    fact.dims.emplace(declared.shape().dim_size(), kUnknownDim);
 }
 
 TensorShape to_shape(const Fact& fact, const TensorInfo& tensor) {
@@ -54,7 +57,8 @@ TensorShape to_shape(const Fact& fact, const TensorInfo& tensor) {
   if (shape.is_opaque) return shape;
   if (fact.is_shaped() && bit_width(fact.dtype) > 0) {
     const absl::StatusOr<Bytes> bytes = tensor_bytes(fact.dtype, *fact.dims);
-    if (!bytes.ok()) throw shapes::InvalidModel(absl::StrCat(quote(tensor.name), ": ", bytes.status().message()));
+    if (!bytes.ok())
+      throw shapes::InvalidModel(absl::StrCat(quote(tensor.name), ": ", bytes.status().message()));
     shape.bytes = *bytes;
   } else {
     shape.cause = fact.cause != nullptr ? *fact.cause : quote(tensor.name) + " has no fixed size";
@@ -74,43 +78,55 @@ struct ShapeInference::Prepared {
     const auto outputs = engine.operator_outputs.find(call.step().op->name);
     for (int i = 0; i < call.output_count(); ++i) {
       const shapes::Slot tensor = is_top_level ? call.step().outputs[i] : shapes::kNoSlot;
-      const auto own = tensor == shapes::kNoSlot ? engine.tensors.end() : engine.tensors.find(model.graph.tensors[tensor].name);
+      const auto own = tensor == shapes::kNoSlot
+                           ? engine.tensors.end()
+                           : engine.tensors.find(model.graph.tensors[tensor].name);
       if (own != engine.tensors.end()) apply_hint(own->second, dim_values, call, call.out(i));
       if (outputs != engine.operator_outputs.end() && i < std::ssize(outputs->second)) {
         apply_hint(outputs->second[i], dim_values, call, call.out(i));
       }
-      if (tensor != shapes::kNoSlot && declared[tensor] != nullptr) apply_declaration(declared[tensor]->tensor_type(), call.out(i));
+      if (tensor != shapes::kNoSlot && declared[tensor] != nullptr)
+        apply_declaration(declared[tensor]->tensor_type(), call.out(i));
     }
   }
 
-  Fact input_fact(std::size_t index, const DimPoint& point, shapes::Interpreter& interpreter) const {
+  Fact input_fact(std::size_t index, const DimPoint& point,
+                  shapes::Interpreter& interpreter) const {
     const GraphInput& input = model.graph.inputs[index];
     const std::string name = "input " + quote(model.graph.tensors[input.tensor].name);
     const onnx::TypeProto& type = *declared[input.tensor];
-    Fact fact = input.is_tensor ? shapes::tensor_fact(static_cast<DatumType>(type.tensor_type().elem_type()), point.input_dims[index])
-                                : shapes::fact_from_type(type, interpreter);
-    if (fact.rank() > kMaxRank) throw shapes::Refusal(absl::StrCat(name, " has a rank over ", kMaxRank));
+    Fact fact = input.is_tensor
+                    ? shapes::tensor_fact(static_cast<DatumType>(type.tensor_type().elem_type()),
+                                          point.input_dims[index])
+                    : shapes::fact_from_type(type, interpreter);
+    if (fact.rank() > kMaxRank)
+      throw shapes::Refusal(absl::StrCat(name, " has a rank over ", kMaxRank));
     if (bit_width(fact.dtype) == 0) fact.cause = interpreter.keep(name + " has no fixed size");
     return fact;
   }
 
   Shapes run(const DimPoint& point) const {
     const Graph& graph = model.graph;
-    shapes::Interpreter interpreter(model.path, [&](Call& call, bool is_top_level) { refine(call, is_top_level, point.values); });
+    shapes::Interpreter interpreter(model.path, [&](Call& call, bool is_top_level) {
+      refine(call, is_top_level, point.values);
+    });
     shapes::Facts inputs;
-    for (std::size_t i = 0; i < graph.inputs.size(); ++i) inputs.push_back(interpreter.keep(input_fact(i, point, interpreter)));
+    for (std::size_t i = 0; i < graph.inputs.size(); ++i)
+      inputs.push_back(interpreter.keep(input_fact(i, point, interpreter)));
     const std::vector<Fact*> facts = interpreter.run_main(compiled.main(), inputs);
 
     Shapes result;
     result.reserve(facts.size());
-    for (std::size_t id = 0; id < facts.size(); ++id) result.push_back(to_shape(*facts[id], graph.tensors[id]));
+    for (std::size_t id = 0; id < facts.size(); ++id)
+      result.push_back(to_shape(*facts[id], graph.tensors[id]));
     for (const Node& node : graph.nodes) {
       if (node.op != "Slice" && node.op != "Pad" && node.op != "Dropout") continue;
       for (std::size_t i = node.op == "Dropout" ? 2 : 1; i < node.inputs.size(); ++i) {
         if (node.inputs[i] == kNoTensor || (node.op == "Pad" && i != 1)) continue;
         const shapes::Values* values = interpreter.values_of(*facts[node.inputs[i]]);
         if (values == nullptr || !std::ranges::all_of(*values, shapes::is_known)) continue;
-        std::ranges::transform(*values, std::back_inserter(result[node.inputs[i]].values.emplace()), shapes::to_int);
+        std::ranges::transform(*values, std::back_inserter(result[node.inputs[i]].values.emplace()),
+                               shapes::to_int);
       }
     }
     return result;
@@ -130,7 +146,8 @@ absl::StatusOr<ShapeInference> ShapeInference::create(const Model& model, const 
       declared.push_back(found == types.end() ? nullptr : found->second);
     }
     ShapeInference inference;
-    inference.prepared_ = std::make_shared<Prepared>(model, engine, shapes::CompiledModel(*model.proto, model.graph), std::move(declared));
+    inference.prepared_ = std::make_shared<Prepared>(
+        model, engine, shapes::CompiledModel(*model.proto, model.graph), std::move(declared));
     return inference;
   });
 }
@@ -140,7 +157,9 @@ absl::StatusOr<Shapes> ShapeInference::run(const DimPoint& point) const {
     try {
       return prepared_->run(point);
     } catch (const shapes::InvalidModel& error) {
-      return absl::OutOfRangeError(absl::StrCat("the model is invalid", point.description.empty() ? "" : " at ", point.description, ": ", error.what()));
+      return absl::OutOfRangeError(absl::StrCat("the model is invalid",
+                                                point.description.empty() ? "" : " at ",
+                                                point.description, ": ", error.what()));
     }
   });
 }
@@ -152,14 +171,23 @@ std::vector<std::string> ShapeInference::contradictions(const Shapes& shapes) co
   for (std::size_t id = 0; id < shapes.size(); ++id) {
     const TensorInfo& tensor = prepared_->model.graph.tensors[id];
     const onnx::TypeProto* type = prepared_->declared[id];
-    if (tensor.origin != TensorOrigin::kNodeOutput || type == nullptr || !type->tensor_type().has_shape() || !shapes[id].dims) continue;
+    if (tensor.origin != TensorOrigin::kNodeOutput || type == nullptr ||
+        !type->tensor_type().has_shape() || !shapes[id].dims)
+      continue;
     Dims declared;
-    for (const auto& dim : type->tensor_type().shape().dim()) declared.push_back(dim.has_dim_value() && dim.dim_value() >= 0 ? dim.dim_value() : kUnknownDim);
-    const auto agree = [](std::int64_t a, std::int64_t b) { return a == b || a == kUnknownDim || b == kUnknownDim; };
+    for (const auto& dim : type->tensor_type().shape().dim())
+      declared.push_back(dim.has_dim_value() && dim.dim_value() >= 0 ? dim.dim_value()
+                                                                     : kUnknownDim);
+    const auto agree = [](std::int64_t a, std::int64_t b) {
+      return a == b || a == kUnknownDim || b == kUnknownDim;
+    };
     if (std::ranges::equal(declared, *shapes[id].dims, agree) || ++count > kMostShown) continue;
-    warnings.push_back(absl::StrCat(quote(tensor.name), " is declared as ", format_shape(declared), " but is ", format_shape(*shapes[id].dims), "; using the inferred shape"));
+    warnings.push_back(absl::StrCat(quote(tensor.name), " is declared as ", format_shape(declared),
+                                    " but is ", format_shape(*shapes[id].dims),
+                                    "; using the inferred shape"));
   }
-  if (count > kMostShown) warnings.push_back(absl::StrCat(count - kMostShown, " more declared shapes are contradicted"));
+  if (count > kMostShown)
+    warnings.push_back(absl::StrCat(count - kMostShown, " more declared shapes are contradicted"));
   return warnings;
 }
 

@@ -21,7 +21,8 @@ std::int64_t dim_from(Number value) {
 std::optional<Values> shape_operand(const Call& call, int input) {
   const std::int64_t length = call.in(input).count();
   if (length == kUnknownDim) return std::nullopt;
-  if (length > kMaxRank) throw Refusal(absl::StrCat(call.describe(), " gives a rank over ", kMaxRank));
+  if (length > kMaxRank)
+    throw Refusal(absl::StrCat(call.describe(), " gives a rank over ", kMaxRank));
   const Values* values = call.values(input);
   return values != nullptr ? *values : Values(length, kUnknownValue);
 }
@@ -41,26 +42,35 @@ void set_values(Call& call, DatumType dtype, Dims dims, Values values) {
 
 void constant(Call& call) {
   if (const auto* tensor = call.attribute("value")) return call.set(0, constant_fact(tensor->t()));
-  if (const auto* sparse = call.attribute("sparse_value")) return call.set(0, constant_fact(sparse->sparse_tensor()));
-  if (const auto* one = call.attribute("value_int")) return set_values(call, kInt64, {}, {static_cast<Number>(one->i())});
-  if (const auto* one = call.attribute("value_float")) return set_values(call, DatumType::kFloat32, {}, {one->f()});
+  if (const auto* sparse = call.attribute("sparse_value"))
+    return call.set(0, constant_fact(sparse->sparse_tensor()));
+  if (const auto* one = call.attribute("value_int"))
+    return set_values(call, kInt64, {}, {static_cast<Number>(one->i())});
+  if (const auto* one = call.attribute("value_float"))
+    return set_values(call, DatumType::kFloat32, {}, {one->f()});
   if (const auto* list = call.attribute("value_ints")) {
-    return set_values(call, kInt64, {list->ints_size()}, Values(list->ints().begin(), list->ints().end()));
+    return set_values(call, kInt64, {list->ints_size()},
+                      Values(list->ints().begin(), list->ints().end()));
   }
   if (const auto* list = call.attribute("value_floats")) {
-    return set_values(call, DatumType::kFloat32, {list->floats_size()}, Values(list->floats().begin(), list->floats().end()));
+    return set_values(call, DatumType::kFloat32, {list->floats_size()},
+                      Values(list->floats().begin(), list->floats().end()));
   }
   infer_with_library(call);
 }
 
-Number value_from(std::int64_t dim) { return dim == kUnknownDim ? kUnknownValue : static_cast<Number>(dim); }
+Number value_from(std::int64_t dim) {
+  return dim == kUnknownDim ? kUnknownValue : static_cast<Number>(dim);
+}
 
 void shape(Call& call) {
   const Fact& input = call.in(0);
   if (!input.dims) return call.set(0, kInt64, Dims{kUnknownDim});
-  const SliceAxis part = slice_axis(input.rank(), call.int_attribute("start", 0), call.int_attribute("end", input.rank()), 1);
+  const SliceAxis part = slice_axis(input.rank(), call.int_attribute("start", 0),
+                                    call.int_attribute("end", input.rank()), 1);
   Values values;
-  for (std::int64_t i = 0; i < part.count; ++i) values.push_back(value_from(input.dim(part.start + i)));
+  for (std::int64_t i = 0; i < part.count; ++i)
+    values.push_back(value_from(input.dim(part.start + i)));
   set_values(call, kInt64, {part.count}, std::move(values));
   if (!input.is_shaped()) call.out().cause = input.cause;
 }
@@ -77,7 +87,9 @@ void cast(Call& call) {
   call.set(0, static_cast<DatumType>(call.int_attribute("to", 0)), call.in(0).dims);
 }
 
-void compare(Call& call) { call.set(0, DatumType::kBool, broadcast(call.in(0).dims, call.in(1).dims)); }
+void compare(Call& call) {
+  call.set(0, DatumType::kBool, broadcast(call.in(0).dims, call.in(1).dims));
+}
 
 void dropout(Call& call) {
   call.set_like(0, 0);
@@ -88,9 +100,11 @@ void dropout(Call& call) {
 void reshape(Call& call) {
   const Fact& input = call.in(0);
   const Ints attribute = call.ints_attribute("shape");
-  const std::optional<Values> target = call.has(1) ? shape_operand(call, 1) : Values(attribute.begin(), attribute.end());
+  const std::optional<Values> target =
+      call.has(1) ? shape_operand(call, 1) : Values(attribute.begin(), attribute.end());
   if (!target) return call.set(0, input.dtype, std::nullopt);
-  if (std::ranges::count(*target, -1) > 1) throw InvalidModel("the target shape has two dims of -1");
+  if (std::ranges::count(*target, -1) > 1)
+    throw InvalidModel("the target shape has two dims of -1");
   const bool zero_copies = call.int_attribute("allowzero", 0) == 0;
   Dims dims;
   Dims rest_of_input = input.dims.value_or(Dims{kUnknownDim});
@@ -111,7 +125,9 @@ void reshape(Call& call) {
   const auto inferred = std::ranges::find(*target, -1);
   if (have != kUnknownDim && used != kUnknownDim) {
     const bool fits = inferred == target->end() ? have == used : used != 0 && have % used == 0;
-    if (!fits) throw InvalidModel(absl::StrCat("cannot reshape ", format_shape(*input.dims), " to ", format_shape(dims)));
+    if (!fits)
+      throw InvalidModel(
+          absl::StrCat("cannot reshape ", format_shape(*input.dims), " to ", format_shape(dims)));
     if (inferred != target->end()) dims[inferred - target->begin()] = have / used;
   }
   call.set(0, input.dtype, dims);
@@ -124,18 +140,24 @@ void slice(Call& call) {
   for (const SliceAxis& axis : resolve_slice(call)) dims.push_back(axis.count);
 }
 
-void expand(Call& call) { call.set(0, call.in(0).dtype, broadcast(call.in(0).dims, dims_operand(call, 1))); }
+void expand(Call& call) {
+  call.set(0, call.in(0).dtype, broadcast(call.in(0).dims, dims_operand(call, 1)));
+}
 
 void constant_of_shape(Call& call) {
   const onnx::AttributeProto* value = call.attribute("value");
-  call.set(0, value == nullptr ? DatumType::kFloat32 : static_cast<DatumType>(value->t().data_type()), dims_operand(call, 0));
+  call.set(0,
+           value == nullptr ? DatumType::kFloat32 : static_cast<DatumType>(value->t().data_type()),
+           dims_operand(call, 0));
 }
 
 void tile(Call& call) {
   std::optional<Dims> dims = dims_operand(call, 1);
-  if (dims && call.in(0).dims && std::ssize(*dims) != call.in(0).rank()) throw InvalidModel("repeats must have one entry for each axis");
+  if (dims && call.in(0).dims && std::ssize(*dims) != call.in(0).rank())
+    throw InvalidModel("repeats must have one entry for each axis");
   if (!dims && call.in(0).dims) dims.emplace(call.in(0).rank(), kUnknownDim);
-  for (std::int64_t axis = 0; dims && axis < std::ssize(*dims); ++axis) (*dims)[axis] = multiply_dims((*dims)[axis], call.in(0).dim(axis));
+  for (std::int64_t axis = 0; dims && axis < std::ssize(*dims); ++axis)
+    (*dims)[axis] = multiply_dims((*dims)[axis], call.in(0).dim(axis));
   call.set(0, call.in(0).dtype, dims);
 }
 
@@ -160,7 +182,8 @@ void top_k(Call& call) {
   const std::optional<Number> k = call.has(1) ? call.scalar(1) : call.int_attribute("k", 0);
   if (dims) {
     std::int64_t& dim = (*dims)[normalize_axis(call.int_attribute("axis", -1), dims->size())];
-    if (k && dim != kUnknownDim && *k > dim) throw InvalidModel(absl::StrCat("k is over the axis's size ", dim));
+    if (k && dim != kUnknownDim && *k > dim)
+      throw InvalidModel(absl::StrCat("k is over the axis's size ", dim));
     dim = dim_from(k.value_or(kUnknownValue));
   }
   call.set(0, call.in(0).dtype, dims);
@@ -171,15 +194,18 @@ void top_k(Call& call) {
 void reduce(Call& call) {
   infer_with_library(call);
   const std::optional<Ints> axes = call.list("axes", 1);
-  if (axes && axes->empty() && call.int_attribute("keepdims", 1) == 0 && call.int_attribute("noop_with_empty_axes", 0) == 0) {
+  if (axes && axes->empty() && call.int_attribute("keepdims", 1) == 0 &&
+      call.int_attribute("noop_with_empty_axes", 0) == 0) {
     call.set(0, call.in(0).dtype, Dims());
   }
 }
 
 // How many of the first `limit` elements are not zero.
 std::int64_t count_true(const Values* values, std::int64_t limit) {
-  if (values == nullptr || limit == kUnknownDim || !std::ranges::all_of(*values, is_known)) return kUnknownDim;
-  return std::count_if(values->begin(), values->begin() + std::min(limit, std::ssize(*values)), [](Number value) { return value != 0; });
+  if (values == nullptr || limit == kUnknownDim || !std::ranges::all_of(*values, is_known))
+    return kUnknownDim;
+  return std::count_if(values->begin(), values->begin() + std::min(limit, std::ssize(*values)),
+                       [](Number value) { return value != 0; });
 }
 
 void non_zero(Call& call) {
@@ -190,10 +216,12 @@ void non_zero(Call& call) {
 
 void compress(Call& call) {
   const Fact& input = call.in(0);
-  if (call.attribute("axis") == nullptr) return call.set(0, input.dtype, Dims{count_true(call.values(1), input.count())});
+  if (call.attribute("axis") == nullptr)
+    return call.set(0, input.dtype, Dims{count_true(call.values(1), input.count())});
   call.set_like(0, 0);
   if (!input.dims) return;
-  std::int64_t& dim = (*call.out().dims)[normalize_axis(call.int_attribute("axis", 0), input.rank())];
+  std::int64_t& dim =
+      (*call.out().dims)[normalize_axis(call.int_attribute("axis", 0), input.rank())];
   dim = count_true(call.values(1), dim);
 }
 
@@ -210,7 +238,8 @@ void unique(Call& call) {
     if (values != nullptr && !values->empty() && std::ranges::all_of(*values, is_known)) {
       const std::int64_t inner = product_of(ShapeView(*dims).subspan(axis + 1));
       std::vector<Values> slices(length);
-      for (std::int64_t i = 0; i < std::ssize(*values); ++i) slices[i / inner % length].push_back((*values)[i]);
+      for (std::int64_t i = 0; i < std::ssize(*values); ++i)
+        slices[i / inner % length].push_back((*values)[i]);
       distinct = std::ssize(std::set<Values>(slices.begin(), slices.end()));
     }
     (*dims)[axis] = distinct;
@@ -225,11 +254,15 @@ void unique(Call& call) {
 void stft(Call& call) {
   const std::int64_t step = dim_from(call.scalar(1).value_or(kUnknownValue));
   const std::int64_t signal = call.in(0).dim(1);
-  const std::int64_t frame = call.has(3) ? dim_from(call.scalar(3).value_or(kUnknownValue)) : call.in(2).dim(0);
+  const std::int64_t frame =
+      call.has(3) ? dim_from(call.scalar(3).value_or(kUnknownValue)) : call.in(2).dim(0);
   const bool is_known = step != kUnknownDim && signal != kUnknownDim && frame != kUnknownDim;
-  if (is_known && (step == 0 || frame > signal)) throw InvalidModel("the frames do not fit the signal");
-  const std::int64_t bins = frame != kUnknownDim && call.int_attribute("onesided", 1) != 0 ? frame / 2 + 1 : frame;
-  call.set(0, call.in(0).dtype, Dims{call.in(0).dim(0), is_known ? (signal - frame) / step + 1 : kUnknownDim, bins, 2});
+  if (is_known && (step == 0 || frame > signal))
+    throw InvalidModel("the frames do not fit the signal");
+  const std::int64_t bins =
+      frame != kUnknownDim && call.int_attribute("onesided", 1) != 0 ? frame / 2 + 1 : frame;
+  call.set(0, call.in(0).dtype,
+           Dims{call.in(0).dim(0), is_known ? (signal - frame) / step + 1 : kUnknownDim, bins, 2});
 }
 
 void max_unpool(Call& call) {
@@ -244,11 +277,13 @@ void resize(Call& call) {
   const Fact& input = call.in(0);
   if (scales == nullptr || !input.dims || call.out().rank() != input.rank()) return;
   const Ints axes = call.ints_attribute("axes");
-  if (!scales->empty() && scales->size() != (axes.empty() ? input.dims->size() : axes.size())) throw InvalidModel("scales has the wrong length");
+  if (!scales->empty() && scales->size() != (axes.empty() ? input.dims->size() : axes.size()))
+    throw InvalidModel("scales has the wrong length");
   for (std::size_t i = 0; i < scales->size(); ++i) {
     const std::size_t axis = axes.empty() ? i : normalize_axis(axes[i], input.rank());
     if ((*input.dims)[axis] == kUnknownDim) continue;
-    (*call.out().dims)[axis] = dim_from(std::floor(static_cast<float>((*input.dims)[axis]) * static_cast<float>((*scales)[i])));
+    (*call.out().dims)[axis] = dim_from(
+        std::floor(static_cast<float>((*input.dims)[axis]) * static_cast<float>((*scales)[i])));
   }
 }
 
@@ -276,32 +311,63 @@ absl::InlinedVector<SliceAxis, 5> resolve_slice(const Call& call) {
   if (!axes || !starts || !ends || !steps) return result;
   for (std::size_t axis = 0; axis < dims.size(); ++axis) result[axis].count = dims[axis];
   const std::size_t count = starts->size();
-  if (ends->size() != count || (!axes->empty() && axes->size() != count) || (!steps->empty() && steps->size() != count)) {
+  if (ends->size() != count || (!axes->empty() && axes->size() != count) ||
+      (!steps->empty() && steps->size() != count)) {
     throw InvalidModel("starts, ends, axes and steps differ in length");
   }
   for (std::size_t i = 0; i < count; ++i) {
-    const std::size_t axis = normalize_axis(axes->empty() ? static_cast<std::int64_t>(i) : (*axes)[i], dims.size());
+    const std::size_t axis =
+        normalize_axis(axes->empty() ? static_cast<std::int64_t>(i) : (*axes)[i], dims.size());
     const Number step = steps->empty() ? 1 : (*steps)[i];
     if (std::abs(step) < 1) throw InvalidModel("a step is 0");
-    const bool is_resolved = dims[axis] != kUnknownDim && is_known((*starts)[i] + (*ends)[i] + step);
-    result[axis] = is_resolved ? slice_axis(dims[axis], to_int((*starts)[i]), to_int((*ends)[i]), to_int(step)) : SliceAxis{0, 1, kUnknownDim};
+    const bool is_resolved =
+        dims[axis] != kUnknownDim && is_known((*starts)[i] + (*ends)[i] + step);
+    result[axis] =
+        is_resolved ? slice_axis(dims[axis], to_int((*starts)[i]), to_int((*ends)[i]), to_int(step))
+                    : SliceAxis{0, 1, kUnknownDim};
   }
   return result;
 }
 
 const OperatorTable<Rule>& standard_rules() {
   static const auto* const table = new OperatorTable<Rule>{
-      {"Constant", constant}, {"Shape", shape}, {"Size", size}, {"Identity", like_input},
-      {"Cast", cast}, {"GreaterOrEqual", compare}, {"LessOrEqual", compare}, {"Dropout", dropout},
-      {"GroupNormalization", like_input}, {"MeanVarianceNormalization", like_input},
-      {"Reshape", reshape}, {"Slice", slice}, {"Expand", expand},
-      {"ConstantOfShape", constant_of_shape}, {"Tile", tile}, {"Range", range}, {"TopK", top_k},
-      {"ReduceL1", reduce}, {"ReduceL2", reduce}, {"ReduceLogSum", reduce},
-      {"ReduceLogSumExp", reduce}, {"ReduceMax", reduce}, {"ReduceMean", reduce},
-      {"ReduceMin", reduce}, {"ReduceProd", reduce}, {"ReduceSum", reduce},
-      {"ReduceSumSquare", reduce}, {"NonZero", non_zero}, {"Compress", compress},
-      {"Unique", unique}, {"STFT", stft}, {"MaxUnpool", max_unpool}, {"Resize", resize},
-      {"Upsample", resize}, {"MaxPool", pool}, {"AveragePool", pool}, {"LpPool", pool},
+      {"Constant", constant},
+      {"Shape", shape},
+      {"Size", size},
+      {"Identity", like_input},
+      {"Cast", cast},
+      {"GreaterOrEqual", compare},
+      {"LessOrEqual", compare},
+      {"Dropout", dropout},
+      {"GroupNormalization", like_input},
+      {"MeanVarianceNormalization", like_input},
+      {"Reshape", reshape},
+      {"Slice", slice},
+      {"Expand", expand},
+      {"ConstantOfShape", constant_of_shape},
+      {"Tile", tile},
+      {"Range", range},
+      {"TopK", top_k},
+      {"ReduceL1", reduce},
+      {"ReduceL2", reduce},
+      {"ReduceLogSum", reduce},
+      {"ReduceLogSumExp", reduce},
+      {"ReduceMax", reduce},
+      {"ReduceMean", reduce},
+      {"ReduceMin", reduce},
+      {"ReduceProd", reduce},
+      {"ReduceSum", reduce},
+      {"ReduceSumSquare", reduce},
+      {"NonZero", non_zero},
+      {"Compress", compress},
+      {"Unique", unique},
+      {"STFT", stft},
+      {"MaxUnpool", max_unpool},
+      {"Resize", resize},
+      {"Upsample", resize},
+      {"MaxPool", pool},
+      {"AveragePool", pool},
+      {"LpPool", pool},
   };
   return *table;
 }

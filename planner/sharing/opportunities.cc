@@ -17,13 +17,29 @@ using Ints = std::vector<std::int64_t>;
 // Which inputs an in-place kernel may overwrite, where that is more than the first.
 std::uint32_t symmetric_inputs(const Node& node) {
   static const auto* const masks = new absl::flat_hash_map<std::string_view, std::uint32_t>{
-      {"Add", 0b11}, {"Sub", 0b11}, {"Mul", 0b11}, {"Div", 0b11}, {"Pow", 0b11}, {"Mod", 0b11},
-      {"And", 0b11}, {"Or", 0b11}, {"Xor", 0b11}, {"BitShift", 0b11}, {"BitwiseAnd", 0b11},
-      {"BitwiseOr", 0b11}, {"BitwiseXor", 0b11}, {"Min", 0b11}, {"Max", 0b11}, {"Sum", 0b11},
-      {"Mean", 0b11}, {"Where", 0b111}, {"com.microsoft:SkipLayerNormalization", 0b11},
+      {"Add", 0b11},
+      {"Sub", 0b11},
+      {"Mul", 0b11},
+      {"Div", 0b11},
+      {"Pow", 0b11},
+      {"Mod", 0b11},
+      {"And", 0b11},
+      {"Or", 0b11},
+      {"Xor", 0b11},
+      {"BitShift", 0b11},
+      {"BitwiseAnd", 0b11},
+      {"BitwiseOr", 0b11},
+      {"BitwiseXor", 0b11},
+      {"Min", 0b11},
+      {"Max", 0b11},
+      {"Sum", 0b11},
+      {"Mean", 0b11},
+      {"Where", 0b111},
+      {"com.microsoft:SkipLayerNormalization", 0b11},
       {"com.microsoft:SkipSimplifiedLayerNormalization", 0b11}};
   // A kernel for three or more operands may accumulate in its output before it reads the last.
-  const bool is_variadic = node.op == "Min" || node.op == "Max" || node.op == "Sum" || node.op == "Mean";
+  const bool is_variadic =
+      node.op == "Min" || node.op == "Max" || node.op == "Sum" || node.op == "Mean";
   if (is_variadic && node.inputs.size() > 2) return 0;
   const auto found = masks->find(node.op);
   return found == masks->end() ? 1 : found->second;
@@ -35,33 +51,46 @@ class NodeExaminer {
 
   Opportunity examine() const {
     Opportunity found;
-    const auto is_dense = [&](TensorId tensor) { return tensor != kNoTensor && shapes_[tensor].is_dense(); };
-    if (node_.outputs.empty() || !is_dense(node_.outputs[0]) || node_.input(0) == kNoTensor) return found;
+    const auto is_dense = [&](TensorId tensor) {
+      return tensor != kNoTensor && shapes_[tensor].is_dense();
+    };
+    if (node_.outputs.empty() || !is_dense(node_.outputs[0]) || node_.input(0) == kNoTensor)
+      return found;
     const TensorShape& output = shapes_[node_.outputs[0]];
     for (std::size_t i = 0; i < std::min<std::size_t>(node_.inputs.size(), 3); ++i) {
-      if (is_dense(node_.inputs[i]) && same_layout(shapes_[node_.inputs[i]], output)) found.overwritable_inputs |= 1U << i;
+      if (is_dense(node_.inputs[i]) && same_layout(shapes_[node_.inputs[i]], output))
+        found.overwritable_inputs |= 1U << i;
     }
     const bool keeps_count = (found.overwritable_inputs & 1) != 0;
     if (found.overwritable_inputs != 0) found.overwritable_inputs &= symmetric_inputs(node_);
     if (!is_dense(node_.inputs[0])) return found;
 
     const TensorShape& input = shapes_[node_.inputs[0]];
-    const bool has_one_output = std::ranges::count(node_.outputs, kNoTensor) + 1 == std::ssize(node_.outputs);
-    found.is_no_op = keeps_count && has_one_output && input.dtype == output.dtype && keeps_order(input);
+    const bool has_one_output =
+        std::ranges::count(node_.outputs, kNoTensor) + 1 == std::ssize(node_.outputs);
+    found.is_no_op =
+        keeps_count && has_one_output && input.dtype == output.dtype && keeps_order(input);
     if (bit_width(input.dtype) < 8) return found;
-    if (node_.op == "Concat" && std::ranges::all_of(node_.inputs, is_dense)) found.part_offsets = offsets_along_axis(output, node_.inputs);
-    if (node_.op == "Split" && std::ranges::all_of(node_.outputs, is_dense)) found.part_offsets = offsets_along_axis(input, node_.outputs);
+    if (node_.op == "Concat" && std::ranges::all_of(node_.inputs, is_dense))
+      found.part_offsets = offsets_along_axis(output, node_.inputs);
+    if (node_.op == "Split" && std::ranges::all_of(node_.outputs, is_dense))
+      found.part_offsets = offsets_along_axis(input, node_.outputs);
     if (node_.op == "Slice") found.part_offsets = {slice_offset(input)};
     found.some_part_is_whole = node_.op != "Concat" && !found.part_offsets.empty() &&
-        std::ranges::any_of(node_.outputs, [&](TensorId part) { return shapes_[part].bytes == input.bytes; });
+                               std::ranges::any_of(node_.outputs, [&](TensorId part) {
+                                 return shapes_[part].bytes == input.bytes;
+                               });
     return found;
   }
 
  private:
-  static std::int64_t count_of(ShapeView dims) { return std::accumulate(dims.begin(), dims.end(), std::int64_t{1}, std::multiplies()); }
+  static std::int64_t count_of(ShapeView dims) {
+    return std::accumulate(dims.begin(), dims.end(), std::int64_t{1}, std::multiplies());
+  }
 
   static bool same_layout(const TensorShape& a, const TensorShape& b) {
-    return a.bytes == b.bytes && bit_width(a.dtype) == bit_width(b.dtype) && count_of(*a.dims) == count_of(*b.dims);
+    return a.bytes == b.bytes && bit_width(a.dtype) == bit_width(b.dtype) &&
+           count_of(*a.dims) == count_of(*b.dims);
   }
 
   // An operand that older opsets give as an attribute: empty if absent, nullopt if unknown.
@@ -88,12 +117,15 @@ class NodeExaminer {
     return std::ranges::is_sorted(moved);
   }
 
-  std::vector<Bytes> offsets_along_axis(const TensorShape& whole, const std::vector<TensorId>& parts) const {
+  std::vector<Bytes> offsets_along_axis(const TensorShape& whole,
+                                        const std::vector<TensorId>& parts) const {
     const Ints* attribute = node_.attribute("axis");
     if (attribute == nullptr ? node_.op == "Concat" : attribute->size() != 1) return {};
     std::int64_t axis = attribute == nullptr ? 0 : attribute->front();
     if (axis < 0) axis += std::ssize(*whole.dims);
-    if (axis < 0 || axis >= std::ssize(*whole.dims) || count_of(ShapeView(*whole.dims).first(axis)) != 1) return {};
+    if (axis < 0 || axis >= std::ssize(*whole.dims) ||
+        count_of(ShapeView(*whole.dims).first(axis)) != 1)
+      return {};
     std::vector<Bytes> offsets;
     Bytes next = 0;
     for (const TensorId part : parts) {
@@ -115,14 +147,16 @@ class NodeExaminer {
     for (std::size_t i = 0; i < starts->size(); ++i) {
       const std::int64_t named = axes->empty() ? static_cast<std::int64_t>(i) : (*axes)[i];
       const std::size_t axis = named < 0 ? named + dims.size() : named;
-      cuts[axis] = slice_axis(dims[axis], (*starts)[i], (*ends)[i], steps->empty() ? 1 : (*steps)[i]);
+      cuts[axis] =
+          slice_axis(dims[axis], (*starts)[i], (*ends)[i], steps->empty() ? 1 : (*steps)[i]);
     }
     // From the innermost axis out: whole axes, then one run, then single indices.
     Bytes stride = bit_width(input.dtype) / 8;
     Bytes offset = 0;
     bool is_cut = false;
     for (std::size_t axis = dims.size(); axis-- > 0;) {
-      if (cuts[axis].count != 1 && (is_cut || cuts[axis].step != 1 || cuts[axis].count == 0)) return kNoOffset;
+      if (cuts[axis].count != 1 && (is_cut || cuts[axis].step != 1 || cuts[axis].count == 0))
+        return kNoOffset;
       is_cut |= cuts[axis].count != dims[axis];
       offset += cuts[axis].start * stride;
       stride *= dims[axis];
@@ -137,7 +171,8 @@ class NodeExaminer {
 }  // namespace
 
 bool only_relabels(const Node& node) {
-  return node.op == "Reshape" || node.op == "Flatten" || node.op == "Squeeze" || node.op == "Unsqueeze" || node.op == "Identity";
+  return node.op == "Reshape" || node.op == "Flatten" || node.op == "Squeeze" ||
+         node.op == "Unsqueeze" || node.op == "Identity";
 }
 
 std::vector<Opportunity> find_opportunities(const Graph& graph, const Shapes& shapes) {

@@ -14,9 +14,11 @@ inline constexpr Bytes kNoOffset = -1;
 struct Opportunity {
   // The only output has input 0's bytes, provided that the operator is one that only relabels.
   bool is_no_op = false;
-  // A bit for each input that output 0 could be written over, provided that the kernel tolerates it.
+  // A bit for each input that output 0 could be written over, provided that the kernel tolerates
+  // it.
   std::uint32_t overwritable_inputs = 0;
-  // Concat: where each input lies in the output. Split and Slice: where each output lies in the input.
+  // Concat: where each input lies in the output. Split and Slice: where each output lies in the
+  // input.
   std::vector<Bytes> part_offsets;
   bool some_part_is_whole = false;
 };

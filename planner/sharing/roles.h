@@ -51,8 +51,12 @@ struct Roles {
   std::vector<NodeRole> nodes;
   Bytes folded_bytes = 0;
 
-  bool in_arena(TensorId tensor) const { return tensor != kNoTensor && tensors[tensor].placement == Placement::kArena; }
-  bool is_arena_value(TensorId tensor) const { return in_arena(tensor) && tensors[tensor].value == tensor; }
+  bool in_arena(TensorId tensor) const {
+    return tensor != kNoTensor && tensors[tensor].placement == Placement::kArena;
+  }
+  bool is_arena_value(TensorId tensor) const {
+    return in_arena(tensor) && tensors[tensor].value == tensor;
+  }
 };
 
 Roles assign_roles(const Workload& workload, const FeatureSet& features);

@@ -32,7 +32,8 @@ class WriteMap {
 
   // A write to the range, at `since` or later, by anything but `owner`.
   const Write* foreign(Bytes offset, Bytes size, TensorId owner, Step since) const {
-    for (auto run = std::prev(runs_.upper_bound(offset)); size > 0 && run != runs_.end() && run->first < offset + size; ++run) {
+    for (auto run = std::prev(runs_.upper_bound(offset));
+         size > 0 && run != runs_.end() && run->first < offset + size; ++run) {
       if (run->second.step >= since && run->second.tensor != owner) return &run->second;
     }
     return nullptr;
@@ -44,8 +45,13 @@ class WriteMap {
 
 class Replay {
  public:
-  Replay(const Graph& graph, const Shapes& shapes, const Liveness& liveness, const FeatureSet& features, const Profile& profile)
-      : graph_(graph), shapes_(shapes), liveness_(liveness), features_(features), profile_(profile),
+  Replay(const Graph& graph, const Shapes& shapes, const Liveness& liveness,
+         const FeatureSet& features, const Profile& profile)
+      : graph_(graph),
+        shapes_(shapes),
+        liveness_(liveness),
+        features_(features),
+        profile_(profile),
         is_constant_(graph.tensors.size()) {}
 
   absl::Status run() {
@@ -56,9 +62,11 @@ class Replay {
       MEMPLAN_RETURN_IF_ERROR(check_slot(id));
       if (graph_.tensors[id].origin == TensorOrigin::kGraphInput) write(id, -1);
     }
-    for (Step step = 0; step < std::ssize(profile_.order); ++step) MEMPLAN_RETURN_IF_ERROR(run_node(step));
+    for (Step step = 0; step < std::ssize(profile_.order); ++step)
+      MEMPLAN_RETURN_IF_ERROR(run_node(step));
     for (TensorId id = 0; id < std::ssize(graph_.tensors); ++id) {
-      if (liveness_.last_needed[id] == std::ssize(profile_.order)) MEMPLAN_RETURN_IF_ERROR(check_intact(id));
+      if (liveness_.last_needed[id] == std::ssize(profile_.order))
+        MEMPLAN_RETURN_IF_ERROR(check_intact(id));
     }
     return absl::OkStatus();
   }
@@ -66,10 +74,13 @@ class Replay {
  private:
   const TensorSlot& slot(TensorId id) const { return profile_.tensors[id]; }
   bool in_arena(TensorId id) const { return slot(id).placement == Placement::kArena; }
-  std::string name(TensorId id) const { return id == kWorkspace ? "its workspace" : quote(graph_.tensors[id].name); }
+  std::string name(TensorId id) const {
+    return id == kWorkspace ? "its workspace" : quote(graph_.tensors[id].name);
+  }
   std::string at(Step step) const {
     if (step < 0) return "before the first step";
-    return absl::StrCat("at step ", step, ", ", describe_node(profile_.order[step], graph_.nodes[profile_.order[step]]));
+    return absl::StrCat("at step ", step, ", ",
+                        describe_node(profile_.order[step], graph_.nodes[profile_.order[step]]));
   }
 
   absl::Status check_slot(TensorId id) {
@@ -83,9 +94,13 @@ class Replay {
       return refused(name(id), " cannot be ", name_of(placement));
     }
     if (!in_arena(id)) return absl::OkStatus();
-    if (!shape.is_sized()) return refused(name(id), " has a slot, but its size is unknown: ", shape.cause);
-    if (shape.bytes > slot(id).bytes) return refused(name(id), " needs ", shape.bytes, " bytes, and its slot has ", slot(id).bytes);
-    if (shape.dtype != slot(id).dtype) return refused(name(id), " is ", name_of(shape.dtype), ", planned as ", name_of(slot(id).dtype));
+    if (!shape.is_sized())
+      return refused(name(id), " has a slot, but its size is unknown: ", shape.cause);
+    if (shape.bytes > slot(id).bytes)
+      return refused(name(id), " needs ", shape.bytes, " bytes, and its slot has ", slot(id).bytes);
+    if (shape.dtype != slot(id).dtype)
+      return refused(name(id), " is ", name_of(shape.dtype), ", planned as ",
+                     name_of(slot(id).dtype));
     if (slot(id).first_step > std::max<Step>(liveness_.born[id], 0) ||
         slot(id).last_step < std::min(liveness_.last_needed[id], std::ssize(profile_.order) - 1)) {
       return refused("the lifetime recorded for ", name(id), " is too short");
@@ -98,22 +113,31 @@ class Replay {
   }
 
   absl::Status check_intact(TensorId id) const {
-    const Write* clash = in_arena(id) ? writes_.foreign(slot(id).offset, shapes_[id].bytes, id, liveness_.born[id]) : nullptr;
+    const Write* clash =
+        in_arena(id) ? writes_.foreign(slot(id).offset, shapes_[id].bytes, id, liveness_.born[id])
+                     : nullptr;
     if (clash == nullptr) return absl::OkStatus();
     const Step needed = liveness_.last_needed[id];
-    return refused(at(clash->step), " writes ", name(clash->tensor), " over ", name(id), ", which is needed until ",
-                   needed == std::ssize(profile_.order) ? "the end" : absl::StrCat("step ", needed));
+    return refused(
+        at(clash->step), " writes ", name(clash->tensor), " over ", name(id),
+        ", which is needed until ",
+        needed == std::ssize(profile_.order) ? "the end" : absl::StrCat("step ", needed));
   }
 
   absl::Status check_view(const Node& node, std::size_t index) const {
     const TensorId view = node.outputs[index];
     const TensorId source = node.input(0);
     const bool is_cut = node.op == "Split" || node.op == "Slice";
-    const bool is_allowed = source != kNoTensor && ((is_cut && features_.has(Feature::kConcat, node.op)) ||
-                            (features_.has(Feature::kViews, node.op) && shapes_[view].bytes == shapes_[source].bytes));
-    const std::optional<Bytes> offset = is_allowed ? view_offset(node, index, shapes_) : std::nullopt;
-    if (!offset || slot(view).alias_of != source || slot(view).placement != slot(source).placement ||
-        (shapes_[view].bytes != 0 && slot(view).offset != *offset + (in_arena(source) ? slot(source).offset : 0))) {
+    const bool is_allowed =
+        source != kNoTensor &&
+        ((is_cut && features_.has(Feature::kConcat, node.op)) ||
+         (features_.has(Feature::kViews, node.op) && shapes_[view].bytes == shapes_[source].bytes));
+    const std::optional<Bytes> offset =
+        is_allowed ? view_offset(node, index, shapes_) : std::nullopt;
+    if (!offset || slot(view).alias_of != source ||
+        slot(view).placement != slot(source).placement ||
+        (shapes_[view].bytes != 0 &&
+         slot(view).offset != *offset + (in_arena(source) ? slot(source).offset : 0))) {
       return refused(name(view), " is planned as a view, but its contents are not at that place");
     }
     return absl::OkStatus();
@@ -121,26 +145,34 @@ class Replay {
 
   // Writes the parts of a Concat's output that are not there yet.
   absl::Status write_concat(const Node& node, const NodeSlot& planned, Step step) {
-    if (!features_.has(Feature::kConcat, node.op)) return refused("pieces are in place without the concat feature");
+    if (!features_.has(Feature::kConcat, node.op))
+      return refused("pieces are in place without the concat feature");
     const TensorId whole = node.outputs[0];
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const TensorId piece = node.inputs[i];
       const std::optional<Bytes> offset = piece_offset(node, i, shapes_);
-      const bool is_in_place = std::ranges::count(planned.inputs_in_place, static_cast<std::int64_t>(i)) > 0;
-      if (!offset || !in_arena(whole) || (is_in_place && (!in_arena(piece) || slot(piece).offset != slot(whole).offset + *offset))) {
+      const bool is_in_place =
+          std::ranges::count(planned.inputs_in_place, static_cast<std::int64_t>(i)) > 0;
+      if (!offset || !in_arena(whole) ||
+          (is_in_place &&
+           (!in_arena(piece) || slot(piece).offset != slot(whole).offset + *offset))) {
         return refused(name(piece), " is not at its place in ", name(whole));
       }
       if (is_in_place || shapes_[piece].bytes == 0) continue;
-      if (planned.action == NodeAction::kSkip) return refused("it is skipped, but ", name(piece), " must be copied");
+      if (planned.action == NodeAction::kSkip)
+        return refused("it is skipped, but ", name(piece), " must be copied");
       writes_.record(slot(whole).offset + *offset, shapes_[piece].bytes, {whole, step});
     }
     return absl::OkStatus();
   }
 
   absl::Status write_outputs(const Node& node, const NodeSlot& planned, Step step) {
-    const bool reads_constants = std::ranges::all_of(liveness_.reads[profile_.order[step]], [&](TensorId id) -> bool { return is_constant_[id]; });
+    const bool reads_constants =
+        std::ranges::all_of(liveness_.reads[profile_.order[step]],
+                            [&](TensorId id) -> bool { return is_constant_[id]; });
     const bool is_folded = planned.action == NodeAction::kFolded;
-    if (is_folded && !(features_.has(Feature::kFold) && reads_constants && node.is_deterministic)) return refused("it cannot be folded");
+    if (is_folded && !(features_.has(Feature::kFold) && reads_constants && node.is_deterministic))
+      return refused("it cannot be folded");
     if (!planned.inputs_in_place.empty()) return write_concat(node, planned, step);
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       const TensorId output = node.outputs[i];
@@ -151,8 +183,10 @@ class Replay {
         MEMPLAN_RETURN_IF_ERROR(check_view(node, i));
         continue;
       }
-      if (planned.action == NodeAction::kSkip && shapes_[output].bytes != 0) return refused("it is skipped, but ", name(output), " must be computed");
-      if (is_constant_[output] != (slot(output).placement == Placement::kConstant)) return refused(name(output), " cannot be ", name_of(slot(output).placement));
+      if (planned.action == NodeAction::kSkip && shapes_[output].bytes != 0)
+        return refused("it is skipped, but ", name(output), " must be computed");
+      if (is_constant_[output] != (slot(output).placement == Placement::kConstant))
+        return refused(name(output), " cannot be ", name_of(slot(output).placement));
       write(output, step);
     }
     return absl::OkStatus();
@@ -161,8 +195,12 @@ class Replay {
   // Whether the node may destroy `input` as it runs.
   bool is_overwritten_safely(const Node& node, TensorId input) const {
     const TensorId output = node.outputs.empty() ? kNoTensor : node.outputs[0];
-    if (output == kNoTensor || slot(output).sharing != Sharing::kInPlace || slot(output).offset != slot(input).offset) return false;
-    if (!features_.has(Feature::kInplace, node.op) && !features_.has(Feature::kInplaceNorm, node.op)) return false;
+    if (output == kNoTensor || slot(output).sharing != Sharing::kInPlace ||
+        slot(output).offset != slot(input).offset)
+      return false;
+    if (!features_.has(Feature::kInplace, node.op) &&
+        !features_.has(Feature::kInplaceNorm, node.op))
+      return false;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       if (node.inputs[i] == input && !is_read_in_step(node, i, shapes_)) return false;
     }
@@ -199,11 +237,13 @@ class Replay {
 
 absl::Status check_identity(const Graph& graph, const DeviceResolvedMemSchema& schema) {
   if (schema.fingerprint != graph.fingerprint) {
-    return refused("the plan is for another graph: its fingerprint is ", format_fingerprint(schema.fingerprint),
-                   " and the model's is ", format_fingerprint(graph.fingerprint));
+    return refused("the plan is for another graph: its fingerprint is ",
+                   format_fingerprint(schema.fingerprint), " and the model's is ",
+                   format_fingerprint(graph.fingerprint));
   }
   const auto is_same = [](const NodeInfo& a, const NodeInfo& b) {
-    return a.op == b.op && a.inputs == b.inputs && a.outputs == b.outputs && a.captures == b.captures;
+    return a.op == b.op && a.inputs == b.inputs && a.outputs == b.outputs &&
+           a.captures == b.captures;
   };
   if (schema.tensors != graph.tensors || !std::ranges::equal(schema.nodes, graph.nodes, is_same)) {
     return refused("the plan lists other nodes or tensors than the model has");

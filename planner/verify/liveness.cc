@@ -13,7 +13,8 @@ namespace {
 
 using NameCounts = absl::flat_hash_map<std::string_view, int>;
 
-void collect_outer_reads(const Scope& scope, NameCounts& shadowed, std::vector<std::string_view>& names) {
+void collect_outer_reads(const Scope& scope, NameCounts& shadowed,
+                         std::vector<std::string_view>& names) {
   for (const std::string& name : scope.defines) ++shadowed[name];
   for (const std::string& name : scope.reads) {
     if (!name.empty() && shadowed[name] == 0) names.emplace_back(name);
@@ -31,7 +32,8 @@ absl::StatusOr<Liveness> derive_liveness(const Graph& graph, const std::vector<N
   for (const TensorInfo& tensor : graph.tensors) {
     ids[tensor.name] = std::ssize(liveness.born);
     liveness.born.push_back(tensor.origin == TensorOrigin::kNodeOutput ? steps : -1);
-    liveness.last_needed.push_back(tensor.is_graph_output || tensor.origin == TensorOrigin::kGraphInput ? steps : -1);
+    liveness.last_needed.push_back(
+        tensor.is_graph_output || tensor.origin == TensorOrigin::kGraphInput ? steps : -1);
   }
   for (std::int64_t step = 0; step < steps; ++step) {
     const Node& node = graph.nodes[order[step]];
@@ -44,7 +46,8 @@ absl::StatusOr<Liveness> derive_liveness(const Graph& graph, const std::vector<N
 
     for (const TensorId tensor : reads) {
       if (liveness.born[tensor] >= step) {
-        return refused("step ", step, " runs ", describe_node(order[step], node), " before its input ", quote(graph.tensors[tensor].name), " exists");
+        return refused("step ", step, " runs ", describe_node(order[step], node),
+                       " before its input ", quote(graph.tensors[tensor].name), " exists");
       }
       liveness.last_needed[tensor] = std::max(liveness.last_needed[tensor], step);
     }

@@ -1,7 +1,7 @@
 #include "runtime/allocator/caching_allocator.h"
 
-#include "runtime/access.h"
 #include "planner/pack/tune.h"
+#include "runtime/access.h"
 
 namespace memplan::internal {
 namespace {
@@ -24,23 +24,35 @@ absl::Status Block::hold_until_done(Stream stream) {
   });
 }
 
-std::shared_ptr<CachingAllocator> CachingAllocator::create(const PoolOptions& options, std::shared_ptr<Budget> budget, const Policy& policy, absl::Status problem) {
+std::shared_ptr<CachingAllocator> CachingAllocator::create(const PoolOptions& options,
+                                                           std::shared_ptr<Budget> budget,
+                                                           const Policy& policy,
+                                                           absl::Status problem) {
   const absl::StatusOr<Backend*> backend = backend_for(options.device);
   problem.Update(backend.status());
-  if (!is_valid_alignment(options.alignment)) problem.Update(invalid("the alignment must be a power of two up to 2^30, not ", options.alignment));
+  if (!is_valid_alignment(options.alignment))
+    problem.Update(
+        invalid("the alignment must be a power of two up to 2^30, not ", options.alignment));
   // A budget of its own lets a full device, too, make it release idle memory.
   budget = std::make_shared<Budget>(INT64_MAX, std::move(budget));
   constexpr Bytes kWidestElement = 16;
   auto allocator = std::make_shared<CachingAllocator>(
-      Allocation::Source{backend.value_or(nullptr), budget, std::max(options.alignment, kWidestElement)}, policy, std::move(problem));
+      Allocation::Source{backend.value_or(nullptr), budget,
+                         std::max(options.alignment, kWidestElement)},
+      policy, std::move(problem));
   budget->add_cache(allocator);
   allocator->self_ = allocator;
   return {allocator.get(), [](CachingAllocator* owned) { owned->close(); }};
 }
 
-CachingAllocator::CachingAllocator(Allocation::Source source, const Policy& policy, absl::Status problem)
-    : source_(std::move(source)), policy_(policy), problem_(std::move(problem)),
-      is_plain_(problem_.ok() && !source_.backend->is_cuda() && !Parking(policy.parking).is_enabled() && policy.shares_segments && policy.keeps_idle_segments && policy.pressure_threshold >= 1),
+CachingAllocator::CachingAllocator(Allocation::Source source, const Policy& policy,
+                                   absl::Status problem)
+    : source_(std::move(source)),
+      policy_(policy),
+      problem_(std::move(problem)),
+      is_plain_(problem_.ok() && !source_.backend->is_cuda() &&
+                !Parking(policy.parking).is_enabled() && policy.shares_segments &&
+                policy.keeps_idle_segments && policy.pressure_threshold >= 1),
       parking_(policy.parking) {}
 
 CachingAllocator::~CachingAllocator() {
@@ -67,7 +79,7 @@ Block* CachingAllocator::allocate_slowly(Bytes bytes, Stream stream, absl::Statu
     MEMPLAN_RETURN_IF_ERROR(problem_);
     if (bytes < 0 || bytes > kMaxBytes) return invalid("cannot allocate ", bytes, " bytes");
     MEMPLAN_ASSIGN_OR_RETURN(const StreamId id, source_.backend->identify(stream));
-    MEMPLAN_ASSIGN_OR_RETURN(Block* found, find_or_grow(bytes, id));
+    MEMPLAN_ASSIGN_OR_RETURN(Block * found, find_or_grow(bytes, id));
     found->stream = stream;
     found->stream_id = id;
     // The graph being captured will have this address built in.
@@ -94,11 +106,13 @@ Block* CachingAllocator::find(Bytes bytes, StreamId stream, bool unpark) {
 absl::StatusOr<Block*> CachingAllocator::find_or_grow(Bytes bytes, StreamId stream) {
   // Blocks that only a per-size limit keeps whole would otherwise pile up, a few of every size.
   const bool parks_without_bound = policy_.parking.blocks == INT64_MAX;
-  if (Block* block = policy_.shares_segments ? find(bytes, stream, parks_without_bound) : nullptr) return block;
+  if (Block* block = policy_.shares_segments ? find(bytes, stream, parks_without_bound) : nullptr)
+    return block;
   // While the stream captures, nothing is freed or waited for.
   const bool may_release = stream.has_value();
   const Bytes size = padded(std::max<Bytes>(bytes, 1));
-  absl::StatusOr<Block*> grown = grow(bytes, next_segment_bytes(size, may_release), OnShortage::kFail);
+  absl::StatusOr<Block*> grown =
+      grow(bytes, next_segment_bytes(size, may_release), OnShortage::kFail);
   if (!absl::IsResourceExhausted(grown.status())) return grown;
   if (may_release) wait_for_streams();
   if (Block* block = find(bytes, stream, /*unpark=*/true)) return block;
@@ -116,24 +130,30 @@ Bytes CachingAllocator::next_segment_bytes(Bytes size, bool may_release) {
   if (idle > 0) released = heap_.remove_idle_segments();
   if (!policy_.shares_segments) return size;
   // Under a shared limit, room that one pool holds in reserve is room that the others lack.
-  const Bytes reserve = std::min(std::max<Bytes>(kSmallestSegment, held / TUNE(GROW, 16)), source_.budget->tightest_limit() / 16);
+  const Bytes reserve = std::min(std::max<Bytes>(kSmallestSegment, held / TUNE(GROW, 16)),
+                                 source_.budget->tightest_limit() / 16);
   return std::max({size, idle, reserve & -source_.alignment});
 }
 
-absl::StatusOr<Block*> CachingAllocator::grow(Bytes bytes, Bytes segment_bytes, OnShortage on_shortage) {
-  MEMPLAN_ASSIGN_OR_RETURN(std::unique_ptr<Allocation> segment, Allocation::create(source_, segment_bytes, on_shortage));
+absl::StatusOr<Block*> CachingAllocator::grow(Bytes bytes, Bytes segment_bytes,
+                                              OnShortage on_shortage) {
+  MEMPLAN_ASSIGN_OR_RETURN(std::unique_ptr<Allocation> segment,
+                           Allocation::create(source_, segment_bytes, on_shortage));
   const std::scoped_lock lock(lock_);
   ++misses_;
-  return hand_out(heap_.take_from_new_segment(std::move(segment), padded(std::max<Bytes>(bytes, 1))), bytes);
+  return hand_out(
+      heap_.take_from_new_segment(std::move(segment), padded(std::max<Bytes>(bytes, 1))), bytes);
 }
 
-absl::StatusOr<DeviceTensor> CachingAllocator::allocate_tensor(DatumType dtype, ShapeView shape, Stream stream, bool zeroed) {
+absl::StatusOr<DeviceTensor> CachingAllocator::allocate_tensor(DatumType dtype, ShapeView shape,
+                                                               Stream stream, bool zeroed) {
   MEMPLAN_ASSIGN_OR_RETURN(const Bytes bytes, tensor_bytes(dtype, shape));
   absl::Status status;
   Block* block = allocate(bytes, stream, status);
   if (block == nullptr) return status;
   DeviceTensor tensor = Access::tensor(StorageRef(block), block->data, dtype, shape, bytes);
-  if (zeroed && bytes > 0) MEMPLAN_RETURN_IF_ERROR(source_.backend->fill(block->data, 0, bytes, stream));
+  if (zeroed && bytes > 0)
+    MEMPLAN_RETURN_IF_ERROR(source_.backend->fill(block->data, 0, bytes, stream));
   return tensor;
 }
 
@@ -145,8 +165,9 @@ absl::StatusOr<DeviceTensor> CachingAllocator::allocate_opaque(Bytes bytes, Stre
 }
 
 absl::Status CachingAllocator::refuse(const StorageRef& storage) {
-  return storage.get() == nullptr ? refused("double free: this memory was already given back, or moved from")
-                                  : invalid("this memory belongs to another pool");
+  return storage.get() == nullptr
+             ? refused("double free: this memory was already given back, or moved from")
+             : invalid("this memory belongs to another pool");
 }
 
 absl::Status CachingAllocator::move_to_stream(StorageRef& storage, Stream stream) {
@@ -225,12 +246,21 @@ std::int64_t CachingAllocator::parked_blocks() const {
 PoolStatistics CachingAllocator::statistics() const {
   const std::scoped_lock lock(lock_);
   const Bytes cached = heap_.held_bytes() - block_bytes_;
-  return {.total_allocations = allocations_, .total_deallocations = deallocations_,
-          .active_allocations = allocations_ - deallocations_, .current_bytes = current_bytes_,
-          .peak_bytes = peak_bytes_, .held_bytes = heap_.held_bytes(), .cached_bytes = cached,
-          .fragmentation_ratio = cached == 0 ? 0 : 1 - static_cast<double>(heap_.largest_free_block()) / static_cast<double>(cached),
-          .mean_allocation_bytes = allocations_ == 0 ? 0 : static_cast<double>(requested_total_) / static_cast<double>(allocations_),
-          .cache_hits = allocations_ - misses_, .cache_misses = misses_};
+  return {.total_allocations = allocations_,
+          .total_deallocations = deallocations_,
+          .active_allocations = allocations_ - deallocations_,
+          .current_bytes = current_bytes_,
+          .peak_bytes = peak_bytes_,
+          .held_bytes = heap_.held_bytes(),
+          .cached_bytes = cached,
+          .fragmentation_ratio = cached == 0 ? 0
+                                             : 1 - static_cast<double>(heap_.largest_free_block()) /
+                                                       static_cast<double>(cached),
+          .mean_allocation_bytes = allocations_ == 0 ? 0
+                                                     : static_cast<double>(requested_total_) /
+                                                           static_cast<double>(allocations_),
+          .cache_hits = allocations_ - misses_,
+          .cache_misses = misses_};
 }
 
 }  // namespace memplan::internal

@@ -19,13 +19,16 @@ class CachingAllocator final : public Cache {
  public:
   struct Policy {
     Parking::Limits parking;
-    bool shares_segments = true;     // Otherwise each block is a device allocation of its own.
+    bool shares_segments = true;  // Otherwise each block is a device allocation of its own.
     bool keeps_idle_segments = true;
     double pressure_threshold = 1;  // While a budget is fuller than this, nothing idle is kept.
   };
 
   // A problem with the options is reported by every allocate().
-  static std::shared_ptr<CachingAllocator> create(const PoolOptions& options, std::shared_ptr<Budget> budget, const Policy& policy, absl::Status problem = absl::OkStatus());
+  static std::shared_ptr<CachingAllocator> create(const PoolOptions& options,
+                                                  std::shared_ptr<Budget> budget,
+                                                  const Policy& policy,
+                                                  absl::Status problem = absl::OkStatus());
 
   CachingAllocator(Allocation::Source source, const Policy& policy, absl::Status problem);
   ~CachingAllocator() override;
@@ -39,14 +42,17 @@ class CachingAllocator final : public Cache {
     return allocate_slowly(bytes, stream, status);
   }
 
-  absl::StatusOr<DeviceTensor> allocate_tensor(DatumType dtype, ShapeView shape, Stream stream, bool zeroed);
+  absl::StatusOr<DeviceTensor> allocate_tensor(DatumType dtype, ShapeView shape, Stream stream,
+                                               bool zeroed);
   absl::StatusOr<DeviceTensor> allocate_opaque(Bytes bytes, Stream stream);
 
   // Drops a reference to a block, whose last use was on `stream`; by default
   // the one it was allocated on. Leaves an empty or foreign reference alone, with an error.
   absl::Status give_back(StorageRef& storage, std::optional<Stream> stream) {
-    if (storage.get() == nullptr || static_cast<Block*>(storage.get())->owner != this) [[unlikely]] return refuse(storage);
-    if (stream && source_.backend->is_cuda()) MEMPLAN_RETURN_IF_ERROR(move_to_stream(storage, *stream));
+    if (storage.get() == nullptr || static_cast<Block*>(storage.get())->owner != this) [[unlikely]]
+      return refuse(storage);
+    if (stream && source_.backend->is_cuda())
+      MEMPLAN_RETURN_IF_ERROR(move_to_stream(storage, *stream));
     storage = StorageRef();
     return absl::OkStatus();
   }

@@ -31,7 +31,8 @@ class FreeIndex {
     if (block->next != nullptr) block->next->previous = block->previous;
     (block->previous != nullptr ? block->previous->next : heads_[size_class]) = block->next;
     if (heads_[size_class] != nullptr) return;
-    if ((columns_[size_class / kColumns] &= ~(1U << (size_class % kColumns))) == 0) rows_ &= ~(std::uint64_t{1} << (size_class / kColumns));
+    if ((columns_[size_class / kColumns] &= ~(1U << (size_class % kColumns))) == 0)
+      rows_ &= ~(std::uint64_t{1} << (size_class / kColumns));
   }
 
   // Of the request's own class it tries only the first block.
@@ -53,7 +54,9 @@ class FreeIndex {
     if (empty()) return 0;
     const int row = std::bit_width(rows_) - 1;
     Bytes largest = 0;
-    for (Block* block = heads_[row * kColumns + std::bit_width(columns_[row]) - 1]; block != nullptr; block = block->next) largest = std::max(largest, block->size);
+    for (Block* block = heads_[row * kColumns + std::bit_width(columns_[row]) - 1];
+         block != nullptr; block = block->next)
+      largest = std::max(largest, block->size);
     return largest;
   }
 

@@ -55,7 +55,8 @@ void Heap::settle() {
 Fences Heap::pending_fences() const {
   Fences fences;
   for (const auto& [stream, lane] : lanes_) fences.push_back(lane.fence);
-  for (const Block* block : waiting_) fences.insert(fences.end(), block->holds.begin(), block->holds.end());
+  for (const Block* block : waiting_)
+    fences.insert(fences.end(), block->holds.begin(), block->holds.end());
   return fences;
 }
 
@@ -81,7 +82,8 @@ Heap::Segments Heap::remove_idle_segments() {
 
 Heap::Segments Heap::remove_all_segments() {
   Segments removed;
-  for (Segment& segment : std::exchange(segments_, {})) removed.push_back(std::move(segment.memory));
+  for (Segment& segment : std::exchange(segments_, {}))
+    removed.push_back(std::move(segment.memory));
   return removed;
 }
 

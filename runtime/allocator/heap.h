@@ -48,10 +48,13 @@ class Heap {
     Block* first;  // Merging always keeps the left block, so this never changes.
   };
 
-  bool is_idle(const Segment& segment) const { return segment.first->index == &clean_ && segment.first->is_whole_segment(); }
+  bool is_idle(const Segment& segment) const {
+    return segment.first->index == &clean_ && segment.first->is_whole_segment();
+  }
 
   Block* new_block() {
-    if (spare_ == nullptr) [[unlikely]] return &blocks_.emplace_back();
+    if (spare_ == nullptr) [[unlikely]]
+      return &blocks_.emplace_back();
     return std::exchange(spare_, spare_->next);
   }
 
@@ -80,7 +83,9 @@ class Heap {
 
   // Clean neighbours join a lane, so that one busy stream sees an unbroken heap.
   void merge_into(FreeIndex& index, Block* block) {
-    const auto can_join = [&](const Block* other) { return other != nullptr && (other->index == &index || other->index == &clean_); };
+    const auto can_join = [&](const Block* other) {
+      return other != nullptr && (other->index == &index || other->index == &clean_);
+    };
     while (can_join(block->right)) {
       block->right->index->remove(block->right);
       absorb_right(block);

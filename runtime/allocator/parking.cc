@@ -10,7 +10,8 @@ Block* Parking::take(Bytes size, StreamId stream) {
   std::deque<Entry>& entries = row->second;
   const auto found = std::find_if(entries.rbegin(), entries.rend(), [&](Entry& entry) {
     const StreamMark& mark = entry.mark;
-    return all_passed(entry.block->holds) && (mark.fence == nullptr || (stream && mark.stream == stream) || mark.fence->has_passed());
+    return all_passed(entry.block->holds) &&
+           (mark.fence == nullptr || (stream && mark.stream == stream) || mark.fence->has_passed());
   });
   if (found == entries.rend()) return nullptr;
   Block* block = found->block;
@@ -26,7 +27,9 @@ void Parking::park(Block* block, StreamMark mark, Heap& heap) {
   ++blocks_;
   if (std::ssize(row->second) > limits_.blocks_per_size) evict_oldest(row, heap);
   if (blocks_ > limits_.blocks) {
-    evict_oldest(std::ranges::min_element(rows_, {}, [](const auto& other) { return other.second.front().arrival; }), heap);
+    evict_oldest(std::ranges::min_element(
+                     rows_, {}, [](const auto& other) { return other.second.front().arrival; }),
+                 heap);
   }
 }
 

@@ -10,7 +10,8 @@ namespace memplan::internal {
 class SpinLock {
  public:
   void lock() {
-    if (is_locked_.exchange(true, std::memory_order_acquire)) [[unlikely]] wait_and_lock();
+    if (is_locked_.exchange(true, std::memory_order_acquire)) [[unlikely]]
+      wait_and_lock();
   }
   void unlock() { is_locked_.store(false, std::memory_order_release); }
 
@@ -19,7 +20,8 @@ class SpinLock {
   [[gnu::noinline]] void wait_and_lock() {
     do {
       std::this_thread::yield();
-    } while (is_locked_.load(std::memory_order_relaxed) || is_locked_.exchange(true, std::memory_order_acquire));
+    } while (is_locked_.load(std::memory_order_relaxed) ||
+             is_locked_.exchange(true, std::memory_order_acquire));
   }
 
   std::atomic<bool> is_locked_ = false;

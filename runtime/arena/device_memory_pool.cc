@@ -18,7 +18,8 @@ using internal::StepChecker;
 class ArenaStorage final : public internal::Storage {
  public:
   // `memory` is null if adopted.
-  ArenaStorage(internal::Backend* backend, std::unique_ptr<Allocation> memory) : backend_(backend), memory_(std::move(memory)) {}
+  ArenaStorage(internal::Backend* backend, std::unique_ptr<Allocation> memory)
+      : backend_(backend), memory_(std::move(memory)) {}
 
   Device device() const override { return Access::device(backend_); }
 
@@ -43,30 +44,44 @@ class ArenaStorage final : public internal::Storage {
   internal::Fences fences_;
 };
 
-absl::Status check_adopted(absl::Span<std::byte> memory, const internal::LoadedPlan& plan, internal::Backend& backend) {
-  if (std::ssize(memory) < plan.arena_bytes) return invalid("the adopted memory has ", memory.size(), " bytes, and the arena needs ", plan.arena_bytes);
+absl::Status check_adopted(absl::Span<std::byte> memory, const internal::LoadedPlan& plan,
+                           internal::Backend& backend) {
+  if (std::ssize(memory) < plan.arena_bytes)
+    return invalid("the adopted memory has ", memory.size(), " bytes, and the arena needs ",
+                   plan.arena_bytes);
   if (plan.arena_bytes == 0) return absl::OkStatus();
   constexpr Bytes kElementAlignment = 8;
   const Bytes alignment = std::max(plan.schema.alignment, kElementAlignment);
   const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
-  if (address == 0 || address % alignment != 0) return invalid("the adopted memory at 0x", absl::Hex(address), " is null or not aligned to ", alignment);
+  if (address == 0 || address % alignment != 0)
+    return invalid("the adopted memory at 0x", absl::Hex(address), " is null or not aligned to ",
+                   alignment);
   return backend.check_owns(memory.data());
 }
 
-absl::Status not_in_arena(const DeviceResolvedMemSchema& schema, const TensorSlot& slot, TensorId tensor) {
+absl::Status not_in_arena(const DeviceResolvedMemSchema& schema, const TensorSlot& slot,
+                          TensorId tensor) {
   const std::string name = quote(schema.tensors[tensor].name);
   if (slot.sharing == Sharing::kView) {
-    return refused(name, " is a view of ", quote(schema.tensors[slot.alias_of].name), " at byte ", slot.offset, ", which is ", name_of(slot.placement));
+    return refused(name, " is a view of ", quote(schema.tensors[slot.alias_of].name), " at byte ",
+                   slot.offset, ", which is ", name_of(slot.placement));
   }
-  if (slot.placement == Placement::kExternal) return refused(name, " is external: the caller provides its memory");
-  if (slot.placement == Placement::kConstant) return refused(name, " is constant: the engine keeps it with the weights");
+  if (slot.placement == Placement::kExternal)
+    return refused(name, " is external: the caller provides its memory");
+  if (slot.placement == Placement::kConstant)
+    return refused(name, " is constant: the engine keeps it with the weights");
   return refused(name, " is dynamic, so it has no fixed address: use tensor_for_node");
 }
 
 }  // namespace
 
-DeviceMemoryPool::DeviceMemoryPool(std::shared_ptr<const internal::LoadedPlan> plan, internal::StorageRef storage, std::byte* base, std::shared_ptr<StepChecker> checker)
-    : base_(base), storage_(std::move(storage)), plan_(std::move(plan)), checker_(std::move(checker)) {
+DeviceMemoryPool::DeviceMemoryPool(std::shared_ptr<const internal::LoadedPlan> plan,
+                                   internal::StorageRef storage, std::byte* base,
+                                   std::shared_ptr<StepChecker> checker)
+    : base_(base),
+      storage_(std::move(storage)),
+      plan_(std::move(plan)),
+      checker_(std::move(checker)) {
   if (plan_->profiles.size() == 1) select(plan_->profiles.front());
 }
 
@@ -76,12 +91,16 @@ void DeviceMemoryPool::select(const internal::LoadedProfile& profile) {
   if (checker_ == nullptr) fast_ = profile.first_outputs;
 }
 
-absl::StatusOr<DeviceMemoryPool> DeviceMemoryPool::from_schema(DeviceResolvedMemSchema schema, const ArenaOptions& options) {
+absl::StatusOr<DeviceMemoryPool> DeviceMemoryPool::from_schema(DeviceResolvedMemSchema schema,
+                                                               const ArenaOptions& options) {
   return without_exceptions([&]() -> absl::StatusOr<DeviceMemoryPool> {
-    MEMPLAN_ASSIGN_OR_RETURN(internal::Backend* backend, internal::backend_for(options.device));
+    MEMPLAN_ASSIGN_OR_RETURN(internal::Backend * backend, internal::backend_for(options.device));
     const Allocation::Source source{backend, Access::budget(options.budget), schema.alignment};
-    auto fallback = internal::CachingAllocator::create({.device = Access::device(backend), .alignment = schema.alignment}, source.budget, {});
-    MEMPLAN_ASSIGN_OR_RETURN(auto plan, internal::LoadedPlan::load(std::move(schema), options.features, options.expected_fingerprint, std::move(fallback)));
+    auto fallback = internal::CachingAllocator::create(
+        {.device = Access::device(backend), .alignment = schema.alignment}, source.budget, {});
+    MEMPLAN_ASSIGN_OR_RETURN(
+        auto plan, internal::LoadedPlan::load(std::move(schema), options.features,
+                                              options.expected_fingerprint, std::move(fallback)));
 
     std::unique_ptr<Allocation> memory;
     absl::Span<std::byte> arena;
@@ -90,24 +109,32 @@ absl::StatusOr<DeviceMemoryPool> DeviceMemoryPool::from_schema(DeviceResolvedMem
       arena = options.adopt->first(plan->arena_bytes);
     } else {
       const Bytes bytes = plan->arena_bytes + (options.checked ? StepChecker::kGuardBytes : 0);
-      MEMPLAN_ASSIGN_OR_RETURN(memory, Allocation::create(source, bytes, Allocation::OnShortage::kReleaseIdleMemory));
+      MEMPLAN_ASSIGN_OR_RETURN(
+          memory, Allocation::create(source, bytes, Allocation::OnShortage::kReleaseIdleMemory));
       arena = absl::MakeSpan(memory->data(), bytes);
     }
     auto checker = options.checked ? std::make_shared<StepChecker>(backend, arena) : nullptr;
-    return DeviceMemoryPool(std::move(plan), internal::StorageRef(new ArenaStorage(backend, std::move(memory))), arena.data(), std::move(checker));
+    return DeviceMemoryPool(std::move(plan),
+                            internal::StorageRef(new ArenaStorage(backend, std::move(memory))),
+                            arena.data(), std::move(checker));
   });
 }
 
 absl::StatusOr<DeviceMemoryPool> DeviceMemoryPool::for_dims(absl::Span<const DimSize> dims) const {
-  MEMPLAN_ASSIGN_OR_RETURN(const internal::LoadedProfile* profile, without_exceptions([&] { return plan_->choose(dims); }));
+  MEMPLAN_ASSIGN_OR_RETURN(const internal::LoadedProfile* profile,
+                           without_exceptions([&] { return plan_->choose(dims); }));
   DeviceMemoryPool chosen = *this;
   chosen.select(*profile);
   return chosen;
 }
 
 absl::StatusOr<const NodeSlot*> DeviceMemoryPool::slot_for_node(NodeId node) const {
-  if (profile_ == nullptr) return refused("the plan has ", plan_->profiles.size(), " profiles: choose one with for_dims()");
-  if (node < 0 || node >= std::ssize(schema().nodes)) return absl::OutOfRangeError(absl::StrCat("there is no node ", node, ": the plan has ", schema().nodes.size()));
+  if (profile_ == nullptr)
+    return refused("the plan has ", plan_->profiles.size(),
+                   " profiles: choose one with for_dims()");
+  if (node < 0 || node >= std::ssize(schema().nodes))
+    return absl::OutOfRangeError(
+        absl::StrCat("there is no node ", node, ": the plan has ", schema().nodes.size()));
   return &profile().nodes[node];
 }
 
@@ -115,7 +142,8 @@ absl::StatusOr<TensorId> DeviceMemoryPool::output_of(NodeId node, int output) co
   MEMPLAN_RETURN_IF_ERROR(slot_for_node(node).status());
   const NodeInfo& info = schema().nodes[node];
   if (output < 0 || output >= std::ssize(info.outputs) || info.outputs[output] == kNoTensor) {
-    return absl::OutOfRangeError(absl::StrCat(describe_node(node, info), " has no output ", output));
+    return absl::OutOfRangeError(
+        absl::StrCat(describe_node(node, info), " has no output ", output));
   }
   return info.outputs[output];
 }
@@ -125,18 +153,24 @@ absl::StatusOr<const TensorSlot*> DeviceMemoryPool::slot_for_output(NodeId node,
   return &profile().tensors[tensor];
 }
 
-absl::StatusOr<void*> DeviceMemoryPool::locate(TensorId tensor, DatumType dtype, Bytes bytes) const {
+absl::StatusOr<void*> DeviceMemoryPool::locate(TensorId tensor, DatumType dtype,
+                                               Bytes bytes) const {
   const TensorSlot& slot = profile().tensors[tensor];
   const std::string& name = schema().tensors[tensor].name;
   if (slot.placement != Placement::kArena) return not_in_arena(schema(), slot, tensor);
   if (bytes < 0 || bytes > slot.bytes) {
-    return absl::OutOfRangeError(absl::StrCat(quote(name), ": ", bytes, " bytes asked, but its slot has ", slot.bytes,
-                                              slot.shape ? absl::StrCat(", for ", name_of(slot.dtype), format_shape(*slot.shape)) : ""));
+    return absl::OutOfRangeError(absl::StrCat(
+        quote(name), ": ", bytes, " bytes asked, but its slot has ", slot.bytes,
+        slot.shape ? absl::StrCat(", for ", name_of(slot.dtype), format_shape(*slot.shape)) : ""));
   }
-  if (plan_->shares_bytes && dtype != DatumType::kUndefined && bit_width(dtype) != bit_width(slot.dtype)) {
-    return invalid(quote(name), " is asked for as ", name_of(dtype), ", but the plan shares bytes on the basis of ", name_of(slot.dtype));
+  if (plan_->shares_bytes && dtype != DatumType::kUndefined &&
+      bit_width(dtype) != bit_width(slot.dtype)) {
+    return invalid(quote(name), " is asked for as ", name_of(dtype),
+                   ", but the plan shares bytes on the basis of ", name_of(slot.dtype));
   }
-  if (checker_) MEMPLAN_RETURN_IF_ERROR(without_exceptions([&] { return checker_->on_tensor(schema(), profile(), tensor, bytes); }));
+  if (checker_)
+    MEMPLAN_RETURN_IF_ERROR(without_exceptions(
+        [&] { return checker_->on_tensor(schema(), profile(), tensor, bytes); }));
   return base_ + slot.offset;
 }
 
@@ -145,41 +179,55 @@ bool DeviceMemoryPool::is_from_fallback(TensorId tensor) const {
   return slot.placement == Placement::kDynamic && slot.sharing != Sharing::kView;
 }
 
-absl::StatusOr<DeviceTensor> DeviceMemoryPool::dense_tensor(TensorId tensor, DatumType dtype, ShapeView shape, Stream stream) const {
+absl::StatusOr<DeviceTensor> DeviceMemoryPool::dense_tensor(TensorId tensor, DatumType dtype,
+                                                            ShapeView shape, Stream stream) const {
   return without_exceptions([&]() -> absl::StatusOr<DeviceTensor> {
-    if (is_from_fallback(tensor)) return plan_->fallback->allocate_tensor(dtype, shape, stream, /*zeroed=*/false);
+    if (is_from_fallback(tensor))
+      return plan_->fallback->allocate_tensor(dtype, shape, stream, /*zeroed=*/false);
     MEMPLAN_ASSIGN_OR_RETURN(const Bytes bytes, tensor_bytes(dtype, shape));
     MEMPLAN_ASSIGN_OR_RETURN(void* data, locate(tensor, dtype, bytes));
     return Access::tensor(storage_, data, dtype, shape, bytes);
   });
 }
 
-absl::StatusOr<DeviceTensor> DeviceMemoryPool::tensor_for_node(NodeId node, DatumType dtype, ShapeView shape, Stream stream) const {
+absl::StatusOr<DeviceTensor> DeviceMemoryPool::tensor_for_node(NodeId node, DatumType dtype,
+                                                               ShapeView shape,
+                                                               Stream stream) const {
   const Bytes bytes = internal::tensor_bytes_or_negative(dtype, shape);
   const internal::FastSlot* slot = fast_slot(node, dtype, bytes);
-  if (slot == nullptr) [[unlikely]] return tensor_for_node(node, 0, dtype, shape, stream);
+  if (slot == nullptr) [[unlikely]]
+    return tensor_for_node(node, 0, dtype, shape, stream);
   return Access::tensor(storage_, base_ + slot->offset, dtype, shape, bytes);
 }
 
-absl::StatusOr<DeviceTensor> DeviceMemoryPool::tensor_for_node(NodeId node, int output, DatumType dtype, ShapeView shape, Stream stream) const {
+absl::StatusOr<DeviceTensor> DeviceMemoryPool::tensor_for_node(NodeId node, int output,
+                                                               DatumType dtype, ShapeView shape,
+                                                               Stream stream) const {
   MEMPLAN_ASSIGN_OR_RETURN(const TensorId tensor, output_of(node, output));
   return dense_tensor(tensor, dtype, shape, stream);
 }
 
-absl::StatusOr<DeviceTensor> DeviceMemoryPool::tensor_for_name(absl::string_view name, DatumType dtype, ShapeView shape, Stream stream) const {
+absl::StatusOr<DeviceTensor> DeviceMemoryPool::tensor_for_name(absl::string_view name,
+                                                               DatumType dtype, ShapeView shape,
+                                                               Stream stream) const {
   if (profile_ == nullptr) return slot_for_node(0).status();
   const auto found = plan_->ids.find(name);
-  if (found == plan_->ids.end()) return absl::NotFoundError("the plan has no tensor named " + quote(name));
+  if (found == plan_->ids.end())
+    return absl::NotFoundError("the plan has no tensor named " + quote(name));
   return dense_tensor(found->second, dtype, shape, stream);
 }
 
-absl::StatusOr<void*> DeviceMemoryPool::address_for_node(NodeId node, int output, DatumType dtype, ShapeView shape) const {
+absl::StatusOr<void*> DeviceMemoryPool::address_for_node(NodeId node, int output, DatumType dtype,
+                                                         ShapeView shape) const {
   MEMPLAN_ASSIGN_OR_RETURN(const TensorId tensor, output_of(node, output));
   MEMPLAN_ASSIGN_OR_RETURN(const Bytes bytes, tensor_bytes(dtype, shape));
   return locate(tensor, dtype, bytes);
 }
 
-absl::StatusOr<DeviceTensor> DeviceMemoryPool::scalar_opaque_tensor_for_node(NodeId node, const OpaqueFact& fact, int output, Stream stream) const {
+absl::StatusOr<DeviceTensor> DeviceMemoryPool::scalar_opaque_tensor_for_node(NodeId node,
+                                                                             const OpaqueFact& fact,
+                                                                             int output,
+                                                                             Stream stream) const {
   MEMPLAN_ASSIGN_OR_RETURN(const TensorId tensor, output_of(node, output));
   if (is_from_fallback(tensor)) return plan_->fallback->allocate_opaque(fact.byte_size(), stream);
   MEMPLAN_ASSIGN_OR_RETURN(void* data, locate(tensor, DatumType::kUndefined, fact.byte_size()));
@@ -189,14 +237,21 @@ absl::StatusOr<DeviceTensor> DeviceMemoryPool::scalar_opaque_tensor_for_node(Nod
 absl::StatusOr<DeviceTensor> DeviceMemoryPool::workspace_for_node(NodeId node) const {
   MEMPLAN_ASSIGN_OR_RETURN(const NodeSlot* slot, slot_for_node(node));
   const Bytes bytes = slot->workspace_bytes;
-  if (checker_ && bytes > 0) MEMPLAN_RETURN_IF_ERROR(without_exceptions([&] { return checker_->on_workspace(schema(), profile(), node); }));
-  return Access::tensor(storage_, bytes == 0 ? nullptr : base_ + slot->workspace_offset, DatumType::kUint8, {bytes}, bytes);
+  if (checker_ && bytes > 0)
+    MEMPLAN_RETURN_IF_ERROR(
+        without_exceptions([&] { return checker_->on_workspace(schema(), profile(), node); }));
+  return Access::tensor(storage_, bytes == 0 ? nullptr : base_ + slot->workspace_offset,
+                        DatumType::kUint8, {bytes}, bytes);
 }
 
 const DeviceResolvedMemSchema& DeviceMemoryPool::schema() const { return plan_->schema; }
-const Profile& DeviceMemoryPool::profile() const { return profile_ != nullptr ? *profile_->profile : schema().profiles.front(); }
+const Profile& DeviceMemoryPool::profile() const {
+  return profile_ != nullptr ? *profile_->profile : schema().profiles.front();
+}
 Device DeviceMemoryPool::device() const { return storage_.get()->device(); }
-absl::Status DeviceMemoryPool::hold_until_done(Stream stream) const { return storage_.get()->hold_until_done(stream); }
+absl::Status DeviceMemoryPool::hold_until_done(Stream stream) const {
+  return storage_.get()->hold_until_done(stream);
+}
 
 ArenaStats DeviceMemoryPool::stats() const {
   const PoolStatistics fallback = plan_->fallback->statistics();

@@ -12,7 +12,8 @@ namespace memplan::internal {
 namespace {
 
 const DimSize* find_dim(absl::Span<const DimSize> dims, const std::string& name) {
-  const auto* found = std::find_if(dims.begin(), dims.end(), [&](const DimSize& dim) { return dim.name == name; });
+  const auto* found =
+      std::find_if(dims.begin(), dims.end(), [&](const DimSize& dim) { return dim.name == name; });
   return found == dims.end() ? nullptr : found;
 }
 
@@ -28,7 +29,8 @@ bool contains(const Profile& profile, absl::Span<const DimSize> dims) {
   for (const DimRange& range : profile.dims) {
     const DimSize* given = find_dim(dims, range.name);
     const std::int64_t own = given != nullptr ? given->size : range.min;
-    const std::int64_t size = range.expression.empty() ? own : evaluate_dim(range.expression, values).value_or(-1);
+    const std::int64_t size =
+        range.expression.empty() ? own : evaluate_dim(range.expression, values).value_or(-1);
     if (given != nullptr && size != own) return false;
     values[range.name] = size;
   }
@@ -37,20 +39,24 @@ bool contains(const Profile& profile, absl::Span<const DimSize> dims) {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<const LoadedPlan>> LoadedPlan::load(DeviceResolvedMemSchema schema, const FeatureSet& supported,
-                                                                   std::optional<std::uint64_t> expected_fingerprint,
-                                                                   std::shared_ptr<CachingAllocator> fallback) {
+absl::StatusOr<std::shared_ptr<const LoadedPlan>> LoadedPlan::load(
+    DeviceResolvedMemSchema schema, const FeatureSet& supported,
+    std::optional<std::uint64_t> expected_fingerprint, std::shared_ptr<CachingAllocator> fallback) {
   MEMPLAN_RETURN_IF_ERROR(validate_schema(schema));
   if (expected_fingerprint && *expected_fingerprint != schema.fingerprint) {
-    return refused("the plan is for another graph: its fingerprint is ", format_fingerprint(schema.fingerprint), ", not ", format_fingerprint(*expected_fingerprint));
+    return refused("the plan is for another graph: its fingerprint is ",
+                   format_fingerprint(schema.fingerprint), ", not ",
+                   format_fingerprint(*expected_fingerprint));
   }
   MEMPLAN_RETURN_IF_ERROR(supported.covers(schema.features));
 
   auto plan = std::make_shared<LoadedPlan>();
   plan->schema = std::move(schema);
   plan->fallback = std::move(fallback);
-  for (const TensorInfo& tensor : plan->schema.tensors) plan->ids.try_emplace(tensor.name, &tensor - plan->schema.tensors.data());
-  for (const auto& [feature, operators] : plan->schema.features.entries()) plan->shares_bytes |= !operators.empty();
+  for (const TensorInfo& tensor : plan->schema.tensors)
+    plan->ids.try_emplace(tensor.name, &tensor - plan->schema.tensors.data());
+  for (const auto& [feature, operators] : plan->schema.features.entries())
+    plan->shares_bytes |= !operators.empty();
   for (const Profile& profile : plan->schema.profiles) {
     plan->arena_bytes = std::max(plan->arena_bytes, profile.arena_bytes);
     LoadedProfile& loaded = plan->profiles.emplace_back(LoadedProfile{&profile});
@@ -69,15 +75,22 @@ absl::Status LoadedPlan::check_names(absl::Span<const DimSize> dims) const {
   const std::vector<DimRange>& first = schema.profiles.front().dims;
   for (const DimSize& dim : dims) {
     const auto has_dim = [&](const Profile& profile) {
-      return std::ranges::any_of(profile.dims, [&](const DimRange& range) { return range.name == dim.name; });
+      return std::ranges::any_of(profile.dims,
+                                 [&](const DimRange& range) { return range.name == dim.name; });
     };
-    if (std::ranges::none_of(schema.profiles, has_dim)) return invalid("the plan has no dim ", quote(dim.name), "; it has ", first.empty() ? "none" : format_dims(first));
-    if (std::count_if(dims.begin(), dims.end(), [&](const DimSize& other) { return other.name == dim.name; }) > 1) return invalid("dim ", quote(dim.name), " is given twice");
+    if (std::ranges::none_of(schema.profiles, has_dim))
+      return invalid("the plan has no dim ", quote(dim.name), "; it has ",
+                     first.empty() ? "none" : format_dims(first));
+    if (std::count_if(dims.begin(), dims.end(),
+                      [&](const DimSize& other) { return other.name == dim.name; }) > 1)
+      return invalid("dim ", quote(dim.name), " is given twice");
   }
   for (const Profile& profile : schema.profiles) {
     for (const DimRange& range : profile.dims) {
-      const bool is_fixed = range.min == range.max && std::ranges::find(first, range) != first.end();
-      if (range.expression.empty() && !is_fixed && find_dim(dims, range.name) == nullptr) return invalid("dim ", quote(range.name), " needs a size");
+      const bool is_fixed =
+          range.min == range.max && std::ranges::find(first, range) != first.end();
+      if (range.expression.empty() && !is_fixed && find_dim(dims, range.name) == nullptr)
+        return invalid("dim ", quote(range.name), " needs a size");
     }
   }
   return absl::OkStatus();
@@ -87,12 +100,20 @@ absl::StatusOr<const LoadedProfile*> LoadedPlan::choose(absl::Span<const DimSize
   MEMPLAN_RETURN_IF_ERROR(check_names(dims));
   const LoadedProfile* best = nullptr;
   for (const LoadedProfile& loaded : profiles) {
-    if ((best == nullptr || loaded.profile->arena_bytes < best->profile->arena_bytes) && contains(*loaded.profile, dims)) best = &loaded;
+    if ((best == nullptr || loaded.profile->arena_bytes < best->profile->arena_bytes) &&
+        contains(*loaded.profile, dims))
+      best = &loaded;
   }
   if (best != nullptr) return best;
-  const auto append_dim = [](std::string* out, const DimSize& dim) { absl::StrAppend(out, printable(dim.name), "=", dim.size); };
-  const auto append_profile = [](std::string* out, const Profile& profile) { absl::StrAppend(out, "(", format_dims(profile.dims), ")"); };
-  return absl::OutOfRangeError(absl::StrCat("no profile contains ", absl::StrJoin(dims, ", ", append_dim), "; the plan has ", absl::StrJoin(schema.profiles, ", ", append_profile)));
+  const auto append_dim = [](std::string* out, const DimSize& dim) {
+    absl::StrAppend(out, printable(dim.name), "=", dim.size);
+  };
+  const auto append_profile = [](std::string* out, const Profile& profile) {
+    absl::StrAppend(out, "(", format_dims(profile.dims), ")");
+  };
+  return absl::OutOfRangeError(
+      absl::StrCat("no profile contains ", absl::StrJoin(dims, ", ", append_dim), "; the plan has ",
+                   absl::StrJoin(schema.profiles, ", ", append_profile)));
 }
 
 }  // namespace memplan::internal

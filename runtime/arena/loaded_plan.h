@@ -20,9 +20,10 @@ struct LoadedProfile {
 class LoadedPlan {
  public:
   // Refuses a plan that is malformed, for another graph, or in need of undeclared features.
-  static absl::StatusOr<std::shared_ptr<const LoadedPlan>> load(DeviceResolvedMemSchema schema, const FeatureSet& supported,
-                                                                std::optional<std::uint64_t> expected_fingerprint,
-                                                                std::shared_ptr<CachingAllocator> fallback);
+  static absl::StatusOr<std::shared_ptr<const LoadedPlan>> load(
+      DeviceResolvedMemSchema schema, const FeatureSet& supported,
+      std::optional<std::uint64_t> expected_fingerprint,
+      std::shared_ptr<CachingAllocator> fallback);
 
   absl::StatusOr<const LoadedProfile*> choose(absl::Span<const DimSize> dims) const;
 

@@ -17,10 +17,14 @@ class StepChecker {
 
   StepChecker(Backend* backend, absl::Span<std::byte> arena) : backend_(backend), arena_(arena) {}
 
-  absl::Status begin_step(const DeviceResolvedMemSchema& schema, const Profile& profile, NodeId node, Stream stream);
-  absl::Status end_run(const DeviceResolvedMemSchema& schema, const Profile& profile, Stream stream);
-  absl::Status on_tensor(const DeviceResolvedMemSchema& schema, const Profile& profile, TensorId tensor, Bytes bytes);
-  absl::Status on_workspace(const DeviceResolvedMemSchema& schema, const Profile& profile, NodeId node);
+  absl::Status begin_step(const DeviceResolvedMemSchema& schema, const Profile& profile,
+                          NodeId node, Stream stream);
+  absl::Status end_run(const DeviceResolvedMemSchema& schema, const Profile& profile,
+                       Stream stream);
+  absl::Status on_tensor(const DeviceResolvedMemSchema& schema, const Profile& profile,
+                         TensorId tensor, Bytes bytes);
+  absl::Status on_workspace(const DeviceResolvedMemSchema& schema, const Profile& profile,
+                            NodeId node);
 
  private:
   struct Guard {
@@ -30,7 +34,8 @@ class StepChecker {
     std::vector<std::uint8_t> contents;
   };
 
-  absl::Status add_guard(const DeviceResolvedMemSchema& schema, const Profile& profile, TensorId tensor, Bytes offset, Bytes bytes, std::string owner);
+  absl::Status add_guard(const DeviceResolvedMemSchema& schema, const Profile& profile,
+                         TensorId tensor, Bytes offset, Bytes bytes, std::string owner);
   absl::Status check_guards();
 
   Backend* backend_;

@@ -38,7 +38,8 @@ class Orphans {
 
 absl::Status Allocation::acquire() {
   const Bytes total = bytes_ + std::max<Bytes>(source_.alignment - kDeviceAlignment, 0);
-  if (Budget* full = source_.budget ? source_.budget->try_charge(total) : nullptr) return full->exhausted(total);
+  if (Budget* full = source_.budget ? source_.budget->try_charge(total) : nullptr)
+    return full->exhausted(total);
   const absl::StatusOr<void*> pointer = source_.backend->allocate(total);
   if (!pointer.ok()) {
     if (source_.budget) source_.budget->refund(total);
@@ -46,16 +47,19 @@ absl::Status Allocation::acquire() {
   }
   charged_ = total;
   raw_ = *pointer;
-  data_ = static_cast<std::byte*>(raw_) + (-reinterpret_cast<std::uintptr_t>(raw_) & (source_.alignment - 1));
+  data_ = static_cast<std::byte*>(raw_) +
+          (-reinterpret_cast<std::uintptr_t>(raw_) & (source_.alignment - 1));
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<Allocation>> Allocation::create(const Source& source, Bytes bytes, OnShortage on_shortage) {
+absl::StatusOr<std::unique_ptr<Allocation>> Allocation::create(const Source& source, Bytes bytes,
+                                                               OnShortage on_shortage) {
   Orphans::instance().free_those_unused();
   std::unique_ptr<Allocation> allocation(new Allocation(source, bytes));
   absl::Status status = bytes == 0 ? absl::OkStatus() : allocation->acquire();
   for (const bool may_wait : {false, true}) {
-    if (!absl::IsResourceExhausted(status) || on_shortage == OnShortage::kFail || !source.budget) break;
+    if (!absl::IsResourceExhausted(status) || on_shortage == OnShortage::kFail || !source.budget)
+      break;
     source.budget->root().release_idle(may_wait);
     status = allocation->acquire();
   }

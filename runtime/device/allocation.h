@@ -19,7 +19,8 @@ class Allocation {
   enum class OnShortage : std::uint8_t { kFail, kReleaseIdleMemory };
 
   // Holds nothing if `bytes` is 0.
-  static absl::StatusOr<std::unique_ptr<Allocation>> create(const Source& source, Bytes bytes, OnShortage on_shortage);
+  static absl::StatusOr<std::unique_ptr<Allocation>> create(const Source& source, Bytes bytes,
+                                                            OnShortage on_shortage);
 
   // Frees the memory once the fences have passed, waiting for streams. Memory that a graph still
   // holds is set aside, and freed by a later call to create() or retire().

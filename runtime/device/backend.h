@@ -40,7 +40,8 @@ inline bool all_passed(Fences& fences) {
 }
 
 inline void add_fence(Fences& fences, std::shared_ptr<Fence> fence) {
-  if (fence != nullptr && std::find(fences.begin(), fences.end(), fence) == fences.end()) fences.push_back(std::move(fence));
+  if (fence != nullptr && std::find(fences.begin(), fences.end(), fence) == fences.end())
+    fences.push_back(std::move(fence));
 }
 
 // Unlike a stream's handle, its id is never reused. A capturing stream has none.

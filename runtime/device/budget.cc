@@ -4,7 +4,8 @@
 
 namespace memplan {
 
-MemoryBudget::MemoryBudget(Bytes limit_bytes) : budget_(std::make_shared<internal::Budget>(limit_bytes)) {}
+MemoryBudget::MemoryBudget(Bytes limit_bytes)
+    : budget_(std::make_shared<internal::Budget>(limit_bytes)) {}
 Bytes MemoryBudget::limit_bytes() const { return budget_->limit(); }
 Bytes MemoryBudget::held_bytes() const { return budget_->held(); }
 
@@ -48,8 +49,9 @@ void Budget::release_idle(bool may_wait) {
 absl::Status Budget::exhausted(Bytes asked) {
   Bytes cached = 0;
   for (const auto& cache : caches()) cached += cache->cached_bytes();
-  return absl::ResourceExhaustedError(absl::StrCat("out of memory: ", asked, " bytes asked, ", std::max<Bytes>(held() - cached, 0),
-                                                   " in use, ", cached, " cached, limit ", limit_));
+  return absl::ResourceExhaustedError(absl::StrCat("out of memory: ", asked, " bytes asked, ",
+                                                   std::max<Bytes>(held() - cached, 0), " in use, ",
+                                                   cached, " cached, limit ", limit_));
 }
 
 }  // namespace internal

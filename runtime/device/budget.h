@@ -28,10 +28,13 @@ class Cache {
 // What is charged to a budget is charged to its parent too. Thread-safe.
 class Budget {
  public:
-  explicit Budget(Bytes limit, std::shared_ptr<Budget> parent = nullptr) : limit_(limit), parent_(std::move(parent)) {}
+  explicit Budget(Bytes limit, std::shared_ptr<Budget> parent = nullptr)
+      : limit_(limit), parent_(std::move(parent)) {}
 
   Bytes limit() const { return limit_; }
-  Bytes tightest_limit() const { return parent_ ? std::min(limit_, parent_->tightest_limit()) : limit_; }
+  Bytes tightest_limit() const {
+    return parent_ ? std::min(limit_, parent_->tightest_limit()) : limit_;
+  }
   Bytes held() const { return held_; }
   double largest_share_used() const {
     const double own = static_cast<double>(held_) / static_cast<double>(std::max<Bytes>(limit_, 1));

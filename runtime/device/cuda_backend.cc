@@ -23,7 +23,8 @@ class EventPool {
       }
     }
     cudaEvent_t event = nullptr;
-    MEMPLAN_RETURN_IF_ERROR(cuda_status(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate"));
+    MEMPLAN_RETURN_IF_ERROR(
+        cuda_status(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate"));
     return event;
   }
 
@@ -39,7 +40,8 @@ class EventPool {
 
 class EventFence final : public Fence {
  public:
-  EventFence(int ordinal, cudaEvent_t event, EventPool& pool) : ordinal_(ordinal), event_(event), pool_(pool) {}
+  EventFence(int ordinal, cudaEvent_t event, EventPool& pool)
+      : ordinal_(ordinal), event_(event), pool_(pool) {}
   ~EventFence() override { pool_.give_back(event_); }
 
   bool has_passed() override { return check(cudaEventQuery); }
@@ -69,7 +71,9 @@ class DeviceFence final : public Fence {
   bool needs_wait() const override { return true; }
   bool wait() override {
     const CudaScope scope(ordinal_);
-    if (!has_passed_ && scope.status().ok() && cuda_status(cudaDeviceSynchronize(), "cudaDeviceSynchronize").ok()) has_passed_ = true;
+    if (!has_passed_ && scope.status().ok() &&
+        cuda_status(cudaDeviceSynchronize(), "cudaDeviceSynchronize").ok())
+      has_passed_ = true;
     return has_passed_;
   }
 
@@ -86,14 +90,23 @@ class GraphFence final : public Fence {
     auto fence = std::make_shared<GraphFence>();
     auto held = std::make_unique<std::shared_ptr<GraphFence>>(fence);
     const auto on_destroy = [](void* pointer) {
-      const std::unique_ptr<std::shared_ptr<GraphFence>> owner(static_cast<std::shared_ptr<GraphFence>*>(pointer));
+      const std::unique_ptr<std::shared_ptr<GraphFence>> owner(
+          static_cast<std::shared_ptr<GraphFence>*>(pointer));
       (*owner)->is_dropped_ = true;
     };
     cudaUserObject_t object = nullptr;
-    if (!cuda_status(cudaUserObjectCreate(&object, held.get(), on_destroy, 1, cudaUserObjectNoDestructorSync), "cudaUserObjectCreate").ok()) return fence;
+    if (!cuda_status(cudaUserObjectCreate(&object, held.get(), on_destroy, 1,
+                                          cudaUserObjectNoDestructorSync),
+                     "cudaUserObjectCreate")
+             .ok())
+      return fence;
     static_cast<void>(held.release());  // NOLINT(bugprone-unused-return-value): CUDA owns it now.
-    fence->is_attached_ = cuda_status(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove), "cudaGraphRetainUserObject").ok();
-    if (!fence->is_attached_) cuda_status(cudaUserObjectRelease(object, 1), "cudaUserObjectRelease").IgnoreError();
+    fence->is_attached_ =
+        cuda_status(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove),
+                    "cudaGraphRetainUserObject")
+            .ok();
+    if (!fence->is_attached_)
+      cuda_status(cudaUserObjectRelease(object, 1), "cudaUserObjectRelease").IgnoreError();
     return fence;
   }
 
@@ -116,12 +129,18 @@ class CudaBackend final : public Backend {
     return pointer;
   }
 
-  void release(void* pointer) override { call("cudaFree", [&] { return cudaFree(pointer); }).IgnoreError(); }
+  // The pointer names its device, so this goes ahead even if the scope could not be entered.
+  void release(void* pointer) override {
+    const CudaScope scope(ordinal());
+    if (cuda_is_usable()) cuda_status(cudaFree(pointer), "cudaFree").IgnoreError();
+  }
 
   absl::Status check_owns(const void* pointer) override {
     cudaPointerAttributes attributes{};
-    MEMPLAN_RETURN_IF_ERROR(call("cudaPointerGetAttributes", [&] { return cudaPointerGetAttributes(&attributes, pointer); }));
-    if (attributes.type == cudaMemoryTypeUnregistered || (attributes.type == cudaMemoryTypeDevice && attributes.device != ordinal())) {
+    MEMPLAN_RETURN_IF_ERROR(call("cudaPointerGetAttributes",
+                                 [&] { return cudaPointerGetAttributes(&attributes, pointer); }));
+    if (attributes.type == cudaMemoryTypeUnregistered ||
+        (attributes.type == cudaMemoryTypeDevice && attributes.device != ordinal())) {
       return invalid("the memory does not belong to cuda:", ordinal());
     }
     return absl::OkStatus();
@@ -132,7 +151,9 @@ class CudaBackend final : public Backend {
   }
 
   absl::Status read(void* host, const void* pointer, Bytes bytes, Stream stream) override {
-    MEMPLAN_RETURN_IF_ERROR(call("cudaMemcpyAsync", [&] { return cudaMemcpyAsync(host, pointer, bytes, cudaMemcpyDeviceToHost, stream); }));
+    MEMPLAN_RETURN_IF_ERROR(call("cudaMemcpyAsync", [&] {
+      return cudaMemcpyAsync(host, pointer, bytes, cudaMemcpyDeviceToHost, stream);
+    }));
     return call("cudaStreamSynchronize", [&] { return cudaStreamSynchronize(stream); });
   }
 
@@ -145,8 +166,10 @@ class CudaBackend final : public Backend {
 
   StreamMark mark(Stream stream, StreamId expected) override {
     const CudaScope scope(ordinal());
-    absl::StatusOr<StreamMark> mark = scope.status().ok() ? record(stream, expected) : scope.status();
-    return mark.ok() ? *std::move(mark) : StreamMark{std::nullopt, std::make_shared<DeviceFence>(ordinal())};
+    absl::StatusOr<StreamMark> mark =
+        scope.status().ok() ? record(stream, expected) : scope.status();
+    return mark.ok() ? *std::move(mark)
+                     : StreamMark{std::nullopt, std::make_shared<DeviceFence>(ordinal())};
   }
 
  private:
@@ -166,8 +189,11 @@ class CudaBackend final : public Backend {
   static absl::StatusOr<StreamState> inspect(Stream stream) {
     StreamState state;
     cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-    MEMPLAN_RETURN_IF_ERROR(cuda_status(cudaStreamGetCaptureInfo(stream, &status, &state.capture, &state.graph), "cudaStreamGetCaptureInfo"));
-    if (status == cudaStreamCaptureStatusInvalidated) return refused("the stream's graph capture has been invalidated");
+    MEMPLAN_RETURN_IF_ERROR(
+        cuda_status(cudaStreamGetCaptureInfo(stream, &status, &state.capture, &state.graph),
+                    "cudaStreamGetCaptureInfo"));
+    if (status == cudaStreamCaptureStatusInvalidated)
+      return refused("the stream's graph capture has been invalidated");
     if (status == cudaStreamCaptureStatusActive) return state;
     unsigned long long id = 0;
     MEMPLAN_RETURN_IF_ERROR(cuda_status(cudaStreamGetId(stream, &id), "cudaStreamGetId"));
@@ -204,12 +230,14 @@ absl::StatusOr<Device> open_device(std::optional<int> ordinal) {
   int count = 0;
   const absl::Status counted = cuda_status(cudaGetDeviceCount(&count), "cudaGetDeviceCount");
   if (!counted.ok() || count == 0) {
-    return absl::UnavailableError(absl::StrCat("there is no usable CUDA device", counted.ok() ? "" : ": ", counted.message(),
+    return absl::UnavailableError(absl::StrCat("there is no usable CUDA device",
+                                               counted.ok() ? "" : ": ", counted.message(),
                                                "; ask for Device::host() to use host memory"));
   }
   int chosen = ordinal.value_or(0);
   if (!ordinal) MEMPLAN_RETURN_IF_ERROR(cuda_status(cudaGetDevice(&chosen), "cudaGetDevice"));
-  if (chosen < 0 || chosen >= count) return invalid("there is no CUDA device ", chosen, "; this machine has ", count);
+  if (chosen < 0 || chosen >= count)
+    return invalid("there is no CUDA device ", chosen, "; this machine has ", count);
 
   static auto* const mutex = new std::mutex();
   static auto* const backends = new std::map<int, CudaBackend>();

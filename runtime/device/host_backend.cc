@@ -18,7 +18,9 @@ class HostBackend final : public internal::Backend {
 
   absl::StatusOr<void*> allocate(Bytes bytes) override {
     void* pointer = std::aligned_alloc(kDeviceAlignment, round_up(bytes, kDeviceAlignment));
-    if (pointer == nullptr) return absl::ResourceExhaustedError(absl::StrCat("the host is out of memory for ", bytes, " bytes"));
+    if (pointer == nullptr)
+      return absl::ResourceExhaustedError(
+          absl::StrCat("the host is out of memory for ", bytes, " bytes"));
     return pointer;
   }
 
@@ -35,8 +37,12 @@ class HostBackend final : public internal::Backend {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<internal::StreamId> identify(Stream /*stream*/) override { return internal::StreamId(0); }
-  internal::StreamMark mark(Stream /*stream*/, internal::StreamId /*expected*/) override { return {}; }
+  absl::StatusOr<internal::StreamId> identify(Stream /*stream*/) override {
+    return internal::StreamId(0);
+  }
+  internal::StreamMark mark(Stream /*stream*/, internal::StreamId /*expected*/) override {
+    return {};
+  }
 };
 
 }  // namespace

@@ -17,18 +17,23 @@ struct NamedTensorPool::State {
   std::mutex mutex;
   std::map<std::string, DeviceTensor> tensors;
 
-  static absl::Status unknown(const std::string& name) { return absl::NotFoundError("the pool has no tensor named " + quote(name)); }
+  static absl::Status unknown(const std::string& name) {
+    return absl::NotFoundError("the pool has no tensor named " + quote(name));
+  }
 };
 
 NamedTensorPool::NamedTensorPool(const PoolOptions& options) : state_(std::make_shared<State>()) {
   state_->allocator = CachingAllocator::create(options, Access::budget(options.budget), {});
 }
 
-absl::StatusOr<DeviceTensor> NamedTensorPool::allocate(const std::string& name, ShapeView shape, DatumType dtype, Stream stream) {
+absl::StatusOr<DeviceTensor> NamedTensorPool::allocate(const std::string& name, ShapeView shape,
+                                                       DatumType dtype, Stream stream) {
   return without_exceptions([&]() -> absl::StatusOr<DeviceTensor> {
     const std::scoped_lock lock(state_->mutex);
-    if (state_->tensors.contains(name)) return absl::AlreadyExistsError("the pool already has a tensor named " + quote(name));
-    MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor tensor, state_->allocator->allocate_tensor(dtype, shape, stream, /*zeroed=*/true));
+    if (state_->tensors.contains(name))
+      return absl::AlreadyExistsError("the pool already has a tensor named " + quote(name));
+    MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor tensor, state_->allocator->allocate_tensor(
+                                                      dtype, shape, stream, /*zeroed=*/true));
     return state_->tensors[name] = std::move(tensor);
   });
 }
@@ -52,7 +57,8 @@ absl::Status NamedTensorPool::release(const std::string& name, std::optional<Str
 NamedTensorPool::Stats NamedTensorPool::stats() const {
   const std::scoped_lock lock(state_->mutex);
   Stats stats{.tensor_count = std::ssize(state_->tensors)};
-  for (const auto& [name, tensor] : state_->tensors) stats.total_bytes += stats.bytes_by_name[name] = tensor.bytes();
+  for (const auto& [name, tensor] : state_->tensors)
+    stats.total_bytes += stats.bytes_by_name[name] = tensor.bytes();
   return stats;
 }
 
@@ -64,7 +70,9 @@ absl::Status GpuMemoryChunk::hold_until_done(Stream stream) const {
 
 GpuMemoryPool::GpuMemoryPool(Bytes max_memory_limit, const PoolOptions& options)
     : limit_(max_memory_limit),
-      allocator_(CachingAllocator::create(options, std::make_shared<internal::Budget>(limit_, Access::budget(options.budget)), {})) {}
+      allocator_(CachingAllocator::create(
+          options, std::make_shared<internal::Budget>(limit_, Access::budget(options.budget)),
+          {})) {}
 
 absl::StatusOr<GpuMemoryChunk> GpuMemoryPool::allocate(Bytes size_bytes, Stream stream) {
   absl::Status status;
@@ -80,12 +88,15 @@ absl::Status GpuMemoryPool::deallocate(GpuMemoryChunk& chunk, std::optional<Stre
 PoolStatistics GpuMemoryPool::get_statistics() const { return allocator_->statistics(); }
 
 double GpuMemoryPool::get_memory_usage_percentage() const {
-  return limit_ <= 0 ? 0 : 100.0 * static_cast<double>(get_statistics().current_bytes) / static_cast<double>(limit_);
+  return limit_ <= 0 ? 0
+                     : 100.0 * static_cast<double>(get_statistics().current_bytes) /
+                           static_cast<double>(limit_);
 }
 
 double GpuMemoryPool::get_cache_efficiency() const {
   const PoolStatistics statistics = get_statistics();
-  return static_cast<double>(statistics.cache_hits) / static_cast<double>(std::max<std::int64_t>(statistics.total_allocations, 1));
+  return static_cast<double>(statistics.cache_hits) /
+         static_cast<double>(std::max<std::int64_t>(statistics.total_allocations, 1));
 }
 
 }  // namespace memplan

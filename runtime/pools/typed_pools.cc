@@ -10,14 +10,18 @@
 namespace memplan {
 namespace internal {
 
-TensorSource TensorSource::keeping(std::int64_t idle_tensors, DatumType dtype, const PoolOptions& options) {
-  const CachingAllocator::Policy policy{.parking = {idle_tensors, idle_tensors}, .keeps_idle_segments = false};
-  return {dtype, CachingAllocator::create(options, Access::budget(options.budget), policy,
-                                          idle_tensors < 0 ? invalid("max_pool_size is negative") : absl::OkStatus())};
+TensorSource TensorSource::keeping(std::int64_t idle_tensors, DatumType dtype,
+                                   const PoolOptions& options) {
+  const CachingAllocator::Policy policy{.parking = {idle_tensors, idle_tensors},
+                                        .keeps_idle_segments = false};
+  return {dtype, CachingAllocator::create(
+                     options, Access::budget(options.budget), policy,
+                     idle_tensors < 0 ? invalid("max_pool_size is negative") : absl::OkStatus())};
 }
 
 absl::StatusOr<DeviceTensor> TensorSource::take(ShapeView shape, Stream stream, bool zeroed) const {
-  return without_exceptions([&] { return allocator_->allocate_tensor(dtype_, shape, stream, zeroed); });
+  return without_exceptions(
+      [&] { return allocator_->allocate_tensor(dtype_, shape, stream, zeroed); });
 }
 
 absl::Status TensorSource::give_back(DeviceTensor& tensor, std::optional<Stream> stream) const {
@@ -49,29 +53,37 @@ struct GlobalMemoryOptimizer::State {
   }
 };
 
-GlobalMemoryOptimizer::GlobalMemoryOptimizer(const MemoryConfig& config) : state_(std::make_shared<State>()) {
+GlobalMemoryOptimizer::GlobalMemoryOptimizer(const MemoryConfig& config)
+    : state_(std::make_shared<State>()) {
   State& state = *state_;
   // Chosen now, so that it does not matter which thread first asks for a type.
   const absl::StatusOr<Device> device = config.device ? *config.device : Device::cuda();
-  state.options = {.device = device.ok() ? std::optional(*device) : std::nullopt, .alignment = config.alignment};
+  state.options = {.device = device.ok() ? std::optional(*device) : std::nullopt,
+                   .alignment = config.alignment};
   state.problem = device.status();
-  state.budget = std::make_shared<internal::Budget>(config.max_pool_bytes.value_or(INT64_MAX), internal::Access::budget(config.budget));
+  state.budget = std::make_shared<internal::Budget>(config.max_pool_bytes.value_or(INT64_MAX),
+                                                    internal::Access::budget(config.budget));
   state.policy.parking = {INT64_MAX, config.max_cached_per_size};
-  if (config.max_cached_per_size < 0) state.problem.Update(invalid("max_cached_per_size is negative"));
+  if (config.max_cached_per_size < 0)
+    state.problem.Update(invalid("max_cached_per_size is negative"));
   if (const std::optional<double> pressure = config.memory_pressure_threshold) {
     state.policy.pressure_threshold = *pressure;
     if (!(*pressure >= 0 && *pressure <= 1) || (!config.max_pool_bytes && !config.budget)) {
-      state.problem.Update(invalid("memory_pressure_threshold must be from 0 to 1, and needs max_pool_bytes or a budget"));
+      state.problem.Update(invalid(
+          "memory_pressure_threshold must be from 0 to 1, and needs max_pool_bytes or a budget"));
     }
   }
-  if (!config.enable_pooling) state.policy = {.shares_segments = false, .keeps_idle_segments = false};
+  if (!config.enable_pooling)
+    state.policy = {.shares_segments = false, .keeps_idle_segments = false};
 }
 
 internal::TensorSource GlobalMemoryOptimizer::source_for(DatumType dtype) {
   State& state = *state_;
   const std::scoped_lock lock(state.mutex);
   if (!state.sources.contains(dtype)) {
-    state.sources.try_emplace(dtype, dtype, internal::CachingAllocator::create(state.options, state.budget, state.policy, state.problem));
+    state.sources.try_emplace(dtype, dtype,
+                              internal::CachingAllocator::create(state.options, state.budget,
+                                                                 state.policy, state.problem));
   }
   return state.sources.at(dtype);
 }
@@ -94,7 +106,8 @@ AggregateStats GlobalMemoryOptimizer::get_aggregate_stats() const {
     total.current_bytes += pool.current_bytes;
     total.held_bytes += pool.held_bytes;
   }
-  total.hit_rate = static_cast<double>(total.cache_hits) / static_cast<double>(std::max<std::int64_t>(total.total_allocations, 1));
+  total.hit_rate = static_cast<double>(total.cache_hits) /
+                   static_cast<double>(std::max<std::int64_t>(total.total_allocations, 1));
   return total;
 }
 

@@ -21,21 +21,29 @@ struct internal::ArenaSetState {
   std::shared_ptr<ArenaShelf> shelf;
 };
 
-absl::StatusOr<ArenaSet> ArenaSet::create(std::vector<DeviceResolvedMemSchema> plans, const ArenaSetOptions& options) {
+absl::StatusOr<ArenaSet> ArenaSet::create(std::vector<DeviceResolvedMemSchema> plans,
+                                          const ArenaSetOptions& options) {
   return without_exceptions([&]() -> absl::StatusOr<ArenaSet> {
     if (options.arenas < 1) return invalid("a set needs at least one arena, not ", options.arenas);
-    if (options.min_block_bytes < 0 || options.min_block_bytes > kMaxBytes) return invalid("min_block_bytes cannot be ", options.min_block_bytes);
+    if (options.min_block_bytes < 0 || options.min_block_bytes > kMaxBytes)
+      return invalid("min_block_bytes cannot be ", options.min_block_bytes);
     auto state = std::make_shared<internal::ArenaSetState>();
     MEMPLAN_ASSIGN_OR_RETURN(state->backend, internal::backend_for(options.device));
     internal::Allocation::Source source{state->backend, Access::budget(options.budget)};
-    for (const DeviceResolvedMemSchema& plan : plans) source.alignment = std::max(source.alignment, plan.alignment);
-    state->fallback = internal::CachingAllocator::create({.device = Access::device(state->backend), .alignment = source.alignment}, source.budget, {});
+    for (const DeviceResolvedMemSchema& plan : plans)
+      source.alignment = std::max(source.alignment, plan.alignment);
+    state->fallback = internal::CachingAllocator::create(
+        {.device = Access::device(state->backend), .alignment = source.alignment}, source.budget,
+        {});
     state->arena_bytes = options.min_block_bytes;
     state->guard_bytes = options.checked ? StepChecker::kGuardBytes : 0;
     for (DeviceResolvedMemSchema& schema : plans) {
-      auto plan = internal::LoadedPlan::load(std::move(schema), options.features, std::nullopt, state->fallback);
-      MEMPLAN_RETURN_IF_ERROR(with_context(absl::StrCat("plan ", state->plans.size()), plan.status()));
-      state->arena_bytes = std::max(state->arena_bytes, state->plans.emplace_back(*std::move(plan))->arena_bytes);
+      auto plan = internal::LoadedPlan::load(std::move(schema), options.features, std::nullopt,
+                                             state->fallback);
+      MEMPLAN_RETURN_IF_ERROR(
+          with_context(absl::StrCat("plan ", state->plans.size()), plan.status()));
+      state->arena_bytes =
+          std::max(state->arena_bytes, state->plans.emplace_back(*std::move(plan))->arena_bytes);
     }
     state->shelf = std::make_shared<ArenaShelf>(source, options.arenas);
     MEMPLAN_RETURN_IF_ERROR(state->shelf->allocate_all(state->arena_bytes + state->guard_bytes));
@@ -45,21 +53,28 @@ absl::StatusOr<ArenaSet> ArenaSet::create(std::vector<DeviceResolvedMemSchema> p
   });
 }
 
-absl::StatusOr<Lease> ArenaSet::acquire_until(std::chrono::steady_clock::time_point deadline, Stream stream) const {
+absl::StatusOr<Lease> ArenaSet::acquire_until(std::chrono::steady_clock::time_point deadline,
+                                              Stream stream) const {
   return without_exceptions([&]() -> absl::StatusOr<Lease> {
-    MEMPLAN_ASSIGN_OR_RETURN(ArenaShelf::Loan loan, state_->shelf->borrow(state_->arena_bytes, deadline, stream));
+    MEMPLAN_ASSIGN_OR_RETURN(ArenaShelf::Loan loan,
+                             state_->shelf->borrow(state_->arena_bytes, deadline, stream));
     Lease lease;
     lease.set_ = state_;
     lease.storage_ = std::move(loan.storage);
     lease.block_ = loan.block.first(state_->arena_bytes);
     lease.index_ = loan.index;
-    if (state_->guard_bytes > 0) lease.checker_ = std::make_shared<StepChecker>(state_->backend, loan.block);
+    if (state_->guard_bytes > 0)
+      lease.checker_ = std::make_shared<StepChecker>(state_->backend, loan.block);
     return lease;
   });
 }
 
-absl::StatusOr<Lease> ArenaSet::acquire(Stream stream) const { return acquire_until(ArenaShelf::Deadline::max(), stream); }
-absl::StatusOr<Lease> ArenaSet::try_acquire(Stream stream) const { return acquire_until(ArenaShelf::Deadline::min(), stream); }
+absl::StatusOr<Lease> ArenaSet::acquire(Stream stream) const {
+  return acquire_until(ArenaShelf::Deadline::max(), stream);
+}
+absl::StatusOr<Lease> ArenaSet::try_acquire(Stream stream) const {
+  return acquire_until(ArenaShelf::Deadline::min(), stream);
+}
 
 ArenaSetStats ArenaSet::stats() const {
   ArenaSetStats stats = state_->shelf->stats();
@@ -70,9 +85,12 @@ ArenaSetStats ArenaSet::stats() const {
   return stats;
 }
 
-absl::StatusOr<DeviceMemoryPool> Lease::pool(std::size_t model, absl::Span<const DimSize> dims) const {
+absl::StatusOr<DeviceMemoryPool> Lease::pool(std::size_t model,
+                                             absl::Span<const DimSize> dims) const {
   if (storage_.get() == nullptr) return refused("the lease has been released");
-  if (model >= set_->plans.size()) return absl::OutOfRangeError(absl::StrCat("there is no plan ", model, ": the set has ", set_->plans.size()));
+  if (model >= set_->plans.size())
+    return absl::OutOfRangeError(
+        absl::StrCat("there is no plan ", model, ": the set has ", set_->plans.size()));
   DeviceMemoryPool pool(set_->plans[model], storage_, block_.data(), checker_);
   if (dims.empty() && pool.schema().profiles.size() == 1) return pool;
   return pool.for_dims(dims);

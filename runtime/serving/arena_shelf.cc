@@ -59,11 +59,13 @@ ArenaShelf::Arena* ArenaShelf::find_ready() {
   return nullptr;
 }
 
-void ArenaShelf::wait_for_change(std::unique_lock<std::mutex>& lock, Deadline deadline, bool is_first, bool may_synchronize) {
+void ArenaShelf::wait_for_change(std::unique_lock<std::mutex>& lock, Deadline deadline,
+                                 bool is_first, bool may_synchronize) {
   for (const Arena& arena : arenas_) {
     if (!is_first || arena.shelf != nullptr) continue;
     deadline = std::min(deadline, Clock::now() + kPollInterval);
-    for (std::shared_ptr<Fence> fence : arena.fences) {  // NOLINT(performance-for-range-copy): used unlocked.
+    for (std::shared_ptr<Fence> fence :
+         arena.fences) {  // NOLINT(performance-for-range-copy): used unlocked.
       if (!may_synchronize || !fence->needs_wait()) continue;
       lock.unlock();
       const bool has_passed = fence->wait();
@@ -75,7 +77,8 @@ void ArenaShelf::wait_for_change(std::unique_lock<std::mutex>& lock, Deadline de
   deadline == Deadline::max() ? changed_.wait(lock) : void(changed_.wait_until(lock, deadline));
 }
 
-absl::StatusOr<ArenaShelf::Arena*> ArenaShelf::wait_for_arena(Deadline deadline, bool may_synchronize) {
+absl::StatusOr<ArenaShelf::Arena*> ArenaShelf::wait_for_arena(Deadline deadline,
+                                                              bool may_synchronize) {
   std::unique_lock lock(mutex_);
   Arena* arena = queue_.empty() ? find_ready() : nullptr;
   if (arena == nullptr) {
@@ -92,7 +95,9 @@ absl::StatusOr<ArenaShelf::Arena*> ArenaShelf::wait_for_arena(Deadline deadline,
   }
   if (arena == nullptr) {
     ++stats_.timeouts;
-    return absl::DeadlineExceededError(absl::StrCat("no arena is ready: ", stats_.leased, " of ", arenas_.size(), " are leased or held by a tensor, and the rest have work queued"));
+    return absl::DeadlineExceededError(
+        absl::StrCat("no arena is ready: ", stats_.leased, " of ", arenas_.size(),
+                     " are leased or held by a tensor, and the rest have work queued"));
   }
   arena->shelf = shared_from_this();
   ++stats_.acquisitions;
@@ -118,12 +123,14 @@ absl::Status ArenaShelf::allocate_all(Bytes bytes) {
 
 absl::StatusOr<ArenaShelf::Loan> ArenaShelf::borrow(Bytes bytes, Deadline deadline, Stream stream) {
   MEMPLAN_ASSIGN_OR_RETURN(const StreamId id, source_.backend->identify(stream));
-  MEMPLAN_ASSIGN_OR_RETURN(Arena* arena, wait_for_arena(deadline, /*may_synchronize=*/id.has_value()));
+  MEMPLAN_ASSIGN_OR_RETURN(Arena * arena,
+                           wait_for_arena(deadline, /*may_synchronize=*/id.has_value()));
   arena->stream = stream;
   arena->stream_id = id;
   StorageRef storage(arena);
   MEMPLAN_RETURN_IF_ERROR(grow(*arena, bytes));
-  return Loan{std::move(storage), absl::MakeSpan(arena->memory->data(), arena->memory->bytes()), arena->index};
+  return Loan{std::move(storage), absl::MakeSpan(arena->memory->data(), arena->memory->bytes()),
+              arena->index};
 }
 
 ArenaSetStats ArenaShelf::stats() const {

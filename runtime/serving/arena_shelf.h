@@ -54,7 +54,8 @@ class ArenaShelf : public std::enable_shared_from_this<ArenaShelf> {
 
   Arena* find_ready();
   absl::StatusOr<Arena*> wait_for_arena(Deadline deadline, bool may_synchronize);
-  void wait_for_change(std::unique_lock<std::mutex>& lock, Deadline deadline, bool is_first, bool may_synchronize);
+  void wait_for_change(std::unique_lock<std::mutex>& lock, Deadline deadline, bool is_first,
+                       bool may_synchronize);
   absl::Status grow(Arena& arena, Bytes bytes);
 
   const Allocation::Source source_;

@@ -6,7 +6,8 @@
 
 #include <memplan/planner.h>
 
-// Each command prints its result on standard output. over_budget() is exit status 3; any other error, 1.
+// Each command prints its result on standard output. over_budget() is exit status 3; any other
+// error, 1.
 namespace memplan::cli {
 
 absl::Status over_budget(const std::string& message);
@@ -27,9 +28,12 @@ struct PlanArguments {
 absl::Status plan(PlanArguments arguments);
 
 absl::Status inspect(const std::string& plan_file, bool json);
-absl::Status verify(const std::string& model, const std::string& plan_file, bool run, const std::vector<std::string>& dims);
-absl::Status write_report(const std::string& plan_file, const std::string& output, std::optional<int> profile);
-absl::Status diff(const std::string& old_file, const std::string& new_file, std::optional<Bytes> budget);
+absl::Status verify(const std::string& model, const std::string& plan_file, bool run,
+                    const std::vector<std::string>& dims);
+absl::Status write_report(const std::string& plan_file, const std::string& output,
+                          std::optional<int> profile);
+absl::Status diff(const std::string& old_file, const std::string& new_file,
+                  std::optional<Bytes> budget);
 
 struct PackArguments {
   std::string input;

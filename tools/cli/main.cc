@@ -19,26 +19,44 @@ T or_usage_error(const std::string& flag, absl::StatusOr<T> value) {
 }
 
 template <typename Target>
-CLI::Option* add_size(CLI::App& command, const std::string& flag, Target& target, const std::string& help) {
-  return command.add_option_function<std::string>(flag, [flag, &target](const std::string& text) { target = or_usage_error(flag, parse_bytes(text)); }, help)->type_name("SIZE");
+CLI::Option* add_size(CLI::App& command, const std::string& flag, Target& target,
+                      const std::string& help) {
+  return command
+      .add_option_function<std::string>(
+          flag,
+          [flag, &target](const std::string& text) {
+            target = or_usage_error(flag, parse_bytes(text));
+          },
+          help)
+      ->type_name("SIZE");
 }
 
-CLI::Option* add_repeatable(CLI::App& command, const std::string& flag, std::vector<std::string>& target, const std::string& form, const std::string& help) {
+CLI::Option* add_repeatable(CLI::App& command, const std::string& flag,
+                            std::vector<std::string>& target, const std::string& form,
+                            const std::string& help) {
   return command.add_option(flag, target, help)->allow_extra_args(false)->type_name(form);
 }
 
-void add_place(CLI::App& command, const std::string& flag, bool& in_arena, const std::string& help) {
-  command.add_option_function<std::string>(flag, [&in_arena](const std::string& place) { in_arena = place == "arena"; }, help)->check(CLI::IsMember({"arena", "external"}));
+void add_place(CLI::App& command, const std::string& flag, bool& in_arena,
+               const std::string& help) {
+  command
+      .add_option_function<std::string>(
+          flag, [&in_arena](const std::string& place) { in_arena = place == "arena"; }, help)
+      ->check(CLI::IsMember({"arena", "external"}));
 }
 
 class CommandLine {
  public:
   CommandLine() : app_("Plans the memory of static inference graphs ahead of time.", "memplan") {
-    app_.set_version_flag("--version", absl::StrCat("memplan " MEMPLAN_VERSION ", plan format ", kFormatVersion));
-    app_.footer("Example:\n  memplan plan model.onnx --dim batch=1..8 -o model.memplan\n\n"
-                "Exit status: 0 done, 1 bad input or a failed check, 2 wrong usage, 3 over budget.");
+    app_.set_version_flag(
+        "--version", absl::StrCat("memplan " MEMPLAN_VERSION ", plan format ", kFormatVersion));
+    app_.footer(
+        "Example:\n  memplan plan model.onnx --dim batch=1..8 -o model.memplan\n\n"
+        "Exit status: 0 done, 1 bad input or a failed check, 2 wrong usage, 3 over budget.");
     app_.get_formatter()->enable_footer_formatting(false);
-    app_.failure_message([](const CLI::App*, const CLI::Error& error) { return absl::StrCat("error: ", error.what(), "\n  see --help\n"); });
+    app_.failure_message([](const CLI::App*, const CLI::Error& error) {
+      return absl::StrCat("error: ", error.what(), "\n  see --help\n");
+    });
     app_.require_subcommand(0, 1);
     add_plan();
     add_plan_readers();
@@ -63,67 +81,113 @@ class CommandLine {
   }
 
  private:
-  CLI::App& add_command(const std::string& name, const std::string& purpose, const std::string& example, const std::function<absl::Status()>& action) {
-    return *app_.add_subcommand(name, purpose)->footer("Example:\n  memplan " + name + " " + example)->callback([this, action] { action_ = action; });
+  CLI::App& add_command(const std::string& name, const std::string& purpose,
+                        const std::string& example, const std::function<absl::Status()>& action) {
+    return *app_.add_subcommand(name, purpose)
+                ->footer("Example:\n  memplan " + name + " " + example)
+                ->callback([this, action] { action_ = action; });
   }
 
   void add_plan() {
-    CLI::App& command = add_command("plan", "Plan an ONNX model's memory", "bert.onnx --dim batch=1..8 --dim seq=1..512 --allow views,inplace -o bert.memplan", [this] { return plan(plan_); });
+    CLI::App& command = add_command(
+        "plan", "Plan an ONNX model's memory",
+        "bert.onnx --dim batch=1..8 --dim seq=1..512 --allow views,inplace -o bert.memplan",
+        [this] { return plan(plan_); });
     PlanOptions& options = plan_.options;
-    command.add_option("MODEL", plan_.model, "An ONNX file; its weights need not be there")->required();
-    command.add_option("-o,--output", plan_.output, "The plan file; without it, only the summary is printed");
-    add_repeatable(command, "--dim", options.dims, "NAME=SIZE", "Bind a named input dim: batch=8, seq=1..512 or total=past+seq");
-    add_repeatable(command, "--shape", options.shapes, "INPUT=SHAPE", "Give an input's shape: image=1x3x224x224");
-    add_repeatable(command, "--profile", options.profiles, "DIMS", "Add a profile: batch=1,seq=1..128");
-    add_repeatable(command, "--allow", allowed_, "LIST", "What the engine supports: views, inplace, inplace-norm, concat, reorder, fold, or all")
+    command.add_option("MODEL", plan_.model, "An ONNX file; its weights need not be there")
+        ->required();
+    command.add_option("-o,--output", plan_.output,
+                       "The plan file; without it, only the summary is printed");
+    add_repeatable(command, "--dim", options.dims, "NAME=SIZE",
+                   "Bind a named input dim: batch=8, seq=1..512 or total=past+seq");
+    add_repeatable(command, "--shape", options.shapes, "INPUT=SHAPE",
+                   "Give an input's shape: image=1x3x224x224");
+    add_repeatable(command, "--profile", options.profiles, "DIMS",
+                   "Add a profile: batch=1,seq=1..128");
+    add_repeatable(
+        command, "--allow", allowed_, "LIST",
+        "What the engine supports: views, inplace, inplace-norm, concat, reorder, fold, or all")
         ->each([this](const std::string& list) {
           const FeatureSet named = or_usage_error("features", FeatureSet::parse(list));
           for (const auto& entry : named.entries()) plan_.options.allow.add(entry.first);
         });
-    command.add_option("--engine", plan_.engine_file, "A JSON file of what the engine needs and permits");
+    command.add_option("--engine", plan_.engine_file,
+                       "A JSON file of what the engine needs and permits");
     add_place(command, "--inputs", options.inputs_in_arena, "Where graph inputs live (external)");
     add_place(command, "--outputs", options.outputs_in_arena, "Where graph outputs live (arena)");
     add_size(command, "--align", options.alignment, "The alignment of every offset (256)");
-    command.add_flag_callback("--no-reuse", [&options] { options.reuse = false; }, "Never reuse a dead tensor's bytes, for debugging an engine");
+    command.add_flag_callback(
+        "--no-reuse", [&options] { options.reuse = false; },
+        "Never reuse a dead tensor's bytes, for debugging an engine");
     command.add_flag("--strict", options.strict, "Fail if any tensor is dynamic");
-    add_size(command, "--budget", plan_.budget, "Exit with 3 and write nothing if the arena is larger: 64MiB");
+    add_size(command, "--budget", plan_.budget,
+             "Exit with 3 and write nothing if the arena is larger: 64MiB");
     command.add_flag("--json", plan_.json, "Print the plan as JSON");
   }
 
   void add_plan_readers() {
-    CLI::App& show = add_command("inspect", "Show a plan", "bert.memplan --json", [this] { return inspect(plan_file_, json_); });
+    CLI::App& show = add_command("inspect", "Show a plan", "bert.memplan --json",
+                                 [this] { return inspect(plan_file_, json_); });
     show.add_option("PLAN", plan_file_)->required();
     show.add_flag("--json", json_, "Print every tensor and node as JSON");
 
-    CLI::App& check = add_command("verify", "Check a plan against its model", "bert.onnx bert.memplan --run", [this] { return verify(other_file_, plan_file_, runs_, dims_); });
+    CLI::App& check =
+        add_command("verify", "Check a plan against its model", "bert.onnx bert.memplan --run",
+                    [this] { return verify(other_file_, plan_file_, runs_, dims_); });
     check.add_option("MODEL", other_file_)->required();
     check.add_option("PLAN", plan_file_)->required();
-    CLI::Option* run = check.add_flag("--run", runs_, "Also run the model out of the arena, with ONNX Runtime's CPU kernels");
-    add_repeatable(check, "--dim", dims_, "NAME=SIZE", "Run at these sizes, not at each profile's top and bottom corners")->needs(run);
+    CLI::Option* run = check.add_flag(
+        "--run", runs_, "Also run the model out of the arena, with ONNX Runtime's CPU kernels");
+    add_repeatable(check, "--dim", dims_, "NAME=SIZE",
+                   "Run at these sizes, not at each profile's top and bottom corners")
+        ->needs(run);
 
-    CLI::App& draw = add_command("report", "Draw a plan", "bert.memplan -o bert.html", [this] { return write_report(plan_file_, other_file_, profile_); });
-    draw.add_option("PLAN", plan_file_)->required();
-    draw.add_option("-o,--output", other_file_, "An interactive .html page or a still .svg")->required()->check([](const std::string& path) {
-      const std::string lower = CLI::detail::to_lower(path);
-      return lower.ends_with(".html") || lower.ends_with(".htm") || lower.ends_with(".svg") ? "" : "the name must end in .html or .svg";
+    CLI::App& draw = add_command("report", "Draw a plan", "bert.memplan -o bert.html", [this] {
+      return write_report(plan_file_, other_file_, profile_);
     });
-    draw.add_option("--profile", profile_, "Only this profile, counted from 0; a picture shows the largest otherwise")->check(CLI::NonNegativeNumber);
+    draw.add_option("PLAN", plan_file_)->required();
+    draw.add_option("-o,--output", other_file_, "An interactive .html page or a still .svg")
+        ->required()
+        ->check([](const std::string& path) {
+          const std::string lower = CLI::detail::to_lower(path);
+          return lower.ends_with(".html") || lower.ends_with(".htm") || lower.ends_with(".svg")
+                     ? ""
+                     : "the name must end in .html or .svg";
+        });
+    draw.add_option("--profile", profile_,
+                    "Only this profile, counted from 0; a picture shows the largest otherwise")
+        ->check(CLI::NonNegativeNumber);
 
-    CLI::App& compare = add_command("diff", "Say what grew between two plans, and why", "main.memplan branch.memplan --budget 64MiB", [this] { return diff(other_file_, plan_file_, budget_); });
+    CLI::App& compare = add_command("diff", "Say what grew between two plans, and why",
+                                    "main.memplan branch.memplan --budget 64MiB",
+                                    [this] { return diff(other_file_, plan_file_, budget_); });
     compare.add_option("OLD", other_file_)->required();
     compare.add_option("NEW", plan_file_)->required();
     add_size(compare, "--budget", budget_, "Exit with 3 if the new arena is larger");
   }
 
   void add_pack() {
-    CLI::App& command = add_command("pack", "Pack buffers with known lifetimes, from and to CSV", "trace.csv -o packed.csv --time-limit 10", [this] { return pack_csv(pack_); });
-    command.add_option("INPUT", pack_.input, "Columns id,lower,upper,size; optionally alignment and offset")->required();
+    CLI::App& command =
+        add_command("pack", "Pack buffers with known lifetimes, from and to CSV",
+                    "trace.csv -o packed.csv --time-limit 10", [this] { return pack_csv(pack_); });
+    command
+        .add_option("INPUT", pack_.input,
+                    "Columns id,lower,upper,size; optionally alignment and offset")
+        ->required();
     command.add_option("-o,--output", pack_.output, "The same rows, with offsets")->required();
-    add_size(command, "--capacity", pack_.capacity, "Stop at the first packing that fits; exit with 3 if none is found");
-    command.add_option("--align", pack_.alignment, "Align every offset (1)")->check(CLI::PositiveNumber);
-    command.add_option("--threads", pack_.threads, "Changes the speed, not the result (1)")->check(CLI::Range(1, 4096));
-    CLI::Option* effort = command.add_option("--effort", pack_.effort, "Scale the work, which is the same on any machine (1)")->check(CLI::NonNegativeNumber);
-    command.add_option("--time-limit", pack_.time_limit, "Search for this many seconds instead")->check(CLI::NonNegativeNumber)->excludes(effort);
+    add_size(command, "--capacity", pack_.capacity,
+             "Stop at the first packing that fits; exit with 3 if none is found");
+    command.add_option("--align", pack_.alignment, "Align every offset (1)")
+        ->check(CLI::PositiveNumber);
+    command.add_option("--threads", pack_.threads, "Changes the speed, not the result (1)")
+        ->check(CLI::Range(1, 4096));
+    CLI::Option* effort = command
+                              .add_option("--effort", pack_.effort,
+                                          "Scale the work, which is the same on any machine (1)")
+                              ->check(CLI::NonNegativeNumber);
+    command.add_option("--time-limit", pack_.time_limit, "Search for this many seconds instead")
+        ->check(CLI::NonNegativeNumber)
+        ->excludes(effort);
     command.add_flag("--json", pack_.json, "Print the result as JSON");
   }
 

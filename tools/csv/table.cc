@@ -25,10 +25,13 @@ absl::string_view trimmed(absl::string_view text) {
   return text;
 }
 
-bool is_digits(absl::string_view text) { return !text.empty() && std::ranges::all_of(text, absl::ascii_isdigit); }
+bool is_digits(absl::string_view text) {
+  return !text.empty() && std::ranges::all_of(text, absl::ascii_isdigit);
+}
 
 bool looks_like_formula(absl::string_view text) {
-  while (absl::ConsumePrefix(&text, "'")) {}
+  while (absl::ConsumePrefix(&text, "'")) {
+  }
   const bool is_negative_number = absl::StartsWith(text, "-") && is_digits(text.substr(1));
   return !text.empty() && absl::StrContains("=+-@\t\r", text[0]) && !is_negative_number;
 }
@@ -42,7 +45,9 @@ bool take_cell(absl::string_view& text, char delimiter, std::string& cell) {
     absl::StrAppend(&cell, is_first ? "" : "\"", text.substr(0, close));
     text.remove_prefix(close + 1);
   }
-  const std::size_t length = std::ranges::find_if(text, [&](char c) { return c == delimiter || c == '\n' || c == '\r'; }) - text.begin();
+  const std::size_t length =
+      std::ranges::find_if(text, [&](char c) { return c == delimiter || c == '\n' || c == '\r'; }) -
+      text.begin();
   cell = trimmed(absl::StrCat(cell, text.substr(0, length)));
   text.remove_prefix(length);
   return true;
@@ -50,19 +55,23 @@ bool take_cell(absl::string_view& text, char delimiter, std::string& cell) {
 
 }  // namespace
 
-absl::Status for_each_row(absl::string_view text, char delimiter, const std::function<bool(const Row&)>& visit) {
+absl::Status for_each_row(absl::string_view text, char delimiter,
+                          const std::function<bool(const Row&)>& visit) {
   Row row;
   for (std::int64_t line = 1; !text.empty(); ++line) {
     row.line = line;
     row.cells.clear();
     do {
       const char* start = text.data();
-      if (!take_cell(text, delimiter, row.cells.emplace_back())) return invalid("line ", line, ": a quote is never closed");
+      if (!take_cell(text, delimiter, row.cells.emplace_back()))
+        return invalid("line ", line, ": a quote is never closed");
       line += std::count(start, text.data(), '\n');
     } while (absl::ConsumePrefix(&text, {&delimiter, 1}));
     // A file that has been through two text-mode writers ends its lines with CR CR LF.
-    if (!absl::ConsumePrefix(&text, "\r\r\n") && !absl::ConsumePrefix(&text, "\r\n")) text = absl::ClippedSubstr(text, 1);
-    while (!row.cells.empty() && (row.cells.back().empty() || row.cells.back() == "\x1a")) row.cells.pop_back();
+    if (!absl::ConsumePrefix(&text, "\r\r\n") && !absl::ConsumePrefix(&text, "\r\n"))
+      text = absl::ClippedSubstr(text, 1);
+    while (!row.cells.empty() && (row.cells.back().empty() || row.cells.back() == "\x1a"))
+      row.cells.pop_back();
     if (!row.cells.empty() && !visit(row)) break;
   }
   return absl::OkStatus();
@@ -71,22 +80,32 @@ absl::Status for_each_row(absl::string_view text, char delimiter, const std::fun
 absl::StatusOr<std::int64_t> parse_integer(absl::string_view cell, char delimiter) {
   std::int64_t value = 0;
   if (absl::SimpleAtoi(cell, &value)) return value;
-  std::string text = absl::StrReplaceAll(absl::StripPrefix(cell, "'"), {{kNoBreakSpace, " "}, {"\xe2\x80\xaf", " "}, {"\xe2\x80\x99", "'"}});
+  std::string text =
+      absl::StrReplaceAll(absl::StripPrefix(cell, "'"),
+                          {{kNoBreakSpace, " "}, {"\xe2\x80\xaf", " "}, {"\xe2\x80\x99", "'"}});
   // A fraction of zeros, unless it has the three digits of a group of thousands.
   const std::size_t mark = text.find_last_of(".,");
-  if (mark != std::string::npos && text.size() - mark != 4 && text.size() - mark > 1 && text.find_first_not_of('0', mark + 1) == std::string::npos) text.resize(mark);
+  if (mark != std::string::npos && text.size() - mark != 4 && text.size() - mark > 1 &&
+      text.find_first_not_of('0', mark + 1) == std::string::npos)
+    text.resize(mark);
   if (absl::SimpleAtoi(text, &value)) return value;
 
   const std::size_t first = text.find_first_of(",. '_");
   if (first != std::string::npos) {
     const std::vector<absl::string_view> groups = absl::StrSplit(text, text[first]);
-    const bool is_grouped = first > 0 && first <= 4 && text[0] != '0' && std::all_of(groups.begin() + 1, groups.end(), [](absl::string_view group) { return group.size() == 3 && is_digits(group); });
+    const bool is_grouped =
+        first > 0 && first <= 4 && text[0] != '0' &&
+        std::all_of(groups.begin() + 1, groups.end(),
+                    [](absl::string_view group) { return group.size() == 3 && is_digits(group); });
     // Where commas delimit cells, they are not decimal marks.
-    const bool may_be_fraction = groups.size() == 2 && (text[first] == '.' || (text[first] == ',' && delimiter != ','));
-    if (is_grouped && may_be_fraction) return invalid(quote(cell), " could be a fraction or thousands; write plain digits");
+    const bool may_be_fraction =
+        groups.size() == 2 && (text[first] == '.' || (text[first] == ',' && delimiter != ','));
+    if (is_grouped && may_be_fraction)
+      return invalid(quote(cell), " could be a fraction or thousands; write plain digits");
     if (is_grouped && absl::SimpleAtoi(absl::StrJoin(groups, ""), &value)) return value;
   }
-  if (absl::StrContainsIgnoreCase(text, "e+")) return invalid(quote(cell), " may have been rounded; format the column as whole numbers");
+  if (absl::StrContainsIgnoreCase(text, "e+"))
+    return invalid(quote(cell), " may have been rounded; format the column as whole numbers");
   return invalid(quote(cell), " is not a whole number of 64 bits");
 }
 
@@ -96,6 +115,8 @@ std::string text_cell(const std::string& text) {
   return "\"" + absl::StrReplaceAll(guarded, {{"\"", "\"\""}}) + "\"";
 }
 
-std::string without_formula_guard(const std::string& cell) { return cell.starts_with('\'') && looks_like_formula(cell) ? cell.substr(1) : cell; }
+std::string without_formula_guard(const std::string& cell) {
+  return cell.starts_with('\'') && looks_like_formula(cell) ? cell.substr(1) : cell;
+}
 
 }  // namespace memplan::csv

@@ -18,12 +18,15 @@ struct Row {
 };
 
 // Visits each row that is not blank, until `visit` returns false.
-absl::Status for_each_row(absl::string_view text, char delimiter, const std::function<bool(const Row&)>& visit);
+absl::Status for_each_row(absl::string_view text, char delimiter,
+                          const std::function<bool(const Row&)>& visit);
 
-// Takes "1024", "1024.0" and "1,048,576". Refuses what is ambiguous or rounded, as are "1.024" and "1.05E+06".
+// Takes "1024", "1024.0" and "1,048,576". Refuses what is ambiguous or rounded, as are "1.024" and
+// "1.05E+06".
 absl::StatusOr<std::int64_t> parse_integer(absl::string_view cell, char delimiter);
 
-// Quoted as needed, and with an apostrophe before anything that a spreadsheet would run as a formula.
+// Quoted as needed, and with an apostrophe before anything that a spreadsheet would run as a
+// formula.
 std::string text_cell(const std::string& text);
 std::string without_formula_guard(const std::string& cell);
 

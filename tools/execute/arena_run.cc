@@ -16,19 +16,23 @@ constexpr std::uintptr_t kVectorBytes = 64;
 
 // ONNX Runtime's kernels for these read their input again after writing the output.
 bool needs_temporary(const std::string& op) {
-  return op == "Gelu" || op == "com.microsoft:Gelu" || op == "com.microsoft:FastGelu" || op == "com.microsoft:QuickGelu";
+  return op == "Gelu" || op == "com.microsoft:Gelu" || op == "com.microsoft:FastGelu" ||
+         op == "com.microsoft:QuickGelu";
 }
 
 void copy_bytes(const Value& from, std::byte* to) {
   if (from.bytes > 0) std::memmove(to, from.data(), from.bytes);
 }
 
-std::uintptr_t phase_of(const Value& value) { return reinterpret_cast<std::uintptr_t>(value.data()) % kVectorBytes; }
+std::uintptr_t phase_of(const Value& value) {
+  return reinterpret_cast<std::uintptr_t>(value.data()) % kVectorBytes;
+}
 
 // A private copy of `contents` that is as far from a vector boundary as `model` is.
 Value copy_with_phase(const Value& contents, const Value& model) {
   if (contents.bytes <= 0) return contents;
-  auto room = std::make_shared<Value>(allocate_tensor(DatumType::kUint8, {contents.bytes + static_cast<Bytes>(kVectorBytes)}));
+  auto room = std::make_shared<Value>(
+      allocate_tensor(DatumType::kUint8, {contents.bytes + static_cast<Bytes>(kVectorBytes)}));
   std::byte* data = room->data() + (phase_of(model) - phase_of(*room)) % kVectorBytes;
   copy_bytes(contents, data);
   return wrap_tensor(data, contents.dtype(), contents.shape, room);
@@ -36,26 +40,38 @@ Value copy_with_phase(const Value& contents, const Value& model) {
 
 class ArenaRun {
  public:
-  ArenaRun(const Graph& graph, Kernels& kernels, const DeviceMemoryPool& pool, verify::Liveness liveness, const Values& start)
-      : graph_(graph), kernels_(kernels), pool_(pool), profile_(pool.profile()), liveness_(std::move(liveness)), expected_(start), actual_(start) {}
+  ArenaRun(const Graph& graph, Kernels& kernels, const DeviceMemoryPool& pool,
+           verify::Liveness liveness, const Values& start)
+      : graph_(graph),
+        kernels_(kernels),
+        pool_(pool),
+        profile_(pool.profile()),
+        liveness_(std::move(liveness)),
+        expected_(start),
+        actual_(start) {}
 
-  absl::StatusOr<Values> run() {
+  absl::StatusOr<ArenaResult> run() {
     for (const GraphInput& input : graph_.inputs) {
       if (!in_arena(input.tensor)) continue;
       const Value& value = expected_[input.tensor];
-      MEMPLAN_ASSIGN_OR_RETURN(actual_[input.tensor], wrap(pool_.tensor_for_name(graph_.tensors[input.tensor].name, value.dtype(), value.shape)));
+      MEMPLAN_ASSIGN_OR_RETURN(actual_[input.tensor],
+                               wrap(pool_.tensor_for_name(graph_.tensors[input.tensor].name,
+                                                          value.dtype(), value.shape)));
       copy_bytes(value, actual_[input.tensor].data());
       live_.insert(input.tensor);
     }
     for (std::int64_t step = 0; step < std::ssize(profile_.order); ++step) {
       const NodeId id = profile_.order[step];
       const absl::Status status = without_exceptions([&] { return run_node(id, step); });
-      if (!status.ok()) return with_context(absl::StrCat("step ", step, ", ", describe_node(id, graph_.nodes[id])), status);
+      if (!status.ok())
+        return with_context(absl::StrCat("step ", step, ", ", describe_node(id, graph_.nodes[id])),
+                            status);
     }
     for (TensorId id = 0; id < std::ssize(graph_.tensors); ++id) {
-      if (actual_[id].ort) MEMPLAN_RETURN_IF_ERROR(compare(id, "was overwritten before the end of the run"));
+      if (actual_[id].ort)
+        MEMPLAN_RETURN_IF_ERROR(compare(id, "was overwritten before the end of the run"));
     }
-    return expected_;
+    return ArenaResult{expected_, slots_were_exact_};
   }
 
  private:
@@ -63,7 +79,8 @@ class ArenaRun {
 
   static absl::StatusOr<Value> wrap(const absl::StatusOr<DeviceTensor>& tensor) {
     MEMPLAN_RETURN_IF_ERROR(tensor.status());
-    return wrap_tensor(tensor->data(), tensor->dtype(), tensor->shape(), std::make_shared<DeviceTensor>(*tensor));
+    return wrap_tensor(tensor->data(), tensor->dtype(), tensor->shape(),
+                       std::make_shared<DeviceTensor>(*tensor));
   }
 
   absl::Status compare(TensorId id, const char* fault) const {
@@ -77,13 +94,16 @@ class ArenaRun {
     const TensorSlot& slot = profile_.tensors[tensor];
     const Value& like = expected_[tensor];
     if (like.bytes < 0) return Value();
-    if (in_arena(tensor) || (slot.placement == Placement::kDynamic && slot.sharing != Sharing::kView)) {
+    if (in_arena(tensor) ||
+        (slot.placement == Placement::kDynamic && slot.sharing != Sharing::kView)) {
       return wrap(pool_.tensor_for_node(id, output, like.dtype(), like.shape));
     }
     if (slot.sharing != Sharing::kView) return allocate_tensor(like.dtype(), like.shape);
     const Value& source = actual_[slot.alias_of];
-    if (slot.offset + like.bytes > source.bytes) return refused(quote(graph_.tensors[tensor].name), " is a view that does not fit its source");
-    return wrap_tensor(source.data() + slot.offset, like.dtype(), like.shape, std::make_shared<Value>(source));
+    if (slot.offset + like.bytes > source.bytes)
+      return refused(quote(graph_.tensors[tensor].name), " is a view that does not fit its source");
+    return wrap_tensor(source.data() + slot.offset, like.dtype(), like.shape,
+                       std::make_shared<Value>(source));
   }
 
   absl::Status copy_concat_pieces(const Node& node, const NodeSlot& slot) {
@@ -91,8 +111,10 @@ class ArenaRun {
     Bytes offset = 0;
     for (std::int64_t i = 0; i < std::ssize(node.inputs); ++i) {
       const Value& piece = actual_[node.inputs[i]];
-      if (piece.bytes < 0 || offset + piece.bytes > whole.bytes) return refused("its inputs do not fit its output");
-      if (std::ranges::count(slot.inputs_in_place, i) == 0) copy_bytes(piece, whole.data() + offset);
+      if (piece.bytes < 0 || offset + piece.bytes > whole.bytes)
+        return refused("its inputs do not fit its output");
+      if (std::ranges::count(slot.inputs_in_place, i) == 0)
+        copy_bytes(piece, whole.data() + offset);
       offset += piece.bytes;
     }
     return absl::OkStatus();
@@ -103,21 +125,26 @@ class ArenaRun {
     const Node& node = graph_.nodes[id];
     // A kernel may use its workspace at any moment.
     MEMPLAN_ASSIGN_OR_RETURN(const DeviceTensor workspace, pool_.workspace_for_node(id));
-    const auto dirty_workspace = [&] { std::fill_n(workspace.data_as<std::uint8_t>(), workspace.bytes(), kPoison); };
+    const auto dirty_workspace = [&] {
+      std::fill_n(workspace.data_as<std::uint8_t>(), workspace.bytes(), kPoison);
+    };
     dirty_workspace();
-    if (!profile_.nodes[id].inputs_in_place.empty()) return copy_concat_pieces(node, profile_.nodes[id]);
+    if (!profile_.nodes[id].inputs_in_place.empty())
+      return copy_concat_pieces(node, profile_.nodes[id]);
 
     std::vector<Value> targets;
     for (const TensorId output : outputs) {
       const Sharing sharing = profile_.tensors[output].sharing;
-      const bool is_private = sharing == Sharing::kView || (sharing == Sharing::kInPlace && needs_temporary(node.op));
+      const bool is_private =
+          sharing == Sharing::kView || (sharing == Sharing::kInPlace && needs_temporary(node.op));
       targets.push_back(is_private ? Value() : actual_[output]);
     }
     const std::vector<Value> results = kernels_.run_node(id, actual_, targets);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       Value& value = actual_[outputs[i]];
       if (!value.ort) value = results[i];
-      if (!targets[i].ort && profile_.tensors[outputs[i]].sharing == Sharing::kInPlace) copy_bytes(results[i], value.data());
+      if (!targets[i].ort && profile_.tensors[outputs[i]].sharing == Sharing::kInPlace)
+        copy_bytes(results[i], value.data());
     }
     dirty_workspace();
     return absl::OkStatus();
@@ -126,19 +153,27 @@ class ArenaRun {
   // Vectorized kernels round differently from other alignments, so where the plan's is under a
   // vector's width the private run is repeated with the same misalignment.
   void match_alignment(NodeId id, const std::vector<TensorId>& outputs) {
-    const auto is_off = [&](TensorId tensor) { return phase_of(actual_[tensor]) != phase_of(expected_[tensor]); };
-    if (std::ranges::none_of(outputs, is_off) && std::ranges::none_of(liveness_.reads[id], is_off)) return;
-    for (const TensorId input : liveness_.reads[id]) expected_[input] = copy_with_phase(expected_[input], actual_[input]);
+    const auto is_off = [&](TensorId tensor) {
+      return phase_of(actual_[tensor]) != phase_of(expected_[tensor]);
+    };
+    if (std::ranges::none_of(outputs, is_off) && std::ranges::none_of(liveness_.reads[id], is_off))
+      return;
+    for (const TensorId input : liveness_.reads[id])
+      expected_[input] = copy_with_phase(expected_[input], actual_[input]);
     std::vector<Value> targets;
     targets.reserve(outputs.size());
-    for (const TensorId output : outputs) targets.push_back(expected_[output].bytes < 0 ? Value() : copy_with_phase(expected_[output], actual_[output]));
+    for (const TensorId output : outputs)
+      targets.push_back(expected_[output].bytes < 0
+                            ? Value()
+                            : copy_with_phase(expected_[output], actual_[output]));
     targets = kernels_.run_node(id, expected_, targets);
     for (std::size_t i = 0; i < outputs.size(); ++i) expected_[outputs[i]] = targets[i];
   }
 
   absl::Status run_node(NodeId id, std::int64_t step) {
     const Node& node = graph_.nodes[id];
-    for (const TensorId input : liveness_.reads[id]) MEMPLAN_RETURN_IF_ERROR(compare(input, "was overwritten before this node read it"));
+    for (const TensorId input : liveness_.reads[id])
+      MEMPLAN_RETURN_IF_ERROR(compare(input, "was overwritten before this node read it"));
     std::vector<TensorId> outputs = node.outputs;
     std::erase(outputs, kNoTensor);
     const std::vector<Value> results = kernels_.run_node(id, expected_, {});
@@ -150,19 +185,26 @@ class ArenaRun {
       for (int i = 0; i < std::ssize(node.outputs); ++i) {
         if (node.outputs[i] == kNoTensor) continue;
         MEMPLAN_ASSIGN_OR_RETURN(actual_[node.outputs[i]], destination(id, i));
-        if (in_arena(node.outputs[i])) live_.insert(node.outputs[i]);
+        if (in_arena(node.outputs[i])) note_live(node.outputs[i]);
       }
       if (profile_.nodes[id].action == NodeAction::kRun) {
         match_alignment(id, outputs);
         MEMPLAN_RETURN_IF_ERROR(compute(id, outputs));
       }
     }
-    for (const TensorId output : outputs) MEMPLAN_RETURN_IF_ERROR(compare(output, "differs from a run with private buffers"));
+    for (const TensorId output : outputs)
+      MEMPLAN_RETURN_IF_ERROR(compare(output, "differs from a run with private buffers"));
     std::ranges::copy(liveness_.reads[id], std::back_inserter(outputs));
     for (const TensorId tensor : outputs) {
       if (liveness_.last_needed[tensor] == step) retire(tensor);
     }
     return absl::OkStatus();
+  }
+
+  void note_live(TensorId id) {
+    live_.insert(id);
+    slots_were_exact_ &= profile_.tensors[id].shape == expected_[id].shape &&
+                         profile_.tensors[id].dtype == expected_[id].dtype();
   }
 
   // Poisons those of the tensor's bytes that no live tensor shares.
@@ -174,7 +216,8 @@ class ArenaRun {
     std::vector<std::pair<std::byte*, std::byte*>> kept = {{end, end}};
     for (const TensorId other : live_) {
       const Value& value = actual_[other];
-      if (value.bytes > 0 && value.data() < end) kept.emplace_back(value.data(), value.data() + value.bytes);
+      if (value.bytes > 0 && value.data() < end)
+        kept.emplace_back(value.data(), value.data() + value.bytes);
     }
     std::ranges::sort(kept);
     std::byte* next = dead.data();
@@ -191,14 +234,18 @@ class ArenaRun {
   verify::Liveness liveness_;
   Values expected_;
   Values actual_;
+  bool slots_were_exact_ = true;
   std::set<TensorId> live_;  // In the arena.
 };
 
 }  // namespace
 
-absl::StatusOr<Values> run_in_arena(const Graph& graph, Kernels& kernels, const DeviceMemoryPool& pool, absl::Span<std::byte> arena, const Values& start) {
+absl::StatusOr<ArenaResult> run_in_arena(const Graph& graph, Kernels& kernels,
+                                         const DeviceMemoryPool& pool, absl::Span<std::byte> arena,
+                                         const Values& start) {
   std::ranges::fill(arena, std::byte{kPoison});
-  MEMPLAN_ASSIGN_OR_RETURN(verify::Liveness liveness, verify::derive_liveness(graph, pool.profile().order));
+  MEMPLAN_ASSIGN_OR_RETURN(verify::Liveness liveness,
+                           verify::derive_liveness(graph, pool.profile().order));
   return ArenaRun(graph, kernels, pool, std::move(liveness), start).run();
 }
 

@@ -11,7 +11,8 @@
 namespace memplan::execute {
 namespace {
 
-// Later versions add nothing that the CPU kernels use, and ONNX Runtime refuses what it has not heard of.
+// Later versions add nothing that the CPU kernels use, and ONNX Runtime refuses what it has not
+// heard of.
 constexpr std::int64_t kNewestIrVersion = 10;
 
 void add_input(onnx::GraphProto& graph, const std::string& name, const Value& value) {
@@ -23,14 +24,16 @@ void add_input(onnx::GraphProto& graph, const std::string& name, const Value& va
 // So that a node draws the same numbers alone as in the whole model.
 void seed_random_draws(onnx::NodeProto& node) {
   const bool is_dropout = node.op_type() == "Dropout" && node.input_size() > 2;
-  if ((is_dropout || is_random_op(node.op_type())) && std::ranges::count(node.attribute(), "seed", &onnx::AttributeProto::name) == 0) {
+  if ((is_dropout || is_random_op(node.op_type())) &&
+      std::ranges::count(node.attribute(), "seed", &onnx::AttributeProto::name) == 0) {
     onnx::AttributeProto& seed = *node.add_attribute();
     seed.set_name("seed");
     seed.set_type(is_dropout ? onnx::AttributeProto::INT : onnx::AttributeProto::FLOAT);
     is_dropout ? seed.set_i(1) : seed.set_f(1);
   }
   for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
-    if (attribute.has_g()) std::ranges::for_each(*attribute.mutable_g()->mutable_node(), seed_random_draws);
+    if (attribute.has_g())
+      std::ranges::for_each(*attribute.mutable_g()->mutable_node(), seed_random_draws);
   }
 }
 
@@ -72,10 +75,12 @@ void Kernels::load_initializers() {
   };
   TensorId id = 0;
   for (const onnx::TensorProto& tensor : model_.proto->graph().initializer()) {
-    constants_[id++] = tensor.data_type() != onnx::TensorProto::STRING ? dense_constant(tensor, model_.path) : unpacked([&](onnx::GraphProto& graph) {
-      embed_constant(*graph.add_initializer() = tensor, model_.path);
-      return tensor.name();
-    });
+    constants_[id++] = tensor.data_type() != onnx::TensorProto::STRING
+                           ? dense_constant(tensor, model_.path)
+                           : unpacked([&](onnx::GraphProto& graph) {
+                               embed_constant(*graph.add_initializer() = tensor, model_.path);
+                               return tensor.name();
+                             });
   }
   for (const onnx::SparseTensorProto& tensor : model_.proto->graph().sparse_initializer()) {
     constants_[id++] = unpacked([&](onnx::GraphProto& graph) {
@@ -100,7 +105,8 @@ onnx::NodeProto Kernels::prepared(NodeId id) const {
 std::vector<Value> Kernels::run_node(NodeId id, const Values& values, std::vector<Value> outputs) {
   const Node& node = model_.graph.nodes[id];
   const onnx::NodeProto& original = model_.proto->graph().node(static_cast<int>(id));
-  if (node.op == "Constant" && original.attribute_size() == 1 && bit_width(static_cast<DatumType>(original.attribute(0).t().data_type())) > 0) {
+  if (node.op == "Constant" && original.attribute_size() == 1 &&
+      bit_width(static_cast<DatumType>(original.attribute(0).t().data_type())) > 0) {
     return {dense_constant(original.attribute(0).t(), model_.path)};
   }
 
@@ -108,7 +114,9 @@ std::vector<Value> Kernels::run_node(NodeId id, const Values& values, std::vecto
   std::vector<TensorId> tensors;
   const auto name_of = [&](TensorId tensor) {
     if (tensor == kNoTensor) return std::string();
-    return node.subgraphs.empty() ? absl::StrCat("t", std::ranges::find(tensors, tensor) - tensors.begin()) : model_.graph.tensors[tensor].name;
+    return node.subgraphs.empty()
+               ? absl::StrCat("t", std::ranges::find(tensors, tensor) - tensors.begin())
+               : model_.graph.tensors[tensor].name;
   };
   onnx::GraphProto graph = shell_.graph();
   std::vector<const Value*> inputs;

@@ -26,7 +26,9 @@ struct Value {
   Bytes bytes = -1;  // Negative unless it is a tensor of fixed-size elements.
 
   DatumType dtype() const { return static_cast<DatumType>(type.tensor_type().elem_type()); }
-  std::byte* data() const { return bytes > 0 ? static_cast<std::byte*>(ort->GetTensorMutableRawData()) : nullptr; }
+  std::byte* data() const {
+    return bytes > 0 ? static_cast<std::byte*>(ort->GetTensorMutableRawData()) : nullptr;
+  }
 };
 
 Value allocate_tensor(DatumType dtype, ShapeView shape);

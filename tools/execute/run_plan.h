@@ -15,7 +15,8 @@ namespace memplan::execute {
 //
 // Runs each profile's top and bottom corners, or only `dims` ("batch=2") if given, and returns a
 // line about each run.
-absl::StatusOr<std::vector<std::string>> run_plan(const std::string& model_path, const DeviceResolvedMemSchema& schema,
+absl::StatusOr<std::vector<std::string>> run_plan(const std::string& model_path,
+                                                  const DeviceResolvedMemSchema& schema,
                                                   const std::vector<std::string>& dims = {});
 
 }  // namespace memplan::execute

@@ -25,7 +25,8 @@ struct Distribution {
 
 template <typename T>
 T unwrap(absl::StatusOr<T> result, const std::string& name) {
-  if (!result.ok()) throw std::runtime_error(quote(name) + ": " + std::string(result.status().message()));
+  if (!result.ok())
+    throw std::runtime_error(quote(name) + ": " + std::string(result.status().message()));
   return *std::move(result);
 }
 
@@ -36,7 +37,8 @@ std::uint64_t to_float16(float value) {
 }
 
 std::uint64_t draw(DatumType dtype, const Distribution& distribution, std::uint32_t random) {
-  const float real = distribution.low + (distribution.high - distribution.low) * static_cast<float>(random >> 7) * 0x1p-24F;
+  const float real = distribution.low + (distribution.high - distribution.low) *
+                                            static_cast<float>(random >> 7) * 0x1p-24F;
   switch (dtype) {
     case DatumType::kFloat32:
     case DatumType::kComplex64: return std::bit_cast<std::uint32_t>(real);
@@ -53,11 +55,13 @@ std::uint64_t draw(DatumType dtype, const Distribution& distribution, std::uint3
     case DatumType::kFloat8E5M2FNUZ: return 0x28 + random % 16;
     default:
       if (bit_width(dtype) < 8) return random >> 8;
-      return distribution.lowest_integer + (random >> 8) % (distribution.highest_integer - distribution.lowest_integer + 1);
+      return distribution.lowest_integer +
+             (random >> 8) % (distribution.highest_integer - distribution.lowest_integer + 1);
   }
 }
 
-std::string seeded(const std::string& name, DatumType dtype, ShapeView shape, const Distribution& distribution) {
+std::string seeded(const std::string& name, DatumType dtype, ShapeView shape,
+                   const Distribution& distribution) {
   std::string bytes(unwrap(tensor_bytes(dtype, shape), name), '\0');
   Fnv1a seed;
   seed.add_text(name);
@@ -77,7 +81,8 @@ Distribution weight_distribution(ShapeView shape) {
   if (shape.size() < 2) return {0.25F, 0.75F};
   double fan_in = 1;
   for (const std::int64_t dim : shape.subspan(1)) fan_in *= static_cast<double>(dim);
-  if (shape.size() == 2) fan_in = static_cast<double>(std::min<std::int64_t>(std::max(shape[0], shape[1]), 4096));
+  if (shape.size() == 2)
+    fan_in = static_cast<double>(std::min<std::int64_t>(std::max(shape[0], shape[1]), 4096));
   const auto limit = static_cast<float>(std::sqrt(3 / std::max(fan_in, 1.0)));
   return {-limit, limit};
 }
@@ -91,13 +96,17 @@ void embed_graph(onnx::GraphProto& graph, const std::string& model_path) {
 
 std::string seeded_input(const std::string& name, DatumType dtype, ShapeView shape) {
   const bool is_mask = absl::StrContainsIgnoreCase(name, "mask");
-  return seeded(name, dtype, shape, is_mask ? Distribution{1, 1, 1, 1} : Distribution{-1, 1, absl::StrContainsIgnoreCase(name, "length") ? 1 : 0, 1});
+  return seeded(name, dtype, shape,
+                is_mask
+                    ? Distribution{1, 1, 1, 1}
+                    : Distribution{-1, 1, absl::StrContainsIgnoreCase(name, "length") ? 1 : 0, 1});
 }
 
 std::string constant_bytes(const onnx::TensorProto& tensor, const std::string& model_path) {
   absl::StatusOr<std::string> bytes = load_tensor_bytes(tensor, model_path);
   if (!absl::IsNotFound(bytes.status())) return unwrap(std::move(bytes), tensor.name());
-  return seeded(tensor.name(), static_cast<DatumType>(tensor.data_type()), tensor.dims(), weight_distribution(tensor.dims()));
+  return seeded(tensor.name(), static_cast<DatumType>(tensor.data_type()), tensor.dims(),
+                weight_distribution(tensor.dims()));
 }
 
 void embed_constant(onnx::TensorProto& tensor, const std::string& model_path) {
@@ -113,7 +122,8 @@ void embed_constant(onnx::TensorProto& tensor, const std::string& model_path) {
 void embed_constants(onnx::NodeProto& node, const std::string& model_path) {
   for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
     if (attribute.has_t()) embed_constant(*attribute.mutable_t(), model_path);
-    for (onnx::TensorProto& tensor : *attribute.mutable_tensors()) embed_constant(tensor, model_path);
+    for (onnx::TensorProto& tensor : *attribute.mutable_tensors())
+      embed_constant(tensor, model_path);
     if (attribute.has_sparse_tensor()) {
       embed_constant(*attribute.mutable_sparse_tensor()->mutable_values(), model_path);
       embed_constant(*attribute.mutable_sparse_tensor()->mutable_indices(), model_path);

@@ -10,15 +10,29 @@ namespace {
 
 using Json = nlohmann::json;
 
-Json region_json(const DeviceResolvedMemSchema& schema, const Profile& profile, const Region& region) {
+Json region_json(const DeviceResolvedMemSchema& schema, const Profile& profile,
+                 const Region& region) {
   Json members = Json::array();
   for (const TensorId id : region.tensors) {
     const TensorSlot& slot = profile.tensors[id];
-    const std::string relation = slot.sharing == Sharing::kNone ? "" : (slot.sharing == Sharing::kView ? "view of " : "in place over ") + printable(schema.tensors[slot.alias_of].name);
-    members.push_back({{"name", printable(schema.tensors[id].name)}, {"type", describe_type(slot)}, {"offset", slot.offset}, {"bytes", slot.bytes},
-                       {"first", slot.first_step}, {"last", slot.last_step}, {"relation", relation}});
+    const std::string relation =
+        slot.sharing == Sharing::kNone
+            ? ""
+            : (slot.sharing == Sharing::kView ? "view of " : "in place over ") +
+                  printable(schema.tensors[slot.alias_of].name);
+    members.push_back({{"name", printable(schema.tensors[id].name)},
+                       {"type", describe_type(slot)},
+                       {"offset", slot.offset},
+                       {"bytes", slot.bytes},
+                       {"first", slot.first_step},
+                       {"last", slot.last_step},
+                       {"relation", relation}});
   }
-  return {{"offset", region.offset}, {"bytes", region.bytes}, {"first", region.first_step}, {"last", region.last_step}, {"members", std::move(members)}};
+  return {{"offset", region.offset},
+          {"bytes", region.bytes},
+          {"first", region.first_step},
+          {"last", region.last_step},
+          {"members", std::move(members)}};
 }
 
 Json profile_json(const DeviceResolvedMemSchema& schema, const Profile& profile) {
@@ -27,29 +41,47 @@ Json profile_json(const DeviceResolvedMemSchema& schema, const Profile& profile)
   Json steps = Json::array();
   Json peak = Json::array();
   Json dynamic = Json::array();
-  for (const Region& region : occupancy.regions) regions.push_back(region_json(schema, profile, region));
+  for (const Region& region : occupancy.regions)
+    regions.push_back(region_json(schema, profile, region));
   for (const NodeId node : profile.order) steps.push_back(describe_node(node, schema.nodes[node]));
-  for (const Holder& holder : occupancy.at_peak) peak.push_back({{"name", printable(holder.name)}, {"detail", holder.detail}, {"region", holder.region}});
+  for (const Holder& holder : occupancy.at_peak)
+    peak.push_back(
+        {{"name", printable(holder.name)}, {"detail", holder.detail}, {"region", holder.region}});
   for (const auto& [cause, tensors] : dynamic_by_cause(profile)) {
     Json names = Json::array();
     for (const TensorId id : tensors) names.push_back(printable(schema.tensors[id].name));
     dynamic.push_back({{"cause", printable(cause)}, {"names", std::move(names)}});
   }
-  return {{"dims", format_dims(profile.dims)}, {"arena", profile.arena_bytes}, {"bound", profile.lower_bound_bytes},
-          {"noReuse", profile.no_reuse_bytes}, {"folded", profile.folded_bytes}, {"optimal", profile.optimal},
-          {"live", occupancy.live_bytes}, {"peakStep", occupancy.peak_step}, {"regions", std::move(regions)},
-          {"steps", std::move(steps)}, {"peak", std::move(peak)}, {"dynamic", std::move(dynamic)}};
+  return {{"dims", format_dims(profile.dims)},
+          {"arena", profile.arena_bytes},
+          {"bound", profile.lower_bound_bytes},
+          {"noReuse", profile.no_reuse_bytes},
+          {"folded", profile.folded_bytes},
+          {"optimal", profile.optimal},
+          {"live", occupancy.live_bytes},
+          {"peakStep", occupancy.peak_step},
+          {"regions", std::move(regions)},
+          {"steps", std::move(steps)},
+          {"peak", std::move(peak)},
+          {"dynamic", std::move(dynamic)}};
 }
 
 }  // namespace
 
 std::string html_page(const DeviceResolvedMemSchema& schema, const std::string& title) {
-  Json data = {{"features", Json::array()}, {"profiles", Json::array()}, {"largest", &largest_profile(schema) - schema.profiles.data()}};
-  for (const auto& entry : schema.features.entries()) data["features"].push_back(name_of(entry.first));
-  for (const Profile& profile : schema.profiles) data["profiles"].push_back(profile_json(schema, profile));
+  Json data = {{"features", Json::array()},
+               {"profiles", Json::array()},
+               {"largest", &largest_profile(schema) - schema.profiles.data()}};
+  for (const auto& entry : schema.features.entries())
+    data["features"].push_back(name_of(entry.first));
+  for (const Profile& profile : schema.profiles)
+    data["profiles"].push_back(profile_json(schema, profile));
   // Without a "<", no name can end the script element.
   const std::string text = absl::StrReplaceAll(data.dump(), {{"<", "\\u003c"}});
-  return absl::StrReplaceAll(kPageHtml, {{"{{title}}", escape_markup(title)}, {"/*style*/", kPageCss}, {"{{data}}", text}, {"/*script*/", kPageJs}});
+  return absl::StrReplaceAll(kPageHtml, {{"{{title}}", escape_markup(title)},
+                                         {"/*style*/", kPageCss},
+                                         {"{{data}}", text},
+                                         {"/*script*/", kPageJs}});
 }
 
 }  // namespace memplan::report

@@ -10,7 +10,9 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-Json name_or_null(const DeviceResolvedMemSchema& schema, TensorId id) { return id == kNoTensor ? Json() : Json(schema.tensors[id].name); }
+Json name_or_null(const DeviceResolvedMemSchema& schema, TensorId id) {
+  return id == kNoTensor ? Json() : Json(schema.tensors[id].name);
+}
 
 Json names_of(const DeviceResolvedMemSchema& schema, const std::vector<TensorId>& ids) {
   Json names = Json::array();
@@ -18,7 +20,8 @@ Json names_of(const DeviceResolvedMemSchema& schema, const std::vector<TensorId>
   return names;
 }
 
-Json tensor_json(const DeviceResolvedMemSchema& schema, const TensorInfo& tensor, const TensorSlot& slot) {
+Json tensor_json(const DeviceResolvedMemSchema& schema, const TensorInfo& tensor,
+                 const TensorSlot& slot) {
   constexpr std::array kSharings = {"none", "view", "in_place"};
   const bool has_offset = slot.placement == Placement::kArena || slot.sharing == Sharing::kView;
   Json json = Json::object();
@@ -42,40 +45,61 @@ Json profile_json(const DeviceResolvedMemSchema& schema, const Profile& profile)
   Json tensors = Json::array();
   Json nodes = Json::array();
   for (const DimRange& dim : profile.dims) {
-    dims.push_back({{"name", dim.name}, {"min", dim.min}, {"max", dim.max}, {"expression", dim.expression.empty() ? Json() : Json(dim.expression)}});
+    dims.push_back({{"name", dim.name},
+                    {"min", dim.min},
+                    {"max", dim.max},
+                    {"expression", dim.expression.empty() ? Json() : Json(dim.expression)}});
   }
   for (std::size_t id = 0; id < schema.tensors.size(); ++id) {
-    if (schema.tensors[id].origin != TensorOrigin::kInitializer) tensors.push_back(tensor_json(schema, schema.tensors[id], profile.tensors[id]));
+    if (schema.tensors[id].origin != TensorOrigin::kInitializer)
+      tensors.push_back(tensor_json(schema, schema.tensors[id], profile.tensors[id]));
   }
   for (const NodeSlot& node : profile.nodes) {
-    nodes.push_back({{"action", kActions[static_cast<std::size_t>(node.action)]}, {"inputs_in_place", node.inputs_in_place},
-                     {"workspace_offset", node.workspace_offset}, {"workspace_bytes", node.workspace_bytes}});
+    nodes.push_back({{"action", kActions[static_cast<std::size_t>(node.action)]},
+                     {"inputs_in_place", node.inputs_in_place},
+                     {"workspace_offset", node.workspace_offset},
+                     {"workspace_bytes", node.workspace_bytes}});
   }
-  return {{"dims", std::move(dims)}, {"arena_bytes", profile.arena_bytes}, {"lower_bound_bytes", profile.lower_bound_bytes},
-          {"no_reuse_bytes", profile.no_reuse_bytes}, {"folded_bytes", profile.folded_bytes}, {"optimal", profile.optimal},
-          {"order_optimal", profile.order_optimal}, {"order", profile.order}, {"tensors", std::move(tensors)}, {"nodes", std::move(nodes)}};
+  return {{"dims", std::move(dims)},
+          {"arena_bytes", profile.arena_bytes},
+          {"lower_bound_bytes", profile.lower_bound_bytes},
+          {"no_reuse_bytes", profile.no_reuse_bytes},
+          {"folded_bytes", profile.folded_bytes},
+          {"optimal", profile.optimal},
+          {"order_optimal", profile.order_optimal},
+          {"order", profile.order},
+          {"tensors", std::move(tensors)},
+          {"nodes", std::move(nodes)}};
 }
 
 }  // namespace
 
 std::string plan_json(const PlanResult& result) {
   const DeviceResolvedMemSchema& schema = result.schema;
-  Json json = {{"format_version", kFormatVersion}, {"fingerprint", format_fingerprint(schema.fingerprint)},
-               {"alignment", schema.alignment}, {"arena_bytes", largest_profile(schema).arena_bytes},
-               {"features", Json::array()}, {"feature_operators", Json::object()}, {"warnings", result.warnings},
-               {"estimates", Json::array()}, {"nodes", Json::array()}, {"profiles", Json::array()}};
+  Json json = {
+      {"format_version", kFormatVersion}, {"fingerprint", format_fingerprint(schema.fingerprint)},
+      {"alignment", schema.alignment},    {"arena_bytes", largest_profile(schema).arena_bytes},
+      {"features", Json::array()},        {"feature_operators", Json::object()},
+      {"warnings", result.warnings},      {"estimates", Json::array()},
+      {"nodes", Json::array()},           {"profiles", Json::array()}};
   for (const auto& [feature, operators] : schema.features.entries()) {
     json["features"].push_back(name_of(feature));
     json["feature_operators"][name_of(feature)] = operators;
   }
   for (const FeatureEstimate& estimate : result.estimates) {
-    json["estimates"].push_back({{"features", estimate.features}, {"peak_bytes", estimate.peak_bytes}, {"folded_bytes", estimate.folded_bytes}});
+    json["estimates"].push_back({{"features", estimate.features},
+                                 {"peak_bytes", estimate.peak_bytes},
+                                 {"folded_bytes", estimate.folded_bytes}});
   }
   for (const NodeInfo& node : schema.nodes) {
-    json["nodes"].push_back({{"name", node.name}, {"op", node.op}, {"inputs", names_of(schema, node.inputs)},
-                             {"outputs", names_of(schema, node.outputs)}, {"captures", names_of(schema, node.captures)}});
+    json["nodes"].push_back({{"name", node.name},
+                             {"op", node.op},
+                             {"inputs", names_of(schema, node.inputs)},
+                             {"outputs", names_of(schema, node.outputs)},
+                             {"captures", names_of(schema, node.captures)}});
   }
-  for (const Profile& profile : schema.profiles) json["profiles"].push_back(profile_json(schema, profile));
+  for (const Profile& profile : schema.profiles)
+    json["profiles"].push_back(profile_json(schema, profile));
   return json.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + "\n";
 }
 

@@ -26,7 +26,8 @@ std::vector<TensorId> sharing_roots(const DeviceResolvedMemSchema& schema, const
   for (TensorId id = 0; id < std::ssize(parents); ++id) join(id, profile.tensors[id].alias_of);
   for (std::size_t id = 0; id < schema.nodes.size(); ++id) {
     const NodeInfo& node = schema.nodes[id];
-    for (const std::int64_t input : profile.nodes[id].inputs_in_place) join(node.inputs[input], node.outputs.empty() ? kNoTensor : node.outputs[0]);
+    for (const std::int64_t input : profile.nodes[id].inputs_in_place)
+      join(node.inputs[input], node.outputs.empty() ? kNoTensor : node.outputs[0]);
   }
   for (TensorId id = 0; id < std::ssize(parents); ++id) parents[id] = root_of(id);
   return parents;
@@ -44,7 +45,8 @@ std::vector<Region> regions_of(const DeviceResolvedMemSchema& schema, const Prof
       regions.push_back({slot.offset, 0, slot.first_step, slot.last_step});
     }
     Region& region = regions[region_of[roots[id]]];
-    const Bytes end = std::max(region.offset + region.bytes, slot.offset + round_up(slot.bytes, schema.alignment));
+    const Bytes end = std::max(region.offset + region.bytes,
+                               slot.offset + round_up(slot.bytes, schema.alignment));
     region.offset = std::min(region.offset, slot.offset);
     region.bytes = end - region.offset;
     region.first_step = std::min(region.first_step, slot.first_step);
@@ -53,20 +55,27 @@ std::vector<Region> regions_of(const DeviceResolvedMemSchema& schema, const Prof
   }
   for (std::int64_t step = 0; step < std::ssize(profile.order); ++step) {
     const NodeSlot& node = profile.nodes[profile.order[step]];
-    if (node.workspace_bytes > 0) regions.push_back({node.workspace_offset, round_up(node.workspace_bytes, schema.alignment), step, step});
+    if (node.workspace_bytes > 0)
+      regions.push_back(
+          {node.workspace_offset, round_up(node.workspace_bytes, schema.alignment), step, step});
   }
   return regions;
 }
 
-Holder holder_at(const DeviceResolvedMemSchema& schema, const Profile& profile, const Region& region, std::int64_t step) {
-  if (region.tensors.empty()) return {"workspace", "of " + describe_node(profile.order[step], schema.nodes[profile.order[step]]), region.bytes};
+Holder holder_at(const DeviceResolvedMemSchema& schema, const Profile& profile,
+                 const Region& region, std::int64_t step) {
+  if (region.tensors.empty())
+    return {"workspace",
+            "of " + describe_node(profile.order[step], schema.nodes[profile.order[step]]),
+            region.bytes};
   const TensorId id = std::ranges::max(region.tensors, {}, [&](TensorId member) {
     const TensorSlot& slot = profile.tensors[member];
     return std::pair(slot.first_step <= step && step <= slot.last_step, slot.bytes);
   });
   const TensorSlot& slot = profile.tensors[id];
   std::string detail = describe_type(slot);
-  if (schema.tensors[id].origin == TensorOrigin::kNodeOutput) absl::StrAppend(&detail, " from ", printable(schema.nodes[profile.order[slot.first_step]].op));
+  if (schema.tensors[id].origin == TensorOrigin::kNodeOutput)
+    absl::StrAppend(&detail, " from ", printable(schema.nodes[profile.order[slot.first_step]].op));
   if (region.tensors.size() > 1) absl::StrAppend(&detail, ", shared by ", region.tensors.size());
   return {schema.tensors[id].name, detail, region.bytes};
 }
@@ -86,17 +95,20 @@ Occupancy occupancy_of(const DeviceResolvedMemSchema& schema, const Profile& pro
     change[region.last_step + 1] -= region.bytes;
   }
   std::partial_sum(change.begin(), change.end() - 1, std::back_inserter(occupancy.live_bytes));
-  occupancy.peak_step = std::ranges::max_element(occupancy.live_bytes) - occupancy.live_bytes.begin();
+  occupancy.peak_step =
+      std::ranges::max_element(occupancy.live_bytes) - occupancy.live_bytes.begin();
   for (std::size_t i = 0; i < occupancy.regions.size(); ++i) {
     const Region& region = occupancy.regions[i];
     if (region.first_step > occupancy.peak_step || region.last_step < occupancy.peak_step) continue;
-    occupancy.at_peak.emplace_back(holder_at(schema, profile, region, occupancy.peak_step)).region = i;
+    occupancy.at_peak.emplace_back(holder_at(schema, profile, region, occupancy.peak_step)).region =
+        i;
   }
   std::ranges::stable_sort(occupancy.at_peak, std::greater(), &Holder::bytes);
   return occupancy;
 }
 
-std::vector<std::pair<std::string, std::vector<TensorId>>> dynamic_by_cause(const Profile& profile) {
+std::vector<std::pair<std::string, std::vector<TensorId>>> dynamic_by_cause(
+    const Profile& profile) {
   std::vector<std::pair<std::string, std::vector<TensorId>>> groups;
   std::map<std::string, std::size_t> positions;
   for (TensorId id = 0; id < std::ssize(profile.tensors); ++id) {

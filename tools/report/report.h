@@ -18,7 +18,8 @@ std::string diff_text(const DeviceResolvedMemSchema& before, const DeviceResolve
 std::string plan_json(const PlanResult& result);
 
 // `title` heads the picture.
-std::string svg_picture(const DeviceResolvedMemSchema& schema, const Profile& profile, const std::string& title);
+std::string svg_picture(const DeviceResolvedMemSchema& schema, const Profile& profile,
+                        const std::string& title);
 std::string html_page(const DeviceResolvedMemSchema& schema, const std::string& title);
 
 // The first profile with the largest arena.

@@ -39,7 +39,8 @@ struct PlanResult {
 };
 
 // Deterministic: the same model and options give the same plan on any machine.
-absl::StatusOr<PlanResult> plan_model(const std::string& model_path, const PlanOptions& options = {});
+absl::StatusOr<PlanResult> plan_model(const std::string& model_path,
+                                      const PlanOptions& options = {});
 
 // OK if the plan is for this model, and no tensor is undersized or overwritten while it is needed.
 absl::Status verify_plan(const std::string& model_path, const DeviceResolvedMemSchema& schema);

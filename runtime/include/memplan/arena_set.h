@@ -43,11 +43,15 @@ class Lease {
   ~Lease() = default;
 
   // The arena as laid out by the set's plan number `model`. Use one layout at a time.
-  absl::StatusOr<DeviceMemoryPool> pool(std::size_t model, absl::Span<const DimSize> dims = {}) const;
+  absl::StatusOr<DeviceMemoryPool> pool(std::size_t model,
+                                        absl::Span<const DimSize> dims = {}) const;
 
   // The whole arena, as TensorRT's user-managed context memory takes it; empty once released.
-  absl::Span<std::byte> block() const { return storage_.get() != nullptr ? block_ : absl::Span<std::byte>(); }
-  // From 0 to `arenas` - 1. An arena's address never changes, so captured graphs can be kept by index.
+  absl::Span<std::byte> block() const {
+    return storage_.get() != nullptr ? block_ : absl::Span<std::byte>();
+  }
+  // From 0 to `arenas` - 1. An arena's address never changes, so captured graphs can be kept by
+  // index.
   int index() const { return index_; }
 
   // The arena goes to another request once the stream's work has run and every pool and tensor
@@ -70,11 +74,13 @@ class Lease {
 class ArenaSet {
  public:
   // Allocates every arena now.
-  static absl::StatusOr<ArenaSet> create(std::vector<DeviceResolvedMemSchema> plans, const ArenaSetOptions& options = {});
+  static absl::StatusOr<ArenaSet> create(std::vector<DeviceResolvedMemSchema> plans,
+                                         const ArenaSetOptions& options = {});
 
   absl::StatusOr<Lease> acquire(Stream stream = nullptr) const;
   // These fail with DeadlineExceeded.
-  absl::StatusOr<Lease> acquire_until(std::chrono::steady_clock::time_point deadline, Stream stream = nullptr) const;
+  absl::StatusOr<Lease> acquire_until(std::chrono::steady_clock::time_point deadline,
+                                      Stream stream = nullptr) const;
   absl::StatusOr<Lease> try_acquire(Stream stream = nullptr) const;
 
   ArenaSetStats stats() const;

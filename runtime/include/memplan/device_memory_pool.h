@@ -59,7 +59,8 @@ struct FastSlot {
 class DeviceMemoryPool {
  public:
   // Makes one device allocation, large enough for every profile; none for an empty arena.
-  static absl::StatusOr<DeviceMemoryPool> from_schema(DeviceResolvedMemSchema schema, const ArenaOptions& options = {});
+  static absl::StatusOr<DeviceMemoryPool> from_schema(DeviceResolvedMemSchema schema,
+                                                      const ArenaOptions& options = {});
 
   // The same arena under the smallest profile that contains `dims`. Needed before any lookup if
   // the plan has several.
@@ -67,21 +68,28 @@ class DeviceMemoryPool {
 
   // A view of the node's output in the arena, or fallback memory on `stream` if it is dynamic.
   // A request larger than the slot, or for an external or constant tensor, is an error.
-  absl::StatusOr<DeviceTensor> tensor_for_node(NodeId node, DatumType dtype, ShapeView shape, Stream stream = nullptr) const;
-  absl::StatusOr<DeviceTensor> tensor_for_node(NodeId node, int output, DatumType dtype, ShapeView shape, Stream stream = nullptr) const;
+  absl::StatusOr<DeviceTensor> tensor_for_node(NodeId node, DatumType dtype, ShapeView shape,
+                                               Stream stream = nullptr) const;
+  absl::StatusOr<DeviceTensor> tensor_for_node(NodeId node, int output, DatumType dtype,
+                                               ShapeView shape, Stream stream = nullptr) const;
   // Also finds graph inputs.
-  absl::StatusOr<DeviceTensor> tensor_for_name(absl::string_view name, DatumType dtype, ShapeView shape, Stream stream = nullptr) const;
-  absl::StatusOr<DeviceTensor> scalar_opaque_tensor_for_node(NodeId node, const OpaqueFact& fact, int output = 0, Stream stream = nullptr) const;
+  absl::StatusOr<DeviceTensor> tensor_for_name(absl::string_view name, DatumType dtype,
+                                               ShapeView shape, Stream stream = nullptr) const;
+  absl::StatusOr<DeviceTensor> scalar_opaque_tensor_for_node(NodeId node, const OpaqueFact& fact,
+                                                             int output = 0,
+                                                             Stream stream = nullptr) const;
   // The scratch bytes that the engine file declared, as uint8; empty if none.
   absl::StatusOr<DeviceTensor> workspace_for_node(NodeId node) const;
 
   // The borrowed form for hot loops: valid while the arena is, and only for arena tensors.
   absl::StatusOr<void*> address_for_node(NodeId node, DatumType dtype, ShapeView shape) const {
     const Bytes bytes = internal::tensor_bytes_or_negative(dtype, shape);
-    if (const internal::FastSlot* slot = fast_slot(node, dtype, bytes)) [[likely]] return base_ + slot->offset;
+    if (const internal::FastSlot* slot = fast_slot(node, dtype, bytes)) [[likely]]
+      return base_ + slot->offset;
     return address_for_node(node, 0, dtype, shape);
   }
-  absl::StatusOr<void*> address_for_node(NodeId node, int output, DatumType dtype, ShapeView shape) const;
+  absl::StatusOr<void*> address_for_node(NodeId node, int output, DatumType dtype,
+                                         ShapeView shape) const;
 
   absl::Span<const NodeId> order() const { return profile().order; }
   // Whether to run the node, and which Concat inputs need no copy.
@@ -100,12 +108,17 @@ class DeviceMemoryPool {
   // In checked mode, call these before each node and after the last. They report a step out of
   // order and a write past the end of a tensor of the step before, and lookups report a tensor
   // outside its lifetime. Otherwise they do nothing.
-  absl::Status begin_step(NodeId node, Stream stream = nullptr) const { return checker_ ? check_step(node, stream) : absl::OkStatus(); }
-  absl::Status end_run(Stream stream = nullptr) const { return checker_ ? check_step(std::nullopt, stream) : absl::OkStatus(); }
+  absl::Status begin_step(NodeId node, Stream stream = nullptr) const {
+    return checker_ ? check_step(node, stream) : absl::OkStatus();
+  }
+  absl::Status end_run(Stream stream = nullptr) const {
+    return checker_ ? check_step(std::nullopt, stream) : absl::OkStatus();
+  }
 
  private:
   friend class Lease;
-  DeviceMemoryPool(std::shared_ptr<const internal::LoadedPlan> plan, internal::StorageRef storage, std::byte* base, std::shared_ptr<internal::StepChecker> checker);
+  DeviceMemoryPool(std::shared_ptr<const internal::LoadedPlan> plan, internal::StorageRef storage,
+                   std::byte* base, std::shared_ptr<internal::StepChecker> checker);
 
   const internal::FastSlot* fast_slot(NodeId node, DatumType dtype, Bytes bytes) const {
     if (static_cast<std::uint64_t>(node) >= fast_.size()) return nullptr;
@@ -115,7 +128,8 @@ class DeviceMemoryPool {
   void select(const internal::LoadedProfile& profile);
   absl::StatusOr<TensorId> output_of(NodeId node, int output) const;
   absl::StatusOr<void*> locate(TensorId tensor, DatumType dtype, Bytes bytes) const;
-  absl::StatusOr<DeviceTensor> dense_tensor(TensorId tensor, DatumType dtype, ShapeView shape, Stream stream) const;
+  absl::StatusOr<DeviceTensor> dense_tensor(TensorId tensor, DatumType dtype, ShapeView shape,
+                                            Stream stream) const;
   bool is_from_fallback(TensorId tensor) const;
   absl::Status check_step(std::optional<NodeId> node, Stream stream) const;
 

@@ -31,22 +31,33 @@ class DeviceTensor {
   explicit operator bool() const { return storage_.get() != nullptr; }
   void* data() const { return *this ? data_ : nullptr; }
   template <typename T>
-  T* data_as() const { return static_cast<T*>(data()); }
+  T* data_as() const {
+    return static_cast<T*>(data());
+  }
   DatumType dtype() const { return dtype_; }  // kUndefined for an opaque payload.
   ShapeView shape() const { return shape_; }
   Bytes bytes() const { return *this ? bytes_ : 0; }
-  std::optional<Device> device() const { return *this ? std::optional(storage_.get()->device()) : std::nullopt; }
+  std::optional<Device> device() const {
+    return *this ? std::optional(storage_.get()->device()) : std::nullopt;
+  }
 
   // Keeps the memory from being freed or given to another owner until the work now queued on
-  // `stream` has run. While the stream is capturing: until the graph and its instances are destroyed.
+  // `stream` has run. While the stream is capturing: until the graph and its instances are
+  // destroyed.
   absl::Status hold_until_done(Stream stream) const {
-    return *this ? storage_.get()->hold_until_done(stream) : absl::FailedPreconditionError("the tensor is empty");
+    return *this ? storage_.get()->hold_until_done(stream)
+                 : absl::FailedPreconditionError("the tensor is empty");
   }
 
  private:
   friend struct internal::Access;
-  DeviceTensor(internal::StorageRef storage, void* data, DatumType dtype, ShapeView shape, Bytes bytes)
-      : storage_(std::move(storage)), data_(data), bytes_(bytes), dtype_(dtype), shape_(shape.begin(), shape.end()) {}
+  DeviceTensor(internal::StorageRef storage, void* data, DatumType dtype, ShapeView shape,
+               Bytes bytes)
+      : storage_(std::move(storage)),
+        data_(data),
+        bytes_(bytes),
+        dtype_(dtype),
+        shape_(shape.begin(), shape.end()) {}
 
   internal::StorageRef storage_;
   void* data_ = nullptr;

@@ -18,10 +18,23 @@ namespace internal {
 inline std::optional<DLDataTypeCode> dlpack_code(DatumType type) {
   using enum DatumType;
   switch (type) {
-    case kInt2: case kInt4: case kInt8: case kInt16: case kInt32: case kInt64: return kDLInt;
-    case kUint2: case kUint4: case kUint8: case kUint16: case kUint32: case kUint64: return kDLUInt;
-    case kFloat16: case kFloat32: case kFloat64: return kDLFloat;
-    case kComplex64: case kComplex128: return kDLComplex;
+    case kInt2:
+    case kInt4:
+    case kInt8:
+    case kInt16:
+    case kInt32:
+    case kInt64: return kDLInt;
+    case kUint2:
+    case kUint4:
+    case kUint8:
+    case kUint16:
+    case kUint32:
+    case kUint64: return kDLUInt;
+    case kFloat16:
+    case kFloat32:
+    case kFloat64: return kDLFloat;
+    case kComplex64:
+    case kComplex128: return kDLComplex;
     case kBFloat16: return kDLBfloat;
     case kBool: return kDLBool;
     case kFloat8E4M3FN: return kDLFloat8_e4m3fn;
@@ -48,12 +61,15 @@ inline absl::StatusOr<DLManagedTensorVersioned*> to_dlpack(const DeviceTensor& t
   const std::optional<DLDataTypeCode> code = internal::dlpack_code(tensor.dtype());
   const std::optional<Device> device = tensor.device();
   if (!device) return absl::FailedPreconditionError("the tensor is empty");
-  if (!code) return absl::InvalidArgumentError(absl::StrCat("DLPack has no type for ", name_of(tensor.dtype())));
+  if (!code)
+    return absl::InvalidArgumentError(
+        absl::StrCat("DLPack has no type for ", name_of(tensor.dtype())));
   const std::size_t rank = tensor.shape().size();
   internal::DlpackExport* owner = nullptr;
   try {
     // One spare entry, since even a scalar's pointers must not be null.
-    owner = new internal::DlpackExport{tensor, std::vector<std::int64_t>(rank + 1), std::vector<std::int64_t>(rank + 1)};
+    owner = new internal::DlpackExport{tensor, std::vector<std::int64_t>(rank + 1),
+                                       std::vector<std::int64_t>(rank + 1)};
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError("out of host memory");
   }
@@ -66,13 +82,19 @@ inline absl::StatusOr<DLManagedTensorVersioned*> to_dlpack(const DeviceTensor& t
   owner->managed = {
       .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
       .manager_ctx = owner,
-      .deleter = [](DLManagedTensorVersioned* self) { delete static_cast<internal::DlpackExport*>(self->manager_ctx); },
+      .deleter =
+          [](DLManagedTensorVersioned* self) {
+            delete static_cast<internal::DlpackExport*>(self->manager_ctx);
+          },
       .flags = 0,
       .dl_tensor = {.data = tensor.bytes() == 0 ? nullptr : tensor.data(),
                     .device = {device->is_cuda() ? kDLCUDA : kDLCPU, device->ordinal()},
                     .ndim = static_cast<std::int32_t>(rank),
-                    .dtype = {static_cast<std::uint8_t>(*code), static_cast<std::uint8_t>(bit_width(tensor.dtype())), 1},
-                    .shape = owner->shape.data(), .strides = owner->strides.data(), .byte_offset = 0}};
+                    .dtype = {static_cast<std::uint8_t>(*code),
+                              static_cast<std::uint8_t>(bit_width(tensor.dtype())), 1},
+                    .shape = owner->shape.data(),
+                    .strides = owner->strides.data(),
+                    .byte_offset = 0}};
   return &owner->managed;
 }
 

@@ -53,11 +53,13 @@ class NamedTensorPool {
     std::map<std::string, Bytes> bytes_by_name;
   };
 
-  explicit NamedTensorPool(const Device& device) : NamedTensorPool(PoolOptions{.device = device, .budget = {}}) {}
+  explicit NamedTensorPool(const Device& device)
+      : NamedTensorPool(PoolOptions{.device = device, .budget = {}}) {}
   explicit NamedTensorPool(const PoolOptions& options = {});
 
   // Zeroed. A name that is in use is an error.
-  absl::StatusOr<DeviceTensor> allocate(const std::string& name, ShapeView shape, DatumType dtype, Stream stream = nullptr);
+  absl::StatusOr<DeviceTensor> allocate(const std::string& name, ShapeView shape, DatumType dtype,
+                                        Stream stream = nullptr);
   absl::StatusOr<DeviceTensor> get(const std::string& name) const;
   // Frees the name at once, and the memory when the last copy of its tensor is dropped.
   absl::Status release(const std::string& name, std::optional<Stream> stream = std::nullopt);
@@ -88,7 +90,8 @@ class GpuMemoryChunk {
 
  private:
   friend class GpuMemoryPool;
-  GpuMemoryChunk(internal::Storage* storage, void* data, Bytes size) : storage_(storage), data_(data), size_(size) {}
+  GpuMemoryChunk(internal::Storage* storage, void* data, Bytes size)
+      : storage_(storage), data_(data), size_(size) {}
 
   internal::StorageRef storage_;
   void* data_ = nullptr;
@@ -103,7 +106,9 @@ class GpuMemoryPool {
   absl::StatusOr<GpuMemoryChunk> allocate(Bytes size_bytes, Stream stream = nullptr);
   // Empties the chunk. An empty chunk, or one from another pool, is an error and is left as it is.
   absl::Status deallocate(GpuMemoryChunk& chunk, std::optional<Stream> stream = std::nullopt);
-  absl::Status deallocate(GpuMemoryChunk&& chunk, std::optional<Stream> stream = std::nullopt) { return deallocate(chunk, stream); }
+  absl::Status deallocate(GpuMemoryChunk&& chunk, std::optional<Stream> stream = std::nullopt) {
+    return deallocate(chunk, stream);
+  }
 
   PoolStatistics get_statistics() const;
   double get_memory_usage_percentage() const;  // Live bytes, from 0 to 100 of the limit.

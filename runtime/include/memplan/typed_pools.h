@@ -30,16 +30,24 @@ struct BFloat16 {
 template <typename T>
 constexpr DatumType datum_type_of() {
   using enum DatumType;
-  if constexpr (std::is_same_v<T, bool>) return kBool;
-  else if constexpr (std::is_same_v<T, float>) return kFloat32;
-  else if constexpr (std::is_same_v<T, double>) return kFloat64;
-  else if constexpr (std::is_same_v<T, Float16> || std::is_same_v<T, __half>) return kFloat16;
-  else if constexpr (std::is_same_v<T, BFloat16> || std::is_same_v<T, __nv_bfloat16>) return kBFloat16;
-  else if constexpr (std::is_same_v<T, std::complex<float>>) return kComplex64;
-  else if constexpr (std::is_same_v<T, std::complex<double>>) return kComplex128;
+  if constexpr (std::is_same_v<T, bool>)
+    return kBool;
+  else if constexpr (std::is_same_v<T, float>)
+    return kFloat32;
+  else if constexpr (std::is_same_v<T, double>)
+    return kFloat64;
+  else if constexpr (std::is_same_v<T, Float16> || std::is_same_v<T, __half>)
+    return kFloat16;
+  else if constexpr (std::is_same_v<T, BFloat16> || std::is_same_v<T, __nv_bfloat16>)
+    return kBFloat16;
+  else if constexpr (std::is_same_v<T, std::complex<float>>)
+    return kComplex64;
+  else if constexpr (std::is_same_v<T, std::complex<double>>)
+    return kComplex128;
   else {
     static_assert(std::is_integral_v<T> && sizeof(T) <= 8, "not an element type");
-    if (std::is_signed_v<T>) return sizeof(T) == 1 ? kInt8 : sizeof(T) == 2 ? kInt16 : sizeof(T) == 4 ? kInt32 : kInt64;
+    if (std::is_signed_v<T>)
+      return sizeof(T) == 1 ? kInt8 : sizeof(T) == 2 ? kInt16 : sizeof(T) == 4 ? kInt32 : kInt64;
     return sizeof(T) == 1 ? kUint8 : sizeof(T) == 2 ? kUint16 : sizeof(T) == 4 ? kUint32 : kUint64;
   }
 }
@@ -61,8 +69,10 @@ namespace internal {
 // What the typed pools share, without the type.
 class TensorSource {
  public:
-  TensorSource(DatumType dtype, std::shared_ptr<CachingAllocator> allocator) : dtype_(dtype), allocator_(std::move(allocator)) {}
-  static TensorSource keeping(std::int64_t idle_tensors, DatumType dtype, const PoolOptions& options);
+  TensorSource(DatumType dtype, std::shared_ptr<CachingAllocator> allocator)
+      : dtype_(dtype), allocator_(std::move(allocator)) {}
+  static TensorSource keeping(std::int64_t idle_tensors, DatumType dtype,
+                              const PoolOptions& options);
 
   absl::StatusOr<DeviceTensor> take(ShapeView shape, Stream stream, bool zeroed) const;
   absl::Status give_back(DeviceTensor& tensor, std::optional<Stream> stream) const;
@@ -94,8 +104,10 @@ class PoolTensor {
   const DeviceTensor& tensor() const { return tensor_; }
 
  private:
-  template <typename> friend class MemoryPool;
-  template <typename> friend class AdvancedMemoryPool;
+  template <typename>
+  friend class MemoryPool;
+  template <typename>
+  friend class AdvancedMemoryPool;
 
   static absl::StatusOr<PoolTensor> from(absl::StatusOr<DeviceTensor> tensor) {
     if (!tensor.ok()) return tensor.status();
@@ -112,17 +124,29 @@ template <typename T>
 class MemoryPool {
  public:
   explicit MemoryPool(std::int64_t max_pool_size, const PoolOptions& options = {})
-      : max_size_(max_pool_size), source_(internal::TensorSource::keeping(max_pool_size, datum_type_of<T>(), options)) {}
+      : max_size_(max_pool_size),
+        source_(internal::TensorSource::keeping(max_pool_size, datum_type_of<T>(), options)) {}
 
   // Zeroed, also on reuse, so that one request's data cannot reach the next.
-  absl::StatusOr<PoolTensor<T>> get_tensor(ShapeView shape, Stream stream = nullptr) { return PoolTensor<T>::from(source_.take(shape, stream, true)); }
-  absl::StatusOr<PoolTensor<T>> get_uninitialized_tensor(ShapeView shape, Stream stream = nullptr) { return PoolTensor<T>::from(source_.take(shape, stream, false)); }
+  absl::StatusOr<PoolTensor<T>> get_tensor(ShapeView shape, Stream stream = nullptr) {
+    return PoolTensor<T>::from(source_.take(shape, stream, true));
+  }
+  absl::StatusOr<PoolTensor<T>> get_uninitialized_tensor(ShapeView shape, Stream stream = nullptr) {
+    return PoolTensor<T>::from(source_.take(shape, stream, false));
+  }
 
-  // Empties the tensor. An empty tensor, or one from another pool, is an error and is left as it is.
-  absl::Status return_tensor(PoolTensor<T>& tensor, std::optional<Stream> stream = std::nullopt) { return source_.give_back(tensor.tensor_, stream); }
-  absl::Status return_tensor(PoolTensor<T>&& tensor, std::optional<Stream> stream = std::nullopt) { return return_tensor(tensor, stream); }
+  // Empties the tensor. An empty tensor, or one from another pool, is an error and is left as it
+  // is.
+  absl::Status return_tensor(PoolTensor<T>& tensor, std::optional<Stream> stream = std::nullopt) {
+    return source_.give_back(tensor.tensor_, stream);
+  }
+  absl::Status return_tensor(PoolTensor<T>&& tensor, std::optional<Stream> stream = std::nullopt) {
+    return return_tensor(tensor, stream);
+  }
 
-  MemoryPoolStats get_stats() const { return {source_.idle_tensors(), source_.statistics().active_allocations, max_size_}; }
+  MemoryPoolStats get_stats() const {
+    return {source_.idle_tensors(), source_.statistics().active_allocations, max_size_};
+  }
   // Drops the idle tensors; those in use are untouched.
   void clear() { source_.defragment(); }
 
@@ -136,11 +160,19 @@ template <typename T>
 class AdvancedMemoryPool {
  public:
   // Zeroed.
-  absl::StatusOr<PoolTensor<T>> allocate(ShapeView shape, Stream stream = nullptr) { return PoolTensor<T>::from(source_.take(shape, stream, true)); }
-  absl::StatusOr<PoolTensor<T>> allocate_uninitialized(ShapeView shape, Stream stream = nullptr) { return PoolTensor<T>::from(source_.take(shape, stream, false)); }
+  absl::StatusOr<PoolTensor<T>> allocate(ShapeView shape, Stream stream = nullptr) {
+    return PoolTensor<T>::from(source_.take(shape, stream, true));
+  }
+  absl::StatusOr<PoolTensor<T>> allocate_uninitialized(ShapeView shape, Stream stream = nullptr) {
+    return PoolTensor<T>::from(source_.take(shape, stream, false));
+  }
 
-  absl::Status deallocate(PoolTensor<T>& tensor, std::optional<Stream> stream = std::nullopt) { return source_.give_back(tensor.tensor_, stream); }
-  absl::Status deallocate(PoolTensor<T>&& tensor, std::optional<Stream> stream = std::nullopt) { return deallocate(tensor, stream); }
+  absl::Status deallocate(PoolTensor<T>& tensor, std::optional<Stream> stream = std::nullopt) {
+    return source_.give_back(tensor.tensor_, stream);
+  }
+  absl::Status deallocate(PoolTensor<T>&& tensor, std::optional<Stream> stream = std::nullopt) {
+    return deallocate(tensor, stream);
+  }
 
   PoolStatistics get_stats() const { return source_.statistics(); }
   // Waits for work queued on freed blocks, merges them, and releases every segment that is then
@@ -180,10 +212,14 @@ struct AggregateStats {
 class GlobalMemoryOptimizer {
  public:
   GlobalMemoryOptimizer() : GlobalMemoryOptimizer(MemoryConfig{}) {}
-  static GlobalMemoryOptimizer with_config(const MemoryConfig& config) { return GlobalMemoryOptimizer(config); }
+  static GlobalMemoryOptimizer with_config(const MemoryConfig& config) {
+    return GlobalMemoryOptimizer(config);
+  }
 
   template <typename T>
-  AdvancedMemoryPool<T> get_pool() { return AdvancedMemoryPool<T>(source_for(datum_type_of<T>())); }
+  AdvancedMemoryPool<T> get_pool() {
+    return AdvancedMemoryPool<T>(source_for(datum_type_of<T>()));
+  }
 
   std::vector<DefragmentationReport> global_defragmentation();
   AggregateStats get_aggregate_stats() const;

@@ -33,8 +33,8 @@ struct TensorInfo {
 
 struct NodeInfo {
   std::string name;
-  std::string op;                  // "Relu", or "com.microsoft:Attention" outside the default domain.
-  std::vector<TensorId> inputs;    // kNoTensor marks an absent optional one.
+  std::string op;                // "Relu", or "com.microsoft:Attention" outside the default domain.
+  std::vector<TensorId> inputs;  // kNoTensor marks an absent optional one.
   std::vector<TensorId> outputs;   // Likewise.
   std::vector<TensorId> captures;  // Outer tensors that the node's subgraphs read.
   bool operator==(const NodeInfo&) const = default;

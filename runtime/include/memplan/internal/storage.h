@@ -34,7 +34,9 @@ class StorageRef {
  public:
   StorageRef() = default;
   // The first reference.
-  explicit StorageRef(Storage* storage) : storage_(storage) { storage->references_.store(1, std::memory_order_relaxed); }
+  explicit StorageRef(Storage* storage) : storage_(storage) {
+    storage->references_.store(1, std::memory_order_relaxed);
+  }
   StorageRef(const StorageRef& other) : storage_(other.storage_) {
     if (storage_ != nullptr) storage_->references_.fetch_add(1, std::memory_order_relaxed);
   }
@@ -44,7 +46,9 @@ class StorageRef {
     return *this;
   }
   ~StorageRef() {
-    if (storage_ != nullptr && (is_only() || storage_->references_.fetch_sub(1, std::memory_order_acq_rel) == 1)) storage_->on_last_release();
+    if (storage_ != nullptr &&
+        (is_only() || storage_->references_.fetch_sub(1, std::memory_order_acq_rel) == 1))
+      storage_->on_last_release();
   }
 
   Storage* get() const { return storage_; }

@@ -1,0 +1,30 @@
+# memplan::runtime, ::schema and ::pack are always in the package. The others have dependencies of
+# their own, so each is a component: find_package(memplan COMPONENTS planner onnxruntime).
+include(CMakePackageConfigHelpers)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/memplan)
+
+function(memplan_install component)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "TARGETS;HEADERS")
+  install(TARGETS ${arg_TARGETS} EXPORT memplan-${component} COMPONENT ${component})
+  install(EXPORT memplan-${component} NAMESPACE memplan:: DESTINATION ${package_dir}
+    COMPONENT ${component})
+  list(TRANSFORM arg_HEADERS APPEND /include/memplan)
+  install(DIRECTORY ${arg_HEADERS} TYPE INCLUDE COMPONENT ${component})
+endfunction()
+
+memplan_install(runtime
+  TARGETS memplan_schema memplan_runtime memplan_pack HEADERS schema runtime planner/pack)
+if(TARGET memplan_onnxruntime)
+  memplan_install(onnxruntime TARGETS memplan_onnxruntime HEADERS runtime/adapters/onnxruntime)
+endif()
+if(MEMPLAN_BUILD_PLANNER)
+  memplan_install(planner TARGETS memplan_planner memplan_model memplan_verify HEADERS planner)
+  set_target_properties(memplan_cli PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS memplan_cli COMPONENT cli)
+endif()
+
+configure_package_config_file(cmake/memplanConfig.cmake.in memplanConfig.cmake
+  INSTALL_DESTINATION ${package_dir} PATH_VARS CMAKE_INSTALL_LIBDIR)
+write_basic_package_version_file(memplanConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/memplanConfig.cmake ${PROJECT_BINARY_DIR}/memplanConfigVersion.cmake
+  cmake/FindCudart.cmake cmake/FindOnnxRuntime.cmake DESTINATION ${package_dir} COMPONENT runtime)

@@ -1,0 +1,54 @@
+find_package(GTest CONFIG REQUIRED)
+find_package(dlpack CONFIG REQUIRED)
+include(GoogleTest)
+
+# The tests of one executable, under one CTest label.
+function(memplan_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABEL" "SOURCES;LINK")
+  memplan_executable(${name} SOURCES ${arg_SOURCES} LINK ${arg_LINK} GTest::gtest_main)
+  target_compile_definitions(${name} PRIVATE MEMPLAN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST
+    PROPERTIES LABELS ${arg_LABEL} ENVIRONMENT MEMPLAN_ONNXRUNTIME=${OnnxRuntime_LIBRARY})
+endfunction()
+
+# Its definitions come before the static cudart's, so the linker never takes those.
+add_library(fake_cudart OBJECT support/fake_cudart.cc)
+memplan_configure(fake_cudart)
+target_link_libraries(fake_cudart PUBLIC memplan::runtime Cudart::headers GTest::gtest)
+
+memplan_test(schema_tests LABEL schema SOURCES schema/schema_test.cc LINK memplan::schema)
+memplan_test(arena_tests LABEL threads SOURCES runtime/arena_test.cc LINK fake_cudart dlpack::dlpack)
+memplan_test(pool_tests LABEL pools
+  SOURCES runtime/pools_test.cc runtime/streams_test.cc LINK fake_cudart)
+memplan_test(serving_tests LABEL serving SOURCES runtime/serving_test.cc LINK fake_cudart)
+memplan_test(gpu_tests LABEL gpu SOURCES gpu/gpu_test.cc LINK memplan::runtime Cudart::cudart)
+add_custom_target(threaded_tests DEPENDS arena_tests pool_tests serving_tests)
+if(OnnxRuntime_FOUND)
+  memplan_test(ort_tests LABEL serving SOURCES runtime/ort_arena_test.cc LINK memplan::onnxruntime)
+  add_dependencies(threaded_tests ort_tests)
+endif()
+
+memplan_test(pack_tests LABEL threads SOURCES planner/pack_test.cc LINK memplan::pack)
+add_dependencies(threaded_tests pack_tests)
+if(NOT MEMPLAN_BUILD_PLANNER)
+  return()
+endif()
+
+find_package(Python 3.11 REQUIRED)
+execute_process(COMMAND ${Python_EXECUTABLE} -c "import onnx; print(onnx.__path__[0])"
+  OUTPUT_VARIABLE onnx_package OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+memplan_test(planner_tests LABEL planner
+  SOURCES planner/broken_plans_test.cc planner/onnx_node_test.cc planner/order_test.cc
+  LINK memplan::planner memplan::execute)
+target_compile_definitions(planner_tests PRIVATE
+  MEMPLAN_ONNX_NODE_TESTS="${onnx_package}/backend/test/data/node")
+
+file(GLOB_RECURSE python_tests CONFIGURE_DEPENDS test_*.py)
+foreach(path IN LISTS python_tests)
+  cmake_path(GET path STEM name)
+  string(REPLACE "test_" "" label ${name})
+  add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -m pytest -q -p no:cacheprovider ${path}
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES LABELS ${label} ENVIRONMENT
+    "MEMPLAN_EXECUTABLE=$<TARGET_FILE:memplan_cli>;MEMPLAN_ONNXRUNTIME=${OnnxRuntime_LIBRARY}")
+endforeach()

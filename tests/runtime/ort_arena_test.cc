@@ -1,0 +1,112 @@
+#include <memplan/onnxruntime.h>
+
+#include <filesystem>
+#include <thread>
+
+#include <onnxruntime_cxx_api.h>
+
+#include "schema/files.h"
+#include "tests/support/status.h"
+
+namespace memplan::test {
+namespace {
+
+OrtArena host_arena(OrtArenaOptions options = {}) {
+  options.device = Device::host();
+  return must(OrtArena::create(options));
+}
+
+// Allocates the sizes in turn, freeing each after the next unless `holds_all`.
+void run_trace(const OrtArena& arena, const std::string& key, const std::vector<std::size_t>& sizes,
+               bool holds_all = false) {
+  const OrtArena::Run run = must(arena.begin_run(key));
+  OrtAllocator* allocator = arena.allocator();
+  std::map<char*, std::size_t> live;
+  char* previous = nullptr;
+  for (const std::size_t size : sizes) {
+    auto* pointer = static_cast<char*>(allocator->Alloc(allocator, size));
+    for (const auto& [other, other_size] : live)
+      ASSERT_TRUE(pointer + size <= other || other + other_size <= pointer);
+    std::fill_n(pointer, live[pointer] = size, 1);
+    if (!holds_all && live.erase(previous) > 0) allocator->Free(allocator, previous);
+    previous = pointer;
+  }
+  for (const auto& entry : live) allocator->Free(allocator, entry.first);
+}
+
+TEST(OrtArena, RunThatStraysFromItsRecordingIsCountedNotCorrupted) {
+  const OrtArena arena = host_arena();
+  for (int i = 0; i < 3; ++i) run_trace(arena, "k", {640, 640, 640});
+  EXPECT_EQ(std::tuple(arena.stats().replayed_allocations, arena.stats().arena_bytes,
+                       arena.stats().dynamic_bytes),
+            std::tuple(3, 1280, 0));
+  run_trace(arena, "k", {640, 640, 640}, /*holds_all=*/true);
+  EXPECT_EQ(arena.stats().unexpected_allocations, 1);
+  for (int i = 0; i < 4; ++i) run_trace(arena, "k", {641, 640, 640, 640});
+  EXPECT_EQ(arena.stats().unexpected_allocations, 5) << "recorded again after three surprises";
+}
+
+TEST(OrtArena, RecordingsAreBoundedSavedAndExported) {
+  const OrtArena arena = host_arena({.max_recordings = 2});
+  for (const char* key : {"a", "a", "b\n", "b\n", "c", "c", "once", "only"})
+    run_trace(arena, key, {64, 128});
+  const std::string path = testing::TempDir() + "memplan-recordings";
+  EXPECT_TRUE(fails_with(arena.export_csv("a", path), "no recording"));
+  must(arena.export_csv("c", path));
+  EXPECT_EQ(must(read_file(path)), "id,lower,upper,size\n0,0,2,64\n1,1,3,128\n");
+  must(arena.save_recordings(path));
+  const OrtArena next = host_arena();
+  must(next.load_recordings(path));
+  run_trace(next, "b\n", {64, 128});
+  EXPECT_EQ(std::pair(next.stats().recordings, next.stats().replayed_allocations),
+            std::pair(2L, 2L));
+  std::filesystem::resize_file(path, std::filesystem::file_size(path) - 6);
+  EXPECT_TRUE(fails_with(next.load_recordings(path), "truncated"));
+  std::filesystem::remove(path);
+}
+
+std::vector<float> encode(Ort::Session& session, std::int64_t length, const OrtArena* arena) {
+  std::vector<std::int64_t> tokens(length);
+  for (std::int64_t i = 0; i < length; ++i) tokens[i] = i * 7 % 50;
+  const std::array shape = {std::int64_t{1}, length};
+  const auto input =
+      Ort::Value::CreateTensor(Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault),
+                               tokens.data(), tokens.size(), shape.data(), 2);
+  const std::array names = {"tokens", "hidden"};
+  std::optional<OrtArena::Run> run;
+  if (arena != nullptr) run.emplace(must(arena->begin_run(std::to_string(length))));
+  const auto outputs = session.Run({}, names.data(), &input, 1, &names[1], 1);
+  run.reset();
+  return {outputs[0].GetTensorData<float>(), outputs[0].GetTensorData<float>() + length * 32};
+}
+
+TEST(OrtArena, ConcurrentRunsAtChangingShapesMatchStockOnnxRuntime) {
+  const OrtArena arena = host_arena({.budget = MemoryBudget(16 << 20), .arenas = 2});
+  Ort::Env environment(ORT_LOGGING_LEVEL_FATAL);
+  Ort::SessionOptions options;
+  options.SetIntraOpNumThreads(1);
+  const char* model = MEMPLAN_SOURCE_DIR "/models/transformer_encoder.onnx";
+  Ort::Session stock(environment, model, options);
+  std::vector<std::vector<float>> expected(4);
+  for (int i = 0; i < 4; ++i) expected[i] = encode(stock, 16 << i, nullptr);
+  environment.RegisterAllocator(arena.allocator());
+  options.AddConfigEntry("session.use_env_allocators", "1").DisableMemPattern();
+  Ort::Session planned(environment, model, options);
+
+  EXPECT_THROW(encode(planned, 4096, &arena), Ort::Exception) << "over the budget";
+  std::vector<std::jthread> threads(4);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      for (int i = 0; i < 40; ++i) ASSERT_EQ(encode(planned, 16 << i % 4, &arena), expected[i % 4]);
+    });
+  }
+  threads.clear();
+  const OrtArenaStats stats = arena.stats();
+  EXPECT_GT(stats.replayed_runs, 100);
+  EXPECT_EQ(stats.unexpected_allocations, 0);
+  EXPECT_GT(stats.persistent_bytes, 0);
+  EXPECT_LE(stats.arena_bytes, 2 * stats.trace_peak_bytes);
+}
+
+}  // namespace
+}  // namespace memplan::test

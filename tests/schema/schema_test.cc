@@ -1,0 +1,108 @@
+#include <filesystem>
+#include <functional>
+
+#include "schema/dim_expression.h"
+#include "schema/file_header.h"
+#include "schema/text.h"
+#include "tests/support/plans.h"
+#include "tests/support/status.h"
+
+namespace memplan::test {
+namespace {
+
+DeviceResolvedMemSchema full_plan() {
+  DeviceResolvedMemSchema schema = chain_plan(3, Bytes{3} << 30);
+  schema.features.set(Feature::kInplace, {"Neg"}).add(Feature::kFold);
+  schema.input_shapes = {"x=4"};
+  schema.engine_json = "{}";
+  schema.nodes[1].captures = {0};
+  schema.profiles.push_back(schema.profiles[0]);
+  Profile& profile = schema.profiles[1];
+  profile.dims.push_back({"m", 2, 4, "n+1"});
+  profile.tensors[1].shape = std::vector<std::int64_t>();
+  profile.tensors[2] = {.cause = "why"};
+  profile.tensors[3].sharing = Sharing::kInPlace;
+  profile.tensors[3].alias_of = 1;
+  profile.nodes[1] = {NodeAction::kSkip, {0}, 256, 7};
+  return schema;
+}
+
+TEST(PlanFile, KeepsEveryFieldAndSizesOver4GiB) {
+  EXPECT_TRUE(must(parse_schema(must(serialize_schema(full_plan())))) == full_plan());
+}
+
+TEST(PlanFile, EveryTruncationAndBitFlipIsRefused) {
+  const std::string bytes = must(serialize_schema(full_plan()));
+  for (std::size_t size = 8; size < bytes.size(); ++size)
+    ASSERT_TRUE(fails_with(parse_schema(bytes.substr(0, size)), "truncated")) << size;
+  for (std::size_t bit = 0; bit < bytes.size() * 8; ++bit) {
+    std::string damaged = bytes;
+    damaged[bit / 8] = static_cast<char>(damaged[bit / 8] ^ 1 << bit % 8);
+    ASSERT_TRUE(fails_with(parse_schema(damaged),
+                           bit / 32 == 1 ? "not a memplan plan" : "the plan file is"))
+        << bit;
+  }
+  EXPECT_TRUE(fails_with(parse_schema(""), "empty"));
+}
+
+TEST(PlanFile, NewerVersionIsNamed) {
+  std::string bytes = must(serialize_schema(full_plan()));
+  seal_plan_file(bytes, kFormatVersion + 1);
+  EXPECT_TRUE(fails_with(parse_schema(bytes), "format version 2"));
+}
+
+TEST(PlanFile, WellSealedNonsenseIsRefused) {
+  using Schema = DeviceResolvedMemSchema;
+  const std::vector<std::pair<std::string, std::function<void(Schema&)>>> faults = {
+      {"out of bounds for an arena", [](Schema& s) { s.profiles[0].tensors[2].offset += 256; }},
+      {"out of bounds for an arena", [](Schema& s) { s.profiles[0].tensors[2].bytes = INT64_MAX; }},
+      {"out of bounds for an arena", [](Schema& s) { s.profiles[0].tensors[1].offset = -256; }},
+      {"not aligned", [](Schema& s) { s.profiles[0].tensors[1].offset = 4; }},
+      {"workspace", [](Schema& s) { s.profiles[0].nodes[0].workspace_bytes = INT64_MAX; }},
+      {"twice in the order", [](Schema& s) { s.profiles[0].order[1] = 0; }},
+      {"alias_of 9", [](Schema& s) { s.profiles[1].tensors[3].alias_of = 9; }},
+      {"names tensor 9", [](Schema& s) { s.nodes[0].inputs[0] = 9; }},
+      {"each tensor and node once", [](Schema& s) { s.profiles[0].tensors.pop_back(); }},
+      {"power of two", [](Schema& s) { s.alignment = 0; }},
+      {"no profile", [](Schema& s) { s.profiles.clear(); }}};
+  for (const auto& [message, apply] : faults) {
+    Schema schema = full_plan();
+    apply(schema);
+    EXPECT_TRUE(fails_with(parse_schema(must(serialize_schema(schema))), message));
+  }
+}
+
+TEST(PlanFile, FailedSaveLeavesTheOldFileWhole) {
+  const std::string path = testing::TempDir() + "memplan-kept.memplan";
+  must(save_schema(full_plan(), path));
+  EXPECT_FALSE(save_schema({}, path).ok());
+  EXPECT_TRUE(must(load_schema(path)) == full_plan());
+  EXPECT_TRUE(fails_with(save_schema(full_plan(), path + "/below-a-file"), "cannot write"));
+  std::filesystem::remove(path);
+}
+
+TEST(TensorBytes, PacksSmallTypesAndCatchesOverflow) {
+  EXPECT_EQ(must(tensor_bytes(DatumType::kInt4, {9})), 5);
+  EXPECT_EQ(must(tensor_bytes(DatumType::kUint2, {3, 3})), 3);
+  EXPECT_EQ(must(tensor_bytes(DatumType::kComplex128, {})), 16);
+  EXPECT_EQ(must(tensor_bytes(DatumType::kFloat32, {INT64_MAX, 0})), 0);
+  EXPECT_TRUE(fails_with(tensor_bytes(DatumType::kFloat32, {1LL << 31, 1LL << 31}), "overflows"));
+  EXPECT_TRUE(fails_with(tensor_bytes(DatumType::kFloat32, {-2, -2}), "negative"));
+  EXPECT_TRUE(fails_with(tensor_bytes(DatumType::kString, {1}), "no fixed size"));
+}
+
+TEST(DimExpression, FollowsPrecedenceAndRoundsDown) {
+  const DimValues values = {{"a", 7}, {"b", 2}, {"a + b?", 5}};
+  EXPECT_EQ(must(evaluate_dim("a + b*3 - 1", values)), 12);
+  EXPECT_EQ(must(evaluate_dim("(b - a)//2 + Max(a, b) % 4", values)), 0);
+  EXPECT_EQ(must(evaluate_dim("a + b?", values)), 5);
+  EXPECT_TRUE(fails_with(evaluate_dim("a/(b-2)", values), "divides by 0"));
+  EXPECT_TRUE(fails_with(evaluate_dim("a b", values), "not a size"));
+}
+
+TEST(Printable, EscapesWhatCouldSteerATerminal) {
+  EXPECT_EQ(printable("é\x1b[2J\xc2\x9b\xff"), "é\\x1b[2J\\xc2\\x9b\\xff");
+}
+
+}  // namespace
+}  // namespace memplan::test

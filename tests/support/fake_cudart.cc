@@ -1,0 +1,394 @@
+#include "tests/support/fake_cudart.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "runtime/device/allocation.h"
+
+// NOLINTBEGIN(readability-identifier-naming): CUDA's names.
+struct CUgraph_st {
+  unsigned long long id = 0;
+  bool is_valid = true;
+  std::vector<std::function<void()>> work;
+  std::vector<cudaUserObject_t> objects;
+};
+struct CUstream_st {
+  unsigned long long id = 0;
+  std::deque<std::function<void()>> queue;
+  std::int64_t finished = 0;
+  CUgraph_st* capture = nullptr;
+};
+struct CUevent_st {
+  CUstream_st* stream = nullptr;
+  std::int64_t position = 0;
+};
+struct CUuserObject_st {
+  void* pointer;
+  cudaHostFn_t destroy;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace {
+
+struct Region {
+  int device = 0;
+  std::vector<std::uint8_t> bytes;
+};
+
+struct World {
+  std::recursive_mutex mutex;
+  std::map<const std::uint8_t*, Region> regions;
+  std::deque<CUstream_st> streams{1};  // The first is the default stream.
+  std::deque<CUevent_st> events;
+  std::map<std::string, std::int64_t> calls;
+  std::vector<std::string> violations;
+  unsigned long long next_id = 1;
+  std::int64_t live_bytes = 0;
+  std::int64_t capacity = INT64_MAX;
+  int device_count = 2;
+  std::int64_t countdown = 0;
+  std::string failing_function;
+  cudaError_t injected = cudaSuccess;
+  cudaError_t sticky = cudaSuccess;
+  bool is_shut_down = false;
+};
+
+World& world() {
+  static auto* const instance = new World();
+  return *instance;
+}
+
+thread_local int current_device = 0;
+thread_local cudaError_t last_error = cudaSuccess;
+thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
+
+CUstream_st& resolve(cudaStream_t stream) {
+  return stream != nullptr ? *stream : world().streams.front();
+}
+
+template <typename Body>
+cudaError_t call(const char* name, const Body& body) {
+  World& w = world();
+  const std::scoped_lock lock(w.mutex);
+  if (w.is_shut_down) std::abort();
+  ++w.calls[name];
+  cudaError_t result = w.sticky;
+  if (result == cudaSuccess && (w.failing_function.empty() || w.failing_function == name) &&
+      --w.countdown == 0)
+    result = w.injected;
+  if (result == cudaErrorIllegalAddress) w.sticky = result;
+  if (result == cudaSuccess) result = body();
+  if (result != cudaSuccess && result != cudaErrorNotReady) last_error = result;
+  return result;
+}
+
+cudaError_t invalidate(CUgraph_st& graph, const char* name) {
+  graph.is_valid = false;
+  world().violations.push_back(std::string(name) + " during capture");
+  return cudaErrorStreamCaptureUnsupported;
+}
+
+// A call that CUDA forbids during any thread's capture, unless this thread is in relaxed mode.
+template <typename Body>
+cudaError_t unsafe_call(const char* name, const Body& body, bool even_if_relaxed = false) {
+  return call(name, [&] {
+    for (const CUstream_st& stream : world().streams) {
+      if (stream.capture != nullptr &&
+          (even_if_relaxed || capture_mode != cudaStreamCaptureModeRelaxed))
+        return invalidate(*stream.capture, name);
+    }
+    return body();
+  });
+}
+
+std::uint8_t* contents(const void* pointer, std::size_t bytes) {
+  const auto* address = static_cast<const std::uint8_t*>(pointer);
+  auto region = world().regions.upper_bound(address);
+  if (region != world().regions.begin()) {
+    --region;
+    const std::size_t offset = address - region->first;
+    if (offset + bytes <= region->second.bytes.size()) return region->second.bytes.data() + offset;
+  }
+  world().violations.emplace_back("work touched memory that is not allocated");
+  return nullptr;
+}
+
+void run_until(CUstream_st& stream, std::int64_t position) {
+  for (; stream.finished < position && !stream.queue.empty(); ++stream.finished) {
+    stream.queue.front()();
+    stream.queue.pop_front();
+  }
+}
+
+void run_all() {
+  for (CUstream_st& stream : world().streams) run_until(stream, INT64_MAX);
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+const char* cudaGetErrorString(cudaError_t error) {
+  return error == cudaErrorMemoryAllocation ? "out of memory" : "injected";
+}
+cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  return call(__func__, [&] {
+    return (*count = world().device_count) == 0 ? cudaErrorInsufficientDriver : cudaSuccess;
+  });
+}
+cudaError_t cudaGetDevice(int* device) {
+  return call(__func__, [&] { return *device = current_device, cudaSuccess; });
+}
+cudaError_t cudaSetDevice(int device) {
+  return call(__func__, [&] { return current_device = device, cudaSuccess; });
+}
+
+// Only sets a flag of the thread's, so no failure is injected.
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  std::swap(*mode, capture_mode);
+  return cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void** pointer, std::size_t size) {
+  return unsafe_call(__func__, [&] {
+    if (size == 0) world().violations.emplace_back("cudaMalloc of 0 bytes");
+    if (static_cast<std::int64_t>(size) > world().capacity - world().live_bytes)
+      return cudaErrorMemoryAllocation;
+    // Aligned to 256 and to nothing larger.
+    auto* address = static_cast<std::uint8_t*>(
+                        mmap(nullptr, size + 256, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) +
+                    256;
+    world().regions[address] = {current_device, std::vector<std::uint8_t>(size, 0xcd)};
+    world().live_bytes += static_cast<std::int64_t>(size);
+    *pointer = address;
+    return cudaSuccess;
+  });
+}
+
+// Not a fence: work still queued on the memory is a violation when it runs. An injected error is
+// reported, but the memory is freed all the same.
+cudaError_t cudaFree(void* pointer) {
+  const std::scoped_lock lock(world().mutex);
+  auto region = world().regions.extract(static_cast<std::uint8_t*>(pointer));
+  if (region.empty())
+    return world().violations.emplace_back("cudaFree of an unknown pointer"), cudaErrorInvalidValue;
+  world().live_bytes -= std::ssize(region.mapped().bytes);
+  munmap(static_cast<std::uint8_t*>(pointer) - 256, region.mapped().bytes.size() + 256);
+  return unsafe_call(__func__, [] { return cudaSuccess; });
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
+  return call(__func__, [&] {
+    attributes->device = memplan::fake::device_of(pointer);
+    attributes->type = attributes->device < 0 ? cudaMemoryTypeUnregistered : cudaMemoryTypeDevice;
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaMemsetAsync(void* pointer, int value, std::size_t bytes, cudaStream_t stream) {
+  return call(__func__, [&] {
+    return memplan::fake::queue_write(stream, pointer, value, static_cast<std::int64_t>(bytes)),
+           cudaSuccess;
+  });
+}
+
+cudaError_t cudaMemcpyAsync(void* host, const void* pointer, std::size_t bytes,
+                            cudaMemcpyKind /*kind*/, cudaStream_t stream) {
+  return call(__func__, [&] {
+    resolve(stream).queue.emplace_back([=] {
+      if (const std::uint8_t* source = contents(pointer, bytes)) std::memcpy(host, source, bytes);
+    });
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  return call(__func__, [&] {
+    if (resolve(stream).capture != nullptr)
+      return invalidate(*resolve(stream).capture, "cudaStreamSynchronize");
+    return run_until(resolve(stream), INT64_MAX), cudaSuccess;
+  });
+}
+
+cudaError_t cudaDeviceSynchronize() {
+  return unsafe_call(__func__, [] { return run_all(), cudaSuccess; }, /*even_if_relaxed=*/true);
+}
+
+cudaError_t cudaStreamGetId(cudaStream_t stream, unsigned long long* id) {
+  return call(__func__, [&] {
+    *id = resolve(stream).id;
+    return resolve(stream).capture != nullptr
+               ? invalidate(*resolve(stream).capture, "cudaStreamGetId")
+               : cudaSuccess;
+  });
+}
+
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
+                                     unsigned long long* id, cudaGraph_t* graph,
+                                     const cudaGraphNode_t** /*nodes*/,
+                                     const cudaGraphEdgeData** /*edges*/, std::size_t* /*count*/) {
+  return call(__func__, [&] {
+    *graph = resolve(stream).capture;
+    *id = *graph == nullptr ? 0 : (*graph)->id;
+    *status = *graph == nullptr    ? cudaStreamCaptureStatusNone
+              : (*graph)->is_valid ? cudaStreamCaptureStatusActive
+                                   : cudaStreamCaptureStatusInvalidated;
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  return call(__func__, [&] { return *event = &world().events.emplace_back(), cudaSuccess; });
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
+  return call(__func__, [&] {
+    CUstream_st& stream = resolve(handle);
+    *event = {&stream, stream.finished + std::ssize(stream.queue)};
+    return stream.capture != nullptr
+               ? invalidate(*stream.capture, "cudaEventRecord for a later query")
+               : cudaSuccess;
+  });
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  return unsafe_call(__func__, [&] {
+    return event->stream->finished >= event->position ? cudaSuccess : cudaErrorNotReady;
+  });
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  return unsafe_call(__func__,
+                     [&] { return run_until(*event->stream, event->position), cudaSuccess; });
+}
+
+cudaError_t cudaUserObjectCreate(cudaUserObject_t* object, void* pointer, cudaHostFn_t destroy,
+                                 unsigned /*count*/, unsigned /*flags*/) {
+  return call(__func__,
+              [&] { return *object = new CUuserObject_st{pointer, destroy}, cudaSuccess; });
+}
+
+cudaError_t cudaUserObjectRelease(cudaUserObject_t object, unsigned /*count*/) {
+  object->destroy(object->pointer);
+  delete object;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphRetainUserObject(cudaGraph_t graph, cudaUserObject_t object,
+                                      unsigned /*count*/, unsigned /*flags*/) {
+  return call(__func__, [&] { return graph->objects.push_back(object), cudaSuccess; });
+}
+// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+
+namespace memplan::fake {
+
+std::int64_t calls() {
+  const std::scoped_lock lock(world().mutex);
+  std::int64_t total = 0;
+  for (const auto& [name, count] : world().calls) total += count;
+  return total;
+}
+
+std::int64_t calls(const std::string& function) {
+  const std::scoped_lock lock(world().mutex);
+  return world().calls[function];
+}
+
+std::int64_t live_bytes() {
+  const std::scoped_lock lock(world().mutex);
+  return world().live_bytes;
+}
+
+int device_of(const void* pointer) {
+  const std::scoped_lock lock(world().mutex);
+  for (const auto& [start, region] : world().regions) {
+    if (pointer >= start && pointer < start + region.bytes.size()) return region.device;
+  }
+  return -1;
+}
+
+void fail_call(std::int64_t n, cudaError_t error, const std::string& function) {
+  const std::scoped_lock lock(world().mutex);
+  world().countdown = n;
+  world().injected = error;
+  world().failing_function = function;
+  world().sticky = cudaSuccess;
+}
+
+void set_capacity(std::int64_t bytes) { world().capacity = bytes; }
+void set_device_count(int count) { world().device_count = count; }
+void shut_down() { world().is_shut_down = true; }
+
+cudaStream_t create_stream() {
+  const std::scoped_lock lock(world().mutex);
+  return &world().streams.emplace_back(CUstream_st{world().next_id++});
+}
+
+void recreate_stream(cudaStream_t stream) {
+  CUstream_st& old = world().streams.emplace_back(*stream);
+  for (CUevent_st& event : world().events)
+    event.stream = event.stream == stream ? &old : event.stream;
+  *stream = {world().next_id++};
+}
+
+void queue_write(cudaStream_t stream, void* pointer, std::uint8_t value, std::int64_t bytes) {
+  const std::scoped_lock lock(world().mutex);
+  const auto write = [=] {
+    if (std::uint8_t* target = contents(pointer, bytes)) std::memset(target, value, bytes);
+  };
+  resolve(stream).capture != nullptr ? resolve(stream).capture->work.emplace_back(write)
+                                     : resolve(stream).queue.emplace_back(write);
+}
+
+std::uint8_t peek(const void* pointer) {
+  const std::scoped_lock lock(world().mutex);
+  const std::uint8_t* byte = contents(pointer, 1);
+  return byte != nullptr ? *byte : 0;
+}
+
+void begin_capture(cudaStream_t stream) { stream->capture = new CUgraph_st{world().next_id++}; }
+
+cudaGraph_t end_capture(cudaStream_t stream) {
+  cudaGraph_t graph = std::exchange(stream->capture, nullptr);
+  return graph->is_valid ? graph : nullptr;
+}
+
+void launch(cudaGraph_t graph) {
+  for (const auto& work : graph->work) work();
+}
+
+void destroy(cudaGraph_t graph) {
+  for (cudaUserObject_t object : graph->objects) cudaUserObjectRelease(object, 1);
+  delete graph;
+}
+
+Device CudaTest::cuda(int ordinal) { return Device::cuda(ordinal).value(); }
+
+void CudaTest::SetUp() {
+  world().calls.clear();
+  world().violations.clear();
+  current_device = 0;
+  fail_call(0, cudaSuccess);
+  set_capacity(INT64_MAX);
+  set_device_count(2);
+}
+
+void CudaTest::TearDown() {
+  fail_call(0, cudaSuccess);
+  run_all();
+  internal::Allocation::retire(nullptr, {});  // Frees what graphs held.
+  EXPECT_EQ(world().violations, std::vector<std::string>());
+  EXPECT_EQ(live_bytes(), 0);
+  EXPECT_EQ(cudaGetLastError(), cudaSuccess);
+  EXPECT_EQ(capture_mode, cudaStreamCaptureModeGlobal);
+}
+
+}  // namespace memplan::fake

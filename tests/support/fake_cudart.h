@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include <cuda_runtime_api.h>
+#include <gtest/gtest.h>
+
+#include <memplan/device.h>
+
+// A stand-in for the CUDA runtime, linked in place of it. Its pointers fault if the host touches
+// them, it has two devices, and a stream's work runs only when something waits for it.
+namespace memplan::fake {
+
+std::int64_t calls();
+std::int64_t calls(const std::string& function);
+std::int64_t live_bytes();
+int device_of(const void* pointer);
+
+// The n-th call from now, counting from 1, fails. Sticky errors stay.
+void fail_call(std::int64_t n, cudaError_t error, const std::string& function = "");
+void set_capacity(std::int64_t bytes);
+void set_device_count(int count);
+
+cudaStream_t create_stream();
+// The handle stays, as when CUDA reuses it, but names a new stream.
+void recreate_stream(cudaStream_t stream);
+void queue_write(cudaStream_t stream, void* pointer, std::uint8_t value, std::int64_t bytes);
+// Waits for no stream.
+std::uint8_t peek(const void* pointer);
+
+void begin_capture(cudaStream_t stream);
+// Null if something invalidated the capture.
+cudaGraph_t end_capture(cudaStream_t stream);
+void launch(cudaGraph_t graph);
+void destroy(cudaGraph_t graph);
+
+// From now on, any call ends the process.
+void shut_down();
+
+// Fails a test that leaks device memory, breaks a rule of CUDA's or leaves an error pending.
+class CudaTest : public testing::Test {
+ protected:
+  void SetUp() override;
+  void TearDown() override;
+  static Device cuda(int ordinal = 0);
+};
+
+}  // namespace memplan::fake

@@ -1,0 +1,28 @@
+"""Runs the named benchmarks, or all of them, and prints Markdown."""
+
+import sys
+
+import packing
+import planning
+import serving
+from harness import SCRATCH
+
+BENCHMARKS = {
+    "sizes": planning.sizes,
+    "speed": planning.speed,
+    "scale": planning.scale,
+    "lookup": serving.lookup,
+    "pools": serving.pools,
+    "soak": serving.soak,
+    "adapter": serving.adapter,
+    "packing": packing.instances,
+    "tilings": packing.tilings,
+}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
+        sys.exit(f"no benchmark {', '.join(unknown)}; there are {', '.join(BENCHMARKS)}")
+    SCRATCH.mkdir(parents=True, exist_ok=True)
+    for name in sys.argv[1:] or BENCHMARKS:
+        print(f"## {name}\n", flush=True)
+        BENCHMARKS[name]()

@@ -1,0 +1,119 @@
+"""Benchmarks of the runtime: lookups, pools, and the ONNX Runtime adapter."""
+
+from dataclasses import replace
+from statistics import geometric_mean
+from typing import Any
+
+from harness import BIN, MIB, Model, measure, models, table
+
+ADAPTER_DIMS = {
+    "resnet50": {"batch": 4},
+    "bert_base": {"batch": 4, "seq": 128},
+    "mobilenet_v2": {},
+    "densenet121": {},
+    "whisper_tiny_encoder": {"batch": 1},
+}
+
+
+def _runtime_bench(mode: str, model: Model) -> Any:
+    model.plan()
+    return measure(BIN / "runtime_bench", mode, model.plan_file).json()
+
+
+def lookup() -> None:
+    rows = []
+    for model in [
+        model for model in models() if model.name in ("resnet50", "bert_base", "vit_b_16")
+    ] or models():
+        ns = _runtime_bench("lookup", model)
+        rows.append(
+            [
+                model.name,
+                ns["malloc"],
+                *(
+                    f"{ns[kind]:.1f} ({ns[kind] / ns['malloc']:.2f}x)"
+                    for kind in ("tensor", "address")
+                ),
+            ]
+        )
+    table(["Model (ns)", "malloc + free", "tensor_for_node", "address_for_node"], rows)
+
+
+def pools() -> None:
+    names, rows, warm_calls = [], [], 0
+    for model in models():
+        result = _runtime_bench("pools", model)
+        timings = [
+            [*result[threads], result[threads][2] / min(result[threads][:2])]
+            for threads in ("one", "two")
+        ]
+        names.append(model.name)
+        rows.append(
+            [*timings[0], *timings[1], result["held"] / result["peak"], result["cold_calls"]]
+        )
+        warm_calls += result["warm_calls"]
+    means = [geometric_mean(column) for column in zip(*rows, strict=True)]
+    header = [
+        "Model (ns a pair)",
+        "glibc",
+        "mimalloc",
+        "Pool",
+        "Ratio",
+        "glibc, 2 threads",
+        "mimalloc",
+        "Pool",
+        "Ratio",
+        "Held / peak",
+        "Device calls",
+    ]
+    table(
+        header,
+        [
+            [name, *row]
+            for name, row in zip([*names, "geometric mean"], [*rows, means], strict=True)
+        ],
+    )
+    print(f"Device allocations once warm: {warm_calls}\n")
+
+
+def soak() -> None:
+    result = _runtime_bench("soak", models()[0])
+    print(
+        "MiB held after each million operations:", *(f"{held / MIB:.1f}" for held in result["held"])
+    )
+    print(f"Live peak {result['peak'] / MIB:.1f} MiB; {result['leaked']} bytes left at the end\n")
+
+
+def adapter() -> None:
+    chosen = [
+        replace(model, dims=ADAPTER_DIMS[model.name])
+        for model in models()
+        if model.name in ADAPTER_DIMS
+    ]
+    rows = []
+    for model in chosen or models():
+        run = measure(BIN / "ort_bench", model.path, *model.bindings()).json()
+        held = run["arena"] + run["dynamic"]
+        rows.append(
+            [
+                " ".join([model.name, *model.bindings()]),
+                *(size / MIB for size in (*run["own"], held)),
+                f"{held / (run['peak'] + run['output']):.3f}",
+                f"{run['ns'][2] / min(run['ns'][:2]):.3f}",
+                run["unexpected"],
+                run["identical"],
+            ]
+        )
+    table(
+        [
+            "Model (MiB)",
+            "Own arena, pattern on",
+            "Pattern off",
+            "Adapter",
+            "Held / live",
+            "Latency ratio",
+            "Unexpected",
+            "Bit-identical",
+        ],
+        rows,
+    )

@@ -1,0 +1,6 @@
+memplan_executable(example_first_tensor SOURCES first_tensor.cc LINK memplan::runtime)
+memplan_executable(example_pools SOURCES pools.cc LINK memplan::runtime)
+memplan_executable(example_server SOURCES server.cc LINK memplan::runtime)
+if(OnnxRuntime_FOUND)
+  memplan_executable(example_ort_server SOURCES ort_server.cc LINK memplan::onnxruntime)
+endif()

@@ -1,0 +1,11 @@
+# libFuzzer needs Clang. Other builds only compile these, so that they cannot rot.
+foreach(name model_fuzzer plan_fuzzer)
+  if(MEMPLAN_FUZZ)
+    memplan_executable(${name} SOURCES ${name}.cc)
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${name} OBJECT ${name}.cc)
+    memplan_configure(${name})
+  endif()
+  target_link_libraries(${name} PRIVATE memplan::report memplan::runtime)
+endforeach()

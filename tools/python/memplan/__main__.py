@@ -1,0 +1,3 @@
+from ._executable import main
+
+main()

@@ -1,0 +1,180 @@
+"""Plans as typed values."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from ._executable import MemplanError, PathLike, argument, execute
+
+# A size, an inclusive (low, high), a range(), or text such as "1..512" or "past+seq".
+Size = int | tuple[int, int] | range | str
+Place = Literal["arena", "external"]
+
+
+class ModelProto(Protocol):
+    def SerializeToString(self) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    dtype: int  # ONNX's enum.
+    shape: list[int] | None
+    bytes: int
+    placement: Literal["arena", "external", "constant", "dynamic"]
+    offset: int | None
+    alias_of: str | None
+    sharing: Literal["none", "view", "in_place"]
+    first_step: int
+    last_step: int
+    cause: str | None
+
+
+@dataclass(frozen=True)
+class Dim:
+    name: str
+    min: int
+    max: int
+    expression: str | None
+
+
+@dataclass(frozen=True)
+class Profile:
+    dims: dict[str, Dim]
+    arena_bytes: int
+    lower_bound_bytes: int
+    no_reuse_bytes: int
+    folded_bytes: int
+    optimal: bool
+    order_optimal: bool
+    order: list[int] = field(repr=False)
+    tensors: dict[str, Tensor] = field(repr=False)
+
+
+def _pick(kind: type[Tensor | Dim | Profile], values: Mapping[str, Any]) -> dict[str, Any]:
+    return {member.name: values[member.name] for member in fields(kind)}
+
+
+def _profile(values: dict[str, Any]) -> Profile:
+    values["dims"] = {dim["name"]: Dim(**_pick(Dim, dim)) for dim in values["dims"]}
+    values["tensors"] = {each["name"]: Tensor(**_pick(Tensor, each)) for each in values["tensors"]}
+    return Profile(**_pick(Profile, values))
+
+
+def _size(size: Size) -> str:
+    if isinstance(size, range):
+        return f"{size[0]}..{size[-1]}" if size else f"{size.start}..{size.stop - 1}"
+    return f"{size[0]}..{size[1]}" if isinstance(size, tuple | list) else str(size)
+
+
+def _bindings(dims: Mapping[str, Size]) -> str:
+    return ",".join(f"{name}={_size(size)}" for name, size in dims.items())
+
+
+def _model_file(model: PathLike | ModelProto, folder: str) -> str:
+    if isinstance(model, str | os.PathLike):
+        return argument(model)
+    Path(folder, "model.onnx").write_bytes(model.SerializeToString())
+    return f"{folder}/model.onnx"
+
+
+class Plan:
+    """A plan file's contents. Made by plan() or load()."""
+
+    def __init__(self, file: Path, description: str, model: PathLike | ModelProto | None) -> None:
+        values = json.loads(description)
+        self.arena_bytes: int = values["arena_bytes"]
+        self.alignment: int = values["alignment"]
+        self.fingerprint: str = values["fingerprint"]
+        self.features: list[str] = values["features"]
+        self.profiles: list[Profile] = [_profile(profile) for profile in values["profiles"]]
+        self._name = file.stem
+        self._bytes = file.read_bytes()
+        self._model = model
+
+    def _file_in(self, folder: str) -> str:
+        path = Path(folder, f"{self._name}.memplan")
+        path.write_bytes(self._bytes)
+        return str(path)
+
+    def save(self, path: PathLike) -> None:
+        """Leaves any earlier file whole if it fails."""
+        target = Path(path).resolve()
+        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+            Path(self._file_in(folder)).replace(target)
+
+    def verify(
+        self,
+        model: PathLike | ModelProto | None = None,
+        *,
+        run: bool = False,
+        dims: Mapping[str, int] | None = None,
+    ) -> None:
+        """Raises unless the plan is safe for the model, by default the one it was made from."""
+        model = self._model if model is None else model
+        if model is None:
+            raise MemplanError("a loaded plan needs the model to verify against")
+        flags = ["--run"] * run + ([f"--dim={_bindings(dims)}"] if dims else [])
+        with tempfile.TemporaryDirectory() as folder:
+            execute("verify", _model_file(model, folder), self._file_in(folder), *flags)
+
+    def report(self, path: PathLike) -> None:
+        """Writes an interactive .html page or a still .svg."""
+        with tempfile.TemporaryDirectory() as folder:
+            execute("report", self._file_in(folder), "-o", argument(path))
+
+    def __str__(self) -> str:
+        with tempfile.TemporaryDirectory() as folder:
+            return execute("inspect", self._file_in(folder))
+
+    def __repr__(self) -> str:
+        return f"<memplan.Plan {self._name}: {self.arena_bytes} bytes>"
+
+    def _repr_svg_(self) -> str:
+        with tempfile.TemporaryDirectory() as folder:
+            self.report(f"{folder}/plan.svg")
+            return Path(folder, "plan.svg").read_text("utf-8")
+
+
+def plan(
+    model: PathLike | ModelProto,
+    *,
+    dims: Mapping[str, Size] | None = None,
+    shapes: Mapping[str, Sequence[Size]] | None = None,
+    profiles: Iterable[Mapping[str, Size]] = (),
+    allow: str | Iterable[str] = (),
+    engine: PathLike | Mapping[str, Any] | None = None,
+    inputs: Place = "external",
+    outputs: Place = "arena",
+    align: int = 256,
+    reuse: bool = True,
+    strict: bool = False,
+    budget: int | str | None = None,
+) -> Plan:
+    """Plans an ONNX file or an onnx.ModelProto. The options are those of `memplan plan`."""
+    flags = [f"--inputs={inputs}", f"--outputs={outputs}", f"--align={align}"]
+    flags += [f"--dim={_bindings(dims)}"] if dims else []
+    flags += [
+        f"--shape={name}={''.join(_size(size) + ',' for size in shape)}"
+        for name, shape in (shapes or {}).items()
+    ]
+    flags += [f"--profile={_bindings(profile)}" for profile in profiles]
+    flags += [f"--allow={name}" for name in ([allow] if isinstance(allow, str) else allow) if name]
+    flags += ["--no-reuse"] * (not reuse) + ["--strict"] * strict
+    flags += [] if budget is None else [f"--budget={budget}"]
+    with tempfile.TemporaryDirectory() as folder:
+        if isinstance(engine, Mapping):
+            Path(folder, "engine.json").write_text(json.dumps(dict(engine)))
+            engine = f"{folder}/engine.json"
+        flags += [] if engine is None else ["--engine", argument(engine)]
+        source = _model_file(model, folder)
+        file = Path(folder, f"{Path(source).stem}.memplan")
+        return Plan(file, execute("plan", source, "-o", str(file), "--json", *flags), model)
+
+
+def load(path: PathLike) -> Plan:
+    return Plan(Path(path), execute("inspect", argument(path), "--json"), None)
