@@ -61,15 +61,21 @@ bool improve(const TaskGraph& graph, Timeline& timeline, Bytes bound, std::int64
   return timeline.peak <= bound;
 }
 
-// Nodes that are not tasks depend only on each other and cost nothing, so they go first.
+// Nodes that are not tasks depend only on each other and cost nothing. Each goes just before its
+// first reader, as exporters place constants.
 std::vector<NodeId> with_other_nodes(const Graph& graph, const TaskGraph& tasks,
                                      const std::vector<int>& order) {
   if (std::ranges::is_sorted(order)) return graph.file_order;
-  std::vector<bool> is_task(graph.nodes.size());
-  for (const Task& task : tasks.tasks) is_task[task.node] = true;
+  std::vector<std::size_t> due(graph.nodes.size(), order.size());
+  for (std::size_t step = 0; step < order.size(); ++step) due[tasks.tasks[order[step]].node] = step;
+  for (auto node = graph.file_order.rbegin(); node != graph.file_order.rend(); ++node) {
+    graph.nodes[*node].for_each_read([&](TensorId tensor) {
+      const NodeId producer = graph.producers[tensor];
+      if (producer != kNoNode) due[producer] = std::min(due[producer], due[*node]);
+    });
+  }
   std::vector<NodeId> nodes = graph.file_order;
-  std::erase_if(nodes, [&](NodeId node) -> bool { return is_task[node]; });
-  for (const int task : order) nodes.push_back(tasks.tasks[task].node);
+  std::ranges::stable_sort(nodes, {}, [&](NodeId node) { return due[node]; });
   return nodes;
 }
 

@@ -1,6 +1,5 @@
 #include "runtime/allocator/caching_allocator.h"
 
-#include "planner/pack/tune.h"
 #include "runtime/access.h"
 
 namespace memplan::internal {
@@ -130,8 +129,8 @@ Bytes CachingAllocator::next_segment_bytes(Bytes size, bool may_release) {
   if (idle > 0) released = heap_.remove_idle_segments();
   if (!policy_.shares_segments) return size;
   // Under a shared limit, room that one pool holds in reserve is room that the others lack.
-  const Bytes reserve = std::min(std::max<Bytes>(kSmallestSegment, held / TUNE(GROW, 16)),
-                                 source_.budget->tightest_limit() / 16);
+  const Bytes reserve =
+      std::min(std::max<Bytes>(kSmallestSegment, held / 16), source_.budget->tightest_limit() / 16);
   return std::max({size, idle, reserve & -source_.alignment});
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <thread>
 
@@ -16,12 +17,15 @@ class SpinLock {
   void unlock() { is_locked_.store(false, std::memory_order_release); }
 
  private:
-  // Yielding at once lets the owner keep the cache lines for many operations in a row.
+  // Backing off lets the owner keep the cache lines for many operations in a row.
   [[gnu::noinline]] void wait_and_lock() {
-    do {
-      std::this_thread::yield();
-    } while (is_locked_.load(std::memory_order_relaxed) ||
-             is_locked_.exchange(true, std::memory_order_acquire));
+    constexpr int kMostYields = 64;
+    for (int yields = 8;; yields = std::min(2 * yields, kMostYields)) {
+      for (int i = 0; i < yields; ++i) std::this_thread::yield();
+      if (!is_locked_.load(std::memory_order_relaxed) &&
+          !is_locked_.exchange(true, std::memory_order_acquire))
+        return;
+    }
   }
 
   std::atomic<bool> is_locked_ = false;

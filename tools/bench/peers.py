@@ -1,4 +1,4 @@
-"""Runs another planner and prints JSON: peers.py omnimalloc CSV SECONDS | onnxsim MODEL PLAN_JSON"""
+"""Runs another planner, printing JSON: peers.py omnimalloc CSV SECONDS | onnxsim MODEL JSON"""
 
 import csv
 import json

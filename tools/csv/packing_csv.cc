@@ -103,6 +103,11 @@ class Reader {
     if (!cell(row, kOffset).empty()) {
       MEMPLAN_ASSIGN_OR_RETURN(buffer.offset, number(row, kOffset, 0));
     }
+    if (is_total(cell(row, kId), buffer.size)) {
+      problem.warnings.push_back(
+          absl::StrCat("line ", row.line, " is a row of totals, and is ignored"));
+      return absl::OkStatus();
+    }
     problem.ids.push_back(without_formula_guard(cell(row, kId)));
     problem.lines.push_back(row.line);
     problem.buffers.push_back(buffer);
@@ -112,6 +117,14 @@ class Reader {
   PackingProblem problem;
 
  private:
+  bool is_total(const std::string& id, Bytes size) const {
+    const std::string name = normalized(id);
+    if (problem.buffers.size() < 2 || (name != "total" && name != "grand_total" && name != "sum"))
+      return false;
+    for (const Buffer& buffer : problem.buffers) size = std::max<Bytes>(size - buffer.size, -1);
+    return size == 0;
+  }
+
   // A near miss of a constraint's name is more likely that constraint than a note.
   absl::Status note_unknown(const std::string& name) {
     const std::string plain = normalized(name);

@@ -29,11 +29,33 @@ bool is_digits(absl::string_view text) {
   return !text.empty() && std::ranges::all_of(text, absl::ascii_isdigit);
 }
 
+absl::Status not_whole(absl::string_view cell) {
+  return invalid(quote(cell), " is not a whole number of 64 bits");
+}
+
 bool looks_like_formula(absl::string_view text) {
   while (absl::ConsumePrefix(&text, "'")) {
   }
   const bool is_negative_number = absl::StartsWith(text, "-") && is_digits(text.substr(1));
   return !text.empty() && absl::StrContains("=+-@\t\r", text[0]) && !is_negative_number;
+}
+
+// Spreadsheets round what they show this way, so only a number with all its digits is trusted.
+absl::StatusOr<std::int64_t> parse_scientific(absl::string_view cell) {
+  const std::pair<std::string, std::string> parts =
+      absl::StrSplit(cell, absl::MaxSplits(absl::ByAnyChar("eE"), 1));
+  const std::string digits = absl::StrReplaceAll(parts.first, {{".", ""}, {",", ""}});
+  std::size_t exponent = 0;
+  std::int64_t value = 0;
+  if (!is_digits(digits) || !absl::SimpleAtoi(parts.second, &exponent)) return not_whole(cell);
+  const std::size_t length = std::min(parts.first.find_first_of(".,"), digits.size()) +
+                             std::min<std::size_t>(exponent, 99);
+  if (digits.size() < length)
+    return invalid(quote(cell), " may have been rounded; format the column as whole numbers");
+  if (digits.find_first_not_of('0', length) != std::string::npos ||
+      !absl::SimpleAtoi(digits.substr(0, length), &value))
+    return not_whole(cell);
+  return value;
 }
 
 // Consumes one cell, but not the character that ends it. False if a quote is never closed.
@@ -104,9 +126,8 @@ absl::StatusOr<std::int64_t> parse_integer(absl::string_view cell, char delimite
       return invalid(quote(cell), " could be a fraction or thousands; write plain digits");
     if (is_grouped && absl::SimpleAtoi(absl::StrJoin(groups, ""), &value)) return value;
   }
-  if (absl::StrContainsIgnoreCase(text, "e+"))
-    return invalid(quote(cell), " may have been rounded; format the column as whole numbers");
-  return invalid(quote(cell), " is not a whole number of 64 bits");
+  if (absl::StrContainsIgnoreCase(text, "e")) return parse_scientific(cell);
+  return not_whole(cell);
 }
 
 std::string text_cell(const std::string& text) {

@@ -6,4 +6,4 @@ channels:
 dependencies:
   - clangxx=22
   - compiler-rt=22
-  - libstdcxx-devel_linux-64=15
+  - gxx=15 # For libstdc++ and the C runtime.

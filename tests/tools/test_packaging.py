@@ -1,0 +1,104 @@
+"""The packages, used from outside the checkout as a new user would."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support.workspace import ROOT
+
+TOOLCHAIN = ROOT / ".toolchain"
+CNN = ROOT / "models/residual_cnn.onnx"
+pytestmark = pytest.mark.skipif(not TOOLCHAIN.exists(), reason="packages are made by ./dev")
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def build_and_run_consumer(ws, how, *cmake_flags):
+    shutil.copy(ROOT / "tools/examples/first_tensor.cc", ws.folder)
+    (ws.folder / "CMakeLists.txt").write_text(f"""cmake_minimum_required(VERSION 3.25)
+        project(consumer CXX)
+        {how}
+        add_executable(app first_tensor.cc)
+        target_link_libraries(app PRIVATE memplan::runtime)""")
+    run(
+        "cmake",
+        "-S",
+        ws.folder,
+        "-B",
+        ws.folder / "build",
+        "-G",
+        "Ninja",
+        f"-DCUDAToolkit_ROOT={TOOLCHAIN}",
+        *cmake_flags,
+    )
+    run("cmake", "--build", ws.folder / "build")
+    ws.cli("plan", CNN, "--dim", "batch=1", "-o", ws.output)
+    assert run(ws.folder / "build/app", ws.output).startswith("32768 bytes")
+
+
+@pytest.fixture(scope="module")
+def dist():
+    run(ROOT / "dev", "package")
+    return ROOT / "dist"
+
+
+def test_wheel_plans_and_reports_without_the_toolchain(dist, tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    run(
+        tmp_path / "venv/bin/pip",
+        "install",
+        "--no-index",
+        max(dist.glob("*.whl"), key=os.path.getmtime),
+    )
+    bare = {"cwd": tmp_path, "env": {"PATH": str(tmp_path / "venv/bin")}}
+    run(
+        "python",
+        "-c",
+        f"import memplan; memplan.plan('{CNN}', dims={{'batch': 1}}).save('p')",
+        **bare,
+    )
+    assert "wrote" in run("memplan", "report", "p", "-o", "p.html", **bare)
+    assert str(TOOLCHAIN) not in run(
+        "ldd", next(tmp_path.glob("venv/lib/*/site-packages/memplan/_bundle/bin/memplan"))
+    )
+
+
+def test_archive_serves_find_package_from_anywhere(dist, ws):
+    shutil.unpack_archive(max(dist.glob("*.tar.gz"), key=os.path.getmtime), ws.folder / "moved")
+    prefix = next((ws.folder / "moved").iterdir())
+    build_and_run_consumer(ws, "find_package(memplan REQUIRED)", f"-DCMAKE_PREFIX_PATH={prefix}")
+
+
+def test_subproject_builds_the_runtime_without_onnx_or_protobuf(ws):
+    how = f"include(FetchContent)\nFetchContent_Declare(memplan SOURCE_DIR {ROOT})\nFetchContent_MakeAvailable(memplan)"
+    without = [
+        f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("ONNX", "Protobuf", "OnnxRuntime")
+    ]
+    build_and_run_consumer(ws, how, f"-DCMAKE_PREFIX_PATH={TOOLCHAIN}", *without)
+
+
+@pytest.mark.parametrize("is_intact", [True, False])
+def test_dev_fetches_micromamba_and_checks_it(tmp_path, is_intact):
+    for name in ("dev", "environment.yml"):
+        shutil.copy(ROOT / name, tmp_path)
+    program = b"#!/bin/sh\necho stand-in ran; exit 7\n"
+    for platform in ("linux-64", "linux-aarch64"):
+        (tmp_path / f"micromamba-{platform}").write_bytes(program + b"#" * (not is_intact))
+        (tmp_path / f"micromamba-{platform}.sha256").write_text(hashlib.sha256(program).hexdigest())
+    (tmp_path / "bin").mkdir()
+    for (
+        tool
+    ) in "bash dirname basename cksum cat uname mkdir curl cut sha256sum rm chmod mv".split():
+        (tmp_path / "bin" / tool).symlink_to(shutil.which(tool))
+    environment = {"PATH": str(tmp_path / "bin"), "MEMPLAN_MICROMAMBA_RELEASE": tmp_path.as_uri()}
+    said = subprocess.run(
+        [tmp_path / "dev", "build"], env=environment, capture_output=True, text=True, check=False
+    ).stderr
+    assert ("stand-in ran" in said, "does not match" in said) == (is_intact, not is_intact)
