@@ -28,6 +28,7 @@ dependencies:
   - gtest
   - mimalloc
   - clang-tools=22
+  - clang-22 # For the headers that clang-tidy needs.
   - patchelf
   - python=3.11
   - onnx=1.22

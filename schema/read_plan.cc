@@ -63,7 +63,7 @@ class Reader {
     if (numbers == nullptr) return {};
     spend(numbers->size() * sizeof(std::int64_t));
     // The verifier checks the alignment of a vector's length, but not of its elements.
-    if (numbers->size() > 0 &&
+    if (numbers->begin() != numbers->end() &&
         reinterpret_cast<std::uintptr_t>(numbers->Data()) % alignof(std::int64_t) != 0) {
       throw std::length_error("the plan file is damaged: a vector is misaligned");
     }

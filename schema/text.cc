@@ -54,7 +54,7 @@ std::string printable(absl::string_view text) {
   while (!text.empty()) {
     const std::size_t length = harmless_character_length(text);
     if (length == 0) absl::StrAppendFormat(&out, "\\x%02x", static_cast<std::uint8_t>(text[0]));
-    out.append(text.data(), length);
+    absl::StrAppend(&out, text.substr(0, length));
     text.remove_prefix(std::max<std::size_t>(length, 1));
   }
   return out;

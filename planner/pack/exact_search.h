@@ -57,7 +57,7 @@ class ExactSearch {
   absl::InlinedVector<int, 16> candidates(const Choice& choice) const;
   bool branch(Range range, const Choice& choice);
   bool fill_valley(const Valley& valley);
-  bool place(int item, Level level);
+  bool place(int index, Level level);
   bool lift(Range range, Level level);
   bool has_room(int section);
   void explain_overflow(int section);

@@ -1,7 +1,7 @@
 // The bridge to ONNX's own operator schemas and their inference functions.
 
 #include <algorithm>
-#include <deque>
+#include <array>
 
 #include <onnx/defs/schema.h>
 #include <onnx/defs/shape_inference.h>
@@ -145,6 +145,20 @@ void check_positive_attributes(const Call& call) {
   }
 }
 
+// The library makes a dim for each element of these operands, however many they claim to have.
+void check_operand_lengths(const Call& call) {
+  constexpr std::array kOps = {"Resize",        "Upsample", "Col2Im",  "AffineGrid",
+                               "CenterCropPad", "Pad",      "Squeeze", "Unsqueeze"};
+  for (int input = 1; input < call.input_count(); ++input) {
+    if (call.has(input) && call.in(input).dims &&
+        std::ranges::any_of(*call.in(input).dims,
+                            [](std::int64_t dim) { return dim > 2L * kMaxRank; }) &&
+        std::ranges::count(kOps, call.op()) > 0) {
+      throw InvalidModel("input " + std::to_string(input) + " is too long to describe a shape");
+    }
+  }
+}
+
 // Empty if the inputs are too vague for the library.
 absl::InlinedVector<Fact, 1> infer(const onnx::OpSchema& schema, Call& call, const Facts& inputs,
                                    std::size_t output_count) {
@@ -164,6 +178,7 @@ absl::InlinedVector<Fact, 1> infer(const onnx::OpSchema& schema, Call& call, con
     throw InvalidModel("an input is missing");
   }
   check_positive_attributes(call);
+  check_operand_lengths(call);
   Context context(call, inputs, output_count);
   try {
     schema.GetTypeAndShapeInferenceFunction()(context);

@@ -17,7 +17,7 @@ std::int64_t elements(const TensorShape& shape) {
 
 // An operand's values, from an input or else an attribute; `absent` if it is neither.
 std::optional<Ints> operand(const Node& node, std::size_t input, const char* attribute,
-                            const Shapes& shapes, Ints absent = {}) {
+                            const Shapes& shapes, const Ints& absent = {}) {
   if (node.input(input) != kNoTensor) return shapes[node.inputs[input]].values;
   const Ints* values = node.attribute(attribute);
   return values != nullptr ? *values : absent;

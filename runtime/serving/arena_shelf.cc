@@ -64,8 +64,7 @@ void ArenaShelf::wait_for_change(std::unique_lock<std::mutex>& lock, Deadline de
   for (const Arena& arena : arenas_) {
     if (!is_first || arena.shelf != nullptr) continue;
     deadline = std::min(deadline, Clock::now() + kPollInterval);
-    for (std::shared_ptr<Fence> fence :
-         arena.fences) {  // NOLINT(performance-for-range-copy): used unlocked.
+    for (const auto& fence : Fences(arena.fences)) {  // A copy, to use unlocked.
       if (!may_synchronize || !fence->needs_wait()) continue;
       lock.unlock();
       const bool has_passed = fence->wait();
@@ -110,7 +109,7 @@ absl::Status ArenaShelf::grow(Arena& arena, Bytes bytes) {
   if (arena.memory && before >= bytes) return absl::OkStatus();
   arena.memory.reset();
   auto memory = Allocation::create(source_, bytes, Allocation::OnShortage::kReleaseIdleMemory);
-  if (memory.ok()) arena.memory = *std::move(memory);
+  if (memory.ok()) arena.memory.swap(*memory);
   const std::scoped_lock lock(mutex_);
   held_bytes_ += (memory.ok() ? bytes : 0) - before;
   return memory.status();

@@ -11,7 +11,7 @@ namespace {
 // Starts from a sound plan with a slot for every tensor, and breaks it.
 class Sabotage {
  public:
-  explicit Sabotage(const std::string& graph, PlanOptions options = {.reuse = false})
+  explicit Sabotage(const std::string& graph, const PlanOptions& options = {.reuse = false})
       : model_(graph), schema(must(plan_model(model_.path(), options)).schema) {
     must(verify_plan(model_.path(), schema));
     must(execute::run_plan(model_.path(), schema));

@@ -36,6 +36,7 @@ def calls(levels, width):
         ("(float[1] x) => (float[1] y) { y = Add(x) }", "malformed"),
         ("(float[4611686018427387904] x) => (float[1] y) { y = Neg(x) }", "size"),
         (f"(float[{','.join('1' * 65)}] x) => (float[1] y) {{ y = Neg(x) }}", "rank over 64"),
+        ("(float[1] x, int64[2000000000] s) => (float[1] y) { y = Resize(x, , , s) }", "too long"),
         (calls(30, 1), "nest over 24"),
         (calls(12, 10), "over 2000000 nodes"),
     ],

@@ -8,9 +8,9 @@
 
 namespace memplan::test {
 
-inline const absl::Status& status_of(const absl::Status& status) { return status; }
+inline absl::Status status_of(const absl::Status& status) { return status; }
 template <typename T>
-const absl::Status& status_of(const absl::StatusOr<T>& result) {
+absl::Status status_of(const absl::StatusOr<T>& result) {
   return result.status();
 }
 
@@ -26,7 +26,7 @@ inline void must(const absl::Status& status) {
 
 template <typename Result>
 testing::AssertionResult fails_with(const Result& result, const std::string& text) {
-  const absl::Status& status = status_of(result);
+  const absl::Status status = status_of(result);
   if (!status.ok() && status.message().find(text) != absl::string_view::npos)
     return testing::AssertionSuccess();
   return testing::AssertionFailure()

@@ -59,7 +59,7 @@ absl::Status plan(PlanArguments arguments) {
   }
   MEMPLAN_ASSIGN_OR_RETURN(const PlanResult result, plan_model(arguments.model, arguments.options));
   warn(result.warnings);
-  const absl::Status fits = check_budget(result.schema, arguments.budget);
+  absl::Status fits = check_budget(result.schema, arguments.budget);
   const bool is_saved = fits.ok() && !arguments.output.empty();
   if (is_saved) MEMPLAN_RETURN_IF_ERROR(save_schema(result.schema, arguments.output));
   print(arguments.json ? report::plan_json(result) : report::summary_text(result));
@@ -70,8 +70,8 @@ absl::Status plan(PlanArguments arguments) {
 }
 
 absl::Status inspect(const std::string& plan_file, bool json) {
-  MEMPLAN_ASSIGN_OR_RETURN(DeviceResolvedMemSchema schema, load_schema(plan_file));
-  print(json ? report::plan_json({std::move(schema)}) : report::summary_text(schema));
+  MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema schema, load_schema(plan_file));
+  print(json ? report::plan_json({schema}) : report::summary_text(schema));
   return absl::OkStatus();
 }
 

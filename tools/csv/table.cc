@@ -84,10 +84,10 @@ absl::Status for_each_row(absl::string_view text, char delimiter,
     row.line = line;
     row.cells.clear();
     do {
-      const char* start = text.data();
+      const absl::string_view before = text;
       if (!take_cell(text, delimiter, row.cells.emplace_back()))
         return invalid("line ", line, ": a quote is never closed");
-      line += std::count(start, text.data(), '\n');
+      line += std::ranges::count(before.substr(0, before.size() - text.size()), '\n');
     } while (absl::ConsumePrefix(&text, {&delimiter, 1}));
     // A file that has been through two text-mode writers ends its lines with CR CR LF.
     if (!absl::ConsumePrefix(&text, "\r\r\n") && !absl::ConsumePrefix(&text, "\r\n"))
@@ -131,7 +131,7 @@ absl::StatusOr<std::int64_t> parse_integer(absl::string_view cell, char delimite
 }
 
 std::string text_cell(const std::string& text) {
-  const std::string guarded = looks_like_formula(text) ? "'" + text : text;
+  std::string guarded = looks_like_formula(text) ? "'" + text : text;
   if (guarded.find_first_of(",;\t\"\r\n") == std::string::npos) return guarded;
   return "\"" + absl::StrReplaceAll(guarded, {{"\"", "\"\""}}) + "\"";
 }

@@ -217,8 +217,8 @@ absl::StatusOr<OrtArena::Run> OrtArena::begin_run(const std::string& key, Stream
       // An arena may be held by a value that the caller keeps, so this must not wait for ever.
       const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
       auto loan = state_->shelf->borrow(known.recording->arena_bytes, deadline, stream);
-      if (loan.ok()) active.replay = std::make_shared<Replay>(known.recording, *std::move(loan));
       if (!absl::IsDeadlineExceeded(loan.status())) MEMPLAN_RETURN_IF_ERROR(loan.status());
+      if (loan.ok()) active.replay = std::make_shared<Replay>(known.recording, *std::move(loan));
     } else if (known.is_warm) {
       active.recorder = std::make_shared<Recorder>();
     }

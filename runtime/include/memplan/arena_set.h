@@ -38,8 +38,8 @@ struct ArenaSetState;
 // One request's use of one arena. Dropping it releases it on the stream it was acquired on.
 class Lease {
  public:
-  Lease(Lease&&) = default;
-  Lease& operator=(Lease&&) = default;
+  Lease(Lease&&) noexcept = default;
+  Lease& operator=(Lease&&) noexcept = default;
   ~Lease() = default;
 
   // The arena as laid out by the set's plan number `model`. Use one layout at a time.

@@ -78,8 +78,8 @@ using GPUMemoryPool = NamedTensorPool;
 class GpuMemoryChunk {
  public:
   GpuMemoryChunk() = default;
-  GpuMemoryChunk(GpuMemoryChunk&&) = default;
-  GpuMemoryChunk& operator=(GpuMemoryChunk&&) = default;
+  GpuMemoryChunk(GpuMemoryChunk&&) noexcept = default;
+  GpuMemoryChunk& operator=(GpuMemoryChunk&&) noexcept = default;
   ~GpuMemoryChunk() = default;
 
   explicit operator bool() const { return storage_.get() != nullptr; }

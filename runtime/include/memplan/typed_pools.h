@@ -92,8 +92,8 @@ template <typename T>
 class PoolTensor {
  public:
   PoolTensor() = default;
-  PoolTensor(PoolTensor&&) = default;
-  PoolTensor& operator=(PoolTensor&&) = default;
+  PoolTensor(PoolTensor&&) noexcept = default;
+  PoolTensor& operator=(PoolTensor&&) noexcept = default;
   ~PoolTensor() = default;
 
   explicit operator bool() const { return static_cast<bool>(tensor_); }
