@@ -167,8 +167,8 @@ class Loop {
 // The library does not check these counts before it subtracts them.
 void scan(Call& call) {
   const std::int64_t scanned = call.int_attribute("num_scan_inputs", 0);
-  const std::int64_t state_count = call.input_count() - (call.opset() < 9 ? 1 : 0) - scanned;
-  if (scanned < 1 || state_count < 0 || state_count > call.output_count())
+  const int operands = call.input_count() - (call.opset() < 9 ? 1 : 0);
+  if (scanned < 1 || scanned > operands || operands - scanned > call.output_count())
     throw InvalidModel("num_scan_inputs is out of range");
   infer_with_library(call);
 }

@@ -37,6 +37,10 @@ def calls(levels, width):
         ("(float[4611686018427387904] x) => (float[1] y) { y = Neg(x) }", "size"),
         (f"(float[{','.join('1' * 65)}] x) => (float[1] y) {{ y = Neg(x) }}", "rank over 64"),
         ("(float[1] x, int64[2000000000] s) => (float[1] y) { y = Resize(x, , , s) }", "too long"),
+        (
+            "(float[1] x) => (float[1] y) { y = Scan <num_scan_inputs = -9223372036854775807, body = b (float a) => (float a) {}> (x, x) }",
+            "num_scan_inputs is out of range",
+        ),
         (calls(30, 1), "nest over 24"),
         (calls(12, 10), "over 2000000 nodes"),
     ],
