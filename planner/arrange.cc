@@ -45,10 +45,6 @@ FeatureSet restricted(const FeatureSet& allowed, FeatureMask mask) {
   return subset;
 }
 
-bool has_parts(const Roles& roles) {
-  return std::ranges::any_of(roles.nodes, [](const NodeRole& node) { return !node.parts.empty(); });
-}
-
 // An order and buffers for exactly these features; nothing if its peak cannot be under `limit`.
 std::optional<Arrangement> lay_out_under(const Workload& workload, const FeatureSet& features,
                                          Bytes limit, std::int64_t work) {
@@ -57,7 +53,7 @@ std::optional<Arrangement> lay_out_under(const Workload& workload, const Feature
   if (!features.has(Feature::kReorder)) {
     result.layout = lay_out(workload, roles, workload.graph.file_order);
   } else {
-    const bool merges_parts = has_parts(roles);
+    const bool merges_parts = roles.has_parts();
     const order::TaskGraph tasks = order::make_tasks(workload, roles, /*free_concat=*/false);
     const Bytes bound = work > 0 ? order::peak_bound(tasks, merges_parts) : 0;
     if (bound >= limit) return std::nullopt;
@@ -127,8 +123,7 @@ std::vector<FeatureEstimate> estimate_features(const Workload& workload) {
     estimate(std::string(name_of(entry.first)), {entry.first});
   estimate("all", all);
   bool has_gelu = false;
-  for (const char* op :
-       {"Gelu", "com.microsoft:Gelu", "com.microsoft:FastGelu", "com.microsoft:QuickGelu"}) {
+  for (const char* op : kGeluOperators) {
     all.add_operator(Feature::kInplace, op);
     has_gelu |= std::ranges::count(workload.graph.nodes, op, &Node::op) > 0;
   }

@@ -121,8 +121,7 @@ absl::Status refuse_dynamic(const Graph& graph, const Shapes& shapes) {
 }
 
 absl::StatusOr<PlanResult> plan(const std::string& path, const PlanOptions& options) {
-  if (!is_valid_alignment(options.alignment))
-    return invalid("the alignment must be a power of two up to 2^30, not ", options.alignment);
+  MEMPLAN_RETURN_IF_ERROR(check_alignment(options.alignment));
   MEMPLAN_ASSIGN_OR_RETURN(const auto profiles, profile_bindings(options));
   MEMPLAN_ASSIGN_OR_RETURN(const Engine engine, parse_engine(options.engine_json));
   MEMPLAN_ASSIGN_OR_RETURN(const Model model, read_model(path));

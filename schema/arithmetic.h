@@ -6,14 +6,18 @@
 
 #include <memplan/datum_type.h>
 
+#include "schema/errors.h"
+
 namespace memplan {
 
 // No size or sum of sizes may pass this, so adding two of them cannot overflow.
 inline constexpr Bytes kMaxBytes = Bytes{1} << 60;
 inline constexpr Bytes kMaxAlignment = Bytes{1} << 30;
 
-constexpr bool is_valid_alignment(Bytes alignment) {
-  return alignment > 0 && alignment <= kMaxAlignment && (alignment & (alignment - 1)) == 0;
+inline absl::Status check_alignment(Bytes alignment) {
+  if (alignment > 0 && alignment <= kMaxAlignment && (alignment & (alignment - 1)) == 0)
+    return absl::OkStatus();
+  return invalid("the alignment must be a power of two up to 2^30, not ", alignment);
 }
 
 constexpr Bytes round_up(Bytes value, Bytes multiple) {

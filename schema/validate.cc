@@ -113,9 +113,7 @@ absl::Status check_profile(const DeviceResolvedMemSchema& schema, const Profile&
 
 absl::Status validate_schema(const DeviceResolvedMemSchema& schema) {
   return without_exceptions([&] {
-    if (!is_valid_alignment(schema.alignment)) {
-      return invalid("alignment ", schema.alignment, " is not a power of two up to 2^30");
-    }
+    MEMPLAN_RETURN_IF_ERROR(check_alignment(schema.alignment));
     if (schema.profiles.empty()) return invalid("the plan has no profile");
     MEMPLAN_RETURN_IF_ERROR(check_graph(schema));
     for (std::size_t i = 0; i < schema.profiles.size(); ++i) {

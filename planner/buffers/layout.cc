@@ -49,8 +49,7 @@ class LayoutBuilder {
   Layout build() {
     find_lifetimes();
     chain_in_place_writes();
-    if (std::ranges::any_of(roles_.nodes, [](const NodeRole& node) { return !node.parts.empty(); }))
-      merge_parts();
+    if (roles_.has_parts()) merge_parts();
     make_buffers();
     return std::move(layout_);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -19,6 +20,10 @@ inline constexpr NodeId kNoNode = -1;
 inline constexpr std::int64_t kMaxNodes = 2'000'000;  // With subgraphs, and functions expanded.
 inline constexpr int kMaxRank = 64;
 inline constexpr int kMaxNesting = 24;  // Subgraphs and function calls within each other.
+
+// Element-wise, but ONNX Runtime's kernels for them read the input again after writing the output.
+inline constexpr std::array kGeluOperators = {"Gelu", "com.microsoft:Gelu",
+                                              "com.microsoft:FastGelu", "com.microsoft:QuickGelu"};
 
 // The names that a subgraph defines and reads, unresolved, so that the verifier can work out
 // captures for itself.

@@ -72,7 +72,8 @@ Bytes peak_bound(const TaskGraph& graph, bool parts_are_free) {
       for (const int id : *blocks) {
         const Block& block = graph.blocks[id];
         const Bytes weight = weight_of(block, parts_are_free);
-        blocks == & task.reads ? read += weight : written -= block.size - weight;
+        if (blocks == &task.reads) read += weight;
+        if (blocks == &task.writes) written -= block.size - weight;
         largest = std::max(largest, block.size);
         touches_part |= weight != block.size;
       }

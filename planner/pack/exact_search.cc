@@ -15,8 +15,8 @@ constexpr int kMaxDepth = 4000;  // Keeps the recursion within a thread's stack.
 constexpr double kWeightDecay = 0.7;      // At each restart.
 constexpr double kOptionsPerSlack = 20;   // Slack of a whole capacity counts as this many choices.
 constexpr double kForcedOptions = 0.001;  // Puts a section with only one way to go first.
-constexpr double kFitBonus =
-    0.1;  // For each side of a valley that an item meets, and again if it ends level.
+// For each side of a valley that an item meets, and again if it ends level.
+constexpr double kFitBonus = 0.1;
 
 Bytes lowest_height(std::int64_t level) { return (level + 1) / 2; }
 

@@ -74,8 +74,8 @@ class ExactSearch {
 
   std::vector<Level> level_;      // By section.
   std::vector<Bytes> remaining_;  // By section.
-  std::vector<std::int64_t>
-      crossing_;              // By section: unplaced items that also cover the one before.
+  // By section: unplaced items that also cover the one before.
+  std::vector<std::int64_t> crossing_;
   std::vector<Level> floor_;  // By item: the highest level under it; kPlaced once placed.
   std::vector<Bytes> offsets_;
   std::vector<std::pair<std::int64_t*, std::int64_t>> trail_;

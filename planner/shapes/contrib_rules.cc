@@ -44,8 +44,6 @@ bool is_channels_last(const Call& call) {
   return call.op().starts_with("Nhwc") || call.int_attribute("channels_last", 0) != 0;
 }
 
-void like_input(Call& call) { call.set_like(0, 0); }
-
 // Also in the default domain below opset 17, where ONNX Runtime's optimizer puts it.
 void layer_norm(Call& call) {
   const Fact& input = call.in(0);

@@ -57,7 +57,7 @@ Facts Interpreter::run_nested(const Program& program, const Facts& arguments, co
 
 Frame Interpreter::run(const Program& program, const Facts& arguments, const Frame* outer,
                        const Call* caller) {
-  Frame frame{std::vector<Fact*>(program.names.size()), caller};
+  Frame frame{std::vector<Fact*>(program.slot_count), caller};
   for (const auto& [slot, fact] : program.constants) frame.slots[slot] = keep(fact);
   for (const auto& [slot, outer_slot] : program.captures)
     frame.slots[slot] = outer->slots[outer_slot];

@@ -121,8 +121,8 @@ class Context final : public onnx::InferenceContext, onnx::GraphInferencer {
 
   Call& call_;
   const Facts& inputs_;
-  alignas(
-      8) std::array<char, 4096> first_block_;  // Enough for most nodes, which then never allocate.
+  // Enough for most nodes, which then never allocate.
+  alignas(8) std::array<char, 4096> first_block_;
   mutable google::protobuf::Arena arena_{first_block_.data(), first_block_.size()};
   absl::InlinedVector<onnx::TypeProto*, 4> input_types_;
   absl::InlinedVector<onnx::TypeProto*, 4> output_types_;

@@ -58,8 +58,10 @@ class CompiledModel::Builder {
   void build_main(const onnx::GraphProto& proto, const Graph& graph) {
     const bool needs_names =
         std::ranges::any_of(graph.nodes, [](const Node& node) { return !node.subgraphs.empty(); });
-    for (const TensorInfo& tensor : graph.tensors)
-      needs_names ? void(define(tensor.name)) : program_.names.push_back(tensor.name);
+    if (needs_names) {
+      for (const TensorInfo& tensor : graph.tensors) define(tensor.name);
+    }
+    program_.slot_count = static_cast<Slot>(graph.tensors.size());
     Slot next = 0;
     for (const auto& tensor : proto.initializer())
       program_.constants.emplace_back(next++, constant_fact(tensor));
@@ -67,7 +69,6 @@ class CompiledModel::Builder {
       program_.constants.emplace_back(next++, constant_fact(tensor));
     for (const GraphInput& input : graph.inputs)
       program_.inputs.push_back(static_cast<Slot>(input.tensor));
-    program_.graph = &proto;
     program_.steps.reserve(graph.nodes.size());
     for (const NodeId id : graph.file_order) {
       Step& step = program_.steps.emplace_back(make_step(proto.node(static_cast<int>(id)), id));
@@ -78,7 +79,6 @@ class CompiledModel::Builder {
 
  private:
   const Program* build(const onnx::GraphProto& graph) {
-    program_.graph = &graph;
     for (const auto& tensor : graph.initializer())
       program_.constants.emplace_back(define(tensor.name()), constant_fact(tensor));
     for (const auto& tensor : graph.sparse_initializer()) {
@@ -101,10 +101,9 @@ class CompiledModel::Builder {
   }
 
   Slot define(std::string_view name) {
-    const auto slot = static_cast<Slot>(program_.names.size());
+    const Slot slot = program_.slot_count++;
     if (!slots_.try_emplace(name, slot).second)
       throw Refusal(quote(name) + " is defined twice in a subgraph or function");
-    program_.names.push_back(name);
     return slot;
   }
 

@@ -46,14 +46,13 @@ struct Step {
 
 // A graph or function body with names resolved and nodes sorted, ready to run at many dims.
 struct Program {
-  std::vector<std::string_view> names;  // By Slot.
+  Slot slot_count = 0;
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
   std::vector<std::pair<Slot, Fact>> constants;
   std::vector<std::pair<Slot, Slot>> captures;  // Own slot, and slot in the enclosing program.
   std::vector<Step> steps;
   const onnx::FunctionProto* function = nullptr;
-  const onnx::GraphProto* graph = nullptr;
 };
 
 // Owns the programs of one model. The top-level program's slots are the Graph's tensor ids.

@@ -23,6 +23,8 @@ const OperatorTable<Rule>& attention_rules();
 const OperatorTable<Evaluator>& arithmetic_evaluators();
 const OperatorTable<Evaluator>& movement_evaluators();
 
+inline void like_input(Call& call) { call.set_like(0, 0); }
+
 // ONNX's inference for the node's own operator.
 void infer_with_library(Call& call);
 // The first output that ONNX's `op` would give on `inputs` with this node's attributes.

@@ -80,8 +80,6 @@ void size(Call& call) {
   if (!call.in(0).is_shaped()) call.out().cause = call.in(0).cause;
 }
 
-void like_input(Call& call) { call.set_like(0, 0); }
-
 void cast(Call& call) {
   if (call.opset() < 6) return infer_with_library(call);
   call.set(0, static_cast<DatumType>(call.int_attribute("to", 0)), call.in(0).dims);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include <absl/container/inlined_vector.h>
@@ -53,6 +54,9 @@ struct Roles {
 
   bool in_arena(TensorId tensor) const {
     return tensor != kNoTensor && tensors[tensor].placement == Placement::kArena;
+  }
+  bool has_parts() const {
+    return std::ranges::any_of(nodes, [](const NodeRole& node) { return !node.parts.empty(); });
   }
   bool is_arena_value(TensorId tensor) const {
     return in_arena(tensor) && tensors[tensor].value == tensor;

@@ -29,9 +29,7 @@ std::shared_ptr<CachingAllocator> CachingAllocator::create(const PoolOptions& op
                                                            absl::Status problem) {
   const absl::StatusOr<Backend*> backend = backend_for(options.device);
   problem.Update(backend.status());
-  if (!is_valid_alignment(options.alignment))
-    problem.Update(
-        invalid("the alignment must be a power of two up to 2^30, not ", options.alignment));
+  problem.Update(check_alignment(options.alignment));
   // A budget of its own lets a full device, too, make it release idle memory.
   budget = std::make_shared<Budget>(INT64_MAX, std::move(budget));
   constexpr Bytes kWidestElement = 16;

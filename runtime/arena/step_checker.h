@@ -4,7 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "runtime/arena/loaded_plan.h"
+#include <memplan/schema.h>
+
+#include "runtime/device/backend.h"
 
 namespace memplan::internal {
 

@@ -46,6 +46,22 @@ TEST(OrtArena, RunThatStraysFromItsRecordingIsCountedNotCorrupted) {
   EXPECT_EQ(arena.stats().unexpected_allocations, 5) << "recorded again after three surprises";
 }
 
+TEST(OrtArena, OutputOfTheRecordedRunDoesNotKeepItsMemoryHeld) {
+  constexpr Bytes kLarge = 8 << 20;
+  const OrtArena arena = host_arena();
+  OrtAllocator* allocator = arena.allocator();
+  void* output = nullptr;
+  for (int i = 0; i < 5; ++i) {
+    const OrtArena::Run run = must(arena.begin_run("k"));
+    allocator->Free(allocator, allocator->Alloc(allocator, kLarge));
+    // Each output is held until the next one exists.
+    allocator->Free(allocator, std::exchange(output, allocator->Alloc(allocator, 64)));
+  }
+  EXPECT_EQ(arena.stats().arena_bytes, kLarge);
+  EXPECT_LT(arena.stats().dynamic_bytes, kLarge / 100);
+  allocator->Free(allocator, output);
+}
+
 TEST(OrtArena, RecordingsAreBoundedSavedAndExported) {
   const OrtArena arena = host_arena({.max_recordings = 2});
   for (const char* key : {"a", "a", "b\n", "b\n", "c", "c", "once", "only"})

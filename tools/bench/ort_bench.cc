@@ -82,11 +82,10 @@ void measure(const std::string& path, const std::vector<std::string>& dims) {
   const OrtArenaStats stats = arena.stats();
   std::cout
       << absl::StrFormat(
-             R"({"ns": [%f, %f, %f], "own": [%d, %d], "arena": %d, "dynamic": %d, "peak": %d, "output": %d, "unexpected": %d, "identical": %v})",
+             R"({"ns": [%f, %f, %f], "own": [%d, %d], "arena": %d, "dynamic": %d, "peak": %d, "unexpected": %d, "identical": %v})",
              times[0], times[1], times[2], statistic(0, "TotalAllocated") - weights[0],
              statistic(1, "TotalAllocated") - weights[1], stats.arena_bytes, stats.dynamic_bytes,
-             stats.trace_peak_bytes, results[2].size(), stats.unexpected_allocations,
-             results[0] == results[2])
+             stats.trace_peak_bytes, stats.unexpected_allocations, results[0] == results[2])
       << "\n";
 }
 

@@ -33,7 +33,9 @@ def onnxsim(path: str, plan_json: str) -> dict[str, Any]:
     graph = model.graph
     tensors = json.loads(Path(plan_json).read_text())["profiles"][0]["tensors"]
     typed = {
-        each["name"]: onnx.helper.make_tensor_value_info(each["name"], each["dtype"], each["shape"])
+        each["name"]: onnx.helper.make_tensor_value_info(
+            each["name"], each["dtype"], each["shape"] or [1]
+        )
         for each in tensors
         if each["placement"] != "dynamic"
     }
@@ -49,6 +51,9 @@ def onnxsim(path: str, plan_json: str) -> dict[str, Any]:
             del typed[node.output[0]]
             graph.node.remove(node)
     graph.value_info.extend(typed.values())
+    # It recycles an input's bytes; memplan keeps inputs intact for the whole run.
+    weights = {tensor.name for tensor in graph.initializer}
+    graph.output.extend(value for value in graph.input if value.name not in weights)
     plan = plan_activation_memory(model, run_shape_inference=False)
     return {"bytes": plan.arena_bytes, "unplanned": len(plan.unplanned)}
 

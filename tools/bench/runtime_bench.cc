@@ -1,4 +1,4 @@
-// usage: runtime_bench lookup|pools|soak PLAN... Prints one JSON object for each plan.
+// usage: runtime_bench lookup|pools|soak PLAN. Prints one JSON object.
 
 #include <dlfcn.h>
 #include <malloc.h>
@@ -159,18 +159,17 @@ void soak(const DeviceResolvedMemSchema& schema) {
 }  // namespace
 }  // namespace memplan::bench
 
-int main(int argc, char** argv) try {
+int main(int /*argc*/, char** argv) try {
   // glibc at its best: no system call once warm. And as in a server, the process has had a second
   // thread.
   mallopt(M_MMAP_MAX, 0);
   mallopt(M_TRIM_THRESHOLD, INT32_MAX);
   std::jthread([] {}).join();
   const std::string mode = argv[1];
-  for (int i = 2; i < argc; ++i) {
-    (mode == "lookup"  ? memplan::bench::lookup
-     : mode == "pools" ? memplan::bench::pools
-                       : memplan::bench::soak)(memplan::load_schema(argv[i]).value());
-  }
+  const auto schema = memplan::load_schema(argv[2]).value();
+  if (mode == "lookup") memplan::bench::lookup(schema);
+  if (mode == "pools") memplan::bench::pools(schema);
+  if (mode == "soak") memplan::bench::soak(schema);
 } catch (const std::exception& error) {
   std::cerr << error.what() << "\n";
   return 1;

@@ -93,12 +93,11 @@ def adapter() -> None:
     rows = []
     for model in chosen or models():
         run = measure(BIN / "ort_bench", model.path, *model.bindings()).json()
-        held = run["arena"] + run["dynamic"]
         rows.append(
             [
                 " ".join([model.name, *model.bindings()]),
-                *(size / MIB for size in (*run["own"], held)),
-                f"{held / (run['peak'] + run['output']):.3f}",
+                *(size / MIB for size in (*run["own"], run["arena"], run["dynamic"])),
+                f"{run['arena'] / run['peak']:.3f}",
                 f"{run['ns'][2] / min(run['ns'][:2]):.3f}",
                 run["unexpected"],
                 run["identical"],
@@ -109,8 +108,9 @@ def adapter() -> None:
             "Model (MiB)",
             "Own arena, pattern on",
             "Pattern off",
-            "Adapter",
-            "Held / live",
+            "Adapter's arena",
+            "Held for outputs",
+            "Arena / live peak",
             "Latency ratio",
             "Unexpected",
             "Bit-identical",

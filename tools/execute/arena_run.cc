@@ -14,11 +14,7 @@ namespace {
 constexpr int kPoison = 0xff;  // NaN as a float, and -1 as an index.
 constexpr std::uintptr_t kVectorBytes = 64;
 
-// ONNX Runtime's kernels for these read their input again after writing the output.
-bool needs_temporary(const std::string& op) {
-  return op == "Gelu" || op == "com.microsoft:Gelu" || op == "com.microsoft:FastGelu" ||
-         op == "com.microsoft:QuickGelu";
-}
+bool needs_temporary(const std::string& op) { return std::ranges::count(kGeluOperators, op) > 0; }
 
 void copy_bytes(const Value& from, std::byte* to) {
   if (from.bytes > 0) std::memmove(to, from.data(), from.bytes);

@@ -26,10 +26,9 @@ std::string tensor_counts(const DeviceResolvedMemSchema& schema, const Profile& 
        {Placement::kArena, Placement::kExternal, Placement::kConstant, Placement::kDynamic}) {
     std::int64_t count = 0;
     for (std::size_t id = 0; id < schema.tensors.size(); ++id) {
-      count += schema.tensors[id].origin != TensorOrigin::kInitializer &&
-                       profile.tensors[id].placement == placement
-                   ? 1
-                   : 0;
+      if (schema.tensors[id].origin != TensorOrigin::kInitializer &&
+          profile.tensors[id].placement == placement)
+        ++count;
     }
     if (count > 0) parts.push_back(absl::StrCat(count, " ", name_of(placement)));
   }

@@ -79,8 +79,10 @@ struct OrtArena::State : OrtAllocator {
   void* allocate(std::size_t requested, ActiveRun* run) {
     if (requested == 0) return nullptr;
     const auto size = static_cast<Bytes>(std::min<std::size_t>(requested, INT64_MAX));
+    CachingAllocator* pool = run != nullptr ? dynamic.get() : persistent.get();
     if (run != nullptr && run->replay) {
       const std::scoped_lock lock(mutex);
+      if (run->replay->next_outlives_run()) pool = outputs.get();
       if (void* pointer = run->replay->take(size)) {
         grants[pointer].replay = run->replay;
         ++counts.replayed_allocations;
@@ -88,8 +90,7 @@ struct OrtArena::State : OrtAllocator {
       }
     }
     absl::StatusOr<DeviceTensor> memory =
-        (run != nullptr ? dynamic : persistent)
-            ->allocate_opaque(size, run != nullptr ? run->stream : nullptr);
+        pool->allocate_opaque(size, run != nullptr ? run->stream : nullptr);
     if (!memory.ok()) throw std::runtime_error(std::string(memory.status().message()));
     const std::scoped_lock lock(mutex);
     Grant& grant = grants[memory->data()] = {*memory};
@@ -125,7 +126,13 @@ struct OrtArena::State : OrtAllocator {
           known.times_recorded < kMostRecordingsOfOneKey)
         known.recording = nullptr;
     }
-    if (!run.recorder) return absl::OkStatus();
+    if (!run.recorder) {
+      const bool went_as_recorded = run.replay && run.replay->unexpected() == 0;
+      lock.unlock();
+      // The recorded run's outputs kept some of its memory from being released then.
+      if (went_as_recorded) dynamic->release_idle(/*may_wait=*/false);
+      return absl::OkStatus();
+    }
     Trace trace = std::exchange(run.recorder, nullptr)->entries;
     lock.unlock();
     dynamic->release_idle(/*may_wait=*/true);
@@ -146,6 +153,7 @@ struct OrtArena::State : OrtAllocator {
   Bytes alignment = 0;
   std::shared_ptr<CachingAllocator> persistent;
   std::shared_ptr<CachingAllocator> dynamic;
+  std::shared_ptr<CachingAllocator> outputs;  // Apart, so that none pins a large dynamic segment.
   std::shared_ptr<internal::ArenaShelf> shelf;
   std::mutex mutex;
   internal::RecordingStore store;
@@ -196,6 +204,7 @@ absl::StatusOr<OrtArena> OrtArena::create(const OrtArenaOptions& options) {
     const auto budget = Access::budget(options.budget);
     state->persistent = CachingAllocator::create(pool, budget, {.keeps_idle_segments = false});
     state->dynamic = CachingAllocator::create(pool, budget, {});
+    state->outputs = CachingAllocator::create(pool, budget, {});
     state->shelf = std::make_shared<internal::ArenaShelf>(
         internal::Allocation::Source{backend, budget}, options.arenas);
     OrtArena arena;
@@ -235,7 +244,8 @@ OrtArenaStats OrtArena::stats() const {
   }
   stats.runs_without_arena = state_->shelf->stats().timeouts;
   stats.arena_bytes = state_->shelf->held_bytes();
-  stats.dynamic_bytes = state_->dynamic->statistics().held_bytes;
+  stats.dynamic_bytes =
+      state_->dynamic->statistics().held_bytes + state_->outputs->statistics().held_bytes;
   stats.persistent_bytes = state_->persistent->statistics().held_bytes;
   return stats;
 }

@@ -15,6 +15,10 @@ class Replay {
   Replay(std::shared_ptr<const Recording> recording, ArenaShelf::Loan loan)
       : recording_(std::move(recording)), loan_(std::move(loan)) {}
 
+  bool next_outlives_run() const {
+    return next_ < recording_->entries.size() && recording_->entries[next_].freed == kOutlivesRun;
+  }
+
   // Null if the next allocation belongs elsewhere.
   void* take(Bytes size) {
     const TraceEntry* entry =
