@@ -77,8 +77,10 @@ std::optional<Arrangement> lay_out_under(const Workload& workload, const Feature
 
 Packing stack_up(const Layout& layout) {
   Packing packing{.lower_bound = layout.peak};
-  for (const Buffer& buffer : layout.buffers)
-    packing.offsets.push_back(std::exchange(packing.height, packing.height + buffer.size));
+  for (const Buffer& buffer : layout.buffers) {
+    packing.offsets.push_back(round_up(packing.height, buffer.alignment));
+    packing.height = packing.offsets.back() + buffer.size;
+  }
   packing.optimal = packing.height == layout.peak;
   return packing;
 }
@@ -102,7 +104,6 @@ absl::StatusOr<Arrangement> arrange(const Workload& workload, const FeatureSet& 
         lay_out_under(workload, restricted(allowed, mask), best ? best->packing.height : INT64_MAX,
                       kScheduleWork);
     if (!candidate) continue;
-    // Sizes are multiples of the alignment, so offsets are too.
     MEMPLAN_ASSIGN_OR_RETURN(candidate->packing,
                              reuse ? pack(candidate->layout.buffers, {.effort = kPackEffort})
                                    : stack_up(candidate->layout));

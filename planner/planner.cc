@@ -26,19 +26,12 @@ absl::StatusOr<std::vector<std::vector<DimRange>>> profile_bindings(const PlanOp
   return profiles;
 }
 
-// Kernels need their elements aligned even if the caller asks for less.
-Bytes working_alignment(const Shapes& shapes, Bytes requested) {
-  for (const TensorShape& shape : shapes)
-    requested = std::max<Bytes>(requested, bit_width(shape.dtype) / 8);
-  return requested;
-}
-
 // Also guards every later sum against overflow.
 absl::StatusOr<Bytes> bytes_without_reuse(const Workload& workload) {
   Bytes all = 0;
   const auto fits = [&](Bytes bytes) {
     return bytes <= kMaxBytes &&
-           (all += round_up(std::max<Bytes>(bytes, 0), workload.alignment)) <= kMaxBytes;
+           (all += round_up(std::max<Bytes>(bytes, 0), workload.untyped_alignment())) <= kMaxBytes;
   };
   if (!std::ranges::all_of(workload.shapes, fits, &TensorShape::bytes) ||
       !std::ranges::all_of(workload.workspaces, fits)) {
@@ -148,7 +141,7 @@ absl::StatusOr<PlanResult> plan(const std::string& path, const PlanOptions& opti
                             survey.largest,
                             survey.opportunities,
                             workspaces,
-                            working_alignment(survey.largest, options.alignment),
+                            options.alignment,
                             options.inputs_in_arena,
                             options.outputs_in_arena};
     MEMPLAN_ASSIGN_OR_RETURN(const Bytes no_reuse_bytes, bytes_without_reuse(workload));

@@ -13,6 +13,7 @@ namespace memplan {
 // No size or sum of sizes may pass this, so adding two of them cannot overflow.
 inline constexpr Bytes kMaxBytes = Bytes{1} << 60;
 inline constexpr Bytes kMaxAlignment = Bytes{1} << 30;
+inline constexpr Bytes kElementAlignment = 8;  // Enough for any element type.
 
 inline absl::Status check_alignment(Bytes alignment) {
   if (alignment > 0 && alignment <= kMaxAlignment && (alignment & (alignment - 1)) == 0)

@@ -17,6 +17,7 @@ struct Group {
   Bytes size = 0;
   Step first = 0;
   Step last = 0;
+  Bytes alignment = 1;           // Values that share bytes have elements of one width.
   std::vector<Step> overwrites;  // The steps at which something in it is replaced in place.
   std::int64_t parent = -1;
   Bytes offset = 0;
@@ -87,8 +88,8 @@ class LayoutBuilder {
   void start_group(TensorId value) {
     if (!roles_.is_arena_value(value) || group_of_[value] >= 0) return;
     group_of_[value] = std::ssize(groups_);
-    groups_.push_back(
-        {roles_.tensors[value].padded_bytes, layout_.tensors[value].first_step, value_end_[value]});
+    groups_.push_back({roles_.tensors[value].padded_bytes, layout_.tensors[value].first_step,
+                       value_end_[value], workload_.alignment_of(value)});
   }
 
   void chain_in_place_writes() {
@@ -237,8 +238,9 @@ class LayoutBuilder {
   void make_buffers() {
     const Step steps = std::max<Step>(end_, 1);
     std::vector<Bytes> change(steps + 1);
-    const auto add_buffer = [&](Step first, Step last, Bytes size) {
-      const Buffer& buffer = layout_.buffers.emplace_back(first, std::min(last + 1, steps), size);
+    const auto add_buffer = [&](Step first, Step last, Bytes size, Bytes alignment) {
+      const Buffer& buffer =
+          layout_.buffers.emplace_back(first, std::min(last + 1, steps), size, alignment);
       change[buffer.lower] += size;
       change[buffer.upper] -= size;
       return std::ssize(layout_.buffers) - 1;
@@ -246,7 +248,8 @@ class LayoutBuilder {
     std::vector<std::int64_t> buffer_of(groups_.size());
     for (std::size_t i = 0; i < groups_.size(); ++i) {
       if (groups_[i].parent < 0)
-        buffer_of[i] = add_buffer(groups_[i].first, groups_[i].last, groups_[i].size);
+        buffer_of[i] =
+            add_buffer(groups_[i].first, groups_[i].last, groups_[i].size, groups_[i].alignment);
     }
     for (TensorId id = 0; id < std::ssize(graph_.tensors); ++id) {
       if (!roles_.in_arena(id)) continue;
@@ -258,7 +261,7 @@ class LayoutBuilder {
       NodeLayout& node = layout_.nodes[layout_.order[step]];
       const Bytes workspace = roles_.nodes[layout_.order[step]].padded_workspace;
       if (workspace > 0 && node.action == NodeAction::kRun)
-        node.workspace_buffer = add_buffer(step, step, workspace);
+        node.workspace_buffer = add_buffer(step, step, workspace, workload_.untyped_alignment());
     }
     Bytes live = 0;
     for (const Bytes delta : change) layout_.peak = std::max(layout_.peak, live += delta);

@@ -6,6 +6,7 @@
 #include <absl/container/inlined_vector.h>
 
 #include "planner/sharing/opportunities.h"
+#include "schema/arithmetic.h"
 
 namespace memplan {
 
@@ -18,6 +19,16 @@ struct Workload {
   Bytes alignment = 256;
   bool inputs_in_arena = false;
   bool outputs_in_arena = true;
+
+  // Kernels need their elements aligned even if the caller asks for less. Scratch and opaque bytes
+  // may hold any element.
+  Bytes untyped_alignment() const { return std::max(alignment, kElementAlignment); }
+  Bytes alignment_of(TensorId tensor) const {
+    const TensorShape& shape = shapes[tensor];
+    return shape.is_opaque
+               ? untyped_alignment()
+               : std::clamp<Bytes>(bit_width(shape.dtype) / 8, alignment, untyped_alignment());
+  }
 };
 
 struct TensorRole {

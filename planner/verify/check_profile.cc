@@ -101,6 +101,9 @@ class Replay {
     if (shape.dtype != slot(id).dtype)
       return refused(name(id), " is ", name_of(shape.dtype), ", planned as ",
                      name_of(slot(id).dtype));
+    if (slot(id).offset % std::clamp(bit_width(shape.dtype) / 8, 1, 8) != 0)
+      return refused(name(id), " is misaligned for ", name_of(shape.dtype), " at offset ",
+                     slot(id).offset);
     if (slot(id).first_step > std::max<Step>(liveness_.born[id], 0) ||
         slot(id).last_step < std::min(liveness_.last_needed[id], std::ssize(profile_.order) - 1)) {
       return refused("the lifetime recorded for ", name(id), " is too short");

@@ -5,6 +5,7 @@
 #include "runtime/access.h"
 #include "runtime/arena/loaded_plan.h"
 #include "runtime/arena/step_checker.h"
+#include "schema/arithmetic.h"
 #include "schema/errors.h"
 #include "schema/text.h"
 
@@ -50,7 +51,6 @@ absl::Status check_adopted(absl::Span<std::byte> memory, const internal::LoadedP
     return invalid("the adopted memory has ", memory.size(), " bytes, and the arena needs ",
                    plan.arena_bytes);
   if (plan.arena_bytes == 0) return absl::OkStatus();
-  constexpr Bytes kElementAlignment = 8;
   const Bytes alignment = std::max(plan.schema.alignment, kElementAlignment);
   const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
   if (address == 0 || address % alignment != 0)

@@ -176,3 +176,13 @@ def test_engine_file_as_windows_saves_it(ws, encoding):
     (ws.folder / "e.json").write_text("// ours\r\n" + json.dumps({"features": ["fold"]}), encoding)
     plan = ws.plan("(float[4] x) => (float[4] y) { y = Neg(x) }", "--engine e.json", run=False)
     assert plan.json["features"] == ["fold"]
+
+
+@pytest.mark.parametrize(("flags", "arena"), [("", 3 + 12 + 24), ("--no-reuse", 4 + 12 + 24)])
+def test_small_alignment_pads_nothing_but_keeps_elements_aligned(ws, flags, arena):
+    plan = ws.plan(
+        """(float[3] x) => (int8[3] a, float[3] b, double[3] c) {
+          a = Cast <to = 3> (x)  b = Neg(x)  c = Cast <to = 11> (x) }""",
+        f"--align 1 {flags}",
+    )
+    assert (plan.arena, plan["b"]["offset"] % 4, plan["c"]["offset"] % 8) == (arena, 0, 0)

@@ -78,7 +78,7 @@ void measure(const std::string& path, const std::vector<std::string>& dims) {
       results[kind].assign(outputs[0].GetTensorData<char>(), outputs[0].GetTensorSizeInBytes());
     };
   };
-  const auto times = race(14, {run(0), run(1), run(2)});
+  const auto times = race(50, {run(0), run(1), run(2)});
   const OrtArenaStats stats = arena.stats();
   std::cout
       << absl::StrFormat(
