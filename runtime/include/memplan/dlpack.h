@@ -51,6 +51,7 @@ struct DlpackExport {
   DeviceTensor tensor;
   std::vector<std::int64_t> shape;
   std::vector<std::int64_t> strides;
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): to_dlpack fills it in.
   DLManagedTensorVersioned managed{};
 };
 
