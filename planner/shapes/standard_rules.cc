@@ -138,6 +138,13 @@ void slice(Call& call) {
   for (const SliceAxis& axis : resolve_slice(call)) dims.push_back(axis.count);
 }
 
+// The library reads a size for each output from a list of `num_outputs`.
+void split(Call& call) {
+  if (call.int_attribute("num_outputs", call.output_count()) != call.output_count())
+    throw InvalidModel("num_outputs is not the number of outputs");
+  infer_with_library(call);
+}
+
 void expand(Call& call) {
   call.set(0, call.in(0).dtype, broadcast(call.in(0).dims, dims_operand(call, 1)));
 }
@@ -341,6 +348,7 @@ const OperatorTable<Rule>& standard_rules() {
       {"MeanVarianceNormalization", like_input},
       {"Reshape", reshape},
       {"Slice", slice},
+      {"Split", split},
       {"Expand", expand},
       {"ConstantOfShape", constant_of_shape},
       {"Tile", tile},

@@ -41,6 +41,10 @@ def calls(levels, width):
             "(float[1] x) => (float[1] y) { y = Scan <num_scan_inputs = -9223372036854775807, body = b (float a) => (float a) {}> (x, x) }",
             "num_scan_inputs is out of range",
         ),
+        (
+            "(float[7] x) => (float[] a) { a, b, c = Split <num_outputs = 1> (x) }",
+            "num_outputs is not",
+        ),
         (calls(30, 1), "nest over 24"),
         (calls(12, 10), "over 2000000 nodes"),
     ],
