@@ -22,9 +22,7 @@ def _runtime_bench(mode: str, model: Model) -> Any:
 
 def lookup() -> None:
     rows = []
-    for model in [
-        model for model in models() if model.name in ("resnet50", "bert_base", "vit_b_16")
-    ] or models():
+    for model in models():
         ns = _runtime_bench("lookup", model)
         rows.append(
             [
