@@ -58,6 +58,7 @@ TEST(OrtArena, OutputOfTheRecordedRunDoesNotKeepItsMemoryHeld) {
     allocator->Free(allocator, std::exchange(output, allocator->Alloc(allocator, 64)));
   }
   EXPECT_EQ(arena.stats().arena_bytes, kLarge);
+  EXPECT_EQ(arena.stats().trace_peak_bytes, kLarge);
   EXPECT_LT(arena.stats().dynamic_bytes, kLarge / 100);
   allocator->Free(allocator, output);
 }

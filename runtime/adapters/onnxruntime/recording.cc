@@ -5,6 +5,7 @@
 
 #include <absl/strings/escaping.h>
 
+#include "planner/pack/instance.h"
 #include "schema/arithmetic.h"
 #include "schema/errors.h"
 
@@ -22,11 +23,11 @@ absl::StatusOr<Recording> pack_trace(std::vector<TraceEntry> entries, Bytes alig
     entry.size = round_up(entry.size, alignment);
     buffers.push_back({entry.allocated, std::max(entry.allocated, entry.freed), entry.size});
   }
-  MEMPLAN_ASSIGN_OR_RETURN(const Packing packing, pack(buffers, {.effort = kPackEffort}));
-  MEMPLAN_ASSIGN_OR_RETURN(const Packing unsearched, pack(buffers, {.effort = 0}));
-  for (std::size_t i = 0; i < entries.size(); ++i) entries[i].offset = packing.offsets[i];
-  // Search may raise the bound above the live peak.
-  return Recording{std::move(entries), packing.height, unsearched.lower_bound};
+  MEMPLAN_ASSIGN_OR_RETURN(const Packing packed, pack(buffers, {.effort = kPackEffort}));
+  for (std::size_t i = 0; i < entries.size(); ++i) entries[i].offset = packed.offsets[i];
+  // Search may raise the packing's bound above the live peak.
+  const packing::Instance instance = packing::make_instance(buffers);
+  return Recording{std::move(entries), packed.height, instance.bound * instance.unit};
 }
 
 std::string format_recordings(const Recordings& recordings) {

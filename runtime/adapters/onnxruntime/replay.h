@@ -21,9 +21,10 @@ class Replay {
 
   // Null if the next allocation belongs elsewhere.
   void* take(Bytes size) {
+    const bool outlives_run = next_outlives_run();
     const TraceEntry* entry =
         next_ < recording_->entries.size() ? &recording_->entries[next_++] : nullptr;
-    if (entry != nullptr && entry->freed == kOutlivesRun) return nullptr;
+    if (outlives_run) return nullptr;
     if (entry == nullptr || size > entry->size || !is_free(entry->offset, size)) {
       ++unexpected_;
       return nullptr;
