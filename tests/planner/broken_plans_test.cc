@@ -115,6 +115,15 @@ TEST(BrokenPlan, ArenaInputOverwritten) {
   plan.expect_caught("over \"x\", which is needed until the end", "\"x\" was overwritten");
 }
 
+TEST(BrokenPlan, TensorMisalignedForItsElements) {
+  const ModelFile model("(float[8] x) => (float[8] y) { y = Neg(x) }");
+  DeviceResolvedMemSchema schema = must(plan_model(model.path(), {.alignment = 1})).schema;
+  schema.profiles[0].arena_bytes += 2;
+  schema.profiles[0].tensors[1].offset = 2;
+  EXPECT_TRUE(
+      fails_with(verify_plan(model.path(), schema), "\"y\" is misaligned for float32 at offset 2"));
+}
+
 TEST(Run, AllZeroOrNanOutputsAreNoPass) {
   for (const char* op : {"Sub", "Div"}) {
     const ModelFile model(std::string("(float[8] x) => (float[8] y) { z = Sub(x, x) y = ") + op +

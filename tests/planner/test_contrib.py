@@ -1,4 +1,4 @@
-"""Each rule for ONNX Runtime's own operators, held against what its kernel gives."""
+"""The common rules for ONNX Runtime's own operators, held against what the kernels give."""
 
 import re
 
