@@ -82,6 +82,18 @@ TEST(OrtArena, RecordingsAreBoundedSavedAndExported) {
   std::filesystem::remove(path);
 }
 
+TEST(OrtArena, RecordingsOfTextFormat1StillLoadAndReplay) {
+  const OrtArena arena = host_arena();
+  must(arena.load_recordings(MEMPLAN_SOURCE_DIR "/tests/data/recordings-1.txt"));
+  run_trace(arena, "encoder 1x16", {640, 4096, 128});
+  run_trace(arena, "two\nlines", {64, 128});
+  const OrtArenaStats stats = arena.stats();
+  EXPECT_EQ(stats.recordings, 2);
+  EXPECT_EQ(stats.replayed_allocations, 5);
+  EXPECT_EQ(stats.unexpected_allocations, 0);
+  EXPECT_EQ(stats.trace_peak_bytes, 4736);
+}
+
 std::vector<float> encode(Ort::Session& session, std::int64_t length, const OrtArena* arena) {
   std::vector<std::int64_t> tokens(length);
   for (std::int64_t i = 0; i < length; ++i) tokens[i] = i * 7 % 50;

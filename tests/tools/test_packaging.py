@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from support.examples import check_examples
 from support.workspace import ROOT
 
 TOOLCHAIN = ROOT / ".toolchain"
@@ -20,25 +21,20 @@ def run(*command, **options):
     return done.stdout
 
 
+def build_consumer(ws, lists, *cmake_flags):
+    (ws.folder / "CMakeLists.txt").write_text(
+        f"cmake_minimum_required(VERSION 3.25)\nproject(consumer CXX)\n{lists}"
+    )
+    run("cmake", "-S", ws.folder, "-B", ws.folder / "build", "-G", "Ninja", *cmake_flags)
+    run("cmake", "--build", ws.folder / "build")
+
+
 def build_and_run_consumer(ws, how, *cmake_flags):
     shutil.copy(ROOT / "tools/examples/first_tensor.cc", ws.folder)
-    (ws.folder / "CMakeLists.txt").write_text(f"""cmake_minimum_required(VERSION 3.25)
-        project(consumer CXX)
-        {how}
+    lists = f"""{how}
         add_executable(app first_tensor.cc)
-        target_link_libraries(app PRIVATE memplan::runtime)""")
-    run(
-        "cmake",
-        "-S",
-        ws.folder,
-        "-B",
-        ws.folder / "build",
-        "-G",
-        "Ninja",
-        f"-DCUDAToolkit_ROOT={TOOLCHAIN}",
-        *cmake_flags,
-    )
-    run("cmake", "--build", ws.folder / "build")
+        target_link_libraries(app PRIVATE memplan::runtime)"""
+    build_consumer(ws, lists, f"-DCUDAToolkit_ROOT={TOOLCHAIN}", *cmake_flags)
     ws.cli("plan", CNN, "--dim", "batch=1", "-o", ws.output)
     assert run(ws.folder / "build/app", ws.output).startswith("32768 bytes")
 
@@ -74,6 +70,27 @@ def test_archive_serves_find_package_from_anywhere(dist, ws):
     shutil.unpack_archive(max(dist.glob("*.tar.gz"), key=os.path.getmtime), ws.folder / "moved")
     prefix = next((ws.folder / "moved").iterdir())
     build_and_run_consumer(ws, "find_package(memplan REQUIRED)", f"-DCMAKE_PREFIX_PATH={prefix}")
+
+
+def test_released_examples_compile_unchanged_against_the_installed_package(ws):
+    run("cmake", "--install", ROOT / "build", "--prefix", ws.folder / "prefix")
+    shutil.copytree(ROOT / "tests/data/examples-0.1.0", ws.folder, dirs_exist_ok=True)
+    lists = """find_package(memplan 0.1 REQUIRED COMPONENTS onnxruntime planner)
+        foreach(name first_tensor ort_server pools server)
+          add_executable(example_${name} tools/examples/${name}.cc)
+          target_include_directories(example_${name} PRIVATE .)
+          target_link_libraries(example_${name} PRIVATE memplan::runtime memplan::onnxruntime)
+        endforeach()
+        add_executable(export export.cc)
+        target_link_libraries(export PRIVATE memplan::planner)"""
+    (ws.folder / "export.cc").write_text("""#include <memplan/planner.h>
+        int main(int, char** argv) {
+          const auto result = memplan::plan_model(argv[1], {.dims = {"batch=1"}});
+          return memplan::verify_plan(argv[1], result.value().schema).ok() ? 0 : 1;
+        }""")
+    build_consumer(ws, lists, f"-DCMAKE_PREFIX_PATH={ws.folder / 'prefix'};{TOOLCHAIN}")
+    check_examples(ws, ws.folder / "build")
+    run(ws.folder / "build/export", CNN)
 
 
 def test_subproject_builds_the_runtime_without_onnx_or_protobuf(ws):

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+from support.examples import check_examples
 from support.workspace import MEMPLAN, ROOT
 
 MODELS = ROOT / "models"
@@ -27,7 +28,6 @@ def test_generator_makes_the_samples(tmp_path):
 
 
 def test_format_version_1_file_still_opens_whole(ws):
-    """None of the three files in tests/data may ever be made again."""
     kept = ROOT / "tests/data/format-1"
 
     def assert_includes(now, then):
@@ -47,28 +47,4 @@ def test_format_version_1_file_still_opens_whole(ws):
 
 
 def test_examples_run(ws):
-    def run(name, *arguments):
-        return subprocess.check_output(
-            [MEMPLAN.with_name(f"example_{name}"), *arguments], text=True, cwd=ws.folder
-        )
-
-    for name in ("squares", "cubes"):
-        ws.cli(
-            "plan",
-            MODELS / f"{name}.onnx",
-            "--profile",
-            "n=1..16",
-            "--profile",
-            "n=1..256",
-            "--allow",
-            "inplace,reorder",
-            "-o",
-            name,
-        )
-    ws.cli("plan", MODELS / "residual_cnn.onnx", "--dim", "batch=1..4", "-o", "cnn")
-    assert run("first_tensor", "cnn").startswith("32768 bytes")
-    assert "of 67108864 bytes held" in run("pools")
-    assert "8000 requests, 0 wrong" in run("server", "squares", "cubes")
-    assert " 0 wrong, 0 unexpected" in run(
-        "ort_server", MODELS / "squares.onnx", MODELS / "cubes.onnx"
-    )
+    check_examples(ws, MEMPLAN.parent)
