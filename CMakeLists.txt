@@ -3,6 +3,7 @@ project(memplan VERSION 0.1.0 LANGUAGES CXX)
 
 # As a subproject the default is the runtime alone, which needs neither ONNX nor protobuf.
 option(MEMPLAN_BUILD_PLANNER "Build the planner and the command line" ${PROJECT_IS_TOP_LEVEL})
+option(MEMPLAN_CUDA "Serve CUDA devices; when off, the runtime needs no CUDA toolkit" ON)
 option(MEMPLAN_BUILD_TESTS "Build the tests and examples" OFF)
 option(MEMPLAN_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(MEMPLAN_FUZZ "Link the fuzz targets with libFuzzer; needs Clang and the tests" OFF)
@@ -18,7 +19,9 @@ include(GNUInstallDirs)
 include(Targets)
 
 find_package(Threads REQUIRED)
-find_package(Cudart REQUIRED)
+if(MEMPLAN_CUDA)
+  find_package(Cudart REQUIRED)
+endif()
 if(NOT TARGET absl::statusor)
   find_package(absl CONFIG REQUIRED)
 endif()

@@ -15,7 +15,7 @@ find_library(Cudart_LIBRARY cudart_static
 
 include(FindPackageHandleStandardArgs)
 find_package_handle_standard_args(Cudart REQUIRED_VARS Cudart_LIBRARY Cudart_INCLUDE_DIR
-  REASON_FAILURE_MESSAGE "Set CUDAToolkit_ROOT to a CUDA 12 or 13 toolkit.")
+  REASON_FAILURE_MESSAGE "Set CUDAToolkit_ROOT to a CUDA 12 or 13 toolkit, or MEMPLAN_CUDA to OFF.")
 
 if(Cudart_FOUND AND NOT TARGET Cudart::cudart)
   find_package(Threads REQUIRED)

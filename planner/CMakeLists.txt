@@ -1,23 +1,31 @@
-# Reading and shapes: the only stages that see protobuf or ONNX.
-memplan_library(model
-  dims/dim_space.cc dims/sampling.cc engine/engine.cc engine/user_text.cc
-  graph/topological_order.cc
-  read/fingerprint.cc read/model.cc read/tensor_data.cc read/weightless_parser.cc
-  shapes/arithmetic_evaluators.cc shapes/attention_rules.cc shapes/call.cc shapes/contrib_rules.cc
-  shapes/control_flow_rules.cc shapes/fact.cc shapes/interpreter.cc shapes/library.cc
-  shapes/movement_evaluators.cc shapes/program.cc shapes/shape_inference.cc
-  shapes/standard_rules.cc)
-target_link_libraries(memplan_model
-  PUBLIC memplan::schema absl::node_hash_map ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf
-  PRIVATE Iconv::Iconv $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+# A library for each stage, in the order of the data flow.
+memplan_library(text USES schema LINK Iconv::Iconv SOURCES text/user_text.cc)
+memplan_library(graph USES schema LINK absl::inlined_vector SOURCES graph/topological_order.cc)
+memplan_library(dims USES graph SOURCES dims/dim_space.cc dims/sampling.cc)
+memplan_library(engine USES dims text SOURCES engine/engine.cc)
+target_link_libraries(memplan_engine PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
-memplan_library(verify verify/aliasing.cc verify/check_profile.cc verify/liveness.cc)
-target_link_libraries(memplan_verify PUBLIC memplan::schema)
+memplan_library(read PROTOBUF USES graph LINK ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf
+  SOURCES read/fingerprint.cc read/model.cc read/tensor_data.cc read/weightless_parser.cc)
+memplan_library(shapes PROTOBUF USES read LINK absl::node_hash_map
+  SOURCES shapes/arithmetic_evaluators.cc shapes/attention_rules.cc shapes/call.cc
+    shapes/contrib_rules.cc shapes/control_flow_rules.cc shapes/fact.cc shapes/interpreter.cc
+    shapes/library.cc shapes/movement_evaluators.cc shapes/program.cc shapes/standard_rules.cc)
+memplan_library(infer PROTOBUF USES engine shapes
+  SOURCES infer/shape_inference.cc infer/subject.cc infer/valid_points.cc)
 
-memplan_library(planner
-  arrange.cc planner.cc verify_plan.cc buffers/layout.cc dims/survey.cc
-  order/first_orders.cc order/peak_bound.cc order/schedule.cc order/tasks.cc order/window_search.cc
-  sharing/opportunities.cc sharing/roles.cc)
-target_link_libraries(memplan_planner
-  PUBLIC memplan::schema memplan::pack
-  PRIVATE memplan::model memplan::verify)
+# Judging a plan. These come before the stages that decide one, so they cannot share code with them.
+memplan_library(verify USES graph
+  SOURCES verify/aliasing.cc verify/check_profile.cc verify/liveness.cc)
+memplan_library(audit USES infer verify SOURCES audit/audit.cc)
+
+memplan_library(sharing USES graph SOURCES sharing/opportunities.cc sharing/roles.cc)
+memplan_library(survey USES infer sharing SOURCES survey/survey.cc)
+memplan_library(order USES sharing
+  SOURCES order/first_orders.cc order/peak_bound.cc order/schedule.cc order/tasks.cc
+    order/window_search.cc)
+memplan_library(buffers USES sharing LINK memplan::pack SOURCES buffers/layout.cc)
+memplan_library(arrange USES buffers order SOURCES arrange/arrange.cc)
+memplan_library(emit USES arrange SOURCES emit/emit.cc)
+
+memplan_library(planner PUBLIC_HEADERS USES audit emit survey SOURCES planner.cc)

@@ -6,7 +6,7 @@
 
 #include <memplan/datum_type.h>
 
-#include "schema/errors.h"
+#include "schema/base/errors.h"
 
 namespace memplan {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "schema/errors.h"
-#include "schema/text.h"
+#include "schema/base/errors.h"
+#include "schema/describe.h"
 
 namespace memplan {
 namespace {

@@ -7,8 +7,8 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/strip.h>
 
-#include "schema/errors.h"
-#include "schema/text.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
 
 namespace memplan {
 namespace {

@@ -8,8 +8,8 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 
-#include "schema/errors.h"
-#include "schema/text.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
 
 namespace memplan {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "plan_generated.h"
 #include "schema/arithmetic.h"
-#include "schema/errors.h"
+#include "schema/base/errors.h"
 
 namespace memplan {
 namespace {

@@ -3,10 +3,10 @@
 #include <stdexcept>
 
 #include "plan_generated.h"
-#include "schema/errors.h"
+#include "schema/base/errors.h"
+#include "schema/base/files.h"
+#include "schema/base/text.h"
 #include "schema/file_header.h"
-#include "schema/files.h"
-#include "schema/text.h"
 
 namespace memplan {
 namespace {

@@ -1,9 +1,9 @@
 #include <memplan/schema.h>
 
 #include "plan_generated.h"
-#include "schema/errors.h"
+#include "schema/base/errors.h"
+#include "schema/base/files.h"
 #include "schema/file_header.h"
-#include "schema/files.h"
 
 namespace memplan {
 namespace {

@@ -1,11 +1,15 @@
+if(NOT MEMPLAN_CUDA)
+  message(FATAL_ERROR "The tests need CUDA's headers; leave MEMPLAN_CUDA on")
+endif()
 find_package(GTest CONFIG REQUIRED)
 find_package(dlpack CONFIG REQUIRED)
 include(GoogleTest)
 
-# The tests of one executable, under one CTest label.
+# The tests of one executable, under one CTest label. Tests may include anything.
 function(memplan_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABEL" "SOURCES;LINK")
-  memplan_executable(${name} SOURCES ${arg_SOURCES} LINK ${arg_LINK} GTest::gtest_main)
+  memplan_executable(${name} PROTOBUF SOURCES ${arg_SOURCES} LINK ${arg_LINK} GTest::gtest_main)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_compile_definitions(${name} PRIVATE MEMPLAN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST
     PROPERTIES LABELS ${arg_LABEL} ENVIRONMENT MEMPLAN_ONNXRUNTIME=${OnnxRuntime_LIBRARY})
@@ -14,6 +18,7 @@ endfunction()
 # Its definitions come before the static cudart's, so the linker never takes those.
 add_library(fake_cudart OBJECT support/fake_cudart.cc)
 memplan_configure(fake_cudart)
+target_include_directories(fake_cudart PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(fake_cudart PUBLIC memplan::runtime Cudart::headers GTest::gtest)
 
 memplan_test(schema_tests LABEL schema SOURCES schema/schema_test.cc LINK memplan::schema)

@@ -11,8 +11,9 @@
 
 #include "planner/dims/sampling.h"
 #include "schema/arithmetic.h"
-#include "schema/errors.h"
-#include "schema/text.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+#include "schema/describe.h"
 
 namespace memplan {
 namespace {

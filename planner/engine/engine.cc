@@ -10,10 +10,11 @@
 #include <nlohmann/json.hpp>
 
 #include "planner/dims/dim_space.h"
-#include "planner/engine/user_text.h"
+#include "planner/text/user_text.h"
 #include "schema/arithmetic.h"
-#include "schema/errors.h"
-#include "schema/text.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+#include "schema/describe.h"
 
 namespace memplan {
 namespace {

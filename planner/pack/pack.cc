@@ -6,7 +6,7 @@
 
 #include "planner/pack/strategies.h"
 #include "schema/arithmetic.h"
-#include "schema/errors.h"
+#include "schema/base/errors.h"
 
 namespace memplan {
 namespace {

@@ -10,8 +10,9 @@
 #include "planner/read/fingerprint.h"
 #include "planner/read/proto_walk.h"
 #include "planner/read/weightless_parser.h"
-#include "schema/errors.h"
-#include "schema/text.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+#include "schema/describe.h"
 
 namespace memplan {
 namespace {

@@ -11,8 +11,8 @@
 #include <absl/strings/str_split.h>
 
 #include "planner/read/weightless_parser.h"
-#include "schema/errors.h"
-#include "schema/text.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
 
 namespace memplan {
 namespace {

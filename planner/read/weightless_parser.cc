@@ -14,7 +14,7 @@
 #include <google/protobuf/wire_format_lite.h>
 
 #include "planner/graph/graph.h"
-#include "schema/errors.h"
+#include "schema/base/errors.h"
 
 namespace memplan {
 namespace {

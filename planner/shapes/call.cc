@@ -5,7 +5,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "planner/shapes/interpreter.h"
-#include "schema/text.h"
+#include "schema/describe.h"
 
 namespace memplan::shapes {
 

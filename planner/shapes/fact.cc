@@ -4,7 +4,7 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "schema/text.h"
+#include "schema/describe.h"
 
 namespace memplan::shapes {
 

@@ -6,7 +6,8 @@
 #include <absl/strings/str_cat.h>
 
 #include "planner/shapes/rules.h"
-#include "schema/text.h"
+#include "schema/base/text.h"
+#include "schema/describe.h"
 
 namespace memplan::shapes {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "planner/shapes/interpreter.h"
 #include "planner/shapes/rules.h"
-#include "schema/text.h"
+#include "schema/base/text.h"
 
 namespace memplan::shapes {
 namespace {

@@ -7,7 +7,8 @@
 
 #include "planner/graph/topological_order.h"
 #include "planner/shapes/rules.h"
-#include "schema/text.h"
+#include "schema/base/text.h"
+#include "schema/describe.h"
 
 namespace memplan::shapes {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "planner/shapes/interpreter.h"
 #include "planner/shapes/rules.h"
-#include "schema/text.h"
+#include "schema/describe.h"
 
 namespace memplan::shapes {
 namespace {

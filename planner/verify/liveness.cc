@@ -5,8 +5,9 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "schema/errors.h"
-#include "schema/text.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+#include "schema/describe.h"
 
 namespace memplan::verify {
 namespace {

@@ -9,7 +9,7 @@
 #include "runtime/allocator/parking.h"
 #include "runtime/allocator/spin_lock.h"
 #include "schema/arithmetic.h"
-#include "schema/errors.h"
+#include "schema/base/errors.h"
 
 namespace memplan::internal {
 

@@ -6,8 +6,9 @@
 #include "runtime/arena/loaded_plan.h"
 #include "runtime/arena/step_checker.h"
 #include "schema/arithmetic.h"
-#include "schema/errors.h"
-#include "schema/text.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+#include "schema/describe.h"
 
 namespace memplan {
 namespace {

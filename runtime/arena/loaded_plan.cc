@@ -4,9 +4,10 @@
 
 #include <absl/strings/str_join.h>
 
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+#include "schema/describe.h"
 #include "schema/dim_expression.h"
-#include "schema/errors.h"
-#include "schema/text.h"
 
 namespace memplan::internal {
 namespace {

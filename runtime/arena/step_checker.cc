@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "schema/errors.h"
-#include "schema/text.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+#include "schema/describe.h"
 
 namespace memplan::internal {
 namespace {

@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "schema/arithmetic.h"
-#include "schema/errors.h"
+#include "schema/base/errors.h"
 
 namespace memplan::internal {
 namespace {

@@ -5,7 +5,7 @@
 #include "runtime/access.h"
 #include "runtime/device/backend.h"
 #include "runtime/device/cuda_calls.h"
-#include "schema/errors.h"
+#include "schema/base/errors.h"
 
 namespace memplan::internal {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "runtime/access.h"
 #include "runtime/device/backend.h"
-#include "schema/errors.h"
+#include "schema/base/errors.h"
 
 namespace memplan {
 

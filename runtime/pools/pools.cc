@@ -4,8 +4,8 @@
 
 #include "runtime/access.h"
 #include "runtime/allocator/caching_allocator.h"
-#include "schema/errors.h"
-#include "schema/text.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
 
 namespace memplan {
 

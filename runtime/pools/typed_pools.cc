@@ -5,7 +5,7 @@
 
 #include "runtime/access.h"
 #include "runtime/allocator/caching_allocator.h"
-#include "schema/errors.h"
+#include "schema/base/errors.h"
 
 namespace memplan {
 namespace internal {

@@ -4,7 +4,7 @@
 #include "runtime/arena/loaded_plan.h"
 #include "runtime/arena/step_checker.h"
 #include "runtime/serving/arena_shelf.h"
-#include "schema/errors.h"
+#include "schema/base/errors.h"
 
 namespace memplan {
 

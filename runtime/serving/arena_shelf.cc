@@ -1,7 +1,7 @@
 #include "runtime/serving/arena_shelf.h"
 
 #include "runtime/access.h"
-#include "schema/errors.h"
+#include "schema/base/errors.h"
 
 namespace memplan::internal {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <onnxruntime_cxx_api.h>
 
-#include "schema/files.h"
+#include "schema/base/files.h"
 #include "tests/support/status.h"
 
 namespace memplan::test {

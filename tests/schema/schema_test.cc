@@ -1,9 +1,9 @@
 #include <filesystem>
 #include <functional>
 
+#include "schema/base/text.h"
 #include "schema/dim_expression.h"
 #include "schema/file_header.h"
-#include "schema/text.h"
 #include "tests/support/plans.h"
 #include "tests/support/status.h"
 

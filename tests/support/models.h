@@ -6,7 +6,7 @@
 
 #include <onnx/defs/parser.h>
 
-#include "schema/files.h"
+#include "schema/base/files.h"
 #include "tests/support/status.h"
 
 namespace memplan::test {

@@ -12,6 +12,9 @@ from support.workspace import ROOT
 
 TOOLCHAIN = ROOT / ".toolchain"
 CNN = ROOT / "models/residual_cnn.onnx"
+SUBPROJECT = f"""include(FetchContent)
+    FetchContent_Declare(memplan SOURCE_DIR {ROOT})
+    FetchContent_MakeAvailable(memplan)"""
 pytestmark = pytest.mark.skipif(not TOOLCHAIN.exists(), reason="packages are made by ./dev")
 
 
@@ -19,6 +22,11 @@ def run(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def without(*packages):
+    hidden = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in packages]
+    return [f"-DCMAKE_PREFIX_PATH={TOOLCHAIN}", *hidden]
 
 
 def build_consumer(ws, lists, *cmake_flags):
@@ -94,11 +102,19 @@ def test_released_examples_compile_unchanged_against_the_installed_package(ws):
 
 
 def test_subproject_builds_the_runtime_without_onnx_or_protobuf(ws):
-    how = f"include(FetchContent)\nFetchContent_Declare(memplan SOURCE_DIR {ROOT})\nFetchContent_MakeAvailable(memplan)"
-    without = [
-        f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("ONNX", "Protobuf", "OnnxRuntime")
-    ]
-    build_and_run_consumer(ws, how, f"-DCMAKE_PREFIX_PATH={TOOLCHAIN}", *without)
+    build_and_run_consumer(ws, SUBPROJECT, *without("ONNX", "Protobuf", "OnnxRuntime"))
+
+
+def test_runtime_builds_without_cuda_and_refuses_a_cuda_device(ws):
+    (ws.folder / "app.cc").write_text("""#include <iostream>
+        #include <memplan/pools.h>
+        int main() {
+          memplan::GpuMemoryPool host(1024, {.device = memplan::Device::host()}), cuda(1024);
+          std::cout << host.allocate(8).status() << " " << cuda.allocate(8).status();
+        }""")
+    lists = f"{SUBPROJECT}\nadd_executable(app app.cc)\ntarget_link_libraries(app memplan::runtime)"
+    build_consumer(ws, lists, "-DMEMPLAN_CUDA=OFF", *without("Cudart", "OnnxRuntime"))
+    assert run(ws.folder / "build/app").startswith("OK UNAVAILABLE: this memplan was built without")
 
 
 @pytest.mark.parametrize("is_intact", [True, False])

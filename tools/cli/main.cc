@@ -3,8 +3,8 @@
 
 #include <CLI/CLI.hpp>
 
-#include "planner/engine/user_text.h"
-#include "schema/errors.h"
+#include "planner/text/user_text.h"
+#include "schema/base/errors.h"
 #include "tools/cli/commands.h"
 
 namespace memplan::cli {

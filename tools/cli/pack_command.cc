@@ -10,9 +10,9 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 
-#include "schema/errors.h"
-#include "schema/files.h"
-#include "schema/text.h"
+#include "schema/base/errors.h"
+#include "schema/base/files.h"
+#include "schema/base/text.h"
 #include "tools/cli/commands.h"
 #include "tools/csv/packing_csv.h"
 

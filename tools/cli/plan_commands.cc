@@ -4,9 +4,9 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/cord.h>
 
-#include "schema/errors.h"
-#include "schema/files.h"
-#include "schema/text.h"
+#include "schema/base/errors.h"
+#include "schema/base/files.h"
+#include "schema/base/text.h"
 #include "tools/cli/commands.h"
 #include "tools/execute/run_plan.h"
 #include "tools/report/report.h"

@@ -7,9 +7,9 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
 
-#include "planner/engine/user_text.h"
-#include "schema/errors.h"
-#include "schema/text.h"
+#include "planner/text/user_text.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
 #include "tools/csv/table.h"
 
 namespace memplan::csv {

@@ -5,8 +5,9 @@
 #include <set>
 
 #include "planner/verify/liveness.h"
-#include "schema/errors.h"
-#include "schema/text.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+#include "schema/describe.h"
 
 namespace memplan::execute {
 namespace {

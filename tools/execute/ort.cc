@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "schema/errors.h"
+#include "schema/base/errors.h"
 
 namespace memplan::execute {
 namespace {

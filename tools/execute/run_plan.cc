@@ -6,11 +6,11 @@
 
 #include <memplan/arena_set.h>
 
+#include "planner/audit/audit.h"
 #include "planner/read/tensor_data.h"
-#include "planner/shapes/shape_inference.h"
-#include "planner/verify/check_profile.h"
-#include "schema/errors.h"
-#include "schema/text.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+#include "schema/describe.h"
 #include "tools/execute/arena_run.h"
 #include "tools/execute/seeded_data.h"
 
@@ -53,9 +53,12 @@ absl::Status compare_outputs(const Graph& graph, const Values& stepped, const Va
 
 class Runner {
  public:
-  Runner(const Model& model, const DeviceResolvedMemSchema& schema, const Engine& engine,
-         const ShapeInference& inference)
-      : model_(model), schema_(schema), engine_(engine), inference_(inference), kernels_(model) {}
+  Runner(const Subject& subject, const DeviceResolvedMemSchema& schema)
+      : model_(subject.model()),
+        schema_(schema),
+        engine_(subject.engine()),
+        inference_(subject.inference()),
+        kernels_(model_) {}
 
   // OutOfRange if the model itself cannot run at this point.
   absl::StatusOr<std::string> run(const Profile& profile, const DimPoint& point) {
@@ -153,12 +156,9 @@ absl::StatusOr<std::vector<std::string>> run_all(const std::string& path,
                                                  const DeviceResolvedMemSchema& schema,
                                                  const std::vector<std::string>& dims) {
   MEMPLAN_RETURN_IF_ERROR(load_onnx_runtime());
-  MEMPLAN_RETURN_IF_ERROR(validate_schema(schema));
-  MEMPLAN_ASSIGN_OR_RETURN(const Model model, read_model(path));
-  MEMPLAN_RETURN_IF_ERROR(verify::check_identity(model.graph, schema));
-  MEMPLAN_ASSIGN_OR_RETURN(const Engine engine, parse_engine(schema.engine_json));
-  MEMPLAN_ASSIGN_OR_RETURN(const ShapeInference inference, ShapeInference::create(model, engine));
-  Runner runner(model, schema, engine, inference);
+  MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model(path));
+  MEMPLAN_ASSIGN_OR_RETURN(const auto subject, open_subject_of(schema, std::move(model)));
+  Runner runner(*subject, schema);
   std::vector<std::string> lines;
   if (dims.empty()) {
     for (const Profile& profile : schema.profiles)

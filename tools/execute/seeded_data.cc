@@ -11,7 +11,7 @@
 
 #include "planner/read/tensor_data.h"
 #include "schema/arithmetic.h"
-#include "schema/text.h"
+#include "schema/base/text.h"
 
 namespace memplan::execute {
 namespace {

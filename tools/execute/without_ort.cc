@@ -1,4 +1,4 @@
-#include "schema/errors.h"
+#include "schema/base/errors.h"
 #include "tools/execute/run_plan.h"
 
 namespace memplan::execute {

@@ -4,7 +4,8 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
-#include "schema/text.h"
+#include "schema/base/text.h"
+#include "schema/describe.h"
 #include "tools/report/occupancy.h"
 #include "tools/report/report.h"
 

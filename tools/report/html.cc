@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "report_assets.h"
+#include "schema/describe.h"
 #include "tools/report/markup.h"
 #include "tools/report/occupancy.h"
 #include "tools/report/report.h"

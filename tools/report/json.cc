@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "schema/text.h"
+#include "schema/describe.h"
 #include "tools/report/report.h"
 
 namespace memplan::report {

@@ -4,7 +4,7 @@
 
 #include <absl/strings/str_replace.h>
 
-#include "schema/text.h"
+#include "schema/base/text.h"
 
 namespace memplan::report {
 

@@ -7,7 +7,8 @@
 #include <absl/strings/str_cat.h>
 
 #include "schema/arithmetic.h"
-#include "schema/text.h"
+#include "schema/base/text.h"
+#include "schema/describe.h"
 
 namespace memplan::report {
 namespace {

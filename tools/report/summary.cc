@@ -3,7 +3,8 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
-#include "schema/text.h"
+#include "schema/base/text.h"
+#include "schema/describe.h"
 #include "tools/report/occupancy.h"
 #include "tools/report/report.h"
 

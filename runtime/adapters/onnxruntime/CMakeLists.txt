@@ -1,3 +1,2 @@
-memplan_library(onnxruntime ort_arena.cc recording.cc)
-target_link_libraries(memplan_onnxruntime
-  PUBLIC memplan::runtime OnnxRuntime::onnxruntime PRIVATE memplan::pack)
+memplan_library(onnxruntime PUBLIC_HEADERS USES runtime LINK memplan::pack OnnxRuntime::onnxruntime
+  SOURCES ort_arena.cc recording.cc)

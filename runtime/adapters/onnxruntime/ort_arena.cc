@@ -10,8 +10,8 @@
 #include "runtime/adapters/onnxruntime/recording_store.h"
 #include "runtime/adapters/onnxruntime/replay.h"
 #include "runtime/allocator/caching_allocator.h"
-#include "schema/files.h"
-#include "schema/text.h"
+#include "schema/base/files.h"
+#include "schema/base/text.h"
 
 namespace memplan {
 namespace {

@@ -5,15 +5,30 @@
 
 #include <absl/strings/escaping.h>
 
-#include "planner/pack/instance.h"
 #include "schema/arithmetic.h"
-#include "schema/errors.h"
+#include "schema/base/errors.h"
 
 namespace memplan::internal {
 namespace {
 
 constexpr const char* kHeader = "memplan-ort-recordings 1";
 constexpr double kPackEffort = 0.03;  // A request waits for this.
+
+// Not the packing's bound, which search may raise.
+Bytes live_peak(const std::vector<Buffer>& buffers) {
+  std::map<std::int64_t, Bytes> changes;
+  for (const Buffer& buffer : buffers) {
+    changes[buffer.lower] += buffer.size;
+    changes[buffer.upper] -= buffer.size;
+  }
+  Bytes live = 0;
+  Bytes peak = 0;
+  for (const auto& [time, change] : changes) {
+    live += change;
+    peak = std::max(peak, live);
+  }
+  return peak;
+}
 
 }  // namespace
 
@@ -25,9 +40,7 @@ absl::StatusOr<Recording> pack_trace(std::vector<TraceEntry> entries, Bytes alig
   }
   MEMPLAN_ASSIGN_OR_RETURN(const Packing packed, pack(buffers, {.effort = kPackEffort}));
   for (std::size_t i = 0; i < entries.size(); ++i) entries[i].offset = packed.offsets[i];
-  // Search may raise the packing's bound above the live peak.
-  const packing::Instance instance = packing::make_instance(buffers);
-  return Recording{std::move(entries), packed.height, instance.bound * instance.unit};
+  return Recording{std::move(entries), packed.height, live_peak(buffers)};
 }
 
 std::string format_recordings(const Recordings& recordings) {

@@ -1,4 +1,4 @@
-#include "planner/engine/user_text.h"
+#include "planner/text/user_text.h"
 
 #include <iconv.h>
 
@@ -12,8 +12,8 @@
 #include <absl/strings/strip.h>
 
 #include "schema/arithmetic.h"
-#include "schema/errors.h"
-#include "schema/text.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
 
 namespace memplan {
 namespace {

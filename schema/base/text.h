@@ -1,13 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include <absl/strings/string_view.h>
-
-#include <memplan/schema.h>
 
 namespace memplan {
 
@@ -16,14 +13,7 @@ namespace memplan {
 std::string printable(absl::string_view text);
 std::string quote(absl::string_view name);
 
-std::string format_bytes(Bytes bytes);                       // "9.19 MiB"
-std::string format_shape(ShapeView shape);                   // "[1, ?, 64]"
-std::string format_dims(const std::vector<DimRange>& dims);  // "batch=1, seq=1..128"
-std::string format_fingerprint(std::uint64_t fingerprint);
-std::string describe_node(NodeId id, const NodeInfo& node);  // `node 3 (Relu "act")`
-
-absl::string_view name_of(Placement placement);
-std::optional<DatumType> datum_type_named(absl::string_view name);
+std::string format_bytes(std::int64_t bytes);  // "9.19 MiB"
 
 // `; did you mean "x"?` for the closest candidate, or nothing if none is close.
 std::string suggestion(absl::string_view word, const std::vector<std::string>& candidates);

@@ -1,10 +1,9 @@
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include <absl/status/statusor.h>
-
-#include <memplan/planner.h>
 
 #include "planner/buffers/layout.h"
 
@@ -23,7 +22,13 @@ struct Arrangement {
 absl::StatusOr<Arrangement> arrange(const Workload& workload, const FeatureSet& allowed,
                                     bool reuse);
 
+struct PeakEstimate {
+  std::string features;
+  Bytes peak_bytes = 0;
+  Bytes folded_bytes = 0;
+};
+
 // What each feature alone, and all together, would bring the peak down to.
-std::vector<FeatureEstimate> estimate_features(const Workload& workload);
+std::vector<PeakEstimate> estimate_features(const Workload& workload);
 
 }  // namespace memplan

@@ -1,9 +1,11 @@
-#include "planner/dims/survey.h"
+#include "planner/survey/survey.h"
 
 #include <algorithm>
 #include <iterator>
 
-#include "schema/errors.h"
+#include "planner/infer/valid_points.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
 
 namespace memplan {
 namespace {
@@ -17,23 +19,6 @@ void keep_larger(TensorShape& kept, TensorShape other) {
 }
 
 }  // namespace
-
-absl::Status for_each_valid_point(
-    const Graph& graph, const ShapeInference& inference, const DimSpace& space,
-    const std::function<absl::Status(const DimPoint&, Shapes)>& visit) {
-  bool is_top = true;
-  for (const std::vector<std::int64_t>& sizes : space.sample(std::ssize(graph.nodes))) {
-    const bool may_skip = !std::exchange(is_top, false);
-    const absl::StatusOr<DimPoint> point = space.point(sizes);
-    if (!point.ok() && may_skip) continue;
-    MEMPLAN_RETURN_IF_ERROR(point.status());
-    absl::StatusOr<Shapes> shapes = inference.run(*point);
-    if (absl::IsOutOfRange(shapes.status()) && may_skip) continue;
-    MEMPLAN_RETURN_IF_ERROR(shapes.status());
-    MEMPLAN_RETURN_IF_ERROR(visit(*point, *std::move(shapes)));
-  }
-  return absl::OkStatus();
-}
 
 absl::StatusOr<Survey> survey_profile(const Graph& graph, const ShapeInference& inference,
                                       const DimSpace& space) {
@@ -59,6 +44,18 @@ absl::StatusOr<Survey> survey_profile(const Graph& graph, const ShapeInference& 
         return absl::OkStatus();
       }));
   return survey;
+}
+
+absl::Status refuse_dynamic(const Graph& graph, const Shapes& shapes) {
+  const auto is_dynamic = [&](TensorId id) { return id != kNoTensor && !shapes[id].is_sized(); };
+  for (const NodeId id : graph.file_order) {
+    const auto found = std::ranges::find_if(graph.nodes[id].outputs, is_dynamic);
+    if (found == graph.nodes[id].outputs.end()) continue;
+    return refused("--strict: ", quote(graph.tensors[*found].name),
+                   " has no size: ", shapes[*found].cause,
+                   "\n  an --engine file can give it a shape or an upper bound");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace memplan

@@ -1,9 +1,9 @@
-#include <memplan/planner.h>
+#include "planner/audit/audit.h"
 
-#include "planner/dims/survey.h"
+#include "planner/infer/valid_points.h"
 #include "planner/verify/check_profile.h"
-#include "schema/errors.h"
-#include "schema/text.h"
+#include "schema/base/errors.h"
+#include "schema/describe.h"
 
 namespace memplan {
 namespace {
@@ -20,13 +20,18 @@ absl::Status check_workspaces(const Graph& graph, const Engine& engine, const Pr
   return absl::OkStatus();
 }
 
-absl::Status verify_model(const std::string& path, const DeviceResolvedMemSchema& schema) {
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<const Subject>> open_subject_of(
+    const DeviceResolvedMemSchema& schema, Model model) {
   MEMPLAN_RETURN_IF_ERROR(validate_schema(schema));
-  MEMPLAN_ASSIGN_OR_RETURN(const Model model, read_model(path));
-  const Graph& graph = model.graph;
-  MEMPLAN_RETURN_IF_ERROR(verify::check_identity(graph, schema));
-  MEMPLAN_ASSIGN_OR_RETURN(const Engine engine, parse_engine(schema.engine_json));
-  MEMPLAN_ASSIGN_OR_RETURN(const ShapeInference inference, ShapeInference::create(model, engine));
+  MEMPLAN_RETURN_IF_ERROR(verify::check_identity(model.graph, schema));
+  return Subject::open(std::move(model), schema.engine_json);
+}
+
+absl::Status audit(const Subject& subject, const DeviceResolvedMemSchema& schema) {
+  const Graph& graph = subject.graph();
+  const Engine& engine = subject.engine();
   for (const Profile& profile : schema.profiles) {
     MEMPLAN_RETURN_IF_ERROR(check_workspaces(graph, engine, profile));
     MEMPLAN_ASSIGN_OR_RETURN(const verify::Liveness liveness,
@@ -35,7 +40,7 @@ absl::Status verify_model(const std::string& path, const DeviceResolvedMemSchema
         const DimSpace space,
         DimSpace::create(graph, profile.dims, schema.input_shapes, engine.bounded_dims));
     MEMPLAN_RETURN_IF_ERROR(for_each_valid_point(
-        graph, inference, space, [&](const DimPoint& point, const Shapes& shapes) {
+        graph, subject.inference(), space, [&](const DimPoint& point, const Shapes& shapes) {
           const absl::Status status =
               verify::check_profile(graph, shapes, liveness, schema.features, profile);
           return point.description.empty() ? status
@@ -43,13 +48,6 @@ absl::Status verify_model(const std::string& path, const DeviceResolvedMemSchema
         }));
   }
   return absl::OkStatus();
-}
-
-}  // namespace
-
-absl::Status verify_plan(const std::string& model_path, const DeviceResolvedMemSchema& schema) {
-  return with_context(printable(model_path),
-                      without_exceptions([&] { return verify_model(model_path, schema); }));
 }
 
 }  // namespace memplan

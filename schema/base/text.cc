@@ -1,4 +1,4 @@
-#include "schema/text.h"
+#include "schema/base/text.h"
 
 #include <algorithm>
 #include <array>
@@ -7,7 +7,6 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
-#include <absl/strings/str_join.h>
 
 namespace memplan {
 namespace {
@@ -62,42 +61,13 @@ std::string printable(absl::string_view text) {
 
 std::string quote(absl::string_view name) { return absl::StrCat("\"", printable(name), "\""); }
 
-std::string format_bytes(Bytes bytes) {
+std::string format_bytes(std::int64_t bytes) {
   if (bytes > -1024 && bytes < 1024) return absl::StrCat(bytes, " B");
   constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   double value = static_cast<double>(bytes) / 1024;
   std::size_t unit = 0;
   for (; value >= 1024 || value <= -1024; ++unit) value /= 1024;
   return absl::StrFormat("%.2f %s", value, kUnits[unit]);
-}
-
-std::string format_shape(ShapeView shape) {
-  const auto append = [](std::string* out, std::int64_t dim) {
-    absl::StrAppend(out, dim == kUnknownDim ? "?" : absl::StrCat(dim));
-  };
-  return absl::StrCat("[", absl::StrJoin(shape, ", ", append), "]");
-}
-
-std::string format_dims(const std::vector<DimRange>& dims) {
-  return absl::StrJoin(dims, ", ", [](std::string* out, const DimRange& dim) {
-    absl::StrAppend(out, printable(dim.name), "=");
-    if (!dim.expression.empty()) return absl::StrAppend(out, printable(dim.expression));
-    absl::StrAppend(out, dim.min, dim.max == dim.min ? "" : absl::StrCat("..", dim.max));
-  });
-}
-
-std::string format_fingerprint(std::uint64_t fingerprint) {
-  return absl::StrFormat("%016x", fingerprint);
-}
-
-std::string describe_node(NodeId id, const NodeInfo& node) {
-  return absl::StrCat("node ", id, " (", printable(node.op),
-                      node.name.empty() ? "" : " " + quote(node.name), ")");
-}
-
-absl::string_view name_of(Placement placement) {
-  constexpr std::array kNames = {"arena", "external", "constant", "dynamic"};
-  return kNames[static_cast<std::size_t>(placement)];
 }
 
 std::string suggestion(absl::string_view word, const std::vector<std::string>& candidates) {

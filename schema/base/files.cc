@@ -1,4 +1,4 @@
-#include "schema/files.h"
+#include "schema/base/files.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -12,8 +12,8 @@
 
 #include <absl/cleanup/cleanup.h>
 
-#include "schema/errors.h"
-#include "schema/text.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
 
 namespace memplan {
 namespace {

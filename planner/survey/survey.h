@@ -1,22 +1,15 @@
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
 #include <absl/status/statusor.h>
 
 #include "planner/dims/dim_space.h"
-#include "planner/shapes/shape_inference.h"
+#include "planner/infer/shape_inference.h"
 #include "planner/sharing/opportunities.h"
 
 namespace memplan {
-
-// Calls `visit` with the shapes at each sampled point where the model is valid, top corner first.
-// An invalid top corner is an error.
-absl::Status for_each_valid_point(
-    const Graph& graph, const ShapeInference& inference, const DimSpace& space,
-    const std::function<absl::Status(const DimPoint&, Shapes)>& visit);
 
 // What holds across a whole profile.
 struct Survey {
@@ -28,5 +21,8 @@ struct Survey {
 
 absl::StatusOr<Survey> survey_profile(const Graph& graph, const ShapeInference& inference,
                                       const DimSpace& space);
+
+// Names the first tensor that has no size.
+absl::Status refuse_dynamic(const Graph& graph, const Shapes& shapes);
 
 }  // namespace memplan

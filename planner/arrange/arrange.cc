@@ -1,4 +1,4 @@
-#include "planner/arrange.h"
+#include "planner/arrange/arrange.h"
 
 #include <algorithm>
 #include <bit>
@@ -7,7 +7,7 @@
 
 #include "planner/order/peak_bound.h"
 #include "planner/order/schedule.h"
-#include "schema/errors.h"
+#include "schema/base/errors.h"
 
 namespace memplan {
 namespace {
@@ -75,6 +75,20 @@ std::optional<Arrangement> lay_out_under(const Workload& workload, const Feature
   return result.layout.peak < limit ? std::optional(std::move(result)) : std::nullopt;
 }
 
+// Guards every later sum against overflow.
+absl::Status check_total_bytes(const Workload& workload) {
+  Bytes total = 0;
+  const auto fits = [&](Bytes bytes) {
+    if (bytes > kMaxBytes) return false;
+    total += round_up(std::max<Bytes>(bytes, 0), workload.untyped_alignment());
+    return total <= kMaxBytes;
+  };
+  if (std::ranges::all_of(workload.shapes, fits, &TensorShape::bytes) &&
+      std::ranges::all_of(workload.workspaces, fits))
+    return absl::OkStatus();
+  return invalid("size overflow: the tensors add up to over 2^60 bytes");
+}
+
 Packing stack_up(const Layout& layout) {
   Packing packing{.lower_bound = layout.peak};
   for (const Buffer& buffer : layout.buffers) {
@@ -89,6 +103,7 @@ Packing stack_up(const Layout& layout) {
 
 absl::StatusOr<Arrangement> arrange(const Workload& workload, const FeatureSet& allowed,
                                     bool reuse) {
+  MEMPLAN_RETURN_IF_ERROR(check_total_bytes(workload));
   // Larger subsets come first and win ties, since they also save copies.
   const FeatureMask effective = effective_features(workload, allowed);
   std::vector<FeatureMask> subsets;
@@ -112,8 +127,8 @@ absl::StatusOr<Arrangement> arrange(const Workload& workload, const FeatureSet& 
   return *std::move(best);
 }
 
-std::vector<FeatureEstimate> estimate_features(const Workload& workload) {
-  std::vector<FeatureEstimate> estimates;
+std::vector<PeakEstimate> estimate_features(const Workload& workload) {
+  std::vector<PeakEstimate> estimates;
   const auto estimate = [&](std::string label, const FeatureSet& features) {
     const Arrangement arrangement = *lay_out_under(workload, features, INT64_MAX, /*work=*/0);
     estimates.push_back(

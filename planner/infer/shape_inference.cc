@@ -1,11 +1,12 @@
-#include "planner/shapes/shape_inference.h"
+#include "planner/infer/shape_inference.h"
 
 #include <algorithm>
 
 #include "planner/shapes/interpreter.h"
 #include "planner/shapes/rules.h"
-#include "schema/errors.h"
-#include "schema/text.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+#include "schema/describe.h"
 
 namespace memplan {
 namespace {
