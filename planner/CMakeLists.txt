@@ -8,10 +8,12 @@ target_link_libraries(memplan_engine PRIVATE $<BUILD_INTERFACE:nlohmann_json::nl
 memplan_library(read PROTOBUF USES graph LINK ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf
   SOURCES read/fingerprint.cc read/model.cc read/tensor_data.cc read/weightless_parser.cc)
 memplan_library(shapes PROTOBUF USES read LINK absl::node_hash_map
-  SOURCES shapes/arithmetic_evaluators.cc shapes/attention_rules.cc shapes/call.cc
-    shapes/contrib_rules.cc shapes/control_flow_rules.cc shapes/fact.cc shapes/interpreter.cc
-    shapes/library.cc shapes/movement_evaluators.cc shapes/program.cc shapes/standard_rules.cc)
-memplan_library(infer PROTOBUF USES engine shapes
+  SOURCES shapes/call.cc shapes/fact.cc shapes/interpreter.cc shapes/library.cc shapes/program.cc)
+memplan_library(operators PROTOBUF USES shapes
+  SOURCES operators/arithmetic_evaluators.cc operators/attention_rules.cc operators/contrib_rules.cc
+    operators/control_flow_rules.cc operators/movement_evaluators.cc operators/standard_rules.cc
+    operators/table.cc)
+memplan_library(infer PROTOBUF USES engine operators
   SOURCES infer/shape_inference.cc infer/subject.cc infer/valid_points.cc)
 
 # Judging a plan. These come before the stages that decide one, so they cannot share code with them.
@@ -19,7 +21,7 @@ memplan_library(verify USES graph
   SOURCES verify/aliasing.cc verify/check_profile.cc verify/liveness.cc)
 memplan_library(audit USES infer verify SOURCES audit/audit.cc)
 
-memplan_library(sharing USES graph SOURCES sharing/opportunities.cc sharing/roles.cc)
+memplan_library(sharing USES operators SOURCES sharing/opportunities.cc sharing/roles.cc)
 memplan_library(survey USES infer sharing SOURCES survey/survey.cc)
 memplan_library(order USES sharing
   SOURCES order/first_orders.cc order/peak_bound.cc order/schedule.cc order/tasks.cc

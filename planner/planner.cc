@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <set>
 
 #include "planner/audit/audit.h"
 #include "planner/emit/emit.h"
@@ -62,7 +63,15 @@ absl::Status add_profile(const Subject& subject, const std::vector<DimRange>& di
   return absl::OkStatus();
 }
 
-void add_remarks(const Graph& graph, PlanResult& result) {
+void add_remarks(const Graph& graph, const FeatureSet& allowed, PlanResult& result) {
+  std::set<std::string> false_views;
+  for (const Node& node : graph.nodes) {
+    if (allowed.has(Feature::kViews, node.op) && sharing_of(node).view == ViewWhen::kNever)
+      false_views.insert(node.op);
+  }
+  for (const std::string& op : false_views)
+    result.warnings.push_back(printable(op) +
+                              " is on the list for views, but may change values; it is run");
   result.nodes_with_subgraphs =
       std::ranges::count_if(graph.nodes, [](const Node& node) { return !node.subgraphs.empty(); });
   if (!std::ranges::is_sorted(graph.file_order)) {
@@ -77,13 +86,14 @@ absl::StatusOr<PlanResult> plan(const std::string& path, const PlanOptions& opti
   MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model(path));
   MEMPLAN_ASSIGN_OR_RETURN(const auto subject,
                            Subject::open(std::move(model), options.engine_json));
-  PlanResult result{emit_graph(subject->graph(), subject->engine().features_with(options.allow))};
+  const FeatureSet allowed = subject->engine().features_with(options.allow);
+  PlanResult result{emit_graph(subject->graph(), allowed)};
   result.schema.alignment = options.alignment;
   result.schema.input_shapes = options.shapes;
   result.schema.engine_json = subject->engine().canonical_json;
   for (const std::vector<DimRange>& dims : profiles)
     MEMPLAN_RETURN_IF_ERROR(add_profile(*subject, dims, options, result));
-  add_remarks(subject->graph(), result);
+  add_remarks(subject->graph(), allowed, result);
   return result;
 }
 

@@ -139,9 +139,10 @@ std::vector<PeakEstimate> estimate_features(const Workload& workload) {
     estimate(std::string(name_of(entry.first)), {entry.first});
   estimate("all", all);
   bool has_gelu = false;
-  for (const char* op : kGeluOperators) {
-    all.add_operator(Feature::kInplace, op);
-    has_gelu |= std::ranges::count(workload.graph.nodes, op, &Node::op) > 0;
+  for (const Node& node : workload.graph.nodes) {
+    if (!sharing_of(node).rereads_input) continue;
+    all.add_operator(Feature::kInplace, node.op);
+    has_gelu = true;
   }
   if (has_gelu) estimate("all, Gelu in place", all);
   return estimates;

@@ -133,7 +133,11 @@ class LayoutBuilder {
     for (Step step = 0; step < end_; ++step) {
       const NodeId id = layout_.order[step];
       if (roles_.nodes[id].parts.empty()) continue;
-      graph_.nodes[id].op == "Concat" ? merge_concat(id, step, live) : merge_split(id, step, live);
+      if (joins_parts(graph_.nodes[id])) {
+        merge_concat(id, step, live);
+      } else {
+        merge_split(id, step, live);
+      }
     }
   }
 

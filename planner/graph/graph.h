@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -21,10 +20,6 @@ inline constexpr std::int64_t kMaxNodes = 2'000'000;  // With subgraphs, and fun
 inline constexpr int kMaxRank = 64;
 inline constexpr int kMaxNesting = 24;  // Subgraphs and function calls within each other.
 
-// Element-wise, but ONNX Runtime's kernels for them read the input again after writing the output.
-inline constexpr std::array kGeluOperators = {"Gelu", "com.microsoft:Gelu",
-                                              "com.microsoft:FastGelu", "com.microsoft:QuickGelu"};
-
 // The names that a subgraph defines and reads, unresolved, so that the verifier can work out
 // captures for itself.
 struct Scope {
@@ -38,6 +33,7 @@ struct Node : NodeInfo {
   std::vector<Scope> subgraphs;
   // False if two runs on equal inputs may differ, or if the operator is unknown.
   bool is_deterministic = true;
+  bool is_custom = false;  // Defined by neither ONNX nor ONNX Runtime.
 
   const std::vector<std::int64_t>* attribute(absl::string_view wanted) const {
     for (const auto& [key, values] : int_attributes) {

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "planner/operators/sharing_traits.h"
+#include "planner/operators/table.h"
 #include "planner/shapes/interpreter.h"
-#include "planner/shapes/rules.h"
+#include "planner/shapes/library.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/describe.h"
@@ -121,9 +123,9 @@ struct ShapeInference::Prepared {
     for (std::size_t id = 0; id < facts.size(); ++id)
       result.push_back(to_shape(*facts[id], graph.tensors[id]));
     for (const Node& node : graph.nodes) {
-      if (node.op != "Slice" && node.op != "Pad" && node.op != "Dropout") continue;
-      for (std::size_t i = node.op == "Dropout" ? 2 : 1; i < node.inputs.size(); ++i) {
-        if (node.inputs[i] == kNoTensor || (node.op == "Pad" && i != 1)) continue;
+      const InputMask deciding = sharing_of(node).deciding_operands;
+      for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+        if (!has_input(deciding, i) || node.inputs[i] == kNoTensor) continue;
         const shapes::Values* values = interpreter.values_of(*facts[node.inputs[i]]);
         if (values == nullptr || !std::ranges::all_of(*values, shapes::is_known)) continue;
         std::ranges::transform(*values, std::back_inserter(result[node.inputs[i]].values.emplace()),
@@ -148,7 +150,8 @@ absl::StatusOr<ShapeInference> ShapeInference::create(const Model& model, const 
     }
     ShapeInference inference;
     inference.prepared_ = std::make_shared<Prepared>(
-        model, engine, shapes::CompiledModel(*model.proto, model.graph), std::move(declared));
+        model, engine, shapes::CompiledModel(*model.proto, model.graph, shapes::look_up_operator),
+        std::move(declared));
     return inference;
   });
 }

@@ -72,7 +72,7 @@ class TaskBuilder {
     for (const TensorId input : role.overwritable) task.reusable.push_back(block_of(input));
     for (const Part& part : role.parts) {
       result_.blocks[block_of(part.value)].may_be_part = true;
-      if (free_concat && node.op == "Concat") task.reusable.push_back(block_of(part.value));
+      if (free_concat && joins_parts(node)) task.reusable.push_back(block_of(part.value));
     }
     if (!task.reusable.empty()) task.reuse_limit = result_.blocks[task.writes[0]].size;
     task_of_[id] = index;

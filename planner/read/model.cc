@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include <absl/container/flat_hash_set.h>
+#include <onnx/defs/schema.h>
 
 #include "planner/graph/topological_order.h"
 #include "planner/read/fingerprint.h"
@@ -173,6 +174,9 @@ class GraphBuilder {
     node.name = proto.name();
     node.op = qualified_op(proto);
     node.is_deterministic = is_deterministic;
+    node.is_custom = !proto.domain().starts_with("com.microsoft") &&
+                     onnx::OpSchemaRegistry::Schema(proto.op_type(),
+                                                    canonical_domain(proto.domain())) == nullptr;
     for (const std::string& name : proto.output()) {
       TensorId output = kNoTensor;
       if (!name.empty()) {

@@ -7,6 +7,16 @@
 #include "schema/describe.h"
 
 namespace memplan::shapes {
+namespace {
+
+Number round_to_bits(Number value, int bits, Number smallest_normal, Number largest) {
+  if (value == 0) return value;
+  if (!(std::abs(value) >= smallest_normal && std::abs(value) <= largest)) return kUnknownValue;
+  const int shift = bits - 1 - std::ilogb(value);
+  return std::ldexp(std::nearbyint(std::ldexp(value, shift)), -shift);
+}
+
+}  // namespace
 
 std::int64_t Fact::dim(std::int64_t axis) const {
   return dims ? (*dims)[normalize_axis(axis, dims->size())] : kUnknownDim;
@@ -89,6 +99,24 @@ std::size_t normalize_axis(std::int64_t axis, std::size_t rank) {
 std::int64_t to_int(Number value) {
   if (!(value >= INT64_MIN && value <= INT64_MAX)) throw InvalidModel("a size overflows 64 bits");
   return static_cast<std::int64_t>(value);
+}
+
+Number round_to_type(Number value, DatumType dtype) {
+  if (!is_known(value)) return value;
+  switch (dtype) {
+    case DatumType::kBool: return value != 0 ? 1 : 0;
+    case DatumType::kFloat64: return static_cast<double>(value);
+    case DatumType::kFloat32: return static_cast<float>(value);
+    case DatumType::kFloat16: return round_to_bits(value, 11, 0x1p-14, 65504);
+    case DatumType::kBFloat16: return round_to_bits(value, 8, 0x1p-126, 0x1p127);
+    default: break;
+  }
+  const bool is_signed = dtype == DatumType::kInt64 || dtype == DatumType::kInt32 ||
+                         dtype == DatumType::kInt16 || dtype == DatumType::kInt8;
+  const Number half = static_cast<Number>(std::uint64_t{1} << (bit_width(dtype) - 1));
+  const Number whole = std::trunc(value);
+  return whole >= (is_signed ? -half : 0) && whole < (is_signed ? half : 2 * half) ? whole
+                                                                                   : kUnknownValue;
 }
 
 }  // namespace memplan::shapes

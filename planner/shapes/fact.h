@@ -75,4 +75,7 @@ std::optional<Dims> broadcast(const std::optional<Dims>& a, const std::optional<
 std::size_t normalize_axis(std::int64_t axis, std::size_t rank);
 std::int64_t to_int(Number value);
 
+// What storing `value` in a tensor of that type gives; unknown where that is undefined.
+Number round_to_type(Number value, DatumType dtype);
+
 }  // namespace memplan::shapes

@@ -5,7 +5,6 @@
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 
-#include "planner/shapes/rules.h"
 #include "schema/base/text.h"
 #include "schema/describe.h"
 

@@ -1,4 +1,4 @@
-// The bridge to ONNX's own operator schemas and their inference functions.
+#include "planner/shapes/library.h"
 
 #include <algorithm>
 #include <array>
@@ -7,7 +7,6 @@
 #include <onnx/defs/shape_inference.h>
 
 #include "planner/shapes/interpreter.h"
-#include "planner/shapes/rules.h"
 #include "schema/base/text.h"
 
 namespace memplan::shapes {
@@ -198,14 +197,6 @@ absl::InlinedVector<Fact, 1> infer(const onnx::OpSchema& schema, Call& call, con
   return outputs;
 }
 
-template <typename Entry>
-Entry find_in(std::initializer_list<const OperatorTable<Entry>*> tables, const std::string& name) {
-  for (const auto* table : tables) {
-    if (const auto found = table->find(name); found != table->end()) return found->second;
-  }
-  return nullptr;
-}
-
 }  // namespace
 
 Fact fact_from_type(const onnx::TypeProto& type, Interpreter& interpreter) {
@@ -237,20 +228,6 @@ void infer_with_library(Call& call) {
 Fact infer_as(Call& call, const char* op, const Facts& inputs) {
   const auto outputs = infer(*onnx::OpSchemaRegistry::Schema(op), call, inputs, 1);
   return outputs.empty() ? Fact() : outputs[0];
-}
-
-Operator look_up_operator(const std::string& domain, const std::string& op, int opset) {
-  Operator found{qualified_op(domain, op), opset,
-                 onnx::OpSchemaRegistry::Schema(op, opset, domain)};
-  found.rule = find_in(
-      {&standard_rules(), &control_flow_rules(), &contrib_rules(), &attention_rules()}, found.name);
-  if (found.rule == nullptr && found.schema != nullptr &&
-      found.schema->has_type_and_shape_inference_function()) {
-    found.rule = infer_with_library;
-  }
-  if (found.schema != nullptr)
-    found.evaluator = find_in({&arithmetic_evaluators(), &movement_evaluators()}, found.name);
-  return found;
 }
 
 }  // namespace memplan::shapes

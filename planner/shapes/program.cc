@@ -6,7 +6,6 @@
 #include <onnx/defs/schema.h>
 
 #include "planner/graph/topological_order.h"
-#include "planner/shapes/rules.h"
 #include "schema/base/text.h"
 #include "schema/describe.h"
 
@@ -155,7 +154,7 @@ class CompiledModel::Builder {
     }
     const auto [entry, is_new] =
         model_.operators_.try_emplace(std::pair(qualified_op(node), opset));
-    if (is_new) entry->second = look_up_operator(domain, node.op_type(), opset);
+    if (is_new) entry->second = model_.look_up_(domain, node.op_type(), opset);
     return entry->second;
   }
 
@@ -193,8 +192,9 @@ class CompiledModel::Builder {
   absl::flat_hash_map<std::string_view, Slot> slots_;
 };
 
-CompiledModel::CompiledModel(const onnx::ModelProto& model, const Graph& graph)
-    : functions_(model) {
+CompiledModel::CompiledModel(const onnx::ModelProto& model, const Graph& graph,
+                             LookUpOperator look_up)
+    : look_up_(look_up), functions_(model) {
   Builder(*this, opsets_of(model.opset_import(), {}), nullptr).build_main(model.graph(), graph);
 }
 

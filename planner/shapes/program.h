@@ -30,6 +30,8 @@ struct Operator {
   Evaluator evaluator = nullptr;
 };
 
+using LookUpOperator = Operator (*)(const std::string& domain, const std::string& op, int opset);
+
 using Slot = int;  // A value's place in its program's frame.
 inline constexpr Slot kNoSlot = -1;
 struct Program;
@@ -59,11 +61,12 @@ struct Program {
 // Throws Refusal for a malformed node or subgraph.
 class CompiledModel {
  public:
-  CompiledModel(const onnx::ModelProto& model, const Graph& graph);
+  CompiledModel(const onnx::ModelProto& model, const Graph& graph, LookUpOperator look_up);
   const Program& main() const { return *programs_.front(); }
 
  private:
   class Builder;
+  LookUpOperator look_up_;
   FunctionTable functions_;
   std::vector<std::unique_ptr<Program>> programs_;
   absl::flat_hash_map<const onnx::FunctionProto*, const Program*> compiled_functions_;

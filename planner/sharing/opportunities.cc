@@ -3,9 +3,6 @@
 #include <algorithm>
 #include <iterator>
 #include <numeric>
-#include <string_view>
-
-#include <absl/container/flat_hash_map.h>
 
 #include "planner/graph/slice.h"
 
@@ -14,40 +11,10 @@ namespace {
 
 using Ints = std::vector<std::int64_t>;
 
-// Which inputs an in-place kernel may overwrite, where that is more than the first.
-std::uint32_t symmetric_inputs(const Node& node) {
-  static const auto* const masks = new absl::flat_hash_map<std::string_view, std::uint32_t>{
-      {"Add", 0b11},
-      {"Sub", 0b11},
-      {"Mul", 0b11},
-      {"Div", 0b11},
-      {"Pow", 0b11},
-      {"Mod", 0b11},
-      {"And", 0b11},
-      {"Or", 0b11},
-      {"Xor", 0b11},
-      {"BitShift", 0b11},
-      {"BitwiseAnd", 0b11},
-      {"BitwiseOr", 0b11},
-      {"BitwiseXor", 0b11},
-      {"Min", 0b11},
-      {"Max", 0b11},
-      {"Sum", 0b11},
-      {"Mean", 0b11},
-      {"Where", 0b111},
-      {"com.microsoft:SkipLayerNormalization", 0b11},
-      {"com.microsoft:SkipSimplifiedLayerNormalization", 0b11}};
-  // A kernel for three or more operands may accumulate in its output before it reads the last.
-  const bool is_variadic =
-      node.op == "Min" || node.op == "Max" || node.op == "Sum" || node.op == "Mean";
-  if (is_variadic && node.inputs.size() > 2) return 0;
-  const auto found = masks->find(node.op);
-  return found == masks->end() ? 1 : found->second;
-}
-
 class NodeExaminer {
  public:
-  NodeExaminer(const Node& node, const Shapes& shapes) : node_(node), shapes_(shapes) {}
+  NodeExaminer(const Node& node, const Shapes& shapes)
+      : node_(node), traits_(sharing_of(node)), shapes_(shapes) {}
 
   Opportunity examine() const {
     Opportunity found;
@@ -62,21 +29,22 @@ class NodeExaminer {
         found.overwritable_inputs |= 1U << i;
     }
     const bool keeps_count = (found.overwritable_inputs & 1) != 0;
-    if (found.overwritable_inputs != 0) found.overwritable_inputs &= symmetric_inputs(node_);
+    found.overwritable_inputs &= traits_.overwritable;
+    if (traits_.accumulates && node_.inputs.size() > 2) found.overwritable_inputs = 0;
     if (!is_dense(node_.inputs[0])) return found;
 
     const TensorShape& input = shapes_[node_.inputs[0]];
     const bool has_one_output =
         std::ranges::count(node_.outputs, kNoTensor) + 1 == std::ssize(node_.outputs);
     found.is_no_op =
-        keeps_count && has_one_output && input.dtype == output.dtype && keeps_order(input);
+        keeps_count && has_one_output && input.dtype == output.dtype && changes_nothing(input);
     if (bit_width(input.dtype) < 8) return found;
-    if (node_.op == "Concat" && std::ranges::all_of(node_.inputs, is_dense))
+    if (traits_.parts == Parts::kJoined && std::ranges::all_of(node_.inputs, is_dense))
       found.part_offsets = offsets_along_axis(output, node_.inputs);
-    if (node_.op == "Split" && std::ranges::all_of(node_.outputs, is_dense))
+    if (traits_.parts == Parts::kSplit && std::ranges::all_of(node_.outputs, is_dense))
       found.part_offsets = offsets_along_axis(input, node_.outputs);
-    if (node_.op == "Slice") found.part_offsets = {slice_offset(input)};
-    found.some_part_is_whole = node_.op != "Concat" && !found.part_offsets.empty() &&
+    if (traits_.parts == Parts::kSliced) found.part_offsets = {slice_offset(input)};
+    found.some_part_is_whole = traits_.parts != Parts::kJoined && !found.part_offsets.empty() &&
                                std::ranges::any_of(node_.outputs, [&](TensorId part) {
                                  return shapes_[part].bytes == input.bytes;
                                });
@@ -105,11 +73,21 @@ class NodeExaminer {
   }
 
   // Given that the element count is unchanged.
+  bool changes_nothing(const TensorShape& input) const {
+    switch (traits_.view) {
+      case ViewWhen::kNever: return false;
+      case ViewWhen::kAlways:
+      case ViewWhen::kCountIsKept: return true;
+      case ViewWhen::kOrderIsKept: return keeps_order(input);
+      case ViewWhen::kSliceIsWhole: return slice_offset(input) == 0;
+      case ViewWhen::kPadsAreZero:
+        return is_all_zero("pads", 1) && node_.attribute("paddings") == nullptr;
+      case ViewWhen::kNotTraining: return is_all_zero("", 2);
+    }
+    return false;
+  }
+
   bool keeps_order(const TensorShape& input) const {
-    if (node_.op == "Slice") return slice_offset(input) == 0;
-    if (node_.op == "Pad") return is_all_zero("pads", 1) && node_.attribute("paddings") == nullptr;
-    if (node_.op == "Dropout") return is_all_zero("", 2);
-    if (node_.op != "Transpose") return true;
     Ints moved(input.dims->size());
     std::iota(moved.rbegin(), moved.rend(), 0);
     if (const Ints* permutation = node_.attribute("perm")) moved = *permutation;
@@ -120,7 +98,7 @@ class NodeExaminer {
   std::vector<Bytes> offsets_along_axis(const TensorShape& whole,
                                         const std::vector<TensorId>& parts) const {
     const Ints* attribute = node_.attribute("axis");
-    if (attribute == nullptr ? node_.op == "Concat" : attribute->size() != 1) return {};
+    if (attribute == nullptr ? traits_.parts == Parts::kJoined : attribute->size() != 1) return {};
     std::int64_t axis = attribute == nullptr ? 0 : attribute->front();
     if (axis < 0) axis += std::ssize(*whole.dims);
     if (axis < 0 || axis >= std::ssize(*whole.dims) ||
@@ -165,15 +143,11 @@ class NodeExaminer {
   }
 
   const Node& node_;
+  const SharingTraits& traits_;
   const Shapes& shapes_;
 };
 
 }  // namespace
-
-bool only_relabels(const Node& node) {
-  return node.op == "Reshape" || node.op == "Flatten" || node.op == "Squeeze" ||
-         node.op == "Unsqueeze" || node.op == "Identity";
-}
 
 std::vector<Opportunity> find_opportunities(const Graph& graph, const Shapes& shapes) {
   std::vector<Opportunity> found;

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <cstdint>
 #include <vector>
 
-#include "planner/graph/graph.h"
+#include "planner/operators/sharing_traits.h"
 
 namespace memplan {
 
@@ -12,11 +11,10 @@ inline constexpr Bytes kNoOffset = -1;
 // How one node's tensors could share bytes, going by shapes alone. Whether the engine permits it,
 // and whether it pays, is decided later.
 struct Opportunity {
-  // The only output has input 0's bytes, provided that the operator is one that only relabels.
-  bool is_no_op = false;
+  bool is_no_op = false;  // The only output has input 0's bytes.
   // A bit for each input that output 0 could be written over, provided that the kernel tolerates
   // it.
-  std::uint32_t overwritable_inputs = 0;
+  InputMask overwritable_inputs = 0;
   // Concat: where each input lies in the output. Split and Slice: where each output lies in the
   // input.
   std::vector<Bytes> part_offsets;
@@ -28,7 +26,7 @@ std::vector<Opportunity> find_opportunities(const Graph& graph, const Shapes& sh
 // Keeps what also holds at another choice of dims.
 void intersect(std::vector<Opportunity>& kept, const std::vector<Opportunity>& other);
 
-// Operators that never move an element, whatever the shapes.
-bool only_relabels(const Node& node);
+inline bool only_relabels(const Node& node) { return sharing_of(node).view == ViewWhen::kAlways; }
+inline bool joins_parts(const Node& node) { return sharing_of(node).parts == Parts::kJoined; }
 
 }  // namespace memplan

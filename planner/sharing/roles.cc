@@ -124,33 +124,33 @@ class RoleAssigner {
                     : is_callers      ? Placement::kExternal
                                       : Placement::kArena);
       // A part of something outside the arena costs nothing, so there is nothing to weigh.
-      const Bytes offset = node.op == "Concat" ? kNoOffset : part_offset(id, i);
+      const Bytes offset = joins_parts(node) ? kNoOffset : part_offset(id, i);
       if (offset == kNoOffset || roles_.in_arena(node.inputs[0]) ||
           !may_take_placement(output, node.inputs[0]))
         continue;
       const TensorRole& source = roles_.tensors[node.inputs[0]];
       roles_.tensors[output] = {source.placement, node.inputs[0], offset, source.value};
-      if (++views == node.outputs.size()) action = NodeAction::kSkip;
+      ++views;
     }
+    if (views > 0 && views == node.outputs.size()) action = NodeAction::kSkip;
   }
 
   void find_overwritable(NodeId id) {
     const Node& node = graph_.nodes[id];
-    const std::uint32_t mask = workload_.opportunities[id].overwritable_inputs;
+    const InputMask mask = workload_.opportunities[id].overwritable_inputs;
     if (mask == 0 || !roles_.is_arena_value(node.outputs[0]) || !node.subgraphs.empty()) return;
     if (!features_.has(Feature::kInplace, node.op) &&
         !features_.has(Feature::kInplaceNorm, node.op))
       return;
-    const auto is_marked = [&](std::size_t i) { return i < 32 && (mask >> i & 1) != 0; };
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      if (!is_marked(i) || !roles_.in_arena(node.inputs[i])) continue;
+      if (!has_input(mask, i) || !roles_.in_arena(node.inputs[i])) continue;
       const TensorId value = roles_.tensors[node.inputs[i]].value;
       bool is_free = !roles_.tensors[value].is_pinned;
       // The same bytes may also come in as an operand that must stay intact.
       for (std::size_t other = 0; other < node.inputs.size(); ++other) {
         if (node.inputs[other] == kNoTensor || roles_.tensors[node.inputs[other]].value != value)
           continue;
-        is_free = is_free && is_marked(other) && other >= i;
+        is_free = is_free && has_input(mask, other) && other >= i;
       }
       if (is_free) roles_.nodes[id].overwritable.push_back(node.inputs[i]);
     }
@@ -159,7 +159,7 @@ class RoleAssigner {
   void find_parts(NodeId id) {
     const Node& node = graph_.nodes[id];
     if (workload_.opportunities[id].part_offsets.empty()) return;
-    const bool is_concat = node.op == "Concat";
+    const bool is_concat = joins_parts(node);
     if (!roles_.in_arena(is_concat ? node.outputs[0] : node.inputs[0])) return;
     // Engines lay out initializers as they like, so a Concat of one runs its own kernel.
     const auto is_initializer = [&](TensorId input) {

@@ -77,12 +77,43 @@ std::optional<Bytes> offset_among(const std::vector<TensorId>& parts, std::size_
   return offset;
 }
 
+// Whether the operator leaves the values alone, at least where it keeps their number.
+bool may_only_move_elements(const Node& node) {
+  static const auto* const operators = new std::set<std::string>{"Cast",
+                                                                 "CastLike",
+                                                                 "Concat",
+                                                                 "Dropout",
+                                                                 "Expand",
+                                                                 "Flatten",
+                                                                 "GlobalAveragePool",
+                                                                 "GlobalMaxPool",
+                                                                 "Identity",
+                                                                 "MemcpyFromHost",
+                                                                 "MemcpyToHost",
+                                                                 "Pad",
+                                                                 "ReduceMax",
+                                                                 "ReduceMean",
+                                                                 "ReduceMin",
+                                                                 "ReduceProd",
+                                                                 "ReduceSum",
+                                                                 "Reshape",
+                                                                 "Slice",
+                                                                 "Split",
+                                                                 "Squeeze",
+                                                                 "Tile",
+                                                                 "Transpose",
+                                                                 "Unsqueeze",
+                                                                 "com.microsoft:ExpandDims"};
+  return node.is_custom || operators->contains(node.op);
+}
+
 }  // namespace
 
 std::optional<Bytes> view_offset(const Node& node, std::size_t output, const Shapes& shapes) {
   const TensorShape& in = shapes[node.inputs[0]];
   const TensorShape& out = shapes[node.outputs[output]];
-  if (in.dtype != out.dtype || in.is_opaque || out.is_opaque) return std::nullopt;
+  if (!may_only_move_elements(node) || in.dtype != out.dtype || in.is_opaque || out.is_opaque)
+    return std::nullopt;
   if (!in.is_sized() || !out.is_sized()) {
     const std::set<std::string> reshapes = {"Flatten", "Identity", "Reshape", "Squeeze",
                                             "Unsqueeze"};

@@ -79,6 +79,19 @@ def test_what_is_not_on_a_list_stays_out_of_place_until_the_engine_adds_it(ws):
     assert (plan.shared(), plan.json["feature_operators"]) == ({"c": "b"}, {"inplace": ["Gelu"]})
 
 
+def test_engine_may_call_its_own_operator_a_view_but_not_one_that_computes(ws):
+    model = "(float[64] x) => (float[?] y) { a = Exp(x) b = Neg(a) y = custom.Relabel(b) }"
+    engine = {
+        "allow_lists": {"views": {"add": ["Neg", "custom:Relabel"]}},
+        "operators": {"custom:Relabel": {"outputs": [{"like_input": 0}]}},
+    }
+    plan = ws.plan(model, "--allow views", engine, run=False)
+    assert plan.shared() == {"y": "b"}
+    assert plan.json["warnings"] == [
+        "Neg is on the list for views, but may change values; it is run"
+    ]
+
+
 @pytest.mark.parametrize("inputs", ["external", "arena"])
 def test_inputs_and_constants_are_never_written(ws, inputs):
     model = parse(

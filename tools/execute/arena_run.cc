@@ -4,6 +4,7 @@
 #include <cstring>
 #include <set>
 
+#include "planner/operators/sharing_traits.h"
 #include "planner/verify/liveness.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
@@ -14,8 +15,6 @@ namespace {
 
 constexpr int kPoison = 0xff;  // NaN as a float, and -1 as an index.
 constexpr std::uintptr_t kVectorBytes = 64;
-
-bool needs_temporary(const std::string& op) { return std::ranges::count(kGeluOperators, op) > 0; }
 
 void copy_bytes(const Value& from, std::byte* to) {
   if (from.bytes > 0) std::memmove(to, from.data(), from.bytes);
@@ -132,8 +131,8 @@ class ArenaRun {
     std::vector<Value> targets;
     for (const TensorId output : outputs) {
       const Sharing sharing = profile_.tensors[output].sharing;
-      const bool is_private =
-          sharing == Sharing::kView || (sharing == Sharing::kInPlace && needs_temporary(node.op));
+      const bool is_private = sharing == Sharing::kView ||
+                              (sharing == Sharing::kInPlace && sharing_of(node).rereads_input);
       targets.push_back(is_private ? Value() : actual_[output]);
     }
     const std::vector<Value> results = kernels_.run_node(id, actual_, targets);

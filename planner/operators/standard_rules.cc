@@ -1,13 +1,15 @@
+#include "planner/operators/standard_rules.h"
+
 #include <algorithm>
 #include <set>
 
 #include <absl/strings/str_cat.h>
 
 #include "planner/shapes/interpreter.h"
-#include "planner/shapes/rules.h"
+#include "planner/shapes/library.h"
 #include "schema/describe.h"
 
-namespace memplan::shapes {
+namespace memplan::shapes::rules {
 namespace {
 
 constexpr DatumType kInt64 = DatumType::kInt64;
@@ -40,6 +42,20 @@ void set_values(Call& call, DatumType dtype, Dims dims, Values values) {
   call.out().values = std::move(values);
 }
 
+Number value_from(std::int64_t dim) {
+  return dim == kUnknownDim ? kUnknownValue : static_cast<Number>(dim);
+}
+
+// How many of the first `limit` elements are not zero.
+std::int64_t count_true(const Values* values, std::int64_t limit) {
+  if (values == nullptr || limit == kUnknownDim || !std::ranges::all_of(*values, is_known))
+    return kUnknownDim;
+  return std::count_if(values->begin(), values->begin() + std::min(limit, std::ssize(*values)),
+                       [](Number value) { return value != 0; });
+}
+
+}  // namespace
+
 void constant(Call& call) {
   if (const auto* tensor = call.attribute("value")) return call.set(0, constant_fact(tensor->t()));
   if (const auto* sparse = call.attribute("sparse_value"))
@@ -57,10 +73,6 @@ void constant(Call& call) {
                       Values(list->floats().begin(), list->floats().end()));
   }
   infer_with_library(call);
-}
-
-Number value_from(std::int64_t dim) {
-  return dim == kUnknownDim ? kUnknownValue : static_cast<Number>(dim);
 }
 
 void shape(Call& call) {
@@ -205,14 +217,6 @@ void reduce(Call& call) {
   }
 }
 
-// How many of the first `limit` elements are not zero.
-std::int64_t count_true(const Values* values, std::int64_t limit) {
-  if (values == nullptr || limit == kUnknownDim || !std::ranges::all_of(*values, is_known))
-    return kUnknownDim;
-  return std::count_if(values->begin(), values->begin() + std::min(limit, std::ssize(*values)),
-                       [](Number value) { return value != 0; });
-}
-
 void non_zero(Call& call) {
   // ONNX gives a scalar no rows and ONNX Runtime one; the larger is the safe one.
   const std::int64_t rows = call.in(0).dims ? std::max(call.in(0).rank(), 1) : kUnknownDim;
@@ -300,7 +304,7 @@ void pool(Call& call) {
   call.set(1, kInt64, call.out().dims);
 }
 
-}  // namespace
+void like_input(Call& call) { call.set_like(0, 0); }
 
 absl::InlinedVector<SliceAxis, 5> resolve_slice(const Call& call) {
   const Dims& dims = *call.in(0).dims;
@@ -334,48 +338,4 @@ absl::InlinedVector<SliceAxis, 5> resolve_slice(const Call& call) {
   return result;
 }
 
-const OperatorTable<Rule>& standard_rules() {
-  static const auto* const table = new OperatorTable<Rule>{
-      {"Constant", constant},
-      {"Shape", shape},
-      {"Size", size},
-      {"Identity", like_input},
-      {"Cast", cast},
-      {"GreaterOrEqual", compare},
-      {"LessOrEqual", compare},
-      {"Dropout", dropout},
-      {"GroupNormalization", like_input},
-      {"MeanVarianceNormalization", like_input},
-      {"Reshape", reshape},
-      {"Slice", slice},
-      {"Split", split},
-      {"Expand", expand},
-      {"ConstantOfShape", constant_of_shape},
-      {"Tile", tile},
-      {"Range", range},
-      {"TopK", top_k},
-      {"ReduceL1", reduce},
-      {"ReduceL2", reduce},
-      {"ReduceLogSum", reduce},
-      {"ReduceLogSumExp", reduce},
-      {"ReduceMax", reduce},
-      {"ReduceMean", reduce},
-      {"ReduceMin", reduce},
-      {"ReduceProd", reduce},
-      {"ReduceSum", reduce},
-      {"ReduceSumSquare", reduce},
-      {"NonZero", non_zero},
-      {"Compress", compress},
-      {"Unique", unique},
-      {"STFT", stft},
-      {"MaxUnpool", max_unpool},
-      {"Resize", resize},
-      {"Upsample", resize},
-      {"MaxPool", pool},
-      {"AveragePool", pool},
-      {"LpPool", pool},
-  };
-  return *table;
-}
-
-}  // namespace memplan::shapes
+}  // namespace memplan::shapes::rules

@@ -1,10 +1,8 @@
-// ONNX Runtime's attention family. A cache is [batch, heads, length, head size].
+#include "planner/operators/attention_rules.h"
 
 #include <algorithm>
 
-#include "planner/shapes/rules.h"
-
-namespace memplan::shapes {
+namespace memplan::shapes::contrib {
 namespace {
 
 std::int64_t size_input(const Call& call, int input) {
@@ -32,19 +30,8 @@ void self_attention(Call& call) {
                 divide_dim(value_width(call), heads)});
 }
 
-void packed_attention(Call& call) {
-  call.set(0, call.in(0).dtype, Dims{call.in(0).dim(0), value_width(call)});
-}
-
-void packed_multi_head_attention(Call& call) {
-  const Fact& query = call.in(0);
-  call.set(0, query.dtype,
-           Dims{query.dim(0),
-                call.has(2) ? call.in(2).dim(1) : multiply_dims(query.dim(1), query.dim(3))});
-}
-
 template <int kPastKey>
-void multi_head_attention(Call& call) {
+void multi_head(Call& call) {
   const Fact& query = call.in(0);
   const std::int64_t heads = call.size_attribute("num_heads");
   if (!query.dims || (call.has(1) && !call.in(1).dims) || (call.has(2) && !call.in(2).dims))
@@ -83,6 +70,19 @@ void grouped_output(Call& call) {
                 multiply_dims(call.size_attribute("num_heads"), grouped_head_size(call))});
 }
 
+}  // namespace
+
+void packed_attention(Call& call) {
+  call.set(0, call.in(0).dtype, Dims{call.in(0).dim(0), value_width(call)});
+}
+
+void packed_multi_head_attention(Call& call) {
+  const Fact& query = call.in(0);
+  call.set(0, query.dtype,
+           Dims{query.dim(0),
+                call.has(2) ? call.in(2).dim(1) : multiply_dims(query.dim(1), query.dim(3))});
+}
+
 void group_query_attention(Call& call) {
   const Fact& query = call.in(0);
   grouped_output(call);
@@ -111,22 +111,9 @@ void relative_position_bias(Call& call) {
            Dims{1, call.in(0).dim(1), size_input(call, 1), size_input(call, 2)});
 }
 
-}  // namespace
+void attention(Call& call) { self_attention<4, 0>(call); }
+void quantized_attention(Call& call) { self_attention<8, 2>(call); }
+void multi_head_attention(Call& call) { multi_head<6>(call); }
+void masked_multi_head_attention(Call& call) { multi_head<5>(call); }
 
-const OperatorTable<Rule>& attention_rules() {
-  static const auto* const table = new OperatorTable<Rule>{
-      {"com.microsoft:Attention", self_attention<4, 0>},
-      {"com.microsoft:DecoderMaskedSelfAttention", self_attention<4, 0>},
-      {"com.microsoft:QAttention", self_attention<8, 2>},
-      {"com.microsoft:PackedAttention", packed_attention},
-      {"com.microsoft:PackedMultiHeadAttention", packed_multi_head_attention},
-      {"com.microsoft:MultiHeadAttention", multi_head_attention<6>},
-      {"com.microsoft:DecoderMaskedMultiHeadAttention", multi_head_attention<5>},
-      {"com.microsoft:GroupQueryAttention", group_query_attention},
-      {"com.microsoft:SparseAttention", sparse_attention},
-      {"com.microsoft:RelativePositionBias", relative_position_bias},
-  };
-  return *table;
-}
-
-}  // namespace memplan::shapes
+}  // namespace memplan::shapes::contrib

@@ -1,11 +1,11 @@
-// Operators that pick, repeat or rearrange elements. Unknown ones are carried along.
+#include "planner/operators/movement_evaluators.h"
 
 #include <algorithm>
 
-#include "planner/shapes/indexing.h"
-#include "planner/shapes/rules.h"
+#include "planner/operators/indexing.h"
+#include "planner/operators/standard_rules.h"
 
-namespace memplan::shapes {
+namespace memplan::shapes::values {
 namespace {
 
 // Each output element is the element of input 0 at the index that `redirect` leaves.
@@ -28,6 +28,8 @@ std::size_t axis_of(const Call& call) {
   return normalize_axis(call.int_attribute("axis", 0), std::max(call.in(0).rank(), 0));
 }
 
+}  // namespace
+
 Values unchanged(Call& call, int /*output*/) { return call.in(0).values.value_or(Values()); }
 
 Values expand(Call& call, int output) {
@@ -41,7 +43,7 @@ Values tile(Call& call, int output) {
 }
 
 Values slice(Call& call, int output) {
-  const auto axes = resolve_slice(call);
+  const auto axes = rules::resolve_slice(call);
   return pick(call, output, [&](Dims& index) {
     for (std::size_t axis = 0; axis < axes.size(); ++axis)
       index[axis] = axes[axis].start + index[axis] * axes[axis].step;
@@ -159,32 +161,4 @@ Values non_zero(Call& call, int /*output*/) {
   return values;
 }
 
-}  // namespace
-
-const OperatorTable<Evaluator>& movement_evaluators() {
-  static const auto* const table = new OperatorTable<Evaluator>{
-      {"Identity", unchanged},
-      {"Reshape", unchanged},
-      {"Flatten", unchanged},
-      {"Squeeze", unchanged},
-      {"Unsqueeze", unchanged},
-      {"Cast", unchanged},
-      {"CastLike", unchanged},
-      {"Expand", expand},
-      {"Tile", tile},
-      {"Slice", slice},
-      {"Split", split},
-      {"Transpose", transpose},
-      {"Concat", concat},
-      {"Gather", gather},
-      {"GatherElements", gather},
-      {"ConstantOfShape", constant_of_shape},
-      {"Pad", pad},
-      {"ScatterND", scatter_into_vector},
-      {"ScatterElements", scatter_into_vector},
-      {"NonZero", non_zero},
-  };
-  return *table;
-}
-
-}  // namespace memplan::shapes
+}  // namespace memplan::shapes::values

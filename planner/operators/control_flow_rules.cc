@@ -1,9 +1,11 @@
+#include "planner/operators/control_flow_rules.h"
+
 #include <algorithm>
 
 #include "planner/shapes/interpreter.h"
-#include "planner/shapes/rules.h"
+#include "planner/shapes/library.h"
 
-namespace memplan::shapes {
+namespace memplan::shapes::rules {
 namespace {
 
 constexpr int kMaxUnrolledIterations = 4096;
@@ -18,31 +20,6 @@ void set_all(Call& call, const Facts& results) {
 void explain(Call& call, Fact& fact, const char* reason) {
   if (!fact.is_shaped() && fact.cause == nullptr)
     fact.cause = call.interpreter().keep(call.describe() + reason);
-}
-
-void if_rule(Call& call) {
-  if (const std::optional<Number> condition = call.scalar(0)) {
-    return set_all(call, call.run_subgraph(*condition != 0 ? "then_branch" : "else_branch", {}));
-  }
-  // A branch that cannot run at these dims is not the one taken.
-  std::optional<Facts> then_results;
-  try {
-    then_results = call.run_subgraph("then_branch", {});
-  } catch (const InvalidModel&) {
-    return set_all(call, call.run_subgraph("else_branch", {}));
-  }
-  set_all(call, *then_results);
-  Facts else_results;
-  try {
-    else_results = call.run_subgraph("else_branch", {});
-  } catch (const InvalidModel&) {
-    return;
-  }
-  set_all(call, else_results);
-  for (int i = 0; i < call.output_count(); ++i) {
-    call.set(i, common_fact(*(*then_results)[i], *else_results[i]));
-    explain(call, call.out(i), " has branches that give different shapes");
-  }
 }
 
 class Loop {
@@ -164,6 +141,33 @@ class Loop {
   int carried_count_;
 };
 
+}  // namespace
+
+void if_rule(Call& call) {
+  if (const std::optional<Number> condition = call.scalar(0)) {
+    return set_all(call, call.run_subgraph(*condition != 0 ? "then_branch" : "else_branch", {}));
+  }
+  // A branch that cannot run at these dims is not the one taken.
+  std::optional<Facts> then_results;
+  try {
+    then_results = call.run_subgraph("then_branch", {});
+  } catch (const InvalidModel&) {
+    return set_all(call, call.run_subgraph("else_branch", {}));
+  }
+  set_all(call, *then_results);
+  Facts else_results;
+  try {
+    else_results = call.run_subgraph("else_branch", {});
+  } catch (const InvalidModel&) {
+    return;
+  }
+  set_all(call, else_results);
+  for (int i = 0; i < call.output_count(); ++i) {
+    call.set(i, common_fact(*(*then_results)[i], *else_results[i]));
+    explain(call, call.out(i), " has branches that give different shapes");
+  }
+}
+
 // The library does not check these counts before it subtracts them.
 void scan(Call& call) {
   const std::int64_t scanned = call.int_attribute("num_scan_inputs", 0);
@@ -173,12 +177,6 @@ void scan(Call& call) {
   infer_with_library(call);
 }
 
-}  // namespace
+void loop(Call& call) { Loop(call).infer(); }
 
-const OperatorTable<Rule>& control_flow_rules() {
-  static const auto* const table = new OperatorTable<Rule>{
-      {"If", if_rule}, {"Loop", [](Call& call) { Loop(call).infer(); }}, {"Scan", scan}};
-  return *table;
-}
-
-}  // namespace memplan::shapes
+}  // namespace memplan::shapes::rules

@@ -1,11 +1,11 @@
-// ONNX Runtime's fused and quantized operators, after its ContribOperators.md.
+#include "planner/operators/contrib_rules.h"
 
 #include <algorithm>
 
 #include "planner/shapes/interpreter.h"
-#include "planner/shapes/rules.h"
+#include "planner/shapes/library.h"
 
-namespace memplan::shapes {
+namespace memplan::shapes::contrib {
 namespace {
 
 constexpr DatumType kFloat = DatumType::kFloat32;
@@ -43,6 +43,21 @@ std::optional<Dims> image_dims_as(Call& call, const char* op,
 bool is_channels_last(const Call& call) {
   return call.op().starts_with("Nhwc") || call.int_attribute("channels_last", 0) != 0;
 }
+
+std::optional<Dims> matmul_dims(Call& call) {
+  const auto operand = [&](int input, const char* transpose, const char* transpose_batch) {
+    std::optional<Dims> dims = call.in(input).dims;
+    if (!dims || dims->size() < 2) return dims;
+    if (call.int_attribute(transpose_batch, 0) != 0)
+      std::rotate(dims->begin(), dims->begin() + 1, dims->end() - 1);
+    if (call.int_attribute(transpose, 0) != 0) std::iter_swap(dims->end() - 2, dims->end() - 1);
+    return dims;
+  };
+  return dims_as(call, "MatMul",
+                 {operand(0, "transA", "transBatchA"), operand(1, "transB", "transBatchB")});
+}
+
+}  // namespace
 
 // Also in the default domain below opset 17, where ONNX Runtime's optimizer puts it.
 void layer_norm(Call& call) {
@@ -106,24 +121,6 @@ void gemm(Call& call) {
 
 void qgemm(Call& call) {
   call.set(0, type_or(call, 8, kFloat), dims_as(call, "Gemm", {call.in(0).dims, call.in(3).dims}));
-}
-
-std::optional<Dims> matmul_dims(Call& call) {
-  const auto operand = [&](int input, const char* transpose, const char* transpose_batch) {
-    std::optional<Dims> dims = call.in(input).dims;
-    if (!dims || dims->size() < 2) return dims;
-    if (call.int_attribute(transpose_batch, 0) != 0)
-      std::rotate(dims->begin(), dims->begin() + 1, dims->end() - 1);
-    if (call.int_attribute(transpose, 0) != 0) std::iter_swap(dims->end() - 2, dims->end() - 1);
-    return dims;
-  };
-  return dims_as(call, "MatMul",
-                 {operand(0, "transA", "transBatchA"), operand(1, "transB", "transBatchB")});
-}
-
-template <int kTypedLikeInput>
-void matmul(Call& call) {
-  call.set(0, call.in(kTypedLikeInput).dtype, matmul_dims(call));
 }
 
 void matmul_integer16(Call& call) {
@@ -190,66 +187,7 @@ void quantized_lstm(Call& call) {
   for (const int output : {1, 2}) call.set(output, call.in(0).dtype, state);
 }
 
-}  // namespace
+void matmul(Call& call) { call.set(0, call.in(0).dtype, matmul_dims(call)); }
+void matmul_integer_to_float(Call& call) { call.set(0, call.in(2).dtype, matmul_dims(call)); }
 
-const OperatorTable<Rule>& contrib_rules() {
-  static const auto* const table = new OperatorTable<Rule>{
-      {"LayerNormalization", layer_norm},
-      {"SimplifiedLayerNormalization", layer_norm},
-      {"MemcpyFromHost", like_input},
-      {"MemcpyToHost", like_input},
-      {"com.microsoft:Gelu", like_input},
-      {"com.microsoft:FastGelu", like_input},
-      {"com.microsoft:BiasGelu", like_input},
-      {"com.microsoft:QuickGelu", like_input},
-      {"com.microsoft:BiasAdd", like_input},
-      {"com.microsoft:BiasSoftmax", like_input},
-      {"com.microsoft:GroupNorm", like_input},
-      {"com.microsoft:RotaryEmbedding", like_input},
-      {"com.microsoft:LongformerAttention", like_input},
-      {"com.microsoft:MoE", like_input},
-      {"com.microsoft:QMoE", like_input},
-      {"com.microsoft:Trilu", like_input},
-      {"com.microsoft:Inverse", like_input},
-      {"com.microsoft:QLinearSigmoid", like_input},
-      {"com.microsoft:QLinearLeakyRelu", like_input},
-      {"com.microsoft:QLinearSoftmax", like_input},
-      {"com.microsoft:SkipLayerNormalization", skip_layer_norm},
-      {"com.microsoft:SkipSimplifiedLayerNormalization", skip_layer_norm},
-      {"com.microsoft:SkipGroupNorm", skip_group_norm},
-      {"com.microsoft:EmbedLayerNormalization", embed_layer_norm},
-      {"com.microsoft:QEmbedLayerNormalization", embed_layer_norm},
-      {"com.microsoft:BiasDropout", bias_dropout},
-      {"com.microsoft:BiasSplitGelu", bias_split_gelu},
-      {"com.microsoft:FusedConv", conv},
-      {"com.microsoft:NhwcConv", conv},
-      {"com.microsoft:NhwcFusedConv", conv},
-      {"com.microsoft:QLinearConv", qlinear_conv},
-      {"com.microsoft:NhwcMaxPool", pool},
-      {"com.microsoft:QLinearAveragePool", pool},
-      {"com.microsoft:QLinearGlobalAveragePool", pool},
-      {"com.microsoft:FusedGemm", gemm},
-      {"com.microsoft:QGemm", qgemm},
-      {"com.microsoft:FusedMatMul", matmul<0>},
-      {"com.microsoft:FusedMatMulActivation", matmul<0>},
-      {"com.microsoft:TransposeMatMul", matmul<0>},
-      {"com.microsoft:GemmFastGelu", matmul<0>},
-      {"com.microsoft:DynamicQuantizeMatMul", matmul<0>},
-      {"com.microsoft:MatMulIntegerToFloat", matmul<2>},
-      {"com.microsoft:MatMulInteger16", matmul_integer16},
-      {"com.microsoft:MatMulNBits", matmul_low_bit},
-      {"com.microsoft:MatMulBnb4", matmul_low_bit},
-      {"com.microsoft:GatherBlockQuantized", gather_block_quantized},
-      {"com.microsoft:QLinearAdd", qlinear_binary},
-      {"com.microsoft:QLinearMul", qlinear_binary},
-      {"com.microsoft:QLinearWhere", qlinear_where},
-      {"com.microsoft:QLinearConcat", qlinear_concat},
-      {"com.microsoft:QLinearReduceMean", qlinear_reduce_mean},
-      {"com.microsoft:QuantizeLinear", quantize},
-      {"com.microsoft:DequantizeLinear", dequantize},
-      {"com.microsoft:DynamicQuantizeLSTM", quantized_lstm},
-  };
-  return *table;
-}
-
-}  // namespace memplan::shapes
+}  // namespace memplan::shapes::contrib

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+
+#include "planner/graph/graph.h"
+
+namespace memplan {
+
+// Sets of a node's inputs, a bit for each of the first 32.
+using InputMask = std::uint32_t;
+constexpr bool has_input(InputMask mask, std::size_t index) {
+  return index < 32 && (mask >> index & 1) != 0;
+}
+
+// When an operator's only output is its first input, unchanged. All but kNever also need an equal
+// type and element count.
+enum class ViewWhen : std::uint8_t {
+  kNever,
+  kAlways,  // It only relabels, so the count is equal wherever it runs.
+  kCountIsKept,
+  kOrderIsKept,  // A Transpose that moves only axes of size 1.
+  kSliceIsWhole,
+  kPadsAreZero,
+  kNotTraining,
+};
+
+enum class Parts : std::uint8_t {
+  kNone,
+  kJoined,  // The inputs lie side by side in the output.
+  kSplit,   // The outputs lie side by side in the input.
+  kSliced,  // The output is somewhere in the input.
+};
+
+// How an operator's tensors can share bytes. Whether they may is for the engine's features to say.
+struct SharingTraits {
+  ViewWhen view = ViewWhen::kNever;
+  Parts parts = Parts::kNone;
+  InputMask deciding_operands = 0;  // Those whose contents decide the above.
+  InputMask overwritable = 0b1;     // What an in-place kernel may write its first output over.
+  // With three or more operands, a kernel may add up in its output before it reads the last.
+  bool accumulates = false;
+  // Element-wise, but ONNX Runtime's kernel reads the input again after writing the output.
+  bool rereads_input = false;
+};
+
+// From the operator's row in table.cc.
+const SharingTraits& sharing_of(const Node& node);
+
+}  // namespace memplan

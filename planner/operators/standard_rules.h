@@ -1,0 +1,36 @@
+#pragma once
+
+#include "planner/graph/slice.h"
+#include "planner/shapes/call.h"
+
+// Where ONNX's inference lacks a rule, loses ranks, or errs.
+namespace memplan::shapes::rules {
+
+void constant(Call& call);
+void shape(Call& call);
+void size(Call& call);
+void cast(Call& call);
+void compare(Call& call);
+void dropout(Call& call);
+void reshape(Call& call);
+void slice(Call& call);
+void split(Call& call);
+void expand(Call& call);
+void constant_of_shape(Call& call);
+void tile(Call& call);
+void range(Call& call);
+void top_k(Call& call);
+void reduce(Call& call);
+void non_zero(Call& call);
+void compress(Call& call);
+void unique(Call& call);
+void stft(Call& call);
+void max_unpool(Call& call);
+void resize(Call& call);
+void pool(Call& call);
+void like_input(Call& call);
+
+// A Slice on each axis of its input; `count` is kUnknownDim where it cannot be known.
+absl::InlinedVector<SliceAxis, 5> resolve_slice(const Call& call);
+
+}  // namespace memplan::shapes::rules

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "planner/shapes/program.h"
+
+namespace memplan::shapes {
+
+// The operator's row, with ONNX's inference where the row has no rule.
+Operator look_up_operator(const std::string& domain, const std::string& op, int opset);
+
+}  // namespace memplan::shapes
