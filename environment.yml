@@ -20,7 +20,8 @@ dependencies:
   # Planner and command line
   - libonnx=1.22
   - libprotobuf
-  - libiconv
+  - simdutf
+  - libboost-headers
   - cli11
   - nlohmann_json
   - onnxruntime-cpp=1.24.2=*cpu*

@@ -1,5 +1,5 @@
 # A library for each stage, in the order of the data flow.
-memplan_library(text USES schema LINK Iconv::Iconv SOURCES text/user_text.cc)
+memplan_library(text USES schema LINK simdutf::simdutf SOURCES text/user_text.cc)
 memplan_library(graph USES schema LINK absl::inlined_vector SOURCES graph/topological_order.cc)
 memplan_library(dims USES graph SOURCES dims/dim_space.cc dims/sampling.cc)
 memplan_library(engine USES dims text SOURCES engine/engine.cc)

@@ -12,5 +12,6 @@ memplan_library(schema PUBLIC_HEADERS USES base LINK absl::flat_hash_map absl::s
     validate.cc write_plan.cc)
 target_sources(memplan_schema PRIVATE ${generated})
 # Only FlatBuffers' headers are used, so users of an installed memplan do not need it.
+target_include_directories(memplan_base SYSTEM PRIVATE ${MEMPLAN_FLATBUFFERS_INCLUDE_DIR})
 target_include_directories(memplan_schema SYSTEM PRIVATE
   ${CMAKE_CURRENT_BINARY_DIR} ${MEMPLAN_FLATBUFFERS_INCLUDE_DIR})

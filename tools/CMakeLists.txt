@@ -9,6 +9,7 @@ memplan_library(report USES schema LINK memplan::planner nlohmann_json::nlohmann
 target_include_directories(memplan_report SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 memplan_library(csv USES text LINK memplan::pack SOURCES csv/packing_csv.cc csv/table.cc)
+target_include_directories(memplan_csv SYSTEM PRIVATE ${MEMPLAN_BOOST_INCLUDE_DIR})
 
 # ONNX Runtime is opened at run time, so only its headers are needed here.
 if(OnnxRuntime_FOUND)

@@ -1,54 +1,42 @@
 #include "planner/text/user_text.h"
 
-#include <iconv.h>
-
 #include <array>
 #include <cmath>
-#include <optional>
+#include <cstring>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
-#include <absl/strings/strip.h>
+#include <simdutf.h>
 
 #include "schema/arithmetic.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 
 namespace memplan {
-namespace {
-
-std::optional<std::string> to_utf8(absl::string_view bytes, const char* encoding) {
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<std::intptr_t>(converter) == -1) return std::nullopt;
-  std::string source(bytes);
-  std::string text(bytes.size() * 3, '\0');
-  char* in = source.data();
-  char* out = text.data();
-  std::size_t in_left = source.size();
-  std::size_t out_left = text.size();
-  iconv(converter, &in, &in_left, &out, &out_left);
-  iconv_close(converter);
-  if (in_left > 0) return std::nullopt;
-  text.resize(text.size() - out_left);
-  return text;
-}
-
-}  // namespace
 
 absl::StatusOr<std::string> decode_text_file(absl::string_view bytes) {
-  const bool is_long = bytes.size() >= 2;
-  std::optional<std::string> text;
-  if (absl::StartsWith(bytes, "\xff\xfe") || (is_long && bytes[1] == '\0')) {
-    text = to_utf8(bytes, "UTF-16LE");
-  } else if (absl::StartsWith(bytes, "\xfe\xff") || (is_long && bytes[0] == '\0')) {
-    text = to_utf8(bytes, "UTF-16BE");
-  } else {
-    text = to_utf8(bytes, "UTF-8");
-    if (!text) text = to_utf8(bytes, "WINDOWS-1252");
+  const simdutf::encoding_type encoding = simdutf::BOM::check_bom(bytes.data(), bytes.size());
+  bytes.remove_prefix(simdutf::BOM::bom_byte_size(encoding));
+  std::string text(bytes);
+  if (encoding == simdutf::UTF16_LE || encoding == simdutf::UTF16_BE) {
+    std::u16string units(bytes.size() / 2, 0);
+    std::memcpy(units.data(), bytes.data(), 2 * units.size());
+    text.resize(3 * units.size());
+    const simdutf::result converted =
+        encoding == simdutf::UTF16_LE
+            ? simdutf::convert_utf16le_to_utf8_with_errors(units.data(), units.size(), text.data())
+            : simdutf::convert_utf16be_to_utf8_with_errors(units.data(), units.size(), text.data());
+    if (converted.error != simdutf::SUCCESS || bytes.size() % 2 != 0)
+      return invalid("the file's UTF-16 is damaged");
+    text.resize(converted.count);
   }
-  if (!text || absl::StrContains(*text, '\0')) return invalid("this is not a text file");
-  return std::string(absl::StripPrefix(*text, "\xef\xbb\xbf"));
+  if (absl::StrContains(text, '\0')) {
+    return invalid(
+        "it holds NUL bytes, so it is not a text file, or it is UTF-16 without a byte order mark; "
+        "save it as UTF-8");
+  }
+  return text;
 }
 
 absl::StatusOr<Bytes> parse_bytes(absl::string_view text) {

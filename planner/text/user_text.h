@@ -9,8 +9,8 @@
 
 namespace memplan {
 
-// A file as editors and spreadsheets save it, as UTF-8 without a byte order mark. UTF-16 is
-// converted, and so is text that is not valid UTF-8, which is taken for Windows-1252.
+// A text file without its byte order mark. UTF-16 becomes UTF-8; other bytes pass through
+// unchanged.
 absl::StatusOr<std::string> decode_text_file(absl::string_view bytes);
 
 // "4096", "64MiB", "1.5 GB".

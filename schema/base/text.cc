@@ -7,28 +7,18 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <flatbuffers/util.h>
 
 namespace memplan {
 namespace {
 
-// The length of the harmless UTF-8 character at the start of `text`, or 0.
-std::size_t harmless_character_length(absl::string_view text) {
-  const auto lead = static_cast<std::uint8_t>(text[0]);
-  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
-  const std::size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-  if (lead < 0xc2 || lead > 0xf4 || length > text.size()) return 0;
-  std::uint32_t code = lead & (0xffU >> (length + 1));
-  for (std::size_t i = 1; i < length; ++i) {
-    const auto byte = static_cast<std::uint8_t>(text[i]);
-    if ((byte & 0xc0) != 0x80) return 0;
-    code = code << 6 | (byte & 0x3fU);
-  }
-  constexpr std::array<std::uint32_t, 3> kSmallest = {0xa0, 0x800, 0x10000};
-  const bool is_character = code >= kSmallest[length - 2] && code <= 0x10ffff &&
-                            (code < 0xd800 || code > 0xdfff) && (code | 1) != 0xffff;
+// `code` is negative for broken UTF-8.
+bool is_harmless(int code) {
+  const bool is_control = code < 0x20 || (code >= 0x7f && code < 0xa0);
   const bool steers_layout =
       (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-  return is_character && !steers_layout ? length : 0;
+  const bool is_noncharacter = code == 0xfffe || code == 0xffff;
+  return !is_control && !steers_layout && !is_noncharacter;
 }
 
 std::size_t edit_distance(absl::string_view a, absl::string_view b) {
@@ -49,12 +39,17 @@ std::size_t edit_distance(absl::string_view a, absl::string_view b) {
 }  // namespace
 
 std::string printable(absl::string_view text) {
+  const std::string terminated(text);  // The decoder stops at a NUL, not at a length.
   std::string out;
-  while (!text.empty()) {
-    const std::size_t length = harmless_character_length(text);
-    if (length == 0) absl::StrAppendFormat(&out, "\\x%02x", static_cast<std::uint8_t>(text[0]));
-    absl::StrAppend(&out, text.substr(0, length));
-    text.remove_prefix(std::max<std::size_t>(length, 1));
+  for (const char* next = terminated.data(); next < terminated.data() + terminated.size();) {
+    const char* end = next;
+    if (is_harmless(flatbuffers::FromUTF8(&end))) {
+      out.append(next, end);
+      next = end;
+    } else {
+      absl::StrAppendFormat(&out, "\\x%02x", static_cast<std::uint8_t>(*next));
+      ++next;
+    }
   }
   return out;
 }

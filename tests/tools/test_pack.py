@@ -27,6 +27,9 @@ def pack(ws, contents, *flags, status=0):
         PLAIN.replace("1048576", "1.048576E+06") + "Total,1,5,1048584\n",
         PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
         PLAIN.replace(",", "\t").encode("utf-16"),
+        ("\ufeff" + PLAIN.replace("\n", "\r")).encode("utf-16-be"),
+        PLAIN.replace("\n", "\r\r\n") + "\x1a",
+        'id;lower;upper;size\xa0\na;0;2;1\xa0048\xa0576\n b ; 1; "3" ;8\xa0'.encode("cp1252"),
         "Trace of run 3;;;\n\n Size ;ID;Lower;UPPER\n1.048.576;a;0;2\n;;;\n8,0;b;1;3;\n",
         'buffer_id,start,end,size,notes\n"a",0,1,"1,048,576","two\nlines"\nb,1,2,8.0,\n',
     ],
@@ -42,6 +45,9 @@ def test_spreadsheet_forms_give_the_same_result(ws, contents):
         (PLAIN + "c,5,4,3\n", "line 4: upper: 4 is under 5"),
         (PLAIN + "c,1,2,1.024\n", "fraction or thousands"),
         (PLAIN + "c,1,2,1.05E+06\n", "rounded"),
+        (PLAIN + 'c,1,2,3\n"d,1,2,3\n', "line 5: a quote is never closed"),
+        (PLAIN.encode("utf-16-le"), "UTF-16 without a byte order mark"),
+        (PLAIN.encode("utf-16")[:-1], "UTF-16 is damaged"),
         ("id,lower,size\n", 'no column "upper"'),
         ("id,lower,upper,size,gaps\na,0,9,4,2-3\n", 'column "gaps"'),
         (
@@ -63,6 +69,14 @@ def test_ids_stay_text_and_survive_a_round_trip(ws):
     packed = pack(ws, 'id,lower,upper,size\n=1+1,0,1,1\n"x,""y",1,2,1\n')
     assert packed.splitlines()[1:] == ["'=1+1,0,1,1,0", '"x,""y",1,2,1,0']
     assert pack(ws, packed) == packed
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "koi8-r"])
+def test_bytes_in_an_id_pass_through_unchanged(ws, encoding):
+    name = ("слой" if encoding == "koi8-r" else "déjà").encode(encoding)
+    (ws.folder / "in.csv").write_bytes(b"id,lower,upper,size\n" + name + b",0,1,8\n")
+    ws.cli("pack", "in.csv", "-o", "out.csv")
+    assert (ws.folder / "out.csv").read_bytes().splitlines()[1] == name + b",0,1,8,0"
 
 
 def test_capacity_tells_impossible_from_not_found(ws):

@@ -29,7 +29,8 @@ const std::map<std::string, Column>& known_columns() {
 }
 
 std::string normalized(const std::string& name) {
-  return absl::StrReplaceAll(absl::AsciiStrToLower(name), {{" ", "_"}, {"-", "_"}});
+  return absl::StrReplaceAll(absl::AsciiStrToLower(with_plain_marks(name)),
+                             {{" ", "_"}, {"-", "_"}});
 }
 
 struct Header {

@@ -9,6 +9,7 @@
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
+#include <boost/spirit/home/x3.hpp>
 
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
@@ -58,40 +59,32 @@ absl::StatusOr<std::int64_t> parse_scientific(absl::string_view cell) {
   return value;
 }
 
-// Consumes one cell, but not the character that ends it. False if a quote is never closed.
-bool take_cell(absl::string_view& text, char delimiter, std::string& cell) {
-  while (absl::StartsWith(text, " ")) text.remove_prefix(1);
-  for (bool is_first = true; absl::ConsumePrefix(&text, "\""); is_first = false) {
-    const std::size_t close = text.find('"');
-    if (close == absl::string_view::npos) return false;
-    absl::StrAppend(&cell, is_first ? "" : "\"", text.substr(0, close));
-    text.remove_prefix(close + 1);
-  }
-  const std::size_t length =
-      std::ranges::find_if(text, [&](char c) { return c == delimiter || c == '\n' || c == '\r'; }) -
-      text.begin();
-  cell = trimmed(absl::StrCat(cell, text.substr(0, length)));
-  text.remove_prefix(length);
-  return true;
+// RFC 4180, with any delimiter and line ending, and with spaces allowed around quotes.
+auto row_grammar(char delimiter) {
+  namespace x3 = boost::spirit::x3;
+  using x3::standard::char_;
+  // A file that has been through two text-mode writers ends its lines with CR CR LF.
+  const auto line_end = x3::lit("\r\r\n") | x3::eol | x3::eoi;
+  const auto quoted = x3::lit('"') >> *(~char_('"') | (x3::lit('"') >> char_('"'))) >> x3::lit('"');
+  const auto plain = *(char_ - x3::lit(delimiter) - x3::eol);
+  const auto cell = x3::rule<struct Cell, std::string>() =
+      x3::omit[*x3::lit(' ')] >> -quoted >> !x3::lit('"') >> plain;
+  return (cell % x3::lit(delimiter)) >> line_end;
 }
 
 }  // namespace
 
 absl::Status for_each_row(absl::string_view text, char delimiter,
                           const std::function<bool(const Row&)>& visit) {
-  Row row;
-  for (std::int64_t line = 1; !text.empty(); ++line) {
-    row.line = line;
-    row.cells.clear();
-    do {
-      const absl::string_view before = text;
-      if (!take_cell(text, delimiter, row.cells.emplace_back()))
-        return invalid("line ", line, ": a quote is never closed");
-      line += std::ranges::count(before.substr(0, before.size() - text.size()), '\n');
-    } while (absl::ConsumePrefix(&text, {&delimiter, 1}));
-    // A file that has been through two text-mode writers ends its lines with CR CR LF.
-    if (!absl::ConsumePrefix(&text, "\r\r\n") && !absl::ConsumePrefix(&text, "\r\n"))
-      text = absl::ClippedSubstr(text, 1);
+  const auto grammar = row_grammar(delimiter);
+  std::int64_t line = 1;
+  for (const char* next = text.begin(); next != text.end();) {
+    const char* const start = next;
+    Row row{line};
+    if (!boost::spirit::x3::parse(next, text.end(), grammar, row.cells))
+      return invalid("line ", line, ": a quote is never closed");
+    line += std::max<std::int64_t>(std::count(start, next, '\n'), 1);
+    for (std::string& cell : row.cells) cell = std::string(trimmed(cell));
     while (!row.cells.empty() && (row.cells.back().empty() || row.cells.back() == "\x1a"))
       row.cells.pop_back();
     if (!row.cells.empty() && !visit(row)) break;
@@ -99,12 +92,19 @@ absl::Status for_each_row(absl::string_view text, char delimiter,
   return absl::OkStatus();
 }
 
+std::string with_plain_marks(absl::string_view cell) {
+  // In UTF-8, then in Windows-1252.
+  return std::string(absl::StripAsciiWhitespace(absl::StrReplaceAll(cell, {{kNoBreakSpace, " "},
+                                                                           {"\xe2\x80\xaf", " "},
+                                                                           {"\xe2\x80\x99", "'"},
+                                                                           {"\xa0", " "},
+                                                                           {"\x92", "'"}})));
+}
+
 absl::StatusOr<std::int64_t> parse_integer(absl::string_view cell, char delimiter) {
   std::int64_t value = 0;
   if (absl::SimpleAtoi(cell, &value)) return value;
-  std::string text =
-      absl::StrReplaceAll(absl::StripPrefix(cell, "'"),
-                          {{kNoBreakSpace, " "}, {"\xe2\x80\xaf", " "}, {"\xe2\x80\x99", "'"}});
+  std::string text = with_plain_marks(absl::StripPrefix(cell, "'"));
   // A fraction of zeros, unless it has the three digits of a group of thousands.
   const std::size_t mark = text.find_last_of(".,");
   if (mark != std::string::npos && text.size() - mark != 4 && text.size() - mark > 1 &&

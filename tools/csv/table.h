@@ -21,6 +21,9 @@ struct Row {
 absl::Status for_each_row(absl::string_view text, char delimiter,
                           const std::function<bool(const Row&)>& visit);
 
+// For numbers and column names: typographic spaces and apostrophes become plain ones.
+std::string with_plain_marks(absl::string_view cell);
+
 // Takes "1024", "1024.0" and "1,048,576". Refuses what is ambiguous or rounded, as are "1.024" and
 // "1.05E+06".
 absl::StatusOr<std::int64_t> parse_integer(absl::string_view cell, char delimiter);
