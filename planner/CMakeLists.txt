@@ -30,4 +30,4 @@ memplan_library(buffers USES sharing LINK memplan::pack SOURCES buffers/layout.c
 memplan_library(arrange USES buffers order SOURCES arrange/arrange.cc)
 memplan_library(emit USES arrange SOURCES emit/emit.cc)
 
-memplan_library(planner PUBLIC_HEADERS USES audit emit survey SOURCES planner.cc)
+memplan_library(planner PUBLIC_HEADERS USES audit emit survey SOURCES options.cc planner.cc)

@@ -6,6 +6,7 @@
 
 #include "planner/audit/audit.h"
 #include "planner/emit/emit.h"
+#include "planner/options.h"
 #include "planner/survey/survey.h"
 #include "schema/arithmetic.h"
 #include "schema/base/errors.h"
@@ -13,20 +14,6 @@
 
 namespace memplan {
 namespace {
-
-absl::StatusOr<std::vector<std::vector<DimRange>>> profile_bindings(const PlanOptions& options) {
-  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<DimRange> common, parse_dim_bindings(options.dims));
-  std::vector<std::vector<DimRange>> profiles;
-  for (const std::string& text : options.profiles) {
-    MEMPLAN_ASSIGN_OR_RETURN(std::vector<DimRange> own, parse_dim_bindings({text}));
-    for (const DimRange& dim : common) {
-      if (std::ranges::count(own, dim.name, &DimRange::name) == 0) own.push_back(dim);
-    }
-    profiles.push_back(std::move(own));
-  }
-  if (profiles.empty()) profiles.push_back(common);
-  return profiles;
-}
 
 // The stages of one profile, a line each.
 absl::Status add_profile(const Subject& subject, const std::vector<DimRange>& dims,
@@ -80,16 +67,16 @@ void add_remarks(const Graph& graph, const FeatureSet& allowed, PlanResult& resu
   }
 }
 
-absl::StatusOr<PlanResult> plan(const std::string& path, const PlanOptions& options) {
+absl::StatusOr<PlanResult> plan(const ModelSource& source, const PlanOptions& options) {
   MEMPLAN_RETURN_IF_ERROR(check_alignment(options.alignment));
-  MEMPLAN_ASSIGN_OR_RETURN(const auto profiles, profile_bindings(options));
-  MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model(path));
+  MEMPLAN_ASSIGN_OR_RETURN(const auto profiles, profiles_of(options));
+  MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model(source));
   MEMPLAN_ASSIGN_OR_RETURN(const auto subject,
                            Subject::open(std::move(model), options.engine_json));
   const FeatureSet allowed = subject->engine().features_with(options.allow);
   PlanResult result{emit_graph(subject->graph(), allowed)};
   result.schema.alignment = options.alignment;
-  result.schema.input_shapes = options.shapes;
+  result.schema.input_shapes = input_shapes_of(options);
   result.schema.engine_json = subject->engine().canonical_json;
   for (const std::vector<DimRange>& dims : profiles)
     MEMPLAN_RETURN_IF_ERROR(add_profile(*subject, dims, options, result));
@@ -97,23 +84,38 @@ absl::StatusOr<PlanResult> plan(const std::string& path, const PlanOptions& opti
   return result;
 }
 
-absl::Status verify_against(const std::string& path, const DeviceResolvedMemSchema& schema) {
-  MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model(path));
+absl::Status verify_against(const ModelSource& source, const DeviceResolvedMemSchema& schema) {
+  MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model(source));
   MEMPLAN_ASSIGN_OR_RETURN(const auto subject, open_subject_of(schema, std::move(model)));
   return audit(*subject, schema);
+}
+
+ModelSource source_of(const ModelInMemory& model) {
+  return {.bytes = model.bytes, .data_folder = model.external_data_folder};
 }
 
 }  // namespace
 
 absl::StatusOr<PlanResult> plan_model(const std::string& model_path, const PlanOptions& options) {
-  absl::StatusOr<PlanResult> result = without_exceptions([&] { return plan(model_path, options); });
+  absl::StatusOr<PlanResult> result =
+      without_exceptions([&] { return plan({model_path}, options); });
   MEMPLAN_RETURN_IF_ERROR(with_context(printable(model_path), result.status()));
   return result;
 }
 
 absl::Status verify_plan(const std::string& model_path, const DeviceResolvedMemSchema& schema) {
   return with_context(printable(model_path),
-                      without_exceptions([&] { return verify_against(model_path, schema); }));
+                      without_exceptions([&] { return verify_against({model_path}, schema); }));
+}
+
+absl::StatusOr<PlanResult> plan_model_in_memory(const ModelInMemory& model,
+                                                const PlanOptions& options) {
+  return without_exceptions([&] { return plan(source_of(model), options); });
+}
+
+absl::Status verify_plan_in_memory(const ModelInMemory& model,
+                                   const DeviceResolvedMemSchema& schema) {
+  return without_exceptions([&] { return verify_against(source_of(model), schema); });
 }
 
 }  // namespace memplan

@@ -59,21 +59,32 @@ std::string join_printable(const Names& names) { return printable(absl::StrJoin(
 
 }  // namespace
 
+absl::Status check_dim_ranges(const std::vector<DimRange>& dims) {
+  for (const DimRange& dim : dims) {
+    const std::string name = "dim " + quote(dim.name);
+    const std::string sizes =
+        absl::StrCat(dim.min, dim.min == dim.max ? "" : absl::StrCat("..", dim.max));
+    if (std::ranges::count(dims, dim.name, &DimRange::name) > 1)
+      return invalid(name, " is given twice");
+    if (dim.min < 0 || dim.max > kMaxBytes) return invalid(name, " cannot be ", sizes);
+    if (dim.max < dim.min) return invalid(name, " has the empty range ", sizes);
+    if (!dim.expression.empty())
+      MEMPLAN_RETURN_IF_ERROR(with_context(name, names_in_dim(dim.expression).status()));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<DimRange> parse_dim_range(const std::string& name, absl::string_view value) {
+  if (value.empty()) return invalid("dim ", quote(name), " has no size");
   DimRange range{name};
   const std::pair<absl::string_view, absl::string_view> ends =
       absl::StrSplit(value, absl::MaxSplits("..", 1));
   const bool is_range = absl::StrContains(value, "..");
-  if (absl::SimpleAtoi(ends.first, &range.min) &&
-      absl::SimpleAtoi(is_range ? ends.second : ends.first, &range.max)) {
-    if (range.min < 0 || range.max > kMaxBytes)
-      return invalid("dim ", quote(name), " cannot be ", printable(value));
-    if (range.max < range.min)
-      return invalid("dim ", quote(name), " has the empty range ", printable(value));
-    return range;
-  }
-  MEMPLAN_RETURN_IF_ERROR(with_context("dim " + quote(name), names_in_dim(value).status()));
-  return DimRange{name, 0, 0, std::string(value)};
+  const bool is_numeric = absl::SimpleAtoi(ends.first, &range.min) &&
+                          absl::SimpleAtoi(is_range ? ends.second : ends.first, &range.max);
+  if (!is_numeric) range = {name, 0, 0, std::string(value)};
+  MEMPLAN_RETURN_IF_ERROR(check_dim_ranges({range}));
+  return range;
 }
 
 absl::StatusOr<std::vector<DimRange>> parse_dim_bindings(const std::vector<std::string>& texts) {
@@ -81,13 +92,11 @@ absl::StatusOr<std::vector<DimRange>> parse_dim_bindings(const std::vector<std::
   for (const std::string& text : texts) {
     for (const std::string& part : split_list(text)) {
       MEMPLAN_ASSIGN_OR_RETURN(const auto binding, split_assignment(part, "batch=8 or seq=1..512"));
-      if (std::ranges::count(bindings, binding.first, &DimRange::name) > 0) {
-        return invalid("dim ", quote(binding.first), " is given twice");
-      }
       MEMPLAN_ASSIGN_OR_RETURN(bindings.emplace_back(),
                                parse_dim_range(binding.first, binding.second));
     }
   }
+  MEMPLAN_RETURN_IF_ERROR(check_dim_ranges(bindings));
   return bindings;
 }
 

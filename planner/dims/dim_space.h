@@ -17,6 +17,9 @@ struct DimPoint {
   std::string description;       // "batch=2, seq=7"
 };
 
+// Refuses a negative or empty range, a malformed expression, and a name given twice.
+absl::Status check_dim_ranges(const std::vector<DimRange>& dims);
+
 // `value` is "8", "1..512" or an expression.
 absl::StatusOr<DimRange> parse_dim_range(const std::string& name, absl::string_view value);
 

@@ -110,7 +110,7 @@ struct ShapeInference::Prepared {
 
   Shapes run(const DimPoint& point) const {
     const Graph& graph = model.graph;
-    shapes::Interpreter interpreter(model.path, [&](Call& call, bool is_top_level) {
+    shapes::Interpreter interpreter(model.source, [&](Call& call, bool is_top_level) {
       refine(call, is_top_level, point.values);
     });
     shapes::Facts inputs;

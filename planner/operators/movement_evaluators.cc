@@ -107,7 +107,7 @@ Values constant_of_shape(Call& call, int /*output*/) {
   Values fill = {0};
   if (const onnx::AttributeProto* value = call.attribute("value")) {
     if (!has_inline_data(value->t())) return {};
-    fill = decode_numbers(call.out().dtype, load_tensor_bytes(value->t(), "").value_or(""));
+    fill = decode_numbers(call.out().dtype, load_tensor_bytes(value->t(), {}).value_or(""));
   }
   return fill.size() == 1 ? Values(call.out().count(), fill[0]) : Values();
 }

@@ -114,8 +114,8 @@ class ShapeSources {
 
 class Hasher {
  public:
-  Hasher(const onnx::ModelProto& model, const std::string& path)
-      : path_(path), shape_sources_(model) {
+  Hasher(const onnx::ModelProto& model, const ModelSource& source)
+      : source_(source), shape_sources_(model) {
     add_each(model.opset_import());
     add(model.graph());
     add_each(model.functions());
@@ -159,7 +159,7 @@ class Hasher {
     const bool is_index_list =
         tensor.data_type() == onnx::TensorProto::INT64 && has_inline_data(tensor);
     if (size >= 0 && size <= kSmallConstantBytes && (is_shape_source || is_index_list)) {
-      add(load_tensor_bytes(tensor, path_).value_or(""));
+      add(load_tensor_bytes(tensor, source_).value_or(""));
     }
   }
 
@@ -228,15 +228,15 @@ class Hasher {
     add_each(function.node());
   }
 
-  const std::string& path_;
+  const ModelSource& source_;
   ShapeSources shape_sources_;
   Fnv1a hash_;
 };
 
 }  // namespace
 
-std::uint64_t fingerprint_of(const onnx::ModelProto& model, const std::string& model_path) {
-  return Hasher(model, model_path).value();
+std::uint64_t fingerprint_of(const onnx::ModelProto& model, const ModelSource& source) {
+  return Hasher(model, source).value();
 }
 
 }  // namespace memplan

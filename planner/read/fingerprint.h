@@ -5,10 +5,12 @@
 
 #include <onnx/onnx_pb.h>
 
+#include "planner/read/model_source.h"
+
 namespace memplan {
 
 // A hash of all that a plan depends on, and of no weight value. Plans store it, so what goes into
 // it is part of the file format (docs/plan-format.md) and must not change.
-std::uint64_t fingerprint_of(const onnx::ModelProto& model, const std::string& model_path);
+std::uint64_t fingerprint_of(const onnx::ModelProto& model, const ModelSource& source);
 
 }  // namespace memplan

@@ -245,13 +245,13 @@ class GraphBuilder {
 
 }  // namespace
 
-absl::StatusOr<Model> read_model(const std::string& path) {
+absl::StatusOr<Model> read_model(const ModelSource& source) {
   const auto arena = std::make_shared<google::protobuf::Arena>();
   onnx::ModelProto& proto = *google::protobuf::Arena::Create<onnx::ModelProto>(arena.get());
-  MEMPLAN_RETURN_IF_ERROR(parse_without_weights(path, proto));
+  MEMPLAN_RETURN_IF_ERROR(parse_without_weights(source, proto));
   MEMPLAN_ASSIGN_OR_RETURN(Graph graph, GraphBuilder().build(proto));
-  graph.fingerprint = fingerprint_of(proto, path);
-  return Model{path, {arena, &proto}, std::move(graph)};
+  graph.fingerprint = fingerprint_of(proto, source);
+  return Model{source, {arena, &proto}, std::move(graph)};
 }
 
 }  // namespace memplan

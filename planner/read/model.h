@@ -6,6 +6,7 @@
 #include <absl/status/statusor.h>
 
 #include "planner/graph/graph.h"
+#include "planner/read/model_source.h"
 
 namespace onnx {
 class ModelProto;
@@ -14,13 +15,13 @@ class ModelProto;
 namespace memplan {
 
 struct Model {
-  std::string path;
+  ModelSource source;
   // Without the contents of large tensors; see tensor_data.h.
   std::shared_ptr<const onnx::ModelProto> proto;
   Graph graph;
 };
 
-// Reads an ONNX file's structure. Memory and time do not depend on the size of its weights.
-absl::StatusOr<Model> read_model(const std::string& path);
+// Reads an ONNX model's structure. Memory and time do not depend on the size of its weights.
+absl::StatusOr<Model> read_model(const ModelSource& source);
 
 }  // namespace memplan

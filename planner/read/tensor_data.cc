@@ -41,29 +41,39 @@ absl::StatusOr<std::string> read_range(const fs::path& path, Bytes offset, Bytes
   return bytes;
 }
 
+absl::StatusOr<std::string> read_own_range(const ModelSource& source, Bytes offset, Bytes length) {
+  if (!source.bytes) return read_range(source.path, offset, length);
+  return std::string(absl::ClippedSubstr(*source.bytes, offset, length));
+}
+
 bool is_inside(const fs::path& file, const fs::path& folder) {
   return std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first ==
          folder.end();
 }
 
 absl::StatusOr<std::string> read_external(const onnx::TensorProto& tensor, Bytes length,
-                                          const std::string& model_path) {
+                                          const ModelSource& source) {
   const std::string* location = external_entry(tensor, "location");
   const std::string* offset_text = external_entry(tensor, "offset");
   Bytes offset = 0;
   if (location == nullptr || (offset_text != nullptr && !absl::SimpleAtoi(*offset_text, &offset))) {
     return invalid("its external data entry is malformed");
   }
+  if (source.bytes && source.data_folder.empty())
+    return absl::NotFoundError(quote(*location) +
+                               " is absent: no folder was given for external data");
   std::error_code error;
-  const fs::path folder = fs::canonical(fs::absolute(model_path).parent_path(), error);
+  const fs::path folder = fs::canonical(
+      source.bytes ? fs::path(source.data_folder) : fs::absolute(source.path).parent_path(), error);
+  if (error) return invalid("the folder of its external data cannot be opened: ", error.message());
   const fs::path named = (folder / *location).lexically_normal();
   const auto outside = [&] { return invalid(quote(*location), " is outside the model's folder"); };
   if (!is_inside(named, folder)) return outside();
   const fs::path file = fs::canonical(named, error);
   if (error) return absl::NotFoundError(quote(*location) + " is absent");
   // Model caches link both files into one store, so the folder of the link's target counts too.
-  if (!is_inside(file, folder) && !is_inside(file, fs::canonical(model_path, error).parent_path()))
-    return outside();
+  const fs::path store = source.bytes ? folder : fs::canonical(source.path, error).parent_path();
+  if (!is_inside(file, folder) && !is_inside(file, store)) return outside();
   return read_range(file, offset, length);
 }
 
@@ -136,7 +146,7 @@ bool has_inline_data(const onnx::TensorProto& tensor) {
 }
 
 absl::StatusOr<onnx::TensorProto> restore_skipped(const onnx::TensorProto& tensor,
-                                                  const std::string& model_path) {
+                                                  const ModelSource& source) {
   const std::string* marker = external_entry(tensor, kSkippedTensorKey);
   if (marker == nullptr) return tensor;
   const std::pair<std::string, std::string> range = absl::StrSplit(*marker, ':');
@@ -145,23 +155,23 @@ absl::StatusOr<onnx::TensorProto> restore_skipped(const onnx::TensorProto& tenso
   if (!absl::SimpleAtoi(range.first, &offset) || !absl::SimpleAtoi(range.second, &length)) {
     return invalid("its external data entry is malformed");
   }
-  MEMPLAN_ASSIGN_OR_RETURN(const std::string bytes, read_range(model_path, offset, length));
+  MEMPLAN_ASSIGN_OR_RETURN(const std::string bytes, read_own_range(source, offset, length));
   onnx::TensorProto whole;
   if (!whole.ParseFromString(bytes)) return invalid("its data is damaged");
   return whole;
 }
 
 absl::StatusOr<std::string> load_tensor_bytes(const onnx::TensorProto& tensor,
-                                              const std::string& model_path) {
+                                              const ModelSource& source) {
   MEMPLAN_ASSIGN_OR_RETURN(const Bytes size,
                            tensor_bytes(static_cast<DatumType>(tensor.data_type()), tensor.dims()));
   if (tensor.data_location() == onnx::TensorProto::EXTERNAL)
-    return read_external(tensor, size, model_path);
+    return read_external(tensor, size, source);
   std::string bytes;
   if (has_inline_data(tensor)) {
     bytes = inline_bytes(tensor);
   } else {
-    MEMPLAN_ASSIGN_OR_RETURN(const onnx::TensorProto whole, restore_skipped(tensor, model_path));
+    MEMPLAN_ASSIGN_OR_RETURN(const onnx::TensorProto whole, restore_skipped(tensor, source));
     bytes = inline_bytes(whole);
   }
   if (std::ssize(bytes) != size)

@@ -9,6 +9,8 @@
 
 #include <memplan/datum_type.h>
 
+#include "planner/read/model_source.h"
+
 namespace memplan {
 
 // An element of any type that shape arithmetic uses. Holds every int64 and double exactly.
@@ -21,11 +23,11 @@ bool has_inline_data(const onnx::TensorProto& tensor);
 // the skipped part of the model file, or in an external file inside the model's folder.
 // NotFound if that external file is absent.
 absl::StatusOr<std::string> load_tensor_bytes(const onnx::TensorProto& tensor,
-                                              const std::string& model_path);
+                                              const ModelSource& source);
 
 // The tensor as it stands in the model file, with any skipped contents put back.
 absl::StatusOr<onnx::TensorProto> restore_skipped(const onnx::TensorProto& tensor,
-                                                  const std::string& model_path);
+                                                  const ModelSource& source);
 
 // Whether decode_numbers handles the type: bool, integers of 8 bits and up, floats of 16 and up.
 bool is_number_type(DatumType type);

@@ -187,32 +187,41 @@ absl::Status refuse_other_formats(absl::string_view head) {
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::Status parse_without_weights(const std::string& path, onnx::ModelProto& model) {
-  const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (file < 0) return absl::ErrnoToStatus(errno, "cannot open");
-  google::protobuf::io::FileInputStream stream(file);
-  stream.SetCloseOnDelete(true);
-  struct stat info{};
-  if (::fstat(file, &info) != 0 || !S_ISREG(info.st_mode)) return invalid("not a regular file");
-  if (info.st_size == 0) return invalid("the file is empty");
-  std::array<char, 32> head{};
-  const ssize_t head_size = std::max<ssize_t>(::pread(file, head.data(), head.size(), 0), 0);
-  MEMPLAN_RETURN_IF_ERROR(refuse_other_formats({head.data(), static_cast<std::size_t>(head_size)}));
-  if (info.st_size >= std::numeric_limits<int>::max()) {
+absl::Status parse_stream(google::protobuf::io::ZeroCopyInputStream& stream, std::int64_t size,
+                          absl::string_view head, onnx::ModelProto& model) {
+  if (size == 0) return invalid("the file is empty");
+  MEMPLAN_RETURN_IF_ERROR(refuse_other_formats(head));
+  if (size >= std::numeric_limits<int>::max()) {
     return invalid("the file is over protobuf's limit of 2 GiB; export with external data");
   }
-
   CodedInputStream in(&stream);
   std::string filtered;
-  MEMPLAN_RETURN_IF_ERROR(Filter(in).copy(Message::kModel, info.st_size, 0, filtered));
+  MEMPLAN_RETURN_IF_ERROR(Filter(in).copy(Message::kModel, size, 0, filtered));
   if (!model.ParseFromString(filtered)) return damaged();
   if (!model.has_graph()) return invalid("not an ONNX model: it has no graph");
   if (model.opset_import().empty() && model.ir_version() >= 3) {
     return invalid("the model imports no opset; it may be truncated");
   }
   return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status parse_without_weights(const ModelSource& source, onnx::ModelProto& model) {
+  if (const auto& bytes = source.bytes) {
+    google::protobuf::io::ArrayInputStream stream(bytes->data(), static_cast<int>(bytes->size()));
+    return parse_stream(stream, std::ssize(*bytes), *bytes, model);
+  }
+  const int file = ::open(source.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (file < 0) return absl::ErrnoToStatus(errno, "cannot open");
+  google::protobuf::io::FileInputStream stream(file);
+  stream.SetCloseOnDelete(true);
+  struct stat info{};
+  if (::fstat(file, &info) != 0 || !S_ISREG(info.st_mode)) return invalid("not a regular file");
+  std::array<char, 32> head{};
+  const ssize_t head_size = std::max<ssize_t>(::pread(file, head.data(), head.size(), 0), 0);
+  return parse_stream(stream, info.st_size, {head.data(), static_cast<std::size_t>(head_size)},
+                      model);
 }
 
 }  // namespace memplan

@@ -5,13 +5,15 @@
 #include <absl/status/status.h>
 #include <onnx/onnx_pb.h>
 
+#include "planner/read/model_source.h"
+
 namespace memplan {
 
 // The external_data key left on a tensor whose contents were skipped. Its value is
 // "OFFSET:LENGTH" of the whole TensorProto in the model file.
 inline constexpr const char* kSkippedTensorKey = "memplan.skipped";
 
-// Parses a model file, seeking past the contents of large tensors at any depth.
-absl::Status parse_without_weights(const std::string& path, onnx::ModelProto& model);
+// Parses a model, seeking past the contents of large tensors at any depth.
+absl::Status parse_without_weights(const ModelSource& source, onnx::ModelProto& model);
 
 }  // namespace memplan

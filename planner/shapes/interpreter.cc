@@ -156,7 +156,7 @@ const Values* Interpreter::values_of(Fact& fact) {
 }
 
 void Interpreter::load(Fact& fact) {
-  const absl::StatusOr<std::string> bytes = load_tensor_bytes(*fact.constant, model_path_);
+  const absl::StatusOr<std::string> bytes = load_tensor_bytes(*fact.constant, source_);
   if (bytes.ok()) {
     fact.values = decode_numbers(fact.dtype, *bytes);
     return;

@@ -14,8 +14,8 @@ class Interpreter {
   // Called after each node's rule, to add what the engine and the model declare.
   using Refiner = std::function<void(Call&, bool is_top_level)>;
 
-  Interpreter(const std::string& model_path, Refiner refine)
-      : model_path_(model_path), refine_(std::move(refine)) {}
+  Interpreter(const ModelSource& source, Refiner refine)
+      : source_(source), refine_(std::move(refine)) {}
 
   // The facts of all slots.
   std::vector<Fact*> run_main(const Program& program, const Facts& arguments);
@@ -40,7 +40,7 @@ class Interpreter {
   void load(Fact& fact);
   void evaluate(Fact& fact);
 
-  const std::string& model_path_;
+  const ModelSource& source_;
   Refiner refine_;
   int depth_ = 0;
   std::int64_t values_held_ = 0;

@@ -20,14 +20,14 @@ namespace {
 std::string with_weights(const Model& model) {
   onnx::ModelProto proto = *model.proto;
   for (onnx::TensorProto& tensor : *proto.mutable_graph()->mutable_initializer())
-    execute::embed_constant(tensor, model.path);
+    execute::embed_constant(tensor, model.source);
   for (onnx::NodeProto& node : *proto.mutable_graph()->mutable_node())
-    execute::embed_constants(node, model.path);
+    execute::embed_constants(node, model.source);
   return proto.SerializeAsString();
 }
 
 void measure(const std::string& path, const std::vector<std::string>& dims) {
-  const Model model = read_model(path).value();
+  const Model model = read_model({path}).value();
   const DimSpace space =
       DimSpace::create(model.graph, parse_dim_bindings(dims).value(), {}, {}).value();
   const DimPoint point = space.point(space.sample(1)[0]).value();

@@ -37,8 +37,8 @@ void seed_random_draws(onnx::NodeProto& node) {
   }
 }
 
-Value dense_constant(const onnx::TensorProto& tensor, const std::string& path) {
-  const std::string bytes = constant_bytes(tensor, path);
+Value dense_constant(const onnx::TensorProto& tensor, const ModelSource& source) {
+  const std::string bytes = constant_bytes(tensor, source);
   Value value = allocate_tensor(static_cast<DatumType>(tensor.data_type()), tensor.dims());
   if (!bytes.empty()) std::memcpy(value.data(), bytes.data(), bytes.size());
   return value;
@@ -52,7 +52,7 @@ Kernels::Kernels(const Model& model) : model_(model), constants_(model.graph.ten
   *shell_.mutable_functions() = model.proto->functions();
   for (onnx::FunctionProto& function : *shell_.mutable_functions()) {
     for (onnx::NodeProto& node : *function.mutable_node()) {
-      embed_constants(node, model.path);
+      embed_constants(node, model.source);
       seed_random_draws(node);
     }
   }
@@ -76,17 +76,17 @@ void Kernels::load_initializers() {
   TensorId id = 0;
   for (const onnx::TensorProto& tensor : model_.proto->graph().initializer()) {
     constants_[id++] = tensor.data_type() != onnx::TensorProto::STRING
-                           ? dense_constant(tensor, model_.path)
+                           ? dense_constant(tensor, model_.source)
                            : unpacked([&](onnx::GraphProto& graph) {
-                               embed_constant(*graph.add_initializer() = tensor, model_.path);
+                               embed_constant(*graph.add_initializer() = tensor, model_.source);
                                return tensor.name();
                              });
   }
   for (const onnx::SparseTensorProto& tensor : model_.proto->graph().sparse_initializer()) {
     constants_[id++] = unpacked([&](onnx::GraphProto& graph) {
       onnx::SparseTensorProto& copy = *graph.add_sparse_initializer() = tensor;
-      embed_constant(*copy.mutable_values(), model_.path);
-      embed_constant(*copy.mutable_indices(), model_.path);
+      embed_constant(*copy.mutable_values(), model_.source);
+      embed_constant(*copy.mutable_indices(), model_.source);
       return tensor.values().name();
     });
   }
@@ -97,7 +97,7 @@ onnx::NodeProto Kernels::prepared(NodeId id) const {
   node.clear_name();
   node.clear_doc_string();
   node.clear_metadata_props();
-  embed_constants(node, model_.path);
+  embed_constants(node, model_.source);
   seed_random_draws(node);
   return node;
 }
@@ -107,7 +107,7 @@ std::vector<Value> Kernels::run_node(NodeId id, const Values& values, std::vecto
   const onnx::NodeProto& original = model_.proto->graph().node(static_cast<int>(id));
   if (node.op == "Constant" && original.attribute_size() == 1 &&
       bit_width(static_cast<DatumType>(original.attribute(0).t().data_type())) > 0) {
-    return {dense_constant(original.attribute(0).t(), model_.path)};
+    return {dense_constant(original.attribute(0).t(), model_.source)};
   }
 
   // Numbered names make equal nodes equal; subgraphs, though, capture by name.

@@ -156,7 +156,7 @@ absl::StatusOr<std::vector<std::string>> run_all(const std::string& path,
                                                  const DeviceResolvedMemSchema& schema,
                                                  const std::vector<std::string>& dims) {
   MEMPLAN_RETURN_IF_ERROR(load_onnx_runtime());
-  MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model(path));
+  MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model({path}));
   MEMPLAN_ASSIGN_OR_RETURN(const auto subject, open_subject_of(schema, std::move(model)));
   Runner runner(*subject, schema);
   std::vector<std::string> lines;

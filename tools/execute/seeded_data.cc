@@ -87,9 +87,9 @@ Distribution weight_distribution(ShapeView shape) {
   return {-limit, limit};
 }
 
-void embed_graph(onnx::GraphProto& graph, const std::string& model_path) {
-  for (onnx::TensorProto& tensor : *graph.mutable_initializer()) embed_constant(tensor, model_path);
-  for (onnx::NodeProto& node : *graph.mutable_node()) embed_constants(node, model_path);
+void embed_graph(onnx::GraphProto& graph, const ModelSource& source) {
+  for (onnx::TensorProto& tensor : *graph.mutable_initializer()) embed_constant(tensor, source);
+  for (onnx::NodeProto& node : *graph.mutable_node()) embed_constants(node, source);
 }
 
 }  // namespace
@@ -102,33 +102,32 @@ std::string seeded_input(const std::string& name, DatumType dtype, ShapeView sha
                     : Distribution{-1, 1, absl::StrContainsIgnoreCase(name, "length") ? 1 : 0, 1});
 }
 
-std::string constant_bytes(const onnx::TensorProto& tensor, const std::string& model_path) {
-  absl::StatusOr<std::string> bytes = load_tensor_bytes(tensor, model_path);
+std::string constant_bytes(const onnx::TensorProto& tensor, const ModelSource& source) {
+  absl::StatusOr<std::string> bytes = load_tensor_bytes(tensor, source);
   if (!absl::IsNotFound(bytes.status())) return unwrap(std::move(bytes), tensor.name());
   return seeded(tensor.name(), static_cast<DatumType>(tensor.data_type()), tensor.dims(),
                 weight_distribution(tensor.dims()));
 }
 
-void embed_constant(onnx::TensorProto& tensor, const std::string& model_path) {
+void embed_constant(onnx::TensorProto& tensor, const ModelSource& source) {
   if (tensor.data_location() != onnx::TensorProto::EXTERNAL) {
-    tensor = unwrap(restore_skipped(tensor, model_path), tensor.name());
+    tensor = unwrap(restore_skipped(tensor, source), tensor.name());
     return;
   }
-  tensor.set_raw_data(constant_bytes(tensor, model_path));
+  tensor.set_raw_data(constant_bytes(tensor, source));
   tensor.clear_data_location();
   tensor.clear_external_data();
 }
 
-void embed_constants(onnx::NodeProto& node, const std::string& model_path) {
+void embed_constants(onnx::NodeProto& node, const ModelSource& source) {
   for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
-    if (attribute.has_t()) embed_constant(*attribute.mutable_t(), model_path);
-    for (onnx::TensorProto& tensor : *attribute.mutable_tensors())
-      embed_constant(tensor, model_path);
+    if (attribute.has_t()) embed_constant(*attribute.mutable_t(), source);
+    for (onnx::TensorProto& tensor : *attribute.mutable_tensors()) embed_constant(tensor, source);
     if (attribute.has_sparse_tensor()) {
-      embed_constant(*attribute.mutable_sparse_tensor()->mutable_values(), model_path);
-      embed_constant(*attribute.mutable_sparse_tensor()->mutable_indices(), model_path);
+      embed_constant(*attribute.mutable_sparse_tensor()->mutable_values(), source);
+      embed_constant(*attribute.mutable_sparse_tensor()->mutable_indices(), source);
     }
-    if (attribute.has_g()) embed_graph(*attribute.mutable_g(), model_path);
+    if (attribute.has_g()) embed_graph(*attribute.mutable_g(), source);
   }
 }
 

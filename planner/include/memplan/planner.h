@@ -1,14 +1,23 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>
+#include <absl/strings/string_view.h>
 
 #include <memplan/schema.h>
 
 namespace memplan {
+
+// Replaces what an input declares. Each dim is a size, or a dim's name or an expression.
+struct InputShape {
+  std::string input;
+  std::vector<std::variant<std::int64_t, std::string>> dims;
+};
 
 // The options of `memplan plan`, with the same spellings; see docs/command-line.md.
 struct PlanOptions {
@@ -22,6 +31,12 @@ struct PlanOptions {
   Bytes alignment = 256;
   bool reuse = true;
   bool strict = false;  // A dynamic tensor is an error.
+
+  // Typed forms of the first three, which they add to.
+  std::vector<DimRange>
+      dim_ranges;  // {"seq", 1, 512}, or {.name = "total", .expression = "past+seq"}
+  std::vector<InputShape> input_shapes;
+  std::vector<std::vector<DimRange>> profile_ranges;
 };
 
 // The peak of live bytes that allowing more would reach, by a quick estimate.
@@ -44,5 +59,16 @@ absl::StatusOr<PlanResult> plan_model(const std::string& model_path,
 
 // OK if the plan is for this model, and no tensor is undersized or overwritten while it is needed.
 absl::Status verify_plan(const std::string& model_path, const DeviceResolvedMemSchema& schema);
+
+// The bytes of an ONNX file, borrowed for the call.
+struct ModelInMemory {
+  absl::string_view bytes;
+  std::string external_data_folder;  // If empty, external data counts as absent.
+};
+
+absl::StatusOr<PlanResult> plan_model_in_memory(const ModelInMemory& model,
+                                                const PlanOptions& options = {});
+absl::Status verify_plan_in_memory(const ModelInMemory& model,
+                                   const DeviceResolvedMemSchema& schema);
 
 }  // namespace memplan
