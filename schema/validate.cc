@@ -19,15 +19,17 @@ absl::Status check_graph(const DeviceResolvedMemSchema& schema) {
   std::vector<bool> produced(schema.tensors.size());
   for (NodeId id = 0; id < std::ssize(schema.nodes); ++id) {
     const NodeInfo& node = schema.nodes[id];
-    for (const auto* tensors : {&node.inputs, &node.outputs, &node.captures}) {
-      for (const TensorId tensor : *tensors) {
-        if (!is_index(tensor, schema.tensors) &&
-            (tensor != kNoTensor || tensors == &node.captures)) {
-          return invalid(describe_node(id, node), " names tensor ", tensor, " of ",
-                         schema.tensors.size());
-        }
+    const auto check_ids = [&](const std::vector<TensorId>& tensors, bool may_be_absent) {
+      for (const TensorId tensor : tensors) {
+        if (is_index(tensor, schema.tensors) || (may_be_absent && tensor == kNoTensor)) continue;
+        return invalid(describe_node(id, node), " names tensor ", tensor, " of ",
+                       schema.tensors.size());
       }
-    }
+      return absl::OkStatus();
+    };
+    MEMPLAN_RETURN_IF_ERROR(check_ids(node.inputs, /*may_be_absent=*/true));
+    MEMPLAN_RETURN_IF_ERROR(check_ids(node.outputs, /*may_be_absent=*/true));
+    MEMPLAN_RETURN_IF_ERROR(check_ids(node.captures, /*may_be_absent=*/false));
     for (const TensorId output : node.outputs) {
       if (output == kNoTensor) continue;
       if (produced[output])

@@ -63,7 +63,8 @@ class LayoutBuilder {
     for (Step step = 0; step < end_; ++step) {
       const Node& node = graph_.nodes[layout_.order[step]];
       node.for_each_output([&](TensorId tensor) {
-        layout_.tensors[tensor].first_step = layout_.tensors[tensor].last_step = step;
+        layout_.tensors[tensor].first_step = step;
+        layout_.tensors[tensor].last_step = step;
       });
       node.for_each_read([&](TensorId tensor) { layout_.tensors[tensor].last_step = step; });
       layout_.nodes[layout_.order[step]].action = roles_.nodes[layout_.order[step]].action;
@@ -100,7 +101,8 @@ class LayoutBuilder {
       for (const TensorId input : roles_.nodes[id].overwritable) {
         if (value_end_[value_of(input)] != step) continue;
         const TensorId output = node.outputs[0];
-        Group& group = groups_[group_of_[output] = group_of_[value_of(input)]];
+        group_of_[output] = group_of_[value_of(input)];
+        Group& group = groups_[group_of_[output]];
         group.last = value_end_[output];
         group.overwrites.push_back(step);
         layout_.tensors[output].sharing = Sharing::kInPlace;
@@ -268,7 +270,10 @@ class LayoutBuilder {
         node.workspace_buffer = add_buffer(step, step, workspace, workload_.untyped_alignment());
     }
     Bytes live = 0;
-    for (const Bytes delta : change) layout_.peak = std::max(layout_.peak, live += delta);
+    for (const Bytes delta : change) {
+      live += delta;
+      layout_.peak = std::max(layout_.peak, live);
+    }
   }
 
   const Workload& workload_;

@@ -83,7 +83,11 @@ class Sampler {
         point[i] = bottom_[i] + static_cast<std::int64_t>(random() % width(i));
       // Every other point moves one dim only.
       const std::size_t axis = varying_[n / 2 % varying_.size()];
-      n % 2 == 0 ? add(point) : add_moved(top_, axis, point[axis]);
+      if (n % 2 == 0) {
+        add(point);
+      } else {
+        add_moved(top_, axis, point[axis]);
+      }
     }
   }
 

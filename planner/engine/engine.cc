@@ -125,8 +125,8 @@ void read_allow_lists(const Field& field, Engine& engine) {
         if (change == "add" && !takes_any && !FeatureSet{feature}.has(feature, item.text())) {
           item.fail("concat applies only to Concat, Slice and Split");
         }
-        (change == "add" ? engine.added_operators : engine.removed_operators)[feature].insert(
-            item.text());
+        auto& changed = change == "add" ? engine.added_operators : engine.removed_operators;
+        changed[feature].insert(item.text());
       }
     }
   }

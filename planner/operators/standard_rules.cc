@@ -275,7 +275,8 @@ void stft(Call& call) {
 }
 
 void max_unpool(Call& call) {
-  call.has(2) ? call.set(0, call.in(0).dtype, dims_operand(call, 2)) : infer_with_library(call);
+  if (!call.has(2)) return infer_with_library(call);
+  call.set(0, call.in(0).dtype, dims_operand(call, 2));
 }
 
 // Kernels multiply by a scale in single precision, where 0.7 times 10 is 7; the library gets 6.

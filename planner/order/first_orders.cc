@@ -16,7 +16,7 @@ std::vector<int> depth_first(const TaskGraph& graph, const std::vector<Bytes>& r
   };
   Ids sinks;
   for (int task = 0; task < std::ssize(graph.tasks); ++task) {
-    if (graph.tasks[task].before.empty()) sinks.push_back(task);
+    if (graph.tasks[task].successors.empty()) sinks.push_back(task);
   }
   push(sinks);
   while (!stack.empty()) {
@@ -26,7 +26,7 @@ std::vector<int> depth_first(const TaskGraph& graph, const std::vector<Bytes>& r
     if (is_entered[task]) continue;
     is_entered[task] = true;
     stack.emplace_back(task, true);
-    push(graph.tasks[task].after);
+    push(graph.tasks[task].predecessors);
   }
   return order;
 }
@@ -42,7 +42,7 @@ class EarlyFreer {
         waiting_(graph.tasks.size()),
         unread_(graph.blocks.size()) {
     for (std::size_t task = 0; task < waiting_.size(); ++task)
-      waiting_[task] = static_cast<int>(graph.tasks[task].after.size());
+      waiting_[task] = static_cast<int>(graph.tasks[task].predecessors.size());
     for (std::size_t block = 0; block < unread_.size(); ++block)
       unread_[block] = static_cast<int>(graph.blocks[block].readers.size());
   }
@@ -76,7 +76,7 @@ class EarlyFreer {
       if (--unread_[block] == 1)
         candidates_.insert(candidates_.end(), readers.begin(), readers.end());
     }
-    for (const int later : graph_.tasks[task].before) {
+    for (const int later : graph_.tasks[task].successors) {
       if (--waiting_[later] == 0) candidates_.push_back(later);
     }
   }
@@ -113,7 +113,7 @@ Timeline best_first_order(const TaskGraph& graph) {
     const Task& task = graph.tasks[index];
     need[index] = task.written;
     for (const int block : task.reads) need[index] += graph.blocks[block].size;
-    for (const int earlier : task.after) {
+    for (const int earlier : task.predecessors) {
       need[index] = std::max(need[index], need[earlier]);
       depth[index] = std::max(depth[index], depth[earlier] + 1);
     }

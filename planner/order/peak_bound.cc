@@ -18,8 +18,9 @@ std::vector<Bytes> bytes_passing(const TaskGraph& graph, BitRows& descendants,
   const std::size_t count = graph.tasks.size();
   BitRows ancestors(count);
   for (std::size_t task = 0; task < count; ++task) {
-    for (const int earlier : graph.tasks[task].after) add_bits(ancestors[task], ancestors[earlier]);
-    for (const int earlier : graph.tasks[task].after) {
+    for (const int earlier : graph.tasks[task].predecessors)
+      add_bits(ancestors[task], ancestors[earlier]);
+    for (const int earlier : graph.tasks[task].predecessors) {
       if (!has_bit(ancestors[task], earlier)) flip_bit(ancestors[task], earlier);
     }
   }
@@ -47,9 +48,9 @@ Bytes peak_bound(const TaskGraph& graph, bool parts_are_free) {
   const bool knows_reach = count <= kMostTasksForReachability;
   BitRows descendants(knows_reach ? count : 0);
   for (std::size_t task = knows_reach ? count : 0; task-- > 0;) {
-    for (const int later : graph.tasks[task].before)
+    for (const int later : graph.tasks[task].successors)
       add_bits(descendants[task], descendants[later]);
-    for (const int later : graph.tasks[task].before) {
+    for (const int later : graph.tasks[task].successors) {
       if (!has_bit(descendants[task], later)) flip_bit(descendants[task], later);
     }
   }
@@ -64,22 +65,20 @@ Bytes peak_bound(const TaskGraph& graph, bool parts_are_free) {
         return has_bit(descendants[index], reader);
       });
     };
-    Bytes read = 0;
-    Bytes written = effect_of(graph, task, may_die).during;
     Bytes largest = 0;
     bool touches_part = false;
-    for (const Ids* blocks : {&task.reads, &task.writes}) {
-      for (const int id : *blocks) {
-        const Block& block = graph.blocks[id];
-        const Bytes weight = weight_of(block, parts_are_free);
-        if (blocks == &task.reads) read += weight;
-        if (blocks == &task.writes) written -= block.size - weight;
-        largest = std::max(largest, block.size);
-        touches_part |= weight != block.size;
-      }
+    const auto note_operand = [&](const Block& block) {
+      largest = std::max(largest, block.size);
+      touches_part |= weight_of(block, parts_are_free) != block.size;
+    };
+    Bytes read = 0;
+    for (const int id : task.reads) {
+      note_operand(graph.blocks[id]);
+      read += weight_of(graph.blocks[id], parts_are_free);
     }
-    // A node that is skipped after all needs no workspace.
-    if (touches_part) written = 0;
+    for (const int id : task.writes) note_operand(graph.blocks[id]);
+    // A node that touches a part may be skipped after all, and then needs no bytes of its own.
+    const Bytes written = touches_part ? 0 : effect_of(graph, task, may_die).during;
     bound = std::max({bound, largest, passing[index] + read + written});
   }
   return bound;

@@ -24,15 +24,15 @@ std::vector<int> cut_points(const TaskGraph& graph) {
   const int count = static_cast<int>(graph.tasks.size());
   std::vector<int> earliest_wait(count + 1, count);
   for (int task = count; task-- > 0;) {
-    const Ids& after = graph.tasks[task].after;
-    earliest_wait[task] = std::min(earliest_wait[task + 1], after.empty() ? -1 : after.back());
+    const Ids& earlier = graph.tasks[task].predecessors;
+    earliest_wait[task] = std::min(earliest_wait[task + 1], earlier.empty() ? -1 : earlier.back());
   }
   std::vector<int> cuts = {0};
   int latest_first_use = 0;
   for (int task = 0; task + 1 < count; ++task) {
     if (latest_first_use <= task && earliest_wait[task + 1] >= task) cuts.push_back(task + 1);
-    const Ids& before = graph.tasks[task].before;
-    latest_first_use = std::max(latest_first_use, before.empty() ? count : before.front());
+    const Ids& later = graph.tasks[task].successors;
+    latest_first_use = std::max(latest_first_use, later.empty() ? count : later.front());
   }
   cuts.push_back(count);
   return cuts;

@@ -39,7 +39,8 @@ class TaskBuilder {
     result_.blocks.push_back({.size = roles_.tensors[value].padded_bytes,
                               .is_pinned = roles_.tensors[value].is_pinned,
                               .writer = writer});
-    return block_of_[value] = static_cast<int>(result_.blocks.size()) - 1;
+    block_of_[value] = static_cast<int>(result_.blocks.size()) - 1;
+    return block_of_[value];
   }
 
   int block_of(TensorId tensor) const { return block_of_[roles_.tensors[tensor].value]; }
@@ -51,7 +52,8 @@ class TaskBuilder {
     Task task{.node = id, .written = role.padded_workspace};
     node.for_each_read([&](TensorId tensor) {
       const NodeId producer = graph_.producers[tensor];
-      if (producer != kNoNode && task_of_[producer] >= 0) task.after.push_back(task_of_[producer]);
+      if (producer != kNoNode && task_of_[producer] >= 0)
+        task.predecessors.push_back(task_of_[producer]);
       if (roles_.in_arena(tensor)) task.reads.push_back(block_of(tensor));
     });
     node.for_each_output([&](TensorId tensor) {
@@ -59,15 +61,15 @@ class TaskBuilder {
     });
     // Random draws and unknown operators may have effects that no edge shows.
     if (!node.is_deterministic) {
-      if (last_with_effects_ >= 0) task.after.push_back(last_with_effects_);
+      if (last_with_effects_ >= 0) task.predecessors.push_back(last_with_effects_);
       last_with_effects_ = index;
-    } else if (task.after.empty() && task.reads.empty() && task.writes.empty() &&
+    } else if (task.predecessors.empty() && task.reads.empty() && task.writes.empty() &&
                task.written == 0) {
       return;
     }
-    sort_unique(task.after);
+    sort_unique(task.predecessors);
     sort_unique(task.reads);
-    for (const int earlier : task.after) result_.tasks[earlier].before.push_back(index);
+    for (const int earlier : task.predecessors) result_.tasks[earlier].successors.push_back(index);
     for (const int block : task.reads) result_.blocks[block].readers.push_back(index);
     for (const TensorId input : role.overwritable) task.reusable.push_back(block_of(input));
     for (const Part& part : role.parts) {

@@ -22,8 +22,8 @@ struct Block {
 
 struct Task {
   NodeId node = 0;
-  Ids after;   // The tasks that must come earlier.
-  Ids before;  // And later.
+  Ids predecessors;
+  Ids successors;
   Ids reads;
   Ids writes;
   Ids reusable;  // Blocks whose bytes the first output takes over if they die here.

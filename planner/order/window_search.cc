@@ -33,7 +33,7 @@ class WindowSearch {
     State start{.live = timeline_.before[window_.begin], .peak = floor};
     start.words.resize(2 * words_for(size_));
     for (int task = 0; task < size_; ++task) {
-      if (local_.tasks[task].after.empty()) flip_bit(start.ready(), task);
+      if (local_.tasks[task].predecessors.empty()) flip_bit(start.ready(), task);
     }
     std::vector<std::vector<State>> layers(size_ + 1);
     take_free_moves(start);
@@ -79,7 +79,8 @@ class WindowSearch {
     absl::flat_hash_map<int, int> local_ids;
     const auto to_local = [&](int& id) {
       const auto [entry, is_new] = local_ids.try_emplace(id, local_.blocks.size());
-      const Block& block = graph.blocks[std::exchange(id, entry->second)];
+      const Block& block = graph.blocks[id];
+      id = entry->second;
       if (!is_new) return;
       const bool outlives =
           std::ranges::any_of(block.readers, [&](int reader) { return position[reader] >= size_; });
@@ -89,8 +90,8 @@ class WindowSearch {
     };
     for (int i = window_.begin; i < window_.end; ++i) {
       Task& task = local_.tasks.emplace_back(graph.tasks[timeline_.order[i]]);
-      task.after = inside(task.after);
-      task.before = inside(task.before);
+      task.predecessors = inside(task.predecessors);
+      task.successors = inside(task.successors);
       std::ranges::for_each(task.reads, to_local);
       std::ranges::for_each(task.reusable, to_local);
     }
@@ -115,8 +116,8 @@ class WindowSearch {
     state.trail = static_cast<int>(trail_.size()) - 1;
     flip_bit(state.done(), task);
     flip_bit(state.ready(), task);
-    for (const int later : local_.tasks[task].before) {
-      if (std::ranges::all_of(local_.tasks[later].after,
+    for (const int later : local_.tasks[task].successors) {
+      if (std::ranges::all_of(local_.tasks[later].predecessors,
                               [&](int earlier) { return has_bit(state.done(), earlier); }))
         flip_bit(state.ready(), later);
     }

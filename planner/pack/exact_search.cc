@@ -6,8 +6,8 @@
 namespace memplan::packing {
 namespace {
 
-constexpr std::int64_t kPlaced = INT64_MAX;
-constexpr std::int64_t kWall = INT64_MAX - 1;
+constexpr Level kPlaced = Level::above_wall();
+constexpr Level kWall = Level::wall();
 constexpr std::int64_t kMostTableEntries = 4'000'000;
 constexpr int kMaxDepth = 4000;  // Keeps the recursion within a thread's stack.
 
@@ -17,8 +17,6 @@ constexpr double kOptionsPerSlack = 20;   // Slack of a whole capacity counts as
 constexpr double kForcedOptions = 0.001;  // Puts a section with only one way to go first.
 // For each side of a valley that an item meets, and again if it ends level.
 constexpr double kFitBonus = 0.1;
-
-Bytes lowest_height(std::int64_t level) { return (level + 1) / 2; }
 
 }  // namespace
 
@@ -66,12 +64,14 @@ ExactSearch::Outcome ExactSearch::run(Bytes capacity, const std::vector<double>&
   priorities_ = &priorities;
   interrupt_ = &interrupt;
   failures_left_ = failures;
-  work_ = next_interrupt_check_ = 0;
+  work_ = 0;
+  next_interrupt_check_ = 0;
   for (double& weight : weight_) weight *= kWeightDecay;
   const bool is_found = capacity >= instance_.bound && solve({0, instance_.sections()});
-  undo(0);
+  undo({});
   work += work_;
-  return is_found ? Outcome::kFound : failures_left_ < 0 ? Outcome::kGaveUp : Outcome::kImpossible;
+  if (is_found) return Outcome::kFound;
+  return failures_left_ < 0 ? Outcome::kGaveUp : Outcome::kImpossible;
 }
 
 Solution ExactSearch::solution() const {
@@ -81,19 +81,37 @@ Solution ExactSearch::solution() const {
   return solution;
 }
 
-void ExactSearch::set(std::int64_t& cell, std::int64_t value) {
-  trail_.emplace_back(&cell, std::exchange(cell, value));
+void ExactSearch::undo(Mark mark) {
+  level_trail_.undo_to(mark.levels);
+  count_trail_.undo_to(mark.counts);
 }
 
-void ExactSearch::undo(std::size_t trail_size) {
-  for (; trail_.size() > trail_size; trail_.pop_back()) *trail_.back().first = trail_.back().second;
+// A dead end that depends on the sections of `conflict` alone. Returns false.
+bool ExactSearch::fail(Range conflict) {
+  conflict_ = conflict;
+  --failures_left_;
+  return false;
 }
 
 ExactSearch::Range ExactSearch::with_neighbours(Range range) const {
   return {std::max(range.begin - 1, 0), std::min(range.end + 1, instance_.sections())};
 }
 
-// Parts that no unplaced item joins are independent; the one likeliest to fail goes first.
+// The independence rule. The part likeliest to fail comes first.
+absl::InlinedVector<ExactSearch::Part, 2> ExactSearch::independent_parts(Range range) const {
+  absl::InlinedVector<Part, 2> parts;
+  for (int section = range.begin; section < range.end; ++section) {
+    if (remaining_[section] == 0) continue;
+    if (crossing_[section] == 0) parts.push_back({{section, section}});
+    parts.back().weight = std::max(parts.back().weight, weight_[section]);
+    parts.back().end = section + 1;
+  }
+  if (parts.size() > 1)
+    std::ranges::sort(parts, {},
+                      [](const Part& part) { return std::pair(-part.weight, part.begin); });
+  return parts;
+}
+
 bool ExactSearch::solve(Range range) {
   if (work_ >= next_interrupt_check_) {
     next_interrupt_check_ = work_ + 100'000;
@@ -102,36 +120,27 @@ bool ExactSearch::solve(Range range) {
   if (depth_ >= kMaxDepth) failures_left_ = -1;
   if (failures_left_ < 0) return false;
   work_ += 2L * (range.end - range.begin) + 50;
-  absl::InlinedVector<std::pair<double, Range>, 2> parts;
-  for (int section = range.begin; section < range.end; ++section) {
-    if (remaining_[section] == 0) continue;
-    if (crossing_[section] == 0) parts.push_back({0, {section, section}});
-    parts.back().first = std::max(parts.back().first, weight_[section]);
-    parts.back().second.end = section + 1;
-  }
-  if (parts.size() > 1)
-    std::ranges::sort(parts, {},
-                      [](const auto& part) { return std::pair(-part.first, part.second.begin); });
   ++depth_;
-  const bool is_solved =
-      std::ranges::all_of(parts, [&](const auto& part) { return solve_connected(part.second); });
+  const bool is_solved = std::ranges::all_of(
+      independent_parts(range), [&](const Part& part) { return solve_connected(part); });
   --depth_;
   return is_solved;
 }
 
 bool ExactSearch::solve_connected(Range range) {
-  absl::InlinedVector<Range, 4> filled;
-  Choice choice = choose(range);
-  bool is_open = true;
-  for (; is_open && choice.section < 0; choice = is_open ? choose(range) : choice) {
-    filled.push_back(choice.valley);
-    is_open = fill_valley(choice.valley);
+  absl::InlinedVector<Range, 4> given_up;
+  while (true) {
+    const Choice choice = choose(range);
+    if (choice.section >= 0) {
+      if (branch(range, choice)) return true;
+      break;
+    }
+    given_up.push_back(choice.valley);
+    if (!give_up_valley(choice.valley)) break;
   }
-  if (is_open && branch(range, choice)) return true;
-  for (auto valley = filled.rbegin(); valley != filled.rend(); ++valley) {
-    if (valley->end <= conflict_.begin || conflict_.end <= valley->begin) continue;
-    const Range reason = with_neighbours(*valley);
-    conflict_ = {std::min(conflict_.begin, reason.begin), std::max(conflict_.end, reason.end)};
+  // A failure that touches a valley given up on the way also depends on that valley's sides.
+  for (auto valley = given_up.rbegin(); valley != given_up.rend(); ++valley) {
+    if (valley->overlaps(conflict_)) conflict_.include(with_neighbours(*valley));
   }
   return false;
 }
@@ -150,13 +159,18 @@ ExactSearch::Choice ExactSearch::choose(Range range) {
   return best;
 }
 
+// The equal items rule.
+bool ExactSearch::waits_for_an_equal_item(int item) const {
+  return repeats_previous_[item] && floor_[item - 1] != kPlaced;
+}
+
 bool ExactSearch::is_candidate(int item, Level level) const {
-  return floor_[item] == level && (!repeats_previous_[item] || floor_[item - 1] == kPlaced);
+  return floor_[item] == level && !waits_for_an_equal_item(item);
 }
 
 // Returns false if no item can rest in the valley.
 bool ExactSearch::score_sections(const Valley& valley, Choice& best) {
-  if (valley.level % 2 == 1) return false;
+  if (valley.level.is_closed()) return false;
   work_ += first_from_[valley.end] - first_from_[valley.begin] + 3L * (valley.end - valley.begin);
   bool has_candidate = false;
   for (int item = first_from_[valley.begin]; item < first_from_[valley.end]; ++item) {
@@ -170,7 +184,7 @@ bool ExactSearch::score_sections(const Valley& valley, Choice& best) {
   for (int section = valley.begin; section < valley.end; ++section) {
     count += std::exchange(count_change_[section], 0);
     if (count == 0) continue;
-    const Bytes slack = capacity_ - valley.level / 2 - remaining_[section];
+    const Bytes slack = capacity_ - valley.level.height() - remaining_[section];
     double options =
         slack > 0 ? count + 1 + kOptionsPerSlack * static_cast<double>(slack) * scale : count;
     if (count == 1 && slack == 0) options = kForcedOptions;
@@ -187,11 +201,11 @@ absl::InlinedVector<int, 16> ExactSearch::candidates(const Choice& choice) const
   for (const int index : covering_[choice.section]) {
     if (!is_candidate(index, valley.level)) continue;
     const Item& item = items_[index];
-    const Level top = valley.level + 2 * item.size;
+    const Level top = Level::open_at(valley.level.height() + item.size);
     double fit = 0;
     if (item.begin == valley.begin) fit += top == valley.left ? 2 * kFitBonus : kFitBonus;
     if (item.end == valley.end) fit += top == valley.right ? 2 * kFitBonus : kFitBonus;
-    if (item.offset_from(valley.level / 2) > valley.level / 2) fit -= 1;
+    if (item.offset_from(valley.level.height()) > valley.level.height()) fit -= 1;
     ranked.emplace_back(-fit - (*priorities_)[index], index);
   }
   std::ranges::sort(ranked);
@@ -201,93 +215,90 @@ absl::InlinedVector<int, 16> ExactSearch::candidates(const Choice& choice) const
 }
 
 bool ExactSearch::branch(Range range, const Choice& choice) {
-  const std::size_t mark = trail_.size();
+  const Mark mark{level_trail_.size(), count_trail_.size()};
   Range reason = with_neighbours(choice.valley);
-  // After a failure: whether the other branches are still worth trying.
-  const auto goes_on = [&](Range touched) {
-    undo(mark);
-    if (failures_left_ < 0 || touched.end <= conflict_.begin || conflict_.end <= touched.begin)
-      return false;
-    reason = {std::min(reason.begin, conflict_.begin), std::max(reason.end, conflict_.end)};
-    return true;
+  // The backjumping rule: a failure that does not depend on this choice recurs in its other
+  // branches.
+  const auto jumps_back = [&](Range touched) {
+    return failures_left_ < 0 || !touched.overlaps(conflict_);
   };
   work_ += std::ssize(covering_[choice.section]);
   for (const int item : candidates(choice)) {
     if (place(item, choice.valley.level) && solve(range)) return true;
-    if (!goes_on({items_[item].begin, items_[item].end})) return false;
+    undo(mark);
+    if (jumps_back({items_[item].begin, items_[item].end})) return false;
+    reason.include(conflict_);
   }
   const Range section{choice.section, choice.section + 1};
-  if (lift(section, choice.valley.level + 1) && solve(range)) return true;
-  if (goes_on(section)) conflict_ = reason;
+  if (lift(section, choice.valley.level.closed()) && solve(range)) return true;
+  undo(mark);
+  if (!jumps_back(section)) conflict_.include(reason);
   return false;
 }
 
-// Nothing rests in the valley, so it is lost up to its lower side. If an item would fit in that
-// hole, a packing with the item there is at least as good, and another branch finds it.
-bool ExactSearch::fill_valley(const Valley& valley) {
-  const Level side = std::min(valley.left, valley.right);
-  bool is_wasteful = side == kWall;
-  for (int index = first_from_[valley.begin]; !is_wasteful && index < first_from_[valley.end];
-       ++index) {
-    is_wasteful = floor_[index] == valley.level &&
-                  items_[index].offset_from(valley.level / 2) + items_[index].size <= side / 2;
+// The wasted hole rule: a packing with the item in the hole is at least as good, and another branch
+// finds it.
+bool ExactSearch::wastes_a_hole(const Valley& valley, Level side) const {
+  if (side == kWall) return true;
+  for (int index = first_from_[valley.begin]; index < first_from_[valley.end]; ++index) {
+    if (floor_[index] != valley.level) continue;
+    const Item& item = items_[index];
+    if (item.offset_from(valley.level.height()) + item.size <= side.height()) return true;
   }
-  if (!is_wasteful) return lift(valley, side);
-  conflict_ = with_neighbours(valley);
-  --failures_left_;
   return false;
+}
+
+// Nothing rests in the valley, so it is lost up to its lower side.
+bool ExactSearch::give_up_valley(const Valley& valley) {
+  const Level side = std::min(valley.left, valley.right);
+  if (wastes_a_hole(valley, side)) return fail(with_neighbours(valley));
+  return lift(valley, side);
 }
 
 bool ExactSearch::place(int index, Level level) {
   const Item& item = items_[index];
-  offsets_[index] = item.offset_from(level / 2);
-  if (offsets_[index] > capacity_ - item.size) {
-    conflict_ = {item.begin, item.end};
-    --failures_left_;
-    return false;
-  }
-  set(floor_[index], kPlaced);
+  offsets_[index] = item.offset_from(level.height());
+  if (offsets_[index] > capacity_ - item.size) return fail({item.begin, item.end});
+  level_trail_.set(floor_[index], kPlaced);
   for (int section = item.begin; section < item.end; ++section) {
-    set(remaining_[section], remaining_[section] - item.size);
-    if (section > item.begin) set(crossing_[section], crossing_[section] - 1);
+    count_trail_.set(remaining_[section], remaining_[section] - item.size);
+    if (section > item.begin) count_trail_.set(crossing_[section], crossing_[section] - 1);
   }
-  return lift({item.begin, item.end}, 2 * (offsets_[index] + item.size));
+  return lift({item.begin, item.end}, Level::open_at(offsets_[index] + item.size));
 }
 
 bool ExactSearch::lift(Range range, Level level) {
-  for (int section = range.begin; section < range.end; ++section) set(level_[section], level);
+  for (int section = range.begin; section < range.end; ++section)
+    level_trail_.set(level_[section], level);
   Range affected = range;
-  bool is_fixed_buried = false;
+  bool buries_a_fixed_item = false;
   const auto lift_item = [&](int index) {
     if (floor_[index] >= level) return;
     const Item& item = items_[index];
-    set(floor_[index], level);
-    affected = {std::min(affected.begin, item.begin), std::max(affected.end, item.end)};
-    is_fixed_buried |= item.fixed >= 0 && item.fixed < lowest_height(level);
+    level_trail_.set(floor_[index], level);
+    affected.include({item.begin, item.end});
+    buries_a_fixed_item |= item.fixed >= 0 && item.fixed < level.lowest_offset();
   };
   for (const int index : covering_[range.begin]) lift_item(index);
   for (int index = first_from_[range.begin + 1]; index < first_from_[range.end]; ++index)
     lift_item(index);
   work_ += std::ssize(covering_[range.begin]) + first_from_[range.end] - first_from_[range.begin] +
            8L * (range.end - range.begin) + 2L * (affected.end - affected.begin);
-  if (is_fixed_buried) {
-    conflict_ = range;
+  if (buries_a_fixed_item) {
     weight_[range.begin] += 1;
-    --failures_left_;
-    return false;
+    return fail(range);
   }
   for (int section = affected.begin; section < affected.end; ++section) {
     if (has_room(section)) continue;
-    explain_overflow(section);
     weight_[section] += 1;
-    --failures_left_;
-    return false;
+    return fail(explain_overflow(section));
   }
   return true;
 }
 
+// The overflow rule.
 bool ExactSearch::has_room(int section) {
-  const Level highest = 2 * (capacity_ - remaining_[section]);
+  const Level highest = Level::open_at(capacity_ - remaining_[section]);
   if (floor_[witness_[section]] <= highest || remaining_[section] == 0) return true;
   for (const int index : covering_[section]) {
     ++work_;
@@ -299,8 +310,8 @@ bool ExactSearch::has_room(int section) {
 }
 
 // The smallest range around `section` that holds, for each of its items, a level that is too high.
-void ExactSearch::explain_overflow(int section) {
-  const Level highest = 2 * (capacity_ - remaining_[section]);
+ExactSearch::Range ExactSearch::explain_overflow(int section) {
+  const Level highest = Level::open_at(capacity_ - remaining_[section]);
   int left = section;
   int right = section;
   while (left >= 0 && level_[left] <= highest) --left;
@@ -312,10 +323,15 @@ void ExactSearch::explain_overflow(int section) {
     needs_left |= items_[index].end <= right;
     needs_right |= items_[index].begin > left;
   }
-  if (!needs_left && !needs_right)
-    (section - left < right - section ? needs_left : needs_right) = true;
-  conflict_ = {needs_left ? left : section, (needs_right ? right : section) + 1};
+  const bool either_will_do = !needs_left && !needs_right;
+  if (either_will_do) {
+    needs_left = section - left < right - section;
+    needs_right = !needs_left;
+  }
   work_ += right - left + std::ssize(covering_[section]);
+  const int first = needs_left ? left : section;
+  const int last = needs_right ? right : section;
+  return {first, last + 1};
 }
 
 }  // namespace memplan::packing

@@ -1,20 +1,31 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
 #include <absl/container/inlined_vector.h>
 
 #include "planner/pack/instance.h"
+#include "planner/pack/level.h"
+#include "planner/pack/trail.h"
 
 namespace memplan::packing {
 
 // A complete search for a packing under a capacity, bottom-up over the skyline.
 //
 // It picks a section in a valley and branches on which item rests on the floor there, or that
-// none does. A section fails when the lowest place that any of its unplaced items can take, plus
-// all their sizes, is over the capacity. Each failure names the sections it depends on, so that
-// unrelated choices are jumped over, and makes its section likelier to be picked after a restart.
+// none does. The rules that cut the search short:
+//
+//   Overflow       A section fails when the lowest place that any of its unplaced items can take,
+//                  plus all their sizes, is over the capacity.
+//   Buried item    A branch fails when the skyline rises over a fixed item's offset.
+//   Wasted hole    A valley is never given up while an item would fit in it.
+//   Equal items    Of identical items, only the first unplaced one is tried.
+//   Independence   Parts that no unplaced item joins are solved apart.
+//   Backjumping    A failure names the sections it depends on, and other choices are not retried.
+//
+// A failure also makes its section likelier to be picked after a restart.
 class ExactSearch {
  public:
   enum class Outcome : std::uint8_t { kFound, kImpossible, kGaveUp };
@@ -32,17 +43,27 @@ class ExactSearch {
   Solution solution() const;
 
  private:
-  // Twice a height, plus one once it is decided that nothing rests at that height.
-  using Level = std::int64_t;
-
   struct Range {
     int begin = 0;
     int end = 0;
+
+    bool overlaps(Range other) const { return begin < other.end && other.begin < end; }
+    void include(Range other) {
+      begin = std::min(begin, other.begin);
+      end = std::max(end, other.end);
+    }
+  };
+  struct Part : Range {
+    double weight = 0;
+  };
+  struct Mark {
+    std::size_t levels = 0;
+    std::size_t counts = 0;
   };
   struct Valley : Range {
-    Level level = 0;
-    Level left = 0;  // The neighbours' levels.
-    Level right = 0;
+    Level level;
+    Level left;  // The neighbours' levels.
+    Level right;
   };
   struct Choice {
     Valley valley;
@@ -51,20 +72,23 @@ class ExactSearch {
   };
 
   bool solve(Range range);
+  absl::InlinedVector<Part, 2> independent_parts(Range range) const;
   bool solve_connected(Range range);
   Choice choose(Range range);
   bool score_sections(const Valley& valley, Choice& best);
   absl::InlinedVector<int, 16> candidates(const Choice& choice) const;
   bool branch(Range range, const Choice& choice);
-  bool fill_valley(const Valley& valley);
+  bool give_up_valley(const Valley& valley);
+  bool wastes_a_hole(const Valley& valley, Level side) const;
   bool place(int index, Level level);
   bool lift(Range range, Level level);
   bool has_room(int section);
-  void explain_overflow(int section);
+  Range explain_overflow(int section);
   bool is_candidate(int item, Level level) const;
+  bool waits_for_an_equal_item(int item) const;
+  bool fail(Range conflict);
   Range with_neighbours(Range range) const;
-  void set(std::int64_t& cell, std::int64_t value);
-  void undo(std::size_t trail_size);
+  void undo(Mark mark);
 
   const Instance& instance_;
   const std::vector<Item>& items_;
@@ -78,7 +102,8 @@ class ExactSearch {
   std::vector<std::int64_t> crossing_;
   std::vector<Level> floor_;  // By item: the highest level under it; kPlaced once placed.
   std::vector<Bytes> offsets_;
-  std::vector<std::pair<std::int64_t*, std::int64_t>> trail_;
+  Trail<Level> level_trail_;
+  Trail<std::int64_t> count_trail_;
 
   std::vector<int> witness_;    // By section: an item that was low enough when last checked.
   std::vector<double> weight_;  // By section: how often it failed lately.

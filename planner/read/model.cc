@@ -69,7 +69,8 @@ class ExtentMeter {
       MEMPLAN_ASSIGN_OR_RETURN(const Extent part, measure(node, depth));
       MEMPLAN_RETURN_IF_ERROR(add(part, total));
     }
-    return measured_[&nodes] = total;
+    measured_[&nodes] = total;
+    return total;
   }
 
   FunctionTable functions_;

@@ -38,7 +38,8 @@ absl::StatusOr<Liveness> derive_liveness(const Graph& graph, const std::vector<N
   }
   for (std::int64_t step = 0; step < steps; ++step) {
     const Node& node = graph.nodes[order[step]];
-    std::vector<TensorId>& reads = liveness.reads[order[step]] = node.inputs;
+    std::vector<TensorId>& reads = liveness.reads[order[step]];
+    reads = node.inputs;
     std::erase(reads, kNoTensor);
     NameCounts shadowed;
     std::vector<std::string_view> captured;

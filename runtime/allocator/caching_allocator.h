@@ -74,7 +74,8 @@ class CachingAllocator final : public Cache {
     ++allocations_;
     requested_total_ += bytes;
     block_bytes_ += block->size;
-    peak_bytes_ = std::max(peak_bytes_, current_bytes_ += bytes);
+    current_bytes_ += bytes;
+    peak_bytes_ = std::max(peak_bytes_, current_bytes_);
     return block;
   }
 

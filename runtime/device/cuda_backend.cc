@@ -53,7 +53,8 @@ class EventFence final : public Fence {
     const CudaScope scope(ordinal_);
     const cudaError_t result = scope.status().ok() ? call(event_) : cudaErrorNotReady;
     if (result == cudaErrorNotReady || !cuda_status(result, "cudaEventQuery").ok()) return false;
-    return has_passed_ = true;
+    has_passed_ = true;
+    return true;
   }
 
   int ordinal_;
@@ -215,7 +216,10 @@ class CudaBackend final : public Backend {
     const std::scoped_lock lock(captures_mutex_);
     std::erase_if(captures_, [](const auto& entry) { return entry.second.expired(); });
     std::shared_ptr<Fence> fence = captures_[state.capture].lock();
-    if (fence == nullptr) captures_[state.capture] = fence = GraphFence::attach(state.graph);
+    if (fence == nullptr) {
+      fence = GraphFence::attach(state.graph);
+      captures_[state.capture] = fence;
+    }
     return fence;
   }
 

@@ -59,21 +59,34 @@ ArenaShelf::Arena* ArenaShelf::find_ready() {
   return nullptr;
 }
 
+bool ArenaShelf::has_returned_arena() const {
+  return std::ranges::any_of(arenas_, [](const Arena& arena) { return arena.shelf == nullptr; });
+}
+
+std::shared_ptr<Fence> ArenaShelf::fence_that_needs_waiting() const {
+  for (const Arena& arena : arenas_) {
+    if (arena.shelf != nullptr) continue;
+    const auto found = std::ranges::find_if(arena.fences, &Fence::needs_wait);
+    if (found != arena.fences.end()) return *found;
+  }
+  return nullptr;
+}
+
+// Only the first in the queue watches the device; the others sleep until they are woken.
 void ArenaShelf::wait_for_change(std::unique_lock<std::mutex>& lock, Deadline deadline,
                                  bool is_first, bool may_synchronize) {
-  for (const Arena& arena : arenas_) {
-    if (!is_first || arena.shelf != nullptr) continue;
+  if (is_first && has_returned_arena()) {
     deadline = std::min(deadline, Clock::now() + kPollInterval);
-    for (const auto& fence : Fences(arena.fences)) {  // A copy, to use unlocked.
-      if (!may_synchronize || !fence->needs_wait()) continue;
+    const std::shared_ptr<Fence> fence = may_synchronize ? fence_that_needs_waiting() : nullptr;
+    if (fence != nullptr) {
       lock.unlock();
       const bool has_passed = fence->wait();
       lock.lock();
-      if (!has_passed) changed_.wait_until(lock, deadline);
-      return;
+      if (has_passed) return;
     }
   }
-  deadline == Deadline::max() ? changed_.wait(lock) : void(changed_.wait_until(lock, deadline));
+  if (deadline == Deadline::max()) return changed_.wait(lock);
+  changed_.wait_until(lock, deadline);
 }
 
 absl::StatusOr<ArenaShelf::Arena*> ArenaShelf::wait_for_arena(Deadline deadline,
@@ -100,7 +113,8 @@ absl::StatusOr<ArenaShelf::Arena*> ArenaShelf::wait_for_arena(Deadline deadline,
   }
   arena->shelf = shared_from_this();
   ++stats_.acquisitions;
-  stats_.peak_leased = std::max(stats_.peak_leased, ++stats_.leased);
+  ++stats_.leased;
+  stats_.peak_leased = std::max(stats_.peak_leased, stats_.leased);
   return arena;
 }
 

@@ -53,6 +53,8 @@ class ArenaShelf : public std::enable_shared_from_this<ArenaShelf> {
   };
 
   Arena* find_ready();
+  bool has_returned_arena() const;
+  std::shared_ptr<Fence> fence_that_needs_waiting() const;
   absl::StatusOr<Arena*> wait_for_arena(Deadline deadline, bool may_synchronize);
   void wait_for_change(std::unique_lock<std::mutex>& lock, Deadline deadline, bool is_first,
                        bool may_synchronize);

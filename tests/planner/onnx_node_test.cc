@@ -67,9 +67,11 @@ TEST(OnnxNodeTests, NoShapeIsWrongAndNearlyAllResolve) {
         !std::ranges::all_of(model.graph().output(), is_tensor))
       continue;
     ++total;
-    check_case(entry.path(), model)
-        ? void(++resolved)
-        : void(std::cout << "dynamic: " << entry.path().filename().string() << "\n");
+    if (check_case(entry.path(), model)) {
+      ++resolved;
+    } else {
+      std::cout << "dynamic: " << entry.path().filename().string() << "\n";
+    }
   }
   std::cout << resolved << " of " << total << " resolved\n";
   EXPECT_GT(total, 1700);

@@ -29,7 +29,11 @@ void seed_random_draws(onnx::NodeProto& node) {
     onnx::AttributeProto& seed = *node.add_attribute();
     seed.set_name("seed");
     seed.set_type(is_dropout ? onnx::AttributeProto::INT : onnx::AttributeProto::FLOAT);
-    is_dropout ? seed.set_i(1) : seed.set_f(1);
+    if (is_dropout) {
+      seed.set_i(1);
+    } else {
+      seed.set_f(1);
+    }
   }
   for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
     if (attribute.has_g())
@@ -78,7 +82,9 @@ void Kernels::load_initializers() {
     constants_[id++] = tensor.data_type() != onnx::TensorProto::STRING
                            ? dense_constant(tensor, model_.source)
                            : unpacked([&](onnx::GraphProto& graph) {
-                               embed_constant(*graph.add_initializer() = tensor, model_.source);
+                               onnx::TensorProto& copy = *graph.add_initializer();
+                               copy = tensor;
+                               embed_constant(copy, model_.source);
                                return tensor.name();
                              });
   }

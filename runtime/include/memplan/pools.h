@@ -72,6 +72,7 @@ class NamedTensorPool {
   std::shared_ptr<State> state_;
 };
 
+// The named pool above, not GpuMemoryPool below.
 using GPUMemoryPool = NamedTensorPool;
 
 // Uninitialized bytes from a GpuMemoryPool, given back when dropped.
