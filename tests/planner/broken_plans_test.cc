@@ -34,6 +34,11 @@ class Sabotage {
     EXPECT_TRUE(fails_with(execute::run_plan(model_.path(), schema), by_run));
   }
 
+  // For faults that change no value in a run.
+  void expect_refused(const std::string& message) const {
+    EXPECT_TRUE(fails_with(verify_plan(model_.path(), schema), message));
+  }
+
  private:
   ModelFile model_;
 
@@ -43,6 +48,9 @@ class Sabotage {
 
 constexpr const char* kResidual =
     "(float[8, 8] x) => (float[8, 8] y) { a = Exp(x) b = Transpose(a) c = Neg(b) y = Add(a, c) }";
+
+constexpr const char* kJoined =
+    "(float[64] x) => (float[128] y) { a = Exp(x) b = Neg(x) y = Concat <axis = 0> (a, b) }";
 
 TEST(BrokenPlan, LiveTensorOverwritten) {
   Sabotage plan(kResidual);
@@ -96,9 +104,7 @@ TEST(BrokenPlan, WorkspaceOverALiveTensor) {
 }
 
 TEST(BrokenPlan, ConcatPieceOutOfPlace) {
-  Sabotage plan(
-      "(float[64] x) => (float[128] y) { a = Exp(x) b = Neg(x) y = Concat <axis = 0> (a, b) }",
-      {.allow = {Feature::kConcat}});
+  Sabotage plan(kJoined, {.allow = {Feature::kConcat}});
   std::swap(plan.slot("a").offset, plan.slot("b").offset);
   plan.expect_caught("\"a\" is not at its place in \"y\"", "\"y\" differs");
 }
@@ -122,6 +128,124 @@ TEST(BrokenPlan, TensorMisalignedForItsElements) {
   schema.profiles[0].tensors[1].offset = 2;
   EXPECT_TRUE(
       fails_with(verify_plan(model.path(), schema), "\"y\" is misaligned for float32 at offset 2"));
+}
+
+TEST(BrokenPlan, OperatorThatComputesIsNoViewWhateverThePlanDeclares) {
+  Sabotage plan(kResidual);
+  plan.schema.features.add_operator(Feature::kViews, "Neg");
+  plan.share("c", "b", Sharing::kView);
+  plan.profile().nodes[2].action = NodeAction::kSkip;
+  plan.expect_caught("\"c\" is planned as a view", "\"c\" differs");
+}
+
+TEST(BrokenPlan, AnotherGraph) {
+  Sabotage plan(kResidual);
+  plan.schema.nodes[2].op = "Abs";
+  plan.expect_refused("the plan lists other nodes or tensors");
+  plan.schema.fingerprint += 1;
+  plan.expect_refused("the plan is for another graph");
+}
+
+TEST(BrokenPlan, NewOrderWithoutTheFeature) {
+  Sabotage plan("(float[8] x) => (float[8] y) { a = Exp(x) b = Neg(x) y = Add(a, b) }");
+  std::swap(plan.profile().order[0], plan.profile().order[1]);
+  plan.expect_refused("changes the node order without the reorder feature");
+}
+
+TEST(BrokenPlan, InnerTensorLeftToTheCaller) {
+  Sabotage plan(kResidual);
+  plan.slot("b").placement = Placement::kExternal;
+  plan.expect_refused("\"b\" cannot be external");
+}
+
+TEST(BrokenPlan, InitializerThatIsNotConstant) {
+  Sabotage plan("(float[2] x) => (float[2] y) <float[2] w = {1, 2}> { y = Add(x, w) }");
+  plan.slot("w").placement = Placement::kDynamic;
+  plan.expect_refused("\"w\" cannot be dynamic");
+}
+
+TEST(BrokenPlan, ComputedTensorCalledConstant) {
+  Sabotage plan(kResidual);
+  plan.slot("b").placement = Placement::kConstant;
+  plan.expect_refused("node 1 (Transpose): \"b\" cannot be constant");
+}
+
+TEST(BrokenPlan, SlotForADataDependentTensor) {
+  Sabotage plan("(float[8] x) => (int64[1, ?] y) { y = NonZero(x) }");
+  plan.slot("y").placement = Placement::kArena;
+  plan.expect_refused("\"y\" has a slot, but its size is unknown");
+}
+
+TEST(BrokenPlan, WrongElementType) {
+  Sabotage plan(kResidual);
+  plan.slot("b").dtype = DatumType::kInt32;
+  plan.expect_refused("\"b\" is float32, planned as int32");
+}
+
+TEST(BrokenPlan, RecordedLifetimeTooShort) {
+  Sabotage ends_early(kResidual);
+  ends_early.slot("a").last_step = 2;
+  ends_early.expect_refused("the lifetime recorded for \"a\" is too short");
+  Sabotage starts_late(kResidual);
+  starts_late.slot("a").first_step = 1;
+  starts_late.expect_refused("the lifetime recorded for \"a\" is too short");
+}
+
+TEST(BrokenPlan, ConcatPiecesInPlaceWithoutTheFeature) {
+  Sabotage plan(kJoined, {.allow = {Feature::kConcat}});
+  plan.schema.features = {};
+  plan.expect_refused("pieces are in place without the concat feature");
+}
+
+TEST(BrokenPlan, SkippedConcatWithAPieceToCopy) {
+  Sabotage plan(kJoined, {.allow = {Feature::kConcat}});
+  plan.profile().nodes[2].inputs_in_place = {0};
+  plan.expect_refused("it is skipped, but \"b\" must be copied");
+}
+
+TEST(BrokenPlan, SkippedNodeThatComputes) {
+  Sabotage plan(kResidual);
+  plan.profile().nodes[2].action = NodeAction::kSkip;
+  plan.expect_caught("it is skipped, but \"c\" must be computed", "\"c\" differs");
+}
+
+TEST(BrokenPlan, FoldedNodeThatReadsAnInput) {
+  Sabotage plan(kResidual, {.allow = {Feature::kFold}});
+  plan.profile().nodes[0].action = NodeAction::kFolded;
+  plan.expect_refused("node 0 (Exp): it cannot be folded");
+}
+
+TEST(BrokenPlan, WorkspaceTooSmall) {
+  Sabotage plan(kResidual, {.engine_json = R"({"operators": {"Neg": {"workspace_bytes": 100}}})"});
+  plan.profile().nodes[2].workspace_bytes = 99;
+  plan.expect_refused("needs a workspace of 100 bytes, and has 99");
+}
+
+TEST(BrokenRangedPlan, SlotThatFitsOnlyTheTopCorner) {
+  Sabotage plan(R"((float[n] x) => (float[?] y, float[?] z) <int64[1] a = {-2}, int64[1] b = {3}> {
+      y = Slice(x, a, b) z = Neg(x) })",
+                {.dims = {"n=2..20"}});
+  plan.slot("y").bytes = 0;
+  plan.expect_caught("\"y\" needs 8 bytes", "8 bytes asked");
+}
+
+TEST(BrokenRangedPlan, InPlaceOverAnInputThatBroadcastsAtTheBottom) {
+  Sabotage plan("(float[n] x, float[2] k) => (float[2] y) { a = Exp(x) y = Add(a, k) }",
+                {.dims = {"n=1..2"}});
+  plan.schema.features.add(Feature::kInplace);
+  plan.share("y", "a", Sharing::kInPlace);
+  plan.expect_refused("with n=1: at step 1, node 1 (Add) writes \"y\" over \"a\"");
+}
+
+TEST(BrokenRangedPlan, ConcatInPlaceStretchedToALargerBatch) {
+  Sabotage plan(
+      "(float[n, 64] x) => (float[?] y) { a = Exp(x) b = Neg(x) y = Concat <axis = 1> (a, b) }",
+      {.dims = {"n=1..2"}, .reuse = false});
+  plan.schema.features.add(Feature::kConcat);
+  plan.slot("a").offset = plan.slot("y").offset;
+  plan.profile().nodes[2].inputs_in_place = {0};
+  plan.expect_caught("with n=2: at step 2, node 2 (Concat): \"a\" is not at its place",
+                     "\"y\" differs");
 }
 
 TEST(Run, AllZeroOrNanOutputsAreNoPass) {

@@ -59,8 +59,9 @@ def test_standard_in_place_operator_gives_the_same_bits_in_place(ws, kind, call)
         "one": [1],
         "plane": np.ones(shape[1:], "f"),
     }
-    # "z" is there so that an all-NaN result, as from Acosh, is not the only output.
-    graph = f"({kind}[2, 4, 1100] x) => (float[] y, float[] z) {{ z = Neg(row) a = Identity(x) y = {call} }}"
+    # The inputs run from -1 to 1. With "y" the only output, `--run` fails if it is all zero or NaN.
+    source = "Add(x, k)" if call.startswith(("Acosh", "Cast", "Thresh")) else "Identity(x)"
+    graph = f"({kind}[2, 4, 1100] x) => (float[] y) {{ a = {source} y = {call} }}"
     opset = 23 if "RMS" in call else 21
     plan = ws.plan(parse(graph, opset, **constants), "--allow inplace,inplace-norm")
     assert plan.shared() == {"y": "a"}

@@ -1,3 +1,6 @@
+#include <sys/resource.h>
+
+#include <csignal>
 #include <filesystem>
 #include <functional>
 
@@ -72,13 +75,38 @@ TEST(PlanFile, WellSealedNonsenseIsRefused) {
   }
 }
 
-TEST(PlanFile, FailedSaveLeavesTheOldFileWhole) {
-  const std::string path = testing::TempDir() + "memplan-kept.memplan";
+// Writes past `bytes` fail while this lives, as on a full disk.
+class FileSizeLimit {
+ public:
+  explicit FileSizeLimit(rlim_t bytes) : handler_(std::signal(SIGXFSZ, SIG_IGN)) {
+    getrlimit(RLIMIT_FSIZE, &before_);
+    const rlimit limit{bytes, before_.rlim_max};
+    setrlimit(RLIMIT_FSIZE, &limit);
+  }
+  ~FileSizeLimit() {
+    setrlimit(RLIMIT_FSIZE, &before_);
+    std::signal(SIGXFSZ, handler_);
+  }
+
+ private:
+  void (*handler_)(int);
+  rlimit before_{};
+};
+
+TEST(PlanFile, SaveThatFailsMidwayLeavesTheOldFileWholeAndNoOther) {
+  const std::filesystem::path folder = testing::TempDir() + "memplan-kept";
+  std::filesystem::create_directory(folder);
+  const std::string path = folder / "plan";
   must(save_schema(full_plan(), path));
-  EXPECT_FALSE(save_schema({}, path).ok());
+  absl::Status saved;
+  {
+    const FileSizeLimit limit(100);
+    saved = save_schema(chain_plan(50, 4), path);
+  }
+  EXPECT_TRUE(fails_with(saved, "cannot write: File too large"));
   EXPECT_TRUE(must(load_schema(path)) == full_plan());
   EXPECT_TRUE(fails_with(save_schema(full_plan(), path + "/below-a-file"), "cannot write"));
-  std::filesystem::remove(path);
+  EXPECT_EQ(std::filesystem::remove_all(folder), 2);
 }
 
 TEST(TensorBytes, PacksSmallTypesAndCatchesOverflow) {
@@ -102,6 +130,8 @@ TEST(DimExpression, FollowsPrecedenceAndRoundsDown) {
 
 TEST(Printable, EscapesWhatCouldSteerATerminal) {
   EXPECT_EQ(printable("é\x1b[2J\xc2\x9b\xff"), "é\\x1b[2J\\xc2\\x9b\\xff");
+  EXPECT_EQ(printable(std::string("\0\xe2\x80\xae\xed\xa0\x80\xe2\x82", 9)),
+            "\\x00\\xe2\\x80\\xae\\xed\\xa0\\x80\\xe2\\x82");
 }
 
 }  // namespace
