@@ -128,6 +128,25 @@ TEST(DimExpression, FollowsPrecedenceAndRoundsDown) {
   EXPECT_TRUE(fails_with(evaluate_dim("a b", values), "not a size"));
 }
 
+TEST(DimExpression, SymPyNamesDivideExactlyAndThenRound) {
+  const DimValues values = {{"n", 5}};
+  EXPECT_EQ(must(evaluate_dim("floor(n/2 + 1/2)", values)), 3);
+  EXPECT_EQ(must(evaluate_dim("floor(n/2 - 1/2) + 1", values)), 3);
+  EXPECT_EQ(must(evaluate_dim("ceiling(n/3) + Mod(n, 3)", values)), 4);
+  EXPECT_EQ(must(evaluate_dim("floor(floor(n/2)/3 + 1/3)", values)), 1);
+  EXPECT_EQ(must(evaluate_dim("n/2 + 1/2", values, Division::kExact)), 3);
+  EXPECT_EQ(must(evaluate_dim("n/2*2", values)), 4) << "a user's division still rounds down";
+}
+
+TEST(DimLimit, ComparesTwoExpressions) {
+  const DimValues values = {{"a", 4}, {"b", 8}};
+  for (const char* text : {"a*b<=32", "a < b", "b>=2*a", "b>a", "b%a==0"})
+    EXPECT_TRUE(must(limit_holds(text, values))) << text;
+  for (const char* text : {"a*b<32", "b<=a", "a>=b", "b>2*a", "a%b==0"})
+    EXPECT_FALSE(must(limit_holds(text, values))) << text;
+  EXPECT_TRUE(fails_with(limit_holds("a=4", values), "should look like"));
+}
+
 TEST(Printable, EscapesWhatCouldSteerATerminal) {
   EXPECT_EQ(printable("é\x1b[2J\xc2\x9b\xff"), "é\\x1b[2J\\xc2\\x9b\\xff");
   EXPECT_EQ(printable(std::string("\0\xe2\x80\xae\xed\xa0\x80\xe2\x82", 9)),
