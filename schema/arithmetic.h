@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <iterator>
 
 #include <absl/strings/string_view.h>
 
@@ -19,6 +20,11 @@ inline absl::Status check_alignment(Bytes alignment) {
   if (alignment > 0 && alignment <= kMaxAlignment && (alignment & (alignment - 1)) == 0)
     return absl::OkStatus();
   return invalid("the alignment must be a power of two up to 2^30, not ", alignment);
+}
+
+template <typename Container>
+bool is_index(std::int64_t index, const Container& container) {
+  return index >= 0 && index < std::ssize(container);
 }
 
 constexpr Bytes round_up(Bytes value, Bytes multiple) {

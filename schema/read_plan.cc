@@ -1,6 +1,7 @@
 #include <memplan/schema.h>
 
 #include <stdexcept>
+#include <type_traits>
 
 #include "plan_generated.h"
 #include "schema/base/errors.h"
@@ -24,7 +25,9 @@ class Reader {
                                    .nodes = list<NodeInfo>(plan.nodes()),
                                    .profiles = list<Profile>(plan.profiles()),
                                    .input_shapes = list<std::string>(plan.input_shapes()),
-                                   .engine_json = read(plan.engine_json())};
+                                   .engine_json = read(plan.engine_json()),
+                                   .bounds_dynamic = plan.bounds_dynamic(),
+                                   .inner_nodes = plan.inner_nodes()};
     for (const auto& [name, operators] : list<NamedFeature>(plan.features())) {
       const absl::StatusOr<FeatureSet> parsed = FeatureSet::parse(name);
       if (!parsed.ok() || parsed->entries().size() != 1) {
@@ -43,11 +46,26 @@ class Reader {
     bytes_left_ -= bytes;
   }
 
+  // The verifier checks the alignment of a vector's length, but not of its elements.
+  template <typename Element, typename Vector>
+  void spend_on_elements(const Vector& items) {
+    spend(items.size() * sizeof(Element));
+    if (items.begin() != items.end() &&
+        reinterpret_cast<std::uintptr_t>(items.Data()) % alignof(Element) != 0)
+      throw std::length_error("the plan file is damaged: a vector is misaligned");
+  }
+
   template <typename Value, typename Vector>
   std::vector<Value> list(const Vector* items) {
     std::vector<Value> values;
     if (items == nullptr) return values;
-    spend(items->size() * sizeof(flatbuffers::uoffset_t));
+    using Item = std::remove_pointer_t<typename Vector::return_type>;
+    if constexpr (std::is_base_of_v<flatbuffers::Table, Item> ||
+                  std::is_same_v<Item, const flatbuffers::String>) {
+      spend(items->size() * sizeof(flatbuffers::uoffset_t));
+    } else {
+      spend_on_elements<Item>(*items);
+    }
     values.reserve(items->size());
     for (const auto* item : *items) values.push_back(read(item));
     return values;
@@ -59,14 +77,10 @@ class Reader {
     return text->str();
   }
 
-  std::vector<std::int64_t> read(const flatbuffers::Vector<std::int64_t>* numbers) {
+  template <typename Number>
+  std::vector<Number> read(const flatbuffers::Vector<Number>* numbers) {
     if (numbers == nullptr) return {};
-    spend(numbers->size() * sizeof(std::int64_t));
-    // The verifier checks the alignment of a vector's length, but not of its elements.
-    if (numbers->begin() != numbers->end() &&
-        reinterpret_cast<std::uintptr_t>(numbers->Data()) % alignof(std::int64_t) != 0) {
-      throw std::length_error("the plan file is damaged: a vector is misaligned");
-    }
+    spend_on_elements<Number>(*numbers);
     return {numbers->begin(), numbers->end()};
   }
 
@@ -106,7 +120,48 @@ class Reader {
     return {read(dim->name()), dim->min(), dim->max(), read(dim->expression())};
   }
 
+  static internal::FormulaStep read(const file::FormulaStep* step) {
+    return {static_cast<internal::FormulaOp>(step->op()),
+            {step->first(), step->second(), step->third()},
+            step->value()};
+  }
+
+  static internal::Interval read(const file::Interval* interval) {
+    return {interval->low(), interval->high()};
+  }
+
+  internal::Condition read(const file::Condition* condition) {
+    return {condition->formula(), {condition->low(), condition->high()}, read(condition->reason())};
+  }
+
+  internal::TensorFormulas read(const file::TensorFormulas* tensor) {
+    return {read(tensor->shape()),
+            tensor->values() == nullptr ? std::nullopt : std::optional(read(tensor->values())),
+            tensor->is_sampled(), tensor->buffer()};
+  }
+
+  static internal::NodeFormulas read(const file::NodeFormulas* node) {
+    return {node->workspace_bytes(), node->workspace_buffer()};
+  }
+
+  static internal::StackedBuffer read(const file::StackedBuffer* buffer) {
+    return {buffer->first_step(), buffer->last_step(), buffer->offset(), buffer->alignment()};
+  }
+
+  std::optional<internal::ProfileFormulas> read(const file::Formulas* formulas) {
+    if (formulas == nullptr) return std::nullopt;
+    return {{.steps = list<internal::FormulaStep>(formulas->steps()),
+             .data_dims = list<internal::Interval>(formulas->data_dims()),
+             .conditions = list<internal::Condition>(formulas->conditions()),
+             .tensors = list<internal::TensorFormulas>(formulas->tensors()),
+             .nodes = list<internal::NodeFormulas>(formulas->nodes()),
+             .stack = list<internal::StackedBuffer>(formulas->stack())}};
+  }
+
   Profile read(const file::Profile* profile) {
+    if (profile->states() != nullptr)
+      throw std::invalid_argument(
+          "the plan holds state, which this build cannot serve; upgrade memplan");
     return {.dims = list<DimRange>(profile->dims()),
             .arena_bytes = profile->arena_bytes(),
             .lower_bound_bytes = profile->lower_bound_bytes(),
@@ -116,7 +171,11 @@ class Reader {
             .order_optimal = profile->order_optimal(),
             .order = read(profile->order()),
             .tensors = list<TensorSlot>(profile->tensors()),
-            .nodes = list<NodeSlot>(profile->nodes())};
+            .nodes = list<NodeSlot>(profile->nodes()),
+            .limits = list<std::string>(profile->limits()),
+            .proved = profile->proved(),
+            .unproved_cause = read(profile->unproved_cause()),
+            .formulas = read(profile->formulas())};
   }
 
   std::size_t bytes_left_;

@@ -6,14 +6,11 @@
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/describe.h"
+#include "schema/dim_expression.h"
+#include "schema/validate_formulas.h"
 
 namespace memplan {
 namespace {
-
-template <typename Container>
-bool is_index(std::int64_t index, const Container& container) {
-  return index >= 0 && index < std::ssize(container);
-}
 
 absl::Status check_graph(const DeviceResolvedMemSchema& schema) {
   std::vector<bool> produced(schema.tensors.size());
@@ -109,7 +106,9 @@ absl::Status check_profile(const DeviceResolvedMemSchema& schema, const Profile&
     const absl::Status status = check_slot(profile.tensors[id], profile, schema.alignment);
     if (!status.ok()) return with_context("tensor " + quote(schema.tensors[id].name), status);
   }
-  return absl::OkStatus();
+  for (const std::string& limit : profile.limits)
+    MEMPLAN_RETURN_IF_ERROR(parse_limit(limit).status());
+  return profile.formulas ? validate_formulas(schema, profile) : absl::OkStatus();
 }
 
 }  // namespace

@@ -8,6 +8,18 @@
 namespace memplan {
 namespace {
 
+file::FormulaStep to_struct(const internal::FormulaStep& step) {
+  return {static_cast<std::uint8_t>(step.op), step.operands[0], step.operands[1], step.operands[2],
+          step.value};
+}
+file::Interval to_struct(internal::Interval interval) { return {interval.low, interval.high}; }
+file::NodeFormulas to_struct(const internal::NodeFormulas& node) {
+  return {node.workspace_bytes, node.workspace_buffer};
+}
+file::StackedBuffer to_struct(const internal::StackedBuffer& buffer) {
+  return {buffer.first_step, buffer.last_step, buffer.offset, buffer.alignment};
+}
+
 // Children are built in separate statements: argument order is unspecified in C++, and the bytes
 // must not depend on the compiler.
 class Writer {
@@ -21,9 +33,10 @@ class Writer {
     const auto engine_json = text(schema.engine_json);
     constexpr int kStampedLater = 1;  // FlatBuffers would leave a zero out.
     file::FinishPlanBuffer(
-        out_, file::CreatePlan(out_, kStampedLater, kStampedLater, kStampedLater,
-                               schema.fingerprint, schema.alignment, features, tensors, nodes,
-                               profiles, input_shapes, engine_json));
+        out_,
+        file::CreatePlan(out_, kStampedLater, kStampedLater, kStampedLater, schema.fingerprint,
+                         schema.alignment, features, tensors, nodes, profiles, input_shapes,
+                         engine_json, schema.bounds_dynamic, schema.inner_nodes));
     std::string bytes(reinterpret_cast<const char*>(out_.GetBufferPointer()), out_.GetSize());
     seal_plan_file(bytes, kFormatVersion);
     return bytes;
@@ -81,7 +94,28 @@ class Writer {
     return file::CreateDim(out_, name, dim.min, dim.max, text(dim.expression));
   }
 
+  Offset<file::Condition> write(const internal::Condition& condition) {
+    return file::CreateCondition(out_, condition.formula, condition.allowed.low,
+                                 condition.allowed.high, text(condition.reason));
+  }
+
+  Offset<file::TensorFormulas> write(const internal::TensorFormulas& tensor) {
+    using Ids = Offset<flatbuffers::Vector<std::int32_t>>;
+    const Ids shape = tensor.shape.empty() ? Ids() : out_.CreateVector(tensor.shape);
+    const Ids values = tensor.values ? out_.CreateVector(*tensor.values) : Ids();
+    return file::CreateTensorFormulas(out_, shape, values, tensor.is_sampled, tensor.buffer);
+  }
+
+  Offset<file::Formulas> write(const internal::ProfileFormulas& formulas);
   Offset<file::Profile> write(const Profile& profile);
+
+  template <typename Value>
+  auto structs(const std::vector<Value>& items) {
+    std::vector<decltype(to_struct(items.front()))> converted;
+    converted.reserve(items.size());
+    for (const Value& item : items) converted.push_back(to_struct(item));
+    return out_.CreateVectorOfStructs(converted);
+  }
 
   template <typename Range>
   auto list(const Range& items) -> Offset<flatbuffers::Vector<decltype(write(*items.begin()))>> {
@@ -94,14 +128,28 @@ class Writer {
   flatbuffers::FlatBufferBuilder out_;
 };
 
+flatbuffers::Offset<file::Formulas> Writer::write(const internal::ProfileFormulas& formulas) {
+  const auto steps = structs(formulas.steps);
+  const auto data_dims = structs(formulas.data_dims);
+  const auto conditions = list(formulas.conditions);
+  const auto tensors = list(formulas.tensors);
+  const auto nodes = structs(formulas.nodes);
+  const auto stack = structs(formulas.stack);
+  return file::CreateFormulas(out_, steps, data_dims, conditions, tensors, nodes, stack);
+}
+
 flatbuffers::Offset<file::Profile> Writer::write(const Profile& profile) {
   const auto dims = list(profile.dims);
   const auto order = numbers(profile.order);
   const auto tensors = list(profile.tensors);
   const auto nodes = list(profile.nodes);
+  const auto limits = list(profile.limits);
+  const auto unproved_cause = text(profile.unproved_cause);
+  const auto formulas = profile.formulas ? write(*profile.formulas) : Offset<file::Formulas>();
   return file::CreateProfile(out_, dims, profile.arena_bytes, profile.lower_bound_bytes,
                              profile.no_reuse_bytes, profile.folded_bytes, profile.optimal,
-                             profile.order_optimal, order, tensors, nodes);
+                             profile.order_optimal, order, tensors, nodes, limits, profile.proved,
+                             unproved_cause, formulas);
 }
 
 }  // namespace

@@ -14,13 +14,23 @@ namespace memplan::test {
 namespace {
 
 DeviceResolvedMemSchema full_plan() {
-  DeviceResolvedMemSchema schema = chain_plan(3, Bytes{3} << 30);
+  DeviceResolvedMemSchema schema = resolvable_chain_plan(3, Bytes{3} << 30);
   schema.features.set(Feature::kInplace, {"Neg"}).add(Feature::kFold);
   schema.input_shapes = {"x=4"};
   schema.engine_json = "{}";
   schema.nodes[1].captures = {0};
+  schema.bounds_dynamic = true;
+  schema.inner_nodes = 5;
+  schema.profiles[0].formulas->data_dims = {{0, 9}};
+  schema.profiles[0].formulas->conditions = {{0, {1, 7}, "why"}};
+  schema.profiles[0].formulas->tensors[1].values = {0};
+  schema.profiles[0].formulas->tensors[2].is_sampled = true;
   schema.profiles.push_back(schema.profiles[0]);
   Profile& profile = schema.profiles[1];
+  profile.formulas.reset();
+  profile.limits = {"n<=4"};
+  profile.proved = false;
+  profile.unproved_cause = "no formula";
   profile.dims.push_back({"m", 2, 4, "n+1"});
   profile.tensors[1].shape = std::vector<std::int64_t>();
   profile.tensors[2] = {.cause = "why"};
@@ -51,7 +61,7 @@ TEST(PlanFile, EveryTruncationAndBitFlipIsRefused) {
 TEST(PlanFile, NewerVersionIsNamed) {
   std::string bytes = must(serialize_schema(full_plan()));
   seal_plan_file(bytes, kFormatVersion + 1);
-  EXPECT_TRUE(fails_with(parse_schema(bytes), "format version 2"));
+  EXPECT_TRUE(fails_with(parse_schema(bytes), "format version 3"));
 }
 
 TEST(PlanFile, WellSealedNonsenseIsRefused) {
@@ -71,6 +81,35 @@ TEST(PlanFile, WellSealedNonsenseIsRefused) {
   for (const auto& [message, apply] : faults) {
     Schema schema = full_plan();
     apply(schema);
+    EXPECT_TRUE(fails_with(parse_schema(must(serialize_schema(schema))), message));
+  }
+}
+
+TEST(PlanFile, HostileFormulasAreRefused) {
+  using Formulas = internal::ProfileFormulas;
+  const auto chain = [](FormulaOp op, std::size_t count) {
+    return [=](Formulas& f) {
+      for (FormulaId id = 0; f.steps.size() <= count; ++id) f.steps.push_back({op, {id, id}});
+    };
+  };
+  const std::vector<std::pair<std::string, std::function<void(Formulas&)>>> faults = {
+      {"a formula overflows 64 bits", chain(FormulaOp::kMultiply, 3)},
+      {"nested over 4096 deep", chain(FormulaOp::kMax, 5000)},
+      {"have over 1048576 steps", [](Formulas& f) { f.steps.resize(kMaxFormulaSteps + 1); }},
+      {"a formula divides by 0",
+       [](Formulas& f) { f.steps = {{}, {FormulaOp::kRemainder, {0, 0}}}; }},
+      {"formula 0 is malformed", [](Formulas& f) { f.steps[0] = {FormulaOp::kAdd, {0, 0}}; }},
+      {"formula 0 is malformed", [](Formulas& f) { f.steps[0].value = 2; }},
+      {"formula 0 is malformed", [](Formulas& f) { f.steps[0].op = FormulaOp{99}; }},
+      {"a condition has no formula", [](Formulas& f) { f.conditions[0].formula = 1; }},
+      {"formulas are out of bounds", [](Formulas& f) { f.tensors[1].shape = {0, 0}; }},
+      {"formulas are out of bounds", [](Formulas& f) { f.tensors[1].values = {-1}; }},
+      {"buffer 9 is out of bounds", [](Formulas& f) { f.tensors[1].buffer = 9; }},
+      {"does not lie within its buffer", [](Formulas& f) { f.stack[0].last_step = 0; }},
+      {"each tensor and node once", [](Formulas& f) { f.nodes.pop_back(); }}};
+  for (const auto& [message, apply] : faults) {
+    DeviceResolvedMemSchema schema = full_plan();
+    apply(*schema.profiles[0].formulas);
     EXPECT_TRUE(fails_with(parse_schema(must(serialize_schema(schema))), message));
   }
 }

@@ -32,4 +32,23 @@ inline DeviceResolvedMemSchema chain_plan(int nodes, std::int64_t floats) {
   return schema;
 }
 
+// The same with formulas: every tensor has "n" floats.
+inline DeviceResolvedMemSchema resolvable_chain_plan(int nodes, std::int64_t floats) {
+  DeviceResolvedMemSchema schema = chain_plan(nodes, floats);
+  Profile& profile = schema.profiles[0];
+  profile.proved = true;
+  internal::ProfileFormulas& formulas = profile.formulas.emplace();
+  formulas.steps = {{.op = internal::FormulaOp::kDim}};
+  formulas.tensors.resize(nodes + 1);
+  formulas.nodes.resize(nodes);
+  for (const int first : {1, 2}) {
+    for (int id = first; id <= nodes; id += 2) {
+      const TensorSlot& slot = profile.tensors[id];
+      formulas.tensors[id] = {.shape = {0}, .buffer = static_cast<int>(formulas.stack.size())};
+      formulas.stack.push_back({slot.first_step, slot.last_step, slot.offset, 256});
+    }
+  }
+  return schema;
+}
+
 }  // namespace memplan::test

@@ -17,11 +17,6 @@
 
 namespace memplan {
 
-struct DimSize {
-  absl::string_view name;
-  std::int64_t size = 0;
-};
-
 struct ArenaOptions {
   std::optional<Device> device;  // By default the current CUDA device.
   FeatureSet features;           // What the engine supports. A plan that needs more is refused.

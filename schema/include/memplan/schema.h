@@ -11,11 +11,12 @@
 
 #include <memplan/datum_type.h>
 #include <memplan/features.h>
+#include <memplan/internal/formulas.h>
 
 namespace memplan {
 
 // The newest plan file format that this build reads, and the one that it writes.
-inline constexpr std::uint32_t kFormatVersion = 1;
+inline constexpr std::uint32_t kFormatVersion = 2;
 
 using NodeId = std::int64_t;    // A node's index in the model file.
 using TensorId = std::int64_t;  // An index into DeviceResolvedMemSchema::tensors.
@@ -97,6 +98,12 @@ struct DimRange {
   bool operator==(const DimRange&) const = default;
 };
 
+// One size of a named dim.
+struct DimSize {
+  absl::string_view name;
+  std::int64_t size = 0;
+};
+
 struct Profile {
   std::vector<DimRange> dims;
   Bytes arena_bytes = 0;
@@ -108,6 +115,11 @@ struct Profile {
   std::vector<NodeId> order;
   std::vector<TensorSlot> tensors;  // Indexed by TensorId.
   std::vector<NodeSlot> nodes;      // Indexed by NodeId.
+  std::vector<std::string>
+      limits;           // "batch*seq<=4096": sizes that break one are not in the profile.
+  bool proved = false;  // Sizes and sharing hold at every valid size, not only at samples.
+  std::string unproved_cause;
+  std::optional<internal::ProfileFormulas> formulas;  // Absent in a plan of format 1.
   bool operator==(const Profile&) const = default;
 };
 
@@ -122,6 +134,8 @@ struct DeviceResolvedMemSchema {
   // What the planner was told beyond the dims, kept so that a plan can be verified on its own.
   std::vector<std::string> input_shapes;
   std::string engine_json;
+  bool bounds_dynamic = false;   // Data-dependent tensors are planned at their operators' bounds.
+  std::int64_t inner_nodes = 0;  // In subgraphs and functions, whose tensors are not planned.
   bool operator==(const DeviceResolvedMemSchema&) const = default;
 };
 
