@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memplan/device_tensor.h>
+#include <memplan/resolve.h>
 
 namespace memplan::internal {
 
@@ -10,6 +11,9 @@ struct Access {
   static Backend* backend(const Device& device) { return device.backend_; }
   static std::shared_ptr<Budget> budget(const std::optional<MemoryBudget>& budget) {
     return budget ? budget->budget_ : nullptr;
+  }
+  static ResolvedPlan resolved_plan(std::shared_ptr<const Resolution> resolution) {
+    return ResolvedPlan(std::move(resolution));
   }
   static StorageRef& storage(DeviceTensor& tensor) { return tensor.storage_; }
   static DeviceTensor tensor(StorageRef storage, void* data, DatumType dtype, ShapeView shape,

@@ -25,6 +25,18 @@ std::string format_dims(const std::vector<DimRange>& dims) {
   });
 }
 
+std::string format_range(const Profile& profile) {
+  std::string text = format_dims(profile.dims);
+  for (const std::string& limit : profile.limits) absl::StrAppend(&text, ", ", printable(limit));
+  return text;
+}
+
+std::string format_sizes(absl::Span<const DimSize> dims) {
+  return absl::StrJoin(dims, ", ", [](std::string* out, const DimSize& dim) {
+    absl::StrAppend(out, printable(dim.name), "=", dim.size);
+  });
+}
+
 std::string format_fingerprint(std::uint64_t fingerprint) {
   return absl::StrFormat("%016x", fingerprint);
 }

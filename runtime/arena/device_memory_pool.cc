@@ -8,6 +8,7 @@
 #include "schema/arithmetic.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
+#include "schema/choose_profile.h"
 #include "schema/describe.h"
 
 namespace memplan {
@@ -122,10 +123,10 @@ absl::StatusOr<DeviceMemoryPool> DeviceMemoryPool::from_schema(DeviceResolvedMem
 }
 
 absl::StatusOr<DeviceMemoryPool> DeviceMemoryPool::for_dims(absl::Span<const DimSize> dims) const {
-  MEMPLAN_ASSIGN_OR_RETURN(const internal::LoadedProfile* profile,
-                           without_exceptions([&] { return plan_->choose(dims); }));
+  MEMPLAN_ASSIGN_OR_RETURN(const std::size_t index,
+                           without_exceptions([&] { return choose_profile(schema(), dims); }));
   DeviceMemoryPool chosen = *this;
-  chosen.select(*profile);
+  chosen.select(plan_->profiles[index]);
   return chosen;
 }
 

@@ -25,17 +25,12 @@ class LoadedPlan {
       std::optional<std::uint64_t> expected_fingerprint,
       std::shared_ptr<CachingAllocator> fallback);
 
-  absl::StatusOr<const LoadedProfile*> choose(absl::Span<const DimSize> dims) const;
-
   DeviceResolvedMemSchema schema;
   std::vector<LoadedProfile> profiles;
   absl::flat_hash_map<absl::string_view, TensorId> ids;
   Bytes arena_bytes = 0;
   bool shares_bytes = false;  // Then an element's width matters, not only the tensor's size.
   std::shared_ptr<CachingAllocator> fallback;
-
- private:
-  absl::Status check_names(absl::Span<const DimSize> dims) const;
 };
 
 }  // namespace memplan::internal

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include <absl/status/statusor.h>
+#include <absl/types/span.h>
+
+#include <memplan/schema.h>
+
+// A ranged plan at one request's sizes, with no model. The smallest profile that contains the
+// sizes is taken. Sizes outside the plan, or at which the model is invalid, are OutOfRange.
+namespace memplan {
+
+namespace internal {
+struct Access;
+class Resolution;
+class ResolutionCache;
+}  // namespace internal
+
+// An ordinary plan with one exact profile. It copies the whole plan; a server wants a Resolver.
+absl::StatusOr<DeviceResolvedMemSchema> resolve(const DeviceResolvedMemSchema& schema,
+                                                absl::Span<const DimSize> dims);
+
+// Its views last as long as the ResolvedPlan or a copy of it.
+struct ResolvedTensor {
+  DatumType dtype = DatumType::kUndefined;
+  std::optional<ShapeView> shape;  // As TensorSlot::shape.
+  Bytes bytes = 0;
+  Bytes offset = 0;
+  bool is_exact = true;  // If not, `shape` and `bytes` are upper bounds.
+};
+
+// Immutable, and cheap to copy. What does not depend on sizes, such as placements, sharing and the
+// order, is in ranged_profile().
+class ResolvedPlan {
+ public:
+  Bytes arena_bytes() const;
+  absl::StatusOr<ResolvedTensor> tensor(TensorId tensor) const;
+  // The contents of a tensor of shape arithmetic, so that its node need not run. Nothing for any
+  // other tensor.
+  std::optional<std::vector<std::int64_t>> values(TensorId tensor) const;
+
+  const DeviceResolvedMemSchema& schema() const;
+  const Profile& ranged_profile() const;
+
+ private:
+  friend struct internal::Access;
+  explicit ResolvedPlan(std::shared_ptr<const internal::Resolution> resolution)
+      : resolution_(std::move(resolution)) {}
+  std::shared_ptr<const internal::Resolution> resolution_;
+};
+
+// Resolves one plan for request after request, and remembers the latest 128 sizes. Thread-safe;
+// copies share everything.
+class Resolver {
+ public:
+  static absl::StatusOr<Resolver> create(DeviceResolvedMemSchema schema);
+
+  absl::StatusOr<ResolvedPlan> resolve(absl::Span<const DimSize> dims) const;
+
+ private:
+  Resolver() = default;
+  std::shared_ptr<internal::ResolutionCache> cache_;
+};
+
+}  // namespace memplan
