@@ -53,7 +53,7 @@ absl::Status check_adopted(absl::Span<std::byte> memory, const internal::LoadedP
     return invalid("the adopted memory has ", memory.size(), " bytes, and the arena needs ",
                    plan.arena_bytes);
   if (plan.arena_bytes == 0) return absl::OkStatus();
-  const Bytes alignment = std::max(plan.schema.alignment, kElementAlignment);
+  const Bytes alignment = std::max(plan.schema->alignment, kElementAlignment);
   const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
   if (address == 0 || address % alignment != 0)
     return invalid("the adopted memory at 0x", absl::Hex(address), " is null or not aligned to ",
@@ -93,6 +93,12 @@ void DeviceMemoryPool::select(const internal::LoadedProfile& profile) {
   if (checker_ == nullptr) fast_ = profile.first_outputs;
 }
 
+void DeviceMemoryPool::select(std::shared_ptr<const internal::Resolution> resolution) {
+  resolution_ = std::move(resolution);
+  profile_ = &plan_->profiles[&resolution_->prepared().ranged - schema().profiles.data()];
+  if (checker_ == nullptr) fast_ = resolution_->first_outputs();
+}
+
 absl::StatusOr<DeviceMemoryPool> DeviceMemoryPool::from_schema(DeviceResolvedMemSchema schema,
                                                                const ArenaOptions& options) {
   return without_exceptions([&]() -> absl::StatusOr<DeviceMemoryPool> {
@@ -123,6 +129,8 @@ absl::StatusOr<DeviceMemoryPool> DeviceMemoryPool::from_schema(DeviceResolvedMem
 }
 
 absl::StatusOr<DeviceMemoryPool> DeviceMemoryPool::for_dims(absl::Span<const DimSize> dims) const {
+  if (resolution_ != nullptr)
+    return refused("this pool is laid out for one request's sizes; ask its lease for another");
   MEMPLAN_ASSIGN_OR_RETURN(const std::size_t index,
                            without_exceptions([&] { return choose_profile(schema(), dims); }));
   DeviceMemoryPool chosen = *this;
@@ -130,18 +138,24 @@ absl::StatusOr<DeviceMemoryPool> DeviceMemoryPool::for_dims(absl::Span<const Dim
   return chosen;
 }
 
-absl::StatusOr<const NodeSlot*> DeviceMemoryPool::slot_for_node(NodeId node) const {
+absl::Status DeviceMemoryPool::check_node(NodeId node) const {
   if (profile_ == nullptr)
     return refused("the plan has ", plan_->profiles.size(),
                    " profiles: choose one with for_dims()");
   if (node < 0 || node >= std::ssize(schema().nodes))
     return absl::OutOfRangeError(
         absl::StrCat("there is no node ", node, ": the plan has ", schema().nodes.size()));
-  return &profile().nodes[node];
+  return absl::OkStatus();
+}
+
+absl::StatusOr<const NodeSlot*> DeviceMemoryPool::slot_for_node(NodeId node) const {
+  MEMPLAN_RETURN_IF_ERROR(check_node(node));
+  const NodeSlot& slot = ranged_profile().nodes[node];
+  return slot.workspace_bytes == 0 ? &slot : &profile().nodes[node];
 }
 
 absl::StatusOr<TensorId> DeviceMemoryPool::output_of(NodeId node, int output) const {
-  MEMPLAN_RETURN_IF_ERROR(slot_for_node(node).status());
+  MEMPLAN_RETURN_IF_ERROR(check_node(node));
   const NodeInfo& info = schema().nodes[node];
   if (output < 0 || output >= std::ssize(info.outputs) || info.outputs[output] == kNoTensor) {
     return absl::OutOfRangeError(
@@ -157,13 +171,16 @@ absl::StatusOr<const TensorSlot*> DeviceMemoryPool::slot_for_output(NodeId node,
 
 absl::StatusOr<void*> DeviceMemoryPool::locate(TensorId tensor, DatumType dtype,
                                                Bytes bytes) const {
-  const TensorSlot& slot = profile().tensors[tensor];
+  const TensorSlot& slot = ranged_profile().tensors[tensor];
   const std::string& name = schema().tensors[tensor].name;
   if (slot.placement != Placement::kArena) return not_in_arena(schema(), slot, tensor);
-  if (bytes < 0 || bytes > slot.bytes) {
+  const Bytes capacity =
+      resolution_ ? resolution_->resolver().bytes_of(resolution_->sizes(), tensor) : slot.bytes;
+  if (bytes < 0 || bytes > capacity) {
+    const auto& shape = profile().tensors[tensor].shape;
     return absl::OutOfRangeError(absl::StrCat(
-        quote(name), ": ", bytes, " bytes asked, but its slot has ", slot.bytes,
-        slot.shape ? absl::StrCat(", for ", name_of(slot.dtype), format_shape(*slot.shape)) : ""));
+        quote(name), ": ", bytes, " bytes asked, but its slot has ", capacity,
+        shape ? absl::StrCat(", for ", name_of(slot.dtype), format_shape(*shape)) : ""));
   }
   if (plan_->shares_bytes && dtype != DatumType::kUndefined &&
       bit_width(dtype) != bit_width(slot.dtype)) {
@@ -173,11 +190,12 @@ absl::StatusOr<void*> DeviceMemoryPool::locate(TensorId tensor, DatumType dtype,
   if (checker_)
     MEMPLAN_RETURN_IF_ERROR(without_exceptions(
         [&] { return checker_->on_tensor(schema(), profile(), tensor, bytes); }));
-  return base_ + slot.offset;
+  return base_ + (resolution_ ? resolution_->resolver().offset_of(resolution_->sizes(), tensor)
+                              : slot.offset);
 }
 
 bool DeviceMemoryPool::is_from_fallback(TensorId tensor) const {
-  const TensorSlot& slot = profile().tensors[tensor];
+  const TensorSlot& slot = ranged_profile().tensors[tensor];
   return slot.placement == Placement::kDynamic && slot.sharing != Sharing::kView;
 }
 
@@ -212,7 +230,7 @@ absl::StatusOr<DeviceTensor> DeviceMemoryPool::tensor_for_node(NodeId node, int 
 absl::StatusOr<DeviceTensor> DeviceMemoryPool::tensor_for_name(absl::string_view name,
                                                                DatumType dtype, ShapeView shape,
                                                                Stream stream) const {
-  if (profile_ == nullptr) return slot_for_node(0).status();
+  if (profile_ == nullptr) return check_node(0);
   const auto found = plan_->ids.find(name);
   if (found == plan_->ids.end())
     return absl::NotFoundError("the plan has no tensor named " + quote(name));
@@ -237,17 +255,28 @@ absl::StatusOr<DeviceTensor> DeviceMemoryPool::scalar_opaque_tensor_for_node(Nod
 }
 
 absl::StatusOr<DeviceTensor> DeviceMemoryPool::workspace_for_node(NodeId node) const {
-  MEMPLAN_ASSIGN_OR_RETURN(const NodeSlot* slot, slot_for_node(node));
-  const Bytes bytes = slot->workspace_bytes;
+  MEMPLAN_RETURN_IF_ERROR(check_node(node));
+  Bytes offset = ranged_profile().nodes[node].workspace_offset;
+  Bytes bytes = ranged_profile().nodes[node].workspace_bytes;
+  if (resolution_ != nullptr) {
+    offset = resolution_->resolver().workspace_offset_of(resolution_->sizes(), node);
+    bytes = resolution_->resolver().workspace_bytes_of(resolution_->sizes(), node);
+  }
   if (checker_ && bytes > 0)
     MEMPLAN_RETURN_IF_ERROR(
         without_exceptions([&] { return checker_->on_workspace(schema(), profile(), node); }));
-  return Access::tensor(storage_, bytes == 0 ? nullptr : base_ + slot->workspace_offset,
-                        DatumType::kUint8, {bytes}, bytes);
+  return Access::tensor(storage_, bytes == 0 ? nullptr : base_ + offset, DatumType::kUint8, {bytes},
+                        bytes);
 }
 
-const DeviceResolvedMemSchema& DeviceMemoryPool::schema() const { return plan_->schema; }
+const DeviceResolvedMemSchema& DeviceMemoryPool::schema() const { return *plan_->schema; }
 const Profile& DeviceMemoryPool::profile() const {
+  return resolution_ != nullptr ? resolution_->profile() : ranged_profile();
+}
+std::optional<ResolvedPlan> DeviceMemoryPool::resolved() const {
+  return resolution_ != nullptr ? std::optional(Access::resolved_plan(resolution_)) : std::nullopt;
+}
+const Profile& DeviceMemoryPool::ranged_profile() const {
   return profile_ != nullptr ? *profile_->profile : schema().profiles.front();
 }
 Device DeviceMemoryPool::device() const { return storage_.get()->device(); }
@@ -257,13 +286,14 @@ absl::Status DeviceMemoryPool::hold_until_done(Stream stream) const {
 
 ArenaStats DeviceMemoryPool::stats() const {
   const PoolStatistics fallback = plan_->fallback->statistics();
-  return {plan_->arena_bytes, fallback.total_allocations, fallback.peak_bytes};
+  const Bytes arena_bytes = resolution_ ? resolution_->sizes().arena_bytes : plan_->arena_bytes;
+  return {arena_bytes, fallback.total_allocations, fallback.peak_bytes};
 }
 
 absl::Status DeviceMemoryPool::check_step(std::optional<NodeId> node, Stream stream) const {
   return without_exceptions([&] {
     if (!node) return checker_->end_run(schema(), profile(), stream);
-    MEMPLAN_RETURN_IF_ERROR(slot_for_node(*node).status());
+    MEMPLAN_RETURN_IF_ERROR(check_node(*node));
     return checker_->begin_step(schema(), profile(), *node, stream);
   });
 }

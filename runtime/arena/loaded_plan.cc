@@ -19,16 +19,17 @@ absl::StatusOr<std::shared_ptr<const LoadedPlan>> LoadedPlan::load(
   MEMPLAN_RETURN_IF_ERROR(supported.covers(schema.features));
 
   auto plan = std::make_shared<LoadedPlan>();
-  plan->schema = std::move(schema);
+  plan->schema = std::make_shared<DeviceResolvedMemSchema>(std::move(schema));
+  plan->resolutions = std::make_unique<ResolutionCache>(plan->schema);
   plan->fallback = std::move(fallback);
-  for (const TensorInfo& tensor : plan->schema.tensors)
-    plan->ids.try_emplace(tensor.name, &tensor - plan->schema.tensors.data());
-  for (const auto& [feature, operators] : plan->schema.features.entries())
+  for (const TensorInfo& tensor : plan->schema->tensors)
+    plan->ids.try_emplace(tensor.name, &tensor - plan->schema->tensors.data());
+  for (const auto& [feature, operators] : plan->schema->features.entries())
     plan->shares_bytes |= !operators.empty();
-  for (const Profile& profile : plan->schema.profiles) {
+  for (const Profile& profile : plan->schema->profiles) {
     plan->arena_bytes = std::max(plan->arena_bytes, profile.arena_bytes);
     LoadedProfile& loaded = plan->profiles.emplace_back(LoadedProfile{&profile});
-    for (const NodeInfo& node : plan->schema.nodes) {
+    for (const NodeInfo& node : plan->schema->nodes) {
       FastSlot& fast = loaded.first_outputs.emplace_back();
       if (node.outputs.empty() || node.outputs[0] == kNoTensor) continue;
       const TensorSlot& slot = profile.tensors[node.outputs[0]];

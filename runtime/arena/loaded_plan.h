@@ -8,6 +8,7 @@
 #include <memplan/device_memory_pool.h>
 
 #include "runtime/allocator/caching_allocator.h"
+#include "runtime/resolve/resolution.h"
 
 namespace memplan::internal {
 
@@ -25,7 +26,8 @@ class LoadedPlan {
       std::optional<std::uint64_t> expected_fingerprint,
       std::shared_ptr<CachingAllocator> fallback);
 
-  DeviceResolvedMemSchema schema;
+  std::shared_ptr<const DeviceResolvedMemSchema> schema;
+  std::unique_ptr<ResolutionCache> resolutions;
   std::vector<LoadedProfile> profiles;
   absl::flat_hash_map<absl::string_view, TensorId> ids;
   Bytes arena_bytes = 0;

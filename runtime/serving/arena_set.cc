@@ -5,6 +5,7 @@
 #include "runtime/arena/step_checker.h"
 #include "runtime/serving/arena_shelf.h"
 #include "schema/base/errors.h"
+#include "schema/describe.h"
 
 namespace memplan {
 
@@ -20,6 +21,22 @@ struct internal::ArenaSetState {
   std::shared_ptr<CachingAllocator> fallback;
   std::shared_ptr<ArenaShelf> shelf;
 };
+
+namespace {
+
+absl::Status check_model(const internal::ArenaSetState& set, std::size_t model) {
+  if (model < set.plans.size()) return absl::OkStatus();
+  return absl::OutOfRangeError(
+      absl::StrCat("there is no plan ", model, ": the set has ", set.plans.size()));
+}
+
+absl::StatusOr<std::shared_ptr<const internal::Resolution>> resolve_in(
+    const internal::ArenaSetState& set, std::size_t model, absl::Span<const DimSize> dims) {
+  MEMPLAN_RETURN_IF_ERROR(check_model(set, model));
+  return without_exceptions([&] { return set.plans[model]->resolutions->resolve(dims); });
+}
+
+}  // namespace
 
 absl::StatusOr<ArenaSet> ArenaSet::create(std::vector<DeviceResolvedMemSchema> plans,
                                           const ArenaSetOptions& options) {
@@ -53,22 +70,35 @@ absl::StatusOr<ArenaSet> ArenaSet::create(std::vector<DeviceResolvedMemSchema> p
   });
 }
 
-absl::StatusOr<Lease> ArenaSet::acquire_until(std::chrono::steady_clock::time_point deadline,
-                                              Stream stream) const {
+absl::StatusOr<Lease> ArenaSet::lease(Bytes bytes, bool is_by_size, ArenaShelf::Deadline deadline,
+                                      Stream stream) const {
   return without_exceptions([&]() -> absl::StatusOr<Lease> {
+    ArenaShelf& shelf = *state_->shelf;
+    const Bytes guarded = bytes + state_->guard_bytes;
     MEMPLAN_ASSIGN_OR_RETURN(ArenaShelf::Loan loan,
-                             state_->shelf->borrow(state_->arena_bytes, deadline, stream));
+                             is_by_size ? shelf.borrow_part(guarded, deadline, stream)
+                                        : shelf.borrow(guarded, deadline, stream));
     Lease lease;
     lease.set_ = state_;
     lease.storage_ = std::move(loan.storage);
-    lease.block_ = loan.block.first(state_->arena_bytes);
+    lease.block_ = loan.block.first(bytes);
     lease.index_ = loan.index;
+    lease.is_by_size_ = is_by_size;
     if (state_->guard_bytes > 0)
       lease.checker_ = std::make_shared<StepChecker>(state_->backend, loan.block);
     return lease;
   });
 }
 
+absl::StatusOr<Lease> ArenaSet::acquire_for(std::size_t model, absl::Span<const DimSize> dims,
+                                            Stream stream, ArenaShelf::Deadline deadline) const {
+  MEMPLAN_ASSIGN_OR_RETURN(const auto resolution, resolve_in(*state_, model, dims));
+  return lease(resolution->sizes().arena_bytes, /*is_by_size=*/true, deadline, stream);
+}
+
+absl::StatusOr<Lease> ArenaSet::acquire_until(ArenaShelf::Deadline deadline, Stream stream) const {
+  return lease(state_->arena_bytes, /*is_by_size=*/false, deadline, stream);
+}
 absl::StatusOr<Lease> ArenaSet::acquire(Stream stream) const {
   return acquire_until(ArenaShelf::Deadline::max(), stream);
 }
@@ -88,10 +118,18 @@ ArenaSetStats ArenaSet::stats() const {
 absl::StatusOr<DeviceMemoryPool> Lease::pool(std::size_t model,
                                              absl::Span<const DimSize> dims) const {
   if (storage_.get() == nullptr) return refused("the lease has been released");
-  if (model >= set_->plans.size())
-    return absl::OutOfRangeError(
-        absl::StrCat("there is no plan ", model, ": the set has ", set_->plans.size()));
+  MEMPLAN_RETURN_IF_ERROR(check_model(*set_, model));
   DeviceMemoryPool pool(set_->plans[model], storage_, block_.data(), checker_);
+  if (is_by_size_) {
+    MEMPLAN_ASSIGN_OR_RETURN(auto resolution, resolve_in(*set_, model, dims));
+    if (resolution->sizes().arena_bytes > std::ssize(block_)) {
+      return absl::OutOfRangeError(
+          absl::StrCat("plan ", model, " needs ", resolution->sizes().arena_bytes, " bytes at ",
+                       format_sizes(dims), ", and the lease has ", block_.size()));
+    }
+    pool.select(std::move(resolution));
+    return pool;
+  }
   if (dims.empty() && pool.schema().profiles.size() == 1) return pool;
   return pool.for_dims(dims);
 }

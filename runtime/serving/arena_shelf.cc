@@ -1,6 +1,12 @@
 #include "runtime/serving/arena_shelf.h"
 
+#include <algorithm>
+#include <iterator>
+
+#include <absl/cleanup/cleanup.h>
+
 #include "runtime/access.h"
+#include "schema/arithmetic.h"
 #include "schema/base/errors.h"
 
 namespace memplan::internal {
@@ -11,11 +17,17 @@ using Clock = std::chrono::steady_clock;
 // An event cannot wake a condition variable, and waiting on one would ignore the others.
 constexpr std::chrono::microseconds kPollInterval(50);
 
+void sleep_until(std::condition_variable& turn, std::unique_lock<std::mutex>& lock,
+                 ArenaShelf::Deadline deadline) {
+  if (deadline == ArenaShelf::Deadline::max()) return turn.wait(lock);
+  turn.wait_until(lock, deadline);
+}
+
 }  // namespace
 
-Device ArenaShelf::Arena::device() const { return Access::device(shelf->source_.backend); }
+Device ArenaShelf::Extent::device() const { return Access::device(shelf->source_.backend); }
 
-absl::Status ArenaShelf::Arena::hold_until_done(Stream stream) {
+absl::Status ArenaShelf::Extent::hold_until_done(Stream stream) {
   return without_exceptions([&] {
     std::shared_ptr<Fence> fence = shelf->source_.backend->mark(stream, std::nullopt).fence;
     const std::scoped_lock lock(shelf->mutex_);
@@ -26,96 +38,148 @@ absl::Status ArenaShelf::Arena::hold_until_done(Stream stream) {
 }
 
 // Marked only now, since a tensor kept past the release may have been given more work.
-void ArenaShelf::Arena::on_last_release() noexcept {
+void ArenaShelf::Extent::on_last_release() noexcept {
   std::shared_ptr<Fence> fence = shelf->source_.backend->mark(stream, stream_id).fence;
   const std::shared_ptr<ArenaShelf> owner = shelf;
   const std::scoped_lock lock(owner->mutex_);
   add_fence(fences, std::move(fence));
   shelf.reset();
   --owner->stats_.leased;
-  owner->changed_.notify_all();
+  owner->stats_.leased_bytes -= bytes;
+  owner->wake_first();
 }
 
-ArenaShelf::ArenaShelf(Allocation::Source source, int count) : source_(std::move(source)) {
-  for (int index = 0; index < count; ++index) arenas_.emplace_back().index = index;
-}
+ArenaShelf::ArenaShelf(Allocation::Source source, int count)
+    : source_(std::move(source)), arenas_(count) {}
 
 ArenaShelf::~ArenaShelf() {
-  for (Arena& arena : arenas_) Allocation::retire(std::move(arena.memory), std::move(arena.fences));
+  for (Arena& arena : arenas_) {
+    Fences fences;
+    for (Extent& extent : arena.extents)
+      std::ranges::move(extent.fences, std::back_inserter(fences));
+    Allocation::retire(std::move(arena.memory), std::move(fences));
+  }
 }
 
 void ArenaShelf::move_to_stream(const StorageRef& storage, Stream stream) {
-  auto& arena = static_cast<Arena&>(*storage.get());
-  const StreamId id = arena.shelf->source_.backend->identify(stream).value_or(std::nullopt);
-  const std::scoped_lock lock(arena.shelf->mutex_);
-  arena.stream = stream;
-  arena.stream_id = id;
+  auto& extent = static_cast<Extent&>(*storage.get());
+  const StreamId id = extent.shelf->source_.backend->identify(stream).value_or(std::nullopt);
+  const std::scoped_lock lock(extent.shelf->mutex_);
+  extent.stream = stream;
+  extent.stream_id = id;
 }
 
-ArenaShelf::Arena* ArenaShelf::find_ready() {
-  for (Arena& arena : arenas_) {
-    if (arena.shelf == nullptr && all_passed(arena.fences)) return &arena;
+void ArenaShelf::wake_first() {
+  if (!queue_.empty()) queue_.front().notify_one();
+}
+
+void ArenaShelf::reclaim(Arena& arena) {
+  for (auto next = arena.extents.begin(); next != arena.extents.end();) {
+    const auto extent = next++;
+    if (extent->is_returned() && all_passed(extent->fences))
+      spare_extents_.splice(spare_extents_.end(), arena.extents, extent);
+  }
+}
+
+// First fit crowds small loans into the first arenas, which leaves the last ones whole.
+ArenaShelf::Extent* ArenaShelf::try_take(const Request& request) {
+  for (int index = 0; index < std::ssize(arenas_); ++index) {
+    Arena& arena = arenas_[index];
+    reclaim(arena);
+    if (!arena.extents.empty() && (request.is_whole || arena.extents.front().is_whole)) continue;
+    Bytes offset = 0;
+    auto above = arena.extents.begin();
+    for (; above != arena.extents.end() && offset + request.bytes > above->offset; ++above)
+      offset = round_up(above->offset + above->bytes, source_.alignment);
+    if (!request.is_whole && offset + request.bytes > arena.memory->bytes()) continue;
+
+    if (spare_extents_.empty()) spare_extents_.emplace_back();
+    Extent& extent = spare_extents_.front();
+    arena.extents.splice(above, spare_extents_, spare_extents_.begin());
+    extent.shelf = shared_from_this();
+    extent.arena = index;
+    extent.offset = offset;
+    extent.bytes = request.bytes;
+    extent.is_whole = request.is_whole;
+    extent.stream = request.stream;
+    extent.stream_id = request.stream_id;
+    return &extent;
   }
   return nullptr;
 }
 
-bool ArenaShelf::has_returned_arena() const {
-  return std::ranges::any_of(arenas_, [](const Arena& arena) { return arena.shelf == nullptr; });
-}
-
-std::shared_ptr<Fence> ArenaShelf::fence_that_needs_waiting() const {
+const ArenaShelf::Extent* ArenaShelf::find_returned(bool (*matches)(const Extent&)) const {
   for (const Arena& arena : arenas_) {
-    if (arena.shelf != nullptr) continue;
-    const auto found = std::ranges::find_if(arena.fences, &Fence::needs_wait);
-    if (found != arena.fences.end()) return *found;
+    for (const Extent& extent : arena.extents) {
+      if (extent.is_returned() && matches(extent)) return &extent;
+    }
   }
   return nullptr;
 }
 
-// Only the first in the queue watches the device; the others sleep until they are woken.
-void ArenaShelf::wait_for_change(std::unique_lock<std::mutex>& lock, Deadline deadline,
-                                 bool is_first, bool may_synchronize) {
-  if (is_first && has_returned_arena()) {
-    deadline = std::min(deadline, Clock::now() + kPollInterval);
-    const std::shared_ptr<Fence> fence = may_synchronize ? fence_that_needs_waiting() : nullptr;
-    if (fence != nullptr) {
-      lock.unlock();
-      const bool has_passed = fence->wait();
-      lock.lock();
-      if (has_passed) return;
-    }
+// For the first in the queue: waits until a loan comes back, or queued work may have run.
+void ArenaShelf::watch_device(const Request& request, std::unique_lock<std::mutex>& lock) {
+  const bool is_capturing = !request.stream_id;
+  const Extent* stuck = find_returned(
+      [](const Extent& extent) { return std::ranges::any_of(extent.fences, &Fence::needs_wait); });
+  if (stuck != nullptr && !is_capturing) {
+    const std::shared_ptr<Fence> fence = *std::ranges::find_if(stuck->fences, &Fence::needs_wait);
+    lock.unlock();
+    const bool has_passed = fence->wait();
+    lock.lock();
+    if (has_passed) return;
   }
-  if (deadline == Deadline::max()) return changed_.wait(lock);
-  changed_.wait_until(lock, deadline);
+  const bool has_work_queued = find_returned([](const Extent&) { return true; }) != nullptr;
+  sleep_until(queue_.front(), lock,
+              has_work_queued ? std::min(request.deadline, Clock::now() + kPollInterval)
+                              : request.deadline);
 }
 
-absl::StatusOr<ArenaShelf::Arena*> ArenaShelf::wait_for_arena(Deadline deadline,
-                                                              bool may_synchronize) {
-  std::unique_lock lock(mutex_);
-  Arena* arena = queue_.empty() ? find_ready() : nullptr;
-  if (arena == nullptr) {
-    ++stats_.waits;
-    const Clock::time_point start = Clock::now();
-    const auto place = queue_.insert(queue_.end(), 0);
-    while (arena == nullptr && Clock::now() < deadline) {
-      wait_for_change(lock, deadline, place == queue_.begin(), may_synchronize);
-      if (place == queue_.begin()) arena = find_ready();
-    }
-    queue_.erase(place);
-    changed_.notify_all();
+ArenaShelf::Extent* ArenaShelf::take_after_waiting(const Request& request,
+                                                   std::unique_lock<std::mutex>& lock) {
+  ++stats_.waits;
+  const Clock::time_point start = Clock::now();
+  const auto turn = queue_.emplace(queue_.end());
+  const absl::Cleanup leave = [&] {
+    queue_.erase(turn);
+    wake_first();
     stats_.time_waited += Clock::now() - start;
+  };
+  while (Clock::now() < request.deadline) {
+    if (turn == queue_.begin()) {
+      watch_device(request, lock);
+    } else {
+      sleep_until(*turn, lock, request.deadline);
+    }
+    Extent* extent = turn == queue_.begin() ? try_take(request) : nullptr;
+    if (extent != nullptr) return extent;
   }
-  if (arena == nullptr) {
+  return nullptr;
+}
+
+absl::StatusOr<ArenaShelf::Extent*> ArenaShelf::take(Request request) {
+  MEMPLAN_ASSIGN_OR_RETURN(request.stream_id, source_.backend->identify(request.stream));
+  std::unique_lock lock(mutex_);
+  Extent* extent = queue_.empty() ? try_take(request) : nullptr;
+  if (extent == nullptr) extent = take_after_waiting(request, lock);
+  if (extent == nullptr) {
     ++stats_.timeouts;
+    if (!request.is_whole) {
+      return absl::DeadlineExceededError(
+          absl::StrCat("no arena has ", request.bytes, " bytes ready: ", stats_.leased,
+                       " leases hold ", stats_.leased_bytes, " of ", held_bytes_, " bytes, and ",
+                       queue_.size(), " requests are waiting"));
+    }
     return absl::DeadlineExceededError(
         absl::StrCat("no arena is ready: ", stats_.leased, " of ", arenas_.size(),
                      " are leased or held by a tensor, and the rest have work queued"));
   }
-  arena->shelf = shared_from_this();
   ++stats_.acquisitions;
   ++stats_.leased;
+  stats_.leased_bytes += extent->bytes;
   stats_.peak_leased = std::max(stats_.peak_leased, stats_.leased);
-  return arena;
+  stats_.peak_leased_bytes = std::max(stats_.peak_leased_bytes, stats_.leased_bytes);
+  return extent;
 }
 
 absl::Status ArenaShelf::grow(Arena& arena, Bytes bytes) {
@@ -135,15 +199,19 @@ absl::Status ArenaShelf::allocate_all(Bytes bytes) {
 }
 
 absl::StatusOr<ArenaShelf::Loan> ArenaShelf::borrow(Bytes bytes, Deadline deadline, Stream stream) {
-  MEMPLAN_ASSIGN_OR_RETURN(const StreamId id, source_.backend->identify(stream));
-  MEMPLAN_ASSIGN_OR_RETURN(Arena * arena,
-                           wait_for_arena(deadline, /*may_synchronize=*/id.has_value()));
-  arena->stream = stream;
-  arena->stream_id = id;
-  StorageRef storage(arena);
-  MEMPLAN_RETURN_IF_ERROR(grow(*arena, bytes));
-  return Loan{std::move(storage), absl::MakeSpan(arena->memory->data(), arena->memory->bytes()),
-              arena->index};
+  MEMPLAN_ASSIGN_OR_RETURN(Extent * extent, take({bytes, /*is_whole=*/true, deadline, stream}));
+  StorageRef storage(extent);
+  Arena& arena = arenas_[extent->arena];
+  MEMPLAN_RETURN_IF_ERROR(grow(arena, bytes));
+  return Loan{std::move(storage), absl::MakeSpan(arena.memory->data(), arena.memory->bytes()),
+              extent->arena};
+}
+
+absl::StatusOr<ArenaShelf::Loan> ArenaShelf::borrow_part(Bytes bytes, Deadline deadline,
+                                                         Stream stream) {
+  MEMPLAN_ASSIGN_OR_RETURN(Extent * extent, take({bytes, /*is_whole=*/false, deadline, stream}));
+  std::byte* start = arenas_[extent->arena].memory->data() + extent->offset;
+  return Loan{StorageRef(extent), absl::MakeSpan(start, bytes), extent->arena};
 }
 
 ArenaSetStats ArenaShelf::stats() const {

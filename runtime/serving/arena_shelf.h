@@ -2,10 +2,11 @@
 
 #include <chrono>
 #include <condition_variable>
-#include <deque>
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <vector>
 
 #include <memplan/arena_set.h>
 
@@ -13,7 +14,8 @@
 
 namespace memplan::internal {
 
-// A fixed number of arenas, lent out one holder at a time. Thread-safe.
+// A fixed number of arenas, lent out whole or in parts, strictly in order of arrival. Bytes are
+// lent again only once the work queued on them has run. Thread-safe.
 class ArenaShelf : public std::enable_shared_from_this<ArenaShelf> {
  public:
   using Deadline = std::chrono::steady_clock::time_point;
@@ -29,8 +31,10 @@ class ArenaShelf : public std::enable_shared_from_this<ArenaShelf> {
   ArenaShelf& operator=(const ArenaShelf&) = delete;
   ~ArenaShelf();
 
-  // An arena smaller than `bytes` is replaced first.
+  // A whole arena. One smaller than `bytes` is replaced first.
   absl::StatusOr<Loan> borrow(Bytes bytes, Deadline deadline, Stream stream);
+  // The first gap that holds `bytes`, which must be no more than allocate_all() was given.
+  absl::StatusOr<Loan> borrow_part(Bytes bytes, Deadline deadline, Stream stream);
   absl::Status allocate_all(Bytes bytes);
   // Says that the loan's work is on `stream`, not the stream it was borrowed on.
   static void move_to_stream(const StorageRef& storage, Stream stream);
@@ -39,32 +43,48 @@ class ArenaShelf : public std::enable_shared_from_this<ArenaShelf> {
   Bytes held_bytes() const;
 
  private:
-  struct Arena final : Storage {
+  // Bytes that are lent, or that were and may still have work queued.
+  struct Extent final : Storage {
     Device device() const override;
     absl::Status hold_until_done(Stream stream) override;
     void on_last_release() noexcept override;
+    bool is_returned() const { return shelf == nullptr; }
 
-    std::unique_ptr<Allocation> memory;
     std::shared_ptr<ArenaShelf> shelf;  // Set while lent.
+    int arena = 0;
+    Bytes offset = 0;
+    Bytes bytes = 0;
+    bool is_whole = false;
     Stream stream = nullptr;
     StreamId stream_id;
     Fences fences;
-    int index = 0;
+  };
+  struct Arena {
+    std::unique_ptr<Allocation> memory;
+    std::list<Extent> extents;  // By offset.
+  };
+  struct Request {
+    Bytes bytes = 0;
+    bool is_whole = false;
+    Deadline deadline;
+    Stream stream = nullptr;
+    StreamId stream_id;
   };
 
-  Arena* find_ready();
-  bool has_returned_arena() const;
-  std::shared_ptr<Fence> fence_that_needs_waiting() const;
-  absl::StatusOr<Arena*> wait_for_arena(Deadline deadline, bool may_synchronize);
-  void wait_for_change(std::unique_lock<std::mutex>& lock, Deadline deadline, bool is_first,
-                       bool may_synchronize);
+  absl::StatusOr<Extent*> take(Request request);
+  Extent* try_take(const Request& request);
+  Extent* take_after_waiting(const Request& request, std::unique_lock<std::mutex>& lock);
+  void reclaim(Arena& arena);
+  void watch_device(const Request& request, std::unique_lock<std::mutex>& lock);
+  const Extent* find_returned(bool (*matches)(const Extent&)) const;
+  void wake_first();
   absl::Status grow(Arena& arena, Bytes bytes);
 
   const Allocation::Source source_;
   mutable std::mutex mutex_;
-  std::condition_variable changed_;
-  std::deque<Arena> arenas_;
-  std::list<int> queue_;  // One entry for each waiting thread.
+  std::vector<Arena> arenas_;
+  std::list<Extent> spare_extents_;           // So that a warm shelf makes no host allocation.
+  std::list<std::condition_variable> queue_;  // One for each waiting thread, so that one is woken.
   ArenaSetStats stats_;
   Bytes held_bytes_ = 0;
 };

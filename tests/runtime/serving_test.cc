@@ -122,5 +122,90 @@ TEST_F(Serving, ArenaComesBackEvenIfItsEventCannotBeRecorded) {
   EXPECT_EQ(fake::peek(must(set.acquire()).block().data()), 1);
 }
 
+// An arena of 64 KiB. A request of n floats takes two slots of 4n bytes, each a multiple of 256.
+std::vector<DeviceResolvedMemSchema> two_ranged_models() {
+  return {resolvable_chain_plan(3, 8192), resolvable_chain_plan(4, 2048)};
+}
+
+TEST_F(Serving, OneArenaServesManySmallRequestsOrOneLargeOne) {
+  const ArenaSet set = must(ArenaSet::create(two_ranged_models()));
+  const auto now = std::chrono::steady_clock::time_point::min();
+  std::vector<Lease> small;
+  small.reserve(32);
+  for (int i = 0; i < 32; ++i) {
+    small.push_back(must(set.acquire_for(i % 2, {{"n", 256}}, nullptr, now)));
+    ASSERT_EQ(small[i].block().data(), small[0].block().data() + i * 2048L);
+  }
+  EXPECT_TRUE(fails_with(set.acquire_for(0, {{"n", 1}}, nullptr, now), "32 leases hold 65536"));
+  EXPECT_TRUE(fails_with(set.try_acquire(), "no arena is ready"));
+  small.clear();
+  cudaStreamSynchronize(nullptr);
+  EXPECT_EQ(must(set.acquire_for(0, {{"n", 8192}}, nullptr, now)).block().size(), 65536);
+  EXPECT_EQ(fake::calls("cudaMalloc"), 1);
+  EXPECT_EQ(set.stats().peak_leased_bytes, 65536);
+}
+
+TEST_F(Serving, LeaseBySizeNeverLaysOutMoreThanItHas) {
+  const ArenaSet set = must(ArenaSet::create(two_ranged_models()));
+  const Lease lease = must(set.acquire_for(0, {{"n", 100}}));
+  const DeviceMemoryPool pool = must(lease.pool(0, {{"n", 100}}));
+  EXPECT_EQ(must(pool.tensor_for_node(1, kFloat, {100})).data(), lease.block().data() + 512);
+  EXPECT_EQ(must(pool.tensor_for_name("t1", kFloat, {100})).data(), lease.block().data() + 512);
+  EXPECT_EQ(must(pool.slot_for_output(1))->offset, 512);
+  EXPECT_EQ(must(pool.resolved()->tensor(2)).shape, ShapeView({100}));
+  EXPECT_TRUE(fails_with(pool.tensor_for_node(1, kFloat, {101}), "its slot has 400"));
+  EXPECT_TRUE(fails_with(pool.for_dims({{"n", 100}}), "one request's sizes"));
+  EXPECT_TRUE(fails_with(lease.pool(1, {{"n", 200}}), "needs 2048 bytes at n=200"));
+  EXPECT_TRUE(fails_with(set.acquire_for(1, {{"n", 4096}}), "no profile contains n=4096"));
+  EXPECT_TRUE(fails_with(must(ArenaSet::create(two_models())).acquire_for(0, {{"n", 1}}),
+                         "plan the model again"));
+}
+
+TEST_F(Serving, PartOfAnArenaWaitsForItsStream) {
+  const ArenaSet set = must(ArenaSet::create(two_ranged_models()));
+  cudaStream_t stream = fake::create_stream();
+  std::byte* busy = nullptr;
+  {
+    const Lease lease = must(set.acquire_for(0, {{"n", 64}}, stream));
+    busy = lease.block().data();
+    fake::queue_write(stream, busy, 1, 4);
+  }
+  EXPECT_NE(must(set.acquire_for(0, {{"n", 64}})).block().data(), busy);
+  cudaStreamSynchronize(stream);
+  EXPECT_EQ(must(set.acquire_for(0, {{"n", 64}})).block().data(), busy);
+}
+
+TEST_F(Serving, SmallRequestsDoNotOvertakeALargeOne) {
+  const ArenaSet set = must(ArenaSet::create(two_ranged_models(), {.device = Device::host()}));
+  Lease first = must(set.acquire_for(0, {{"n", 64}}));
+  std::jthread large([&] { must(set.acquire_for(0, {{"n", 8192}})); });
+  while (set.stats().waits == 0) std::this_thread::yield();
+  const auto now = std::chrono::steady_clock::time_point::min();
+  EXPECT_TRUE(fails_with(set.acquire_for(0, {{"n", 64}}, nullptr, now), "1 requests are waiting"));
+  must(first.release());
+  large.join();
+  must(set.acquire_for(0, {{"n", 64}}, nullptr, now));
+}
+
+TEST_F(Serving, EightThreadsOfMixedSizesGetRightAnswersFromOneHostArena) {
+  const ArenaSet set = must(ArenaSet::create(two_ranged_models(), {.device = Device::host()}));
+  on_eight_threads([&](int id) {
+    std::mt19937 random(id);
+    for (int request = 0; request < 2500; ++request) {
+      const std::size_t model = random() % 2;
+      const std::int64_t n = model == 0 && request % 50 == 0 ? 8192 : 1 + random() % 2048;
+      const std::vector<float> input(n, static_cast<float>(id * 20'000 + request));
+      const Lease lease = must(set.acquire_for(model, {{"n", n}}));
+      const DeviceTensor output =
+          must(example::execute(must(lease.pool(model, {{"n", n}})), input));
+      if (request % 4 == 0) std::this_thread::yield();
+      const float* values = output.data_as<float>();
+      ASSERT_EQ(std::count(values, values + n, model == 0 ? -input[0] : input[0]), n);
+    }
+  });
+  EXPECT_EQ(set.stats().acquisitions, 20'000);
+  EXPECT_EQ(set.stats().leased_bytes, 0);
+}
+
 }  // namespace
 }  // namespace memplan::test

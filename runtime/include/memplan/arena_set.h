@@ -11,7 +11,7 @@
 namespace memplan {
 
 struct ArenaSetOptions {
-  int arenas = 1;                // The number of requests in flight.
+  int arenas = 1;                // Each serves one whole lease, or as many leases by size as fit.
   std::optional<Device> device;  // By default the current CUDA device.
   FeatureSet features;
   std::optional<MemoryBudget> budget;
@@ -29,29 +29,33 @@ struct ArenaSetStats {
   int peak_leased = 0;
   std::int64_t fallback_allocations = 0;
   Bytes fallback_peak_bytes = 0;
+  Bytes leased_bytes = 0;
+  Bytes peak_leased_bytes = 0;
 };
 
 namespace internal {
 struct ArenaSetState;
 }
 
-// One request's use of one arena. Dropping it releases it on the stream it was acquired on.
+// One request's use of an arena, or of a part of one. Dropping it releases it on the stream it was
+// acquired on.
 class Lease {
  public:
   Lease(Lease&&) noexcept = default;
   Lease& operator=(Lease&&) noexcept = default;
   ~Lease() = default;
 
-  // The arena as laid out by the set's plan number `model`. Use one layout at a time.
+  // The arena as laid out by the set's plan number `model`. Use one layout at a time. A lease by
+  // size resolves the plan at `dims`, and refuses a layout that is larger than itself.
   absl::StatusOr<DeviceMemoryPool> pool(std::size_t model,
                                         absl::Span<const DimSize> dims = {}) const;
 
-  // The whole arena, as TensorRT's user-managed context memory takes it; empty once released.
+  // The lease's bytes, as TensorRT's user-managed context memory takes it; empty once released.
   absl::Span<std::byte> block() const {
     return storage_.get() != nullptr ? block_ : absl::Span<std::byte>();
   }
   // From 0 to `arenas` - 1. An arena's address never changes, so captured graphs can be kept by
-  // index.
+  // index. A lease by size may lie anywhere in its arena.
   int index() const { return index_; }
 
   // The arena goes to another request once the stream's work has run and every pool and tensor
@@ -66,11 +70,13 @@ class Lease {
   internal::StorageRef storage_;
   absl::Span<std::byte> block_;
   int index_ = 0;
+  bool is_by_size_ = false;
   std::shared_ptr<internal::StepChecker> checker_;
 };
 
 // Arenas that several models share: memory is the largest plan times the requests in flight.
-// Thread-safe; waiting requests are served in order of arrival. Copies share the arenas.
+// Thread-safe; waiting requests are served in order of arrival, so small ones never starve a large
+// one. Copies share the arenas.
 class ArenaSet {
  public:
   // Allocates every arena now.
@@ -83,10 +89,20 @@ class ArenaSet {
                                       Stream stream = nullptr) const;
   absl::StatusOr<Lease> try_acquire(Stream stream = nullptr) const;
 
+  // A lease of only what plan number `model` needs at `dims`, so that an arena serves one large
+  // request or many small ones. Its pool is `pool(model, dims)`.
+  absl::StatusOr<Lease> acquire_for(std::size_t model, absl::Span<const DimSize> dims,
+                                    Stream stream = nullptr,
+                                    std::chrono::steady_clock::time_point deadline =
+                                        std::chrono::steady_clock::time_point::max()) const;
+
   ArenaSetStats stats() const;
 
  private:
   ArenaSet() = default;
+  absl::StatusOr<Lease> lease(Bytes bytes, bool is_by_size,
+                              std::chrono::steady_clock::time_point deadline, Stream stream) const;
+
   std::shared_ptr<const internal::ArenaSetState> state_;
 };
 

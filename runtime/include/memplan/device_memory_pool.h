@@ -13,6 +13,7 @@
 #include <absl/types/span.h>
 
 #include <memplan/device_tensor.h>
+#include <memplan/resolve.h>
 #include <memplan/schema.h>
 
 namespace memplan {
@@ -86,7 +87,7 @@ class DeviceMemoryPool {
   absl::StatusOr<void*> address_for_node(NodeId node, int output, DatumType dtype,
                                          ShapeView shape) const;
 
-  absl::Span<const NodeId> order() const { return profile().order; }
+  absl::Span<const NodeId> order() const { return ranged_profile().order; }
   // Whether to run the node, and which Concat inputs need no copy.
   absl::StatusOr<const NodeSlot*> slot_for_node(NodeId node) const;
   // The output's placement, and whether it is a view or written in place.
@@ -94,6 +95,8 @@ class DeviceMemoryPool {
 
   const DeviceResolvedMemSchema& schema() const;
   const Profile& profile() const;  // The first, until for_dims() has chosen among several.
+  // Exact shapes and values, if the pool comes from a lease by size.
+  std::optional<ResolvedPlan> resolved() const;
   Device device() const;
   ArenaStats stats() const;
 
@@ -121,6 +124,10 @@ class DeviceMemoryPool {
     return bytes >= 0 && bytes <= slot.capacity && dtype == slot.dtype ? &slot : nullptr;
   }
   void select(const internal::LoadedProfile& profile);
+  void select(std::shared_ptr<const internal::Resolution> resolution);
+  // For what no size changes; unlike profile(), it never costs a resolved copy.
+  const Profile& ranged_profile() const;
+  absl::Status check_node(NodeId node) const;
   absl::StatusOr<TensorId> output_of(NodeId node, int output) const;
   absl::StatusOr<void*> locate(TensorId tensor, DatumType dtype, Bytes bytes) const;
   absl::StatusOr<DeviceTensor> dense_tensor(TensorId tensor, DatumType dtype, ShapeView shape,
@@ -133,6 +140,7 @@ class DeviceMemoryPool {
   internal::StorageRef storage_;
   std::shared_ptr<const internal::LoadedPlan> plan_;
   const internal::LoadedProfile* profile_ = nullptr;
+  std::shared_ptr<const internal::Resolution> resolution_;
   std::shared_ptr<internal::StepChecker> checker_;
 };
 
