@@ -1,6 +1,9 @@
 # A library for each stage, in the order of the data flow.
 memplan_library(text USES schema LINK simdutf::simdutf SOURCES text/user_text.cc)
-memplan_library(graph USES schema LINK absl::inlined_vector SOURCES graph/topological_order.cc)
+memplan_library(formula USES schema LINK absl::inlined_vector
+  SOURCES formula/algebra.cc formula/bounds.cc formula/formula.cc formula/polynomial.cc
+    formula/region.cc formula/search.cc)
+memplan_library(graph USES formula SOURCES graph/topological_order.cc)
 memplan_library(dims USES graph SOURCES dims/dim_space.cc dims/sampling.cc)
 memplan_library(engine USES dims text SOURCES engine/engine.cc)
 target_link_libraries(memplan_engine PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

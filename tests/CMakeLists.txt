@@ -39,6 +39,8 @@ if(NOT MEMPLAN_BUILD_PLANNER)
   return()
 endif()
 
+memplan_test(formula_tests LABEL planner SOURCES planner/formula_test.cc LINK memplan::formula)
+
 find_package(Python 3.11 REQUIRED)
 execute_process(COMMAND ${Python_EXECUTABLE} -c "import onnx; print(onnx.__path__[0])"
   OUTPUT_VARIABLE onnx_package OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
