@@ -33,9 +33,55 @@ Polynomial polynomial_of(Formula formula) {
 Formula Algebra::add_dim(Interval range) { return from_step(region_.add_dim(range), {}); }
 
 void Algebra::require(Formula formula, Interval allowed, const std::string& reason, bool is_limit) {
+  if (is_point(allowed) && with_equalities(formula) == allowed.low) return;
   if (is_surely_within(formula, allowed)) return;
+  if (is_point(allowed)) note_equality(with_equalities(formula - allowed.low));
   const Term& term = *formula.term();
   region_.add_condition({term.core, solve(allowed, term.scale, term.offset), reason}, is_limit);
+  maxima_.clear();
+}
+
+// Search cannot chain a == b and b == c over wide ranges, so each equality also defines one atom.
+void Algebra::note_equality(Formula zero) {
+  if (zero.term() == nullptr) return;
+  const Polynomial polynomial = polynomial_of(core_of(*zero.term()));
+  if (zero.term()->offset % zero.term()->scale != 0) return;
+  const Formula balanced = core_of(*zero.term()) + zero.term()->offset / zero.term()->scale;
+  for (auto term = polynomial.rbegin(); term != polynomial.rend(); ++term) {
+    const auto& [monomial, coefficient] = *term;
+    if (monomial.size() != 1 || std::abs(coefficient) != 1) continue;
+    const auto has_it = [&](const auto& other) {
+      return std::ranges::count(other.first, monomial[0]) > 0;
+    };
+    if (std::ranges::count_if(polynomial, has_it) > 1) continue;
+    const Formula definition = from_polynomial(Polynomial{{monomial, 1}}) - coefficient * balanced;
+    if (definition.is_known() && std::ranges::none_of(polynomial_of(definition), has_it))
+      definitions_.emplace(monomial[0], definition);
+    return;
+  }
+}
+
+Formula Algebra::with_equalities(Formula formula) {
+  if (formula.term() == nullptr || definitions_.empty()) return formula;
+  const auto is_defined = [&](FormulaId atom) { return definitions_.contains(atom); };
+  // Bounded, since the normal form may bring back an atom that was replaced.
+  for (std::size_t round = 0; round <= definitions_.size() && formula.term() != nullptr; ++round) {
+    Formula replaced = 0;
+    for (const auto& [monomial, coefficient] : formula.term()->polynomial) {
+      Formula term = coefficient;
+      for (const FormulaId atom : monomial)
+        term = term * (is_defined(atom) ? definitions_.at(atom)
+                                        : from_polynomial(Polynomial{{{atom}, 1}}));
+      replaced = replaced + term;
+    }
+    if (replaced == formula) break;
+    formula = replaced;
+  }
+  return formula;
+}
+
+void Algebra::set_witness(Point witness) {
+  region_.set_witness(std::move(witness));
   maxima_.clear();
 }
 

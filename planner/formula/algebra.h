@@ -42,6 +42,8 @@ class Algebra {
   // From now on, only sizes at which `formula` is in `allowed` are valid. `formula` must vary.
   void require(Formula formula, Interval allowed, const std::string& reason, bool is_limit = false);
 
+  void set_witness(Point witness);
+
   Region& region() { return region_; }
   const Region& region() const { return region_; }
   FormulaId step_of(Formula formula);  // kNoFormula if unknown.
@@ -53,18 +55,22 @@ class Algebra {
   Formula from_polynomial(const std::optional<Polynomial>& polynomial);
   Formula from_atom(const Atom& atom, std::int64_t value = 0);
   Formula core_of(const Term& term);
+  // The same value at valid points, with the atoms that required equalities define replaced.
+  Formula with_equalities(Formula formula);
   const Atom* atom_in(const Monomial& monomial) const;  // Null unless it is one atom.
 
  private:
   Formula from_step(FormulaId step, const Atom& atom);
   FormulaId emit(FormulaOp op, FormulaId a, FormulaId b);
   FormulaId emit_core(const Polynomial& polynomial, std::int64_t scale);
+  void note_equality(Formula zero);
   std::optional<Polynomial> with_fewer_terms(const Polynomial& polynomial);
 
   Region region_;
   std::deque<Term> terms_;
   std::map<Polynomial, Formula> formulas_;
   std::map<FormulaId, Atom> atoms_;
+  std::map<FormulaId, Formula> definitions_;  // Of atoms.
   std::map<std::tuple<FormulaId, std::optional<std::int64_t>, Effort>, Maximum> maxima_;
 };
 

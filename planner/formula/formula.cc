@@ -231,6 +231,8 @@ Formula equal(Formula a, Formula b) {
   if (is_empty(intersection(a.bounds(), b.bounds()))) return 0;
   const Formula difference = a - b;
   if (difference.term() == nullptr) return equal(difference, 0);
+  if (const Formula reduced = algebra_of(a, b)->with_equalities(difference); reduced.is_constant())
+    return equal(reduced, 0);
   if (is_surely_within(difference, {0, 0})) return 1;
   if (is_surely_within(difference, {1, INT64_MAX}) || is_surely_within(difference, {INT64_MIN, -1}))
     return 0;

@@ -59,7 +59,7 @@ TEST(Bounds, AreTightWhereIntervalsAloneAreNot) {
   EXPECT_EQ(range_of(n * (100'001 - n)).high, 50'000LL * 50'001);
   EXPECT_EQ(largest_shape({batch, remainder(n, 16'000)})->dims, (Point{64, 15'999}));
   algebra.require(batch * n, {0, 4096}, "", /*is_limit=*/true);
-  algebra.region().set_witness(*nearest_valid_point(algebra.region(), {64, 100'000}));
+  algebra.set_witness(*nearest_valid_point(algebra.region(), {64, 100'000}));
   EXPECT_EQ(largest_shape({batch, n, 768})->count, 4096 * 768);
   EXPECT_EQ(largest_shape({batch, n, n})->dims, (Point{1, 4096, 4096}));
 }
@@ -73,6 +73,16 @@ TEST(Bounds, OnlyValidSizesCount) {
   EXPECT_FALSE(proof.holds);
   EXPECT_EQ(proof.counterexample->front() % 64, 32);
   EXPECT_EQ(nearest_valid_point(algebra.region(), {575}), Point{544});
+}
+
+TEST(Bounds, RequiredEqualitiesChain) {
+  Algebra algebra;
+  const Formulas n = {algebra.add_dim({0, 1 << 20}), algebra.add_dim({0, 1 << 20}),
+                      algebra.add_dim({0, 1 << 20})};
+  algebra.require(n[0] - n[1], {0, 0}, "");
+  algebra.require(n[1] - n[2], {0, 0}, "");
+  EXPECT_EQ(equal(n[0] * n[1], n[2] * n[2]), 1);
+  EXPECT_EQ(equal(n[0] + 1, n[2]), 0);
 }
 
 // A formula, and the same arithmetic on plain numbers.
@@ -130,7 +140,7 @@ TEST(Formula, RandomOnesAgreeWithPlainArithmeticAndTheirBoundsAreExact) {
     const bool is_limited = seed % 2 == 0;
     if (is_limited) {
       algebra.require(dims[0] * dims[1], {0, 40}, "", /*is_limit=*/true);
-      algebra.region().set_witness({8, 5});
+      algebra.set_witness({8, 5});
     }
     const Twin twin = random_twin(random, dims, 4);
     ASSERT_TRUE(twin.formula.is_known()) << seed;
