@@ -11,7 +11,8 @@ target_link_libraries(memplan_engine PRIVATE $<BUILD_INTERFACE:nlohmann_json::nl
 memplan_library(read PROTOBUF USES graph LINK ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf
   SOURCES read/fingerprint.cc read/model.cc read/tensor_data.cc read/weightless_parser.cc)
 memplan_library(shapes PROTOBUF USES read LINK absl::node_hash_map
-  SOURCES shapes/call.cc shapes/fact.cc shapes/interpreter.cc shapes/library.cc shapes/program.cc)
+  SOURCES shapes/call.cc shapes/fact.cc shapes/formula_call.cc shapes/interpreter.cc
+    shapes/library.cc shapes/program.cc shapes/trace.cc shapes/tracer.cc)
 memplan_library(operators PROTOBUF USES shapes
   SOURCES operators/arithmetic_evaluators.cc operators/attention_rules.cc operators/contrib_rules.cc
     operators/control_flow_rules.cc operators/movement_evaluators.cc operators/standard_rules.cc

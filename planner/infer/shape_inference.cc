@@ -112,7 +112,7 @@ struct ShapeInference::Prepared {
     const Graph& graph = model.graph;
     shapes::Interpreter interpreter(model.source, [&](Call& call, bool is_top_level) {
       refine(call, is_top_level, point.values);
-    });
+    }, {});
     shapes::Facts inputs;
     for (std::size_t i = 0; i < graph.inputs.size(); ++i)
       inputs.push_back(interpreter.keep(input_fact(i, point, interpreter)));

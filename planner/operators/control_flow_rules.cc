@@ -22,11 +22,41 @@ void explain(Call& call, Fact& fact, const char* reason) {
     fact.cause = call.interpreter().keep(call.describe() + reason);
 }
 
+std::optional<Facts> run_branch_if_valid(Call& call, bool condition) {
+  try {
+    return call.run_subgraph(condition ? "then_branch" : "else_branch", {});
+  } catch (const InvalidModel&) {
+    return std::nullopt;
+  }
+}
+
+void lose_formulas(Call& call) {
+  for (Fact* output : call.outputs)
+    call.interpreter().tracer().set_dims(call, *output, std::nullopt);
+}
+
+// For a condition that the dims decide. The outputs are those of the branch taken at the witness.
+void trace_both_branches(Call& call, bool taken) {
+  const std::optional<Facts> others = run_branch_if_valid(call, !taken);
+  if (!others || std::ssize(*others) != call.output_count()) return lose_formulas(call);
+  const Formula is_taken =
+      equal(FormulaCall(call, FormulaCall::Sizes::kTraced).scalar(0), taken ? 1 : 0);
+  for (int i = 0; i < call.output_count(); ++i) {
+    std::optional<Formulas> dims = formulas_of(call.out(i));
+    const std::optional<Formulas> other = formulas_of(*(*others)[i]);
+    if (!other || (dims && dims->size() != other->size())) dims.reset();
+    for (std::size_t axis = 0; dims && axis < dims->size(); ++axis)
+      (*dims)[axis] = choose(is_taken, (*dims)[axis], (*other)[axis]);
+    call.interpreter().tracer().set_dims(call, call.out(i), std::move(dims));
+  }
+}
+
 class Loop {
  public:
   explicit Loop(Call& call)
       : call_(call),
         interpreter_(call.interpreter()),
+        tracer_(interpreter_.tracer()),
         carried_count_(call.input_count() - kFirstCarried) {
     if (carried_count_ < 0 || carried_count_ > call.output_count())
       throw InvalidModel("it has the wrong number of inputs");
@@ -40,8 +70,20 @@ class Loop {
     } catch (const InvalidModel& error) {
       failure = error;
     }
-    const bool is_complete = !failure && std::ranges::all_of(call_.outputs, &Fact::is_shaped);
-    if (!is_complete && !infer_each_iteration() && failure) throw InvalidModel(*failure);
+    const auto is_complete = [](const Fact* output) {
+      return output->is_shaped() || output->container != nullptr;
+    };
+    if (!failure && std::ranges::all_of(call_.outputs, is_complete)) return;
+    std::vector<std::optional<Formulas>> for_any_count;
+    for (const Fact* output : call_.outputs)
+      for_any_count.push_back(failure ? std::nullopt : formulas_of(*output));
+    if (!infer_each_iteration()) {
+      if (failure) throw InvalidModel(*failure);
+      return;
+    }
+    // What the steps showed holds only for the witness's number of them.
+    for (int i = 0; call_.has_read_varying_contents() && i < call_.output_count(); ++i)
+      tracer_.set_dims(call_, call_.out(i), for_any_count[i]);
   }
 
  private:
@@ -52,7 +94,7 @@ class Loop {
   }
 
   std::optional<bool> truth_of(Fact& condition) {
-    const Values* values = interpreter_.values_of(condition);
+    const Values* values = call_.values_of(condition);
     if (values == nullptr || values->size() != 1 || !is_known(values->front())) return std::nullopt;
     return values->front() != 0;
   }
@@ -77,9 +119,13 @@ class Loop {
     return results;
   }
 
-  void set_scan_output(int output, Fact element, std::int64_t trips) {
+  void set_scan_output(int output, Fact element, std::int64_t trips, Formula trips_formula) {
     element = element.without_values();
+    std::optional<Formulas> formulas = formulas_of(element);
+    if (formulas) formulas->insert(formulas->begin(), trips_formula);
     if (element.dims) element.dims->insert(element.dims->begin(), trips);
+    tracer_.set_dims(call_, element, std::move(formulas),
+                     element.trace != nullptr ? element.trace->gap : nullptr);
     explain(call_, element, " runs a number of times that depends on the data");
     call_.set(output, element);
   }
@@ -93,25 +139,30 @@ class Loop {
       changed = false;
       results = run_body(std::nullopt, state);
       for (int i = 0; i < carried_count_; ++i) {
-        Fact common = common_fact(*state[i], *results[i + 1]);
+        Fact common = tracer_.join(call_, *state[i], *results[i + 1]);
         explain(call_, common, " carries a value whose shape changes");
         changed |= common.dims != state[i]->dims || common.dtype != state[i]->dtype ||
-                   common.container != state[i]->container;
+                   common.container != state[i]->container ||
+                   formulas_of(common) != formulas_of(*state[i]);
         state[i] = interpreter_.keep(common);
       }
     }
+    const std::optional<bool> has_started = starts();
+    const bool never_stops_early = has_started == true && truth_of(*results[0]) == true;
+    const bool conditions_vary = call_.has_read_varying_contents();
     const std::optional<Number> limit = call_.scalar(0);
-    const bool is_counted = limit && starts() == true && truth_of(*results[0]) == true;
-    for (int i = 0; i < call_.output_count(); ++i) {
-      if (i < carried_count_) {
-        call_.set(i, *state[i]);
-      } else {
-        set_scan_output(i, *results[i + 1],
-                        starts() == false ? 0
-                        : is_counted      ? std::max<std::int64_t>(to_int(*limit), 0)
-                                          : kUnknownDim);
-      }
+    std::int64_t trips = kUnknownDim;
+    Formula trips_formula;
+    if (has_started == false) {
+      trips = 0;
+      trips_formula = 0;
+    } else if (limit && never_stops_early) {
+      trips = std::max<std::int64_t>(to_int(*limit), 0);
+      trips_formula = max(FormulaCall(call_, FormulaCall::Sizes::kTraced).scalar(0), 0);
     }
+    for (int i = 0; i < carried_count_; ++i) call_.set(i, *state[i]);
+    for (int i = carried_count_; i < call_.output_count(); ++i)
+      set_scan_output(i, *results[i + 1], trips, conditions_vary ? Formula() : trips_formula);
   }
 
   bool infer_each_iteration() {
@@ -127,17 +178,19 @@ class Loop {
       state.assign(results.begin() + 1, results.begin() + 1 + carried_count_);
       scanned.resize(call_.output_count());
       for (int i = carried_count_; i < call_.output_count(); ++i) {
-        scanned[i] = common_fact(trips == 0 ? *results[i + 1] : scanned[i], *results[i + 1]);
+        scanned[i] =
+            tracer_.join(call_, trips == 0 ? *results[i + 1] : scanned[i], *results[i + 1]);
       }
     }
     for (int i = 0; i < carried_count_; ++i) call_.set(i, *state[i]);
     for (int i = carried_count_; trips > 0 && i < call_.output_count(); ++i)
-      set_scan_output(i, scanned[i], trips);
+      set_scan_output(i, scanned[i], trips, trips);
     return true;
   }
 
   Call& call_;
   Interpreter& interpreter_;
+  Tracer& tracer_;
   int carried_count_;
 };
 
@@ -145,25 +198,25 @@ class Loop {
 
 void if_rule(Call& call) {
   if (const std::optional<Number> condition = call.scalar(0)) {
-    return set_all(call, call.run_subgraph(*condition != 0 ? "then_branch" : "else_branch", {}));
-  }
-  // A branch that cannot run at these dims is not the one taken.
-  std::optional<Facts> then_results;
-  try {
-    then_results = call.run_subgraph("then_branch", {});
-  } catch (const InvalidModel&) {
-    return set_all(call, call.run_subgraph("else_branch", {}));
-  }
-  set_all(call, *then_results);
-  Facts else_results;
-  try {
-    else_results = call.run_subgraph("else_branch", {});
-  } catch (const InvalidModel&) {
+    const bool taken = *condition != 0;
+    const bool is_certain = !call.has_read_varying_contents();
+    set_all(call, call.run_subgraph(taken ? "then_branch" : "else_branch", {}, is_certain));
+    if (!is_certain) trace_both_branches(call, taken);
     return;
   }
-  set_all(call, else_results);
+  // A branch that cannot run at these dims is not the one taken, though at others it may be.
+  Tracer& tracer = call.interpreter().tracer();
+  const std::optional<Facts> then_results = run_branch_if_valid(call, true);
+  const std::optional<Facts> else_results =
+      then_results ? run_branch_if_valid(call, false) : call.run_subgraph("else_branch", {});
+  if (then_results) set_all(call, *then_results);
+  if (else_results) set_all(call, *else_results);
+  if (!then_results || !else_results) {
+    if (tracer.captures_vary(call)) lose_formulas(call);
+    return;
+  }
   for (int i = 0; i < call.output_count(); ++i) {
-    call.set(i, common_fact(*(*then_results)[i], *else_results[i]));
+    call.set(i, tracer.join(call, *(*then_results)[i], *(*else_results)[i]));
     explain(call, call.out(i), " has branches that give different shapes");
   }
 }

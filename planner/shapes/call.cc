@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 
 #include "planner/shapes/interpreter.h"
@@ -24,7 +25,12 @@ Fact& Call::out(int output) const {
 }
 
 const Values* Call::values(int input) const {
-  return has(input) ? interpreter_.values_of(*inputs[input]) : nullptr;
+  return has(input) ? values_of(*inputs[input]) : nullptr;
+}
+
+const Values* Call::values_of(Fact& fact) const {
+  has_read_varying_contents_ |= interpreter_.tracer().contents_vary(fact);
+  return interpreter_.values_of(fact);
 }
 
 std::optional<Ints> Call::ints(int input) const {
@@ -85,14 +91,19 @@ void Call::set(int output, Fact fact) {
   if (output < output_count()) *outputs[output] = std::move(fact);
 }
 
-Facts Call::run_subgraph(std::string_view attribute_name, const Facts& arguments) const {
+Facts Call::run_subgraph(std::string_view attribute_name, const Facts& arguments,
+                         bool is_certain) const {
   for (const auto& [name, program] : step_.subgraphs) {
     if (name != attribute_name) continue;
     if (program->inputs.size() != arguments.size()) {
       throw InvalidModel(
           absl::StrCat(name, " takes ", program->inputs.size(), " inputs, not ", arguments.size()));
     }
-    return interpreter_.run_nested(*program, arguments, frame, caller_);
+    if (!is_certain) interpreter_.tracer().enter_uncertain_code();
+    const absl::Cleanup leave = [&] {
+      if (!is_certain) interpreter_.tracer().leave_uncertain_code();
+    };
+    return interpreter_.run_nested(*program, arguments, {this, name}, frame, caller_);
   }
   throw InvalidModel(absl::StrCat("attribute ", attribute_name, " holds no graph"));
 }

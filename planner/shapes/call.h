@@ -40,6 +40,9 @@ class Call {
 
   // An input's contents, some of which may be unknown. Null if absent or wholly unknown.
   const Values* values(int input) const;
+  const Values* values_of(Fact& fact) const;
+  // Whether any contents that were asked for may differ at other sizes.
+  bool has_read_varying_contents() const { return has_read_varying_contents_; }
   std::optional<Ints> ints(int input) const;  // Only if all are known.
   std::optional<Number> scalar(int input) const;
   // A list that older opsets give as an attribute: empty if it is neither, nullopt if unknown.
@@ -58,8 +61,10 @@ class Call {
   }
   void set_like(int output, int input) { set(output, in(input).without_values()); }
 
-  // Runs a subgraph attribute. Valid only while the node's rule runs.
-  Facts run_subgraph(std::string_view attribute_name, const Facts& arguments) const;
+  // Runs a subgraph attribute. Valid only while the node's rule runs. Only a subgraph that runs
+  // once, at every size and for any data, is `certain`.
+  Facts run_subgraph(std::string_view attribute_name, const Facts& arguments,
+                     bool is_certain = false) const;
 
   Facts inputs;
   Facts outputs;
@@ -69,6 +74,7 @@ class Call {
   Interpreter& interpreter_;
   const Step& step_;
   const Call* caller_;
+  mutable bool has_read_varying_contents_ = false;
 };
 
 }  // namespace memplan::shapes

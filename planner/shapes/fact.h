@@ -14,6 +14,7 @@
 namespace memplan::shapes {
 
 class Call;
+struct Trace;
 
 // Contents in row-major order. NaN marks an unknown element, so that the Shape of a tensor with
 // one unknown dim still tells the others.
@@ -49,6 +50,8 @@ struct Fact {
   int output_index = 0;
   std::optional<Values> values;
 
+  Trace* trace = nullptr;  // Null unless it may change with the dims.
+
   int rank() const { return dims ? static_cast<int>(dims->size()) : -1; }
   // Counts from the back if negative. kUnknownDim if the rank is unknown.
   std::int64_t dim(std::int64_t axis) const;
@@ -58,7 +61,9 @@ struct Fact {
     return constant != nullptr || producer != nullptr || values.has_value();
   }
   // The same type and shape, with unknown contents.
-  Fact without_values() const { return {dtype, dims, container, cause}; }
+  Fact without_values() const {
+    return {.dtype = dtype, .dims = dims, .container = container, .cause = cause, .trace = trace};
+  }
 };
 
 Fact tensor_fact(DatumType dtype, std::optional<Dims> dims = std::nullopt);

@@ -44,10 +44,10 @@ std::vector<Fact*> Interpreter::run_main(const Program& program, const Facts& ar
   return run(program, arguments, nullptr, nullptr).slots;
 }
 
-Facts Interpreter::run_nested(const Program& program, const Facts& arguments, const Frame* outer,
-                              const Call* caller) {
-  ++depth_;
-  const absl::Cleanup leave = [this] { --depth_; };
+Facts Interpreter::run_nested(const Program& program, const Facts& arguments, Nesting nesting,
+                              const Frame* outer, const Call* caller) {
+  nesting_.push_back(nesting);
+  const absl::Cleanup leave = [this] { nesting_.pop_back(); };
   const Frame frame = run(program, arguments, outer, caller);
   Facts results;
   for (const Slot slot : program.outputs)
@@ -89,7 +89,7 @@ Frame Interpreter::run(const Program& program, const Facts& arguments, const Fra
 void Interpreter::apply(Call& call) {
   const Step& step = call.step();
   if (step.function != nullptr) {
-    const Facts results = run_nested(*step.function, call.inputs, nullptr, &call);
+    const Facts results = run_nested(*step.function, call.inputs, {&call}, nullptr, &call);
     for (int i = 0; i < std::min<int>(call.output_count(), static_cast<int>(results.size())); ++i)
       call.set(i, *results[i]);
   } else if (step.op->rule != nullptr) {
@@ -97,7 +97,9 @@ void Interpreter::apply(Call& call) {
   }
   // Before the hints: a shape that only the engine knows says nothing of the contents.
   for (int i = 0; i < call.output_count(); ++i) defer_values(call, i);
-  refine_(call, depth_ == 0);
+  const bool is_traced = step.function != nullptr || step.op->traces_itself;
+  if (!is_traced || tracer_.distrusts(call)) tracer_.trace(call);
+  refine_(call, nesting_.empty());
   for (int i = 0; i < call.output_count(); ++i) finish_output(call, i);
 }
 

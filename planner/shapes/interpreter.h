@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "planner/shapes/call.h"
+#include "planner/shapes/tracer.h"
 
 namespace memplan::shapes {
 
@@ -14,16 +14,25 @@ class Interpreter {
   // Called after each node's rule, to add what the engine and the model declare.
   using Refiner = std::function<void(Call&, bool is_top_level)>;
 
-  Interpreter(const ModelSource& source, Refiner refine)
-      : source_(source), refine_(std::move(refine)) {}
+  // A subgraph or function that is being run.
+  struct Nesting {
+    const Call* call = nullptr;
+    std::string_view attribute;  // Empty for a function.
+  };
+
+  Interpreter(const ModelSource& source, Refiner refine, std::set<std::string> distrusted)
+      : source_(source), refine_(std::move(refine)), tracer_(*this, std::move(distrusted)) {}
 
   // The facts of all slots.
   std::vector<Fact*> run_main(const Program& program, const Facts& arguments);
   // The facts of the outputs. `outer` serves captures, and `caller` attribute references.
-  Facts run_nested(const Program& program, const Facts& arguments, const Frame* outer,
-                   const Call* caller);
+  Facts run_nested(const Program& program, const Facts& arguments, Nesting nesting,
+                   const Frame* outer, const Call* caller);
 
   const Values* values_of(Fact& fact);
+  Tracer& tracer() { return tracer_; }
+  const std::vector<Nesting>& nesting() const { return nesting_; }  // Outermost first.
+  std::int64_t calls_made() const { return std::ssize(calls_); }
 
   // Whether there is effort to spare for stepping through a loop, which is optional.
   bool may_unroll() const;
@@ -42,7 +51,8 @@ class Interpreter {
 
   const ModelSource& source_;
   Refiner refine_;
-  int depth_ = 0;
+  Tracer tracer_;
+  std::vector<Nesting> nesting_;
   std::int64_t values_held_ = 0;
   std::deque<Fact> facts_;
   std::deque<Call> calls_;

@@ -115,7 +115,7 @@ class Context final : public onnx::InferenceContext, onnx::GraphInferencer {
   }
 
   const Values* values_at(std::size_t index) const {
-    return inputs_.at(index) == nullptr ? nullptr : call_.interpreter().values_of(*inputs_[index]);
+    return inputs_.at(index) == nullptr ? nullptr : call_.values_of(*inputs_[index]);
   }
 
   Call& call_;

@@ -10,7 +10,7 @@
 #include <onnx/onnx_pb.h>
 
 #include "planner/read/proto_walk.h"
-#include "planner/shapes/fact.h"
+#include "planner/shapes/trace.h"
 
 namespace onnx {
 class OpSchema;
@@ -21,6 +21,10 @@ namespace memplan::shapes {
 using Rule = void (*)(Call&);                     // Sets the outputs' types and shapes.
 using Evaluator = Values (*)(Call&, int output);  // Empty if the contents cannot be known.
 
+class FormulaCall;
+using FormulaRule = void (*)(FormulaCall&);  // The same two, for every size at once.
+using FormulaEvaluator = Elements (*)(Call&, int output);
+
 // How to treat one operator at one opset version.
 struct Operator {
   std::string name;
@@ -28,6 +32,9 @@ struct Operator {
   const onnx::OpSchema* schema = nullptr;
   Rule rule = nullptr;
   Evaluator evaluator = nullptr;
+  FormulaRule formula = nullptr;
+  FormulaEvaluator formula_evaluator = nullptr;
+  bool traces_itself = false;  // Its ordinary rule also sets the outputs' traces.
 };
 
 using LookUpOperator = Operator (*)(const std::string& domain, const std::string& op, int opset);

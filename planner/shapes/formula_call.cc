@@ -1,0 +1,122 @@
+#include "planner/shapes/formula_call.h"
+
+#include <algorithm>
+
+#include "planner/formula/bounds.h"
+#include "planner/shapes/interpreter.h"
+
+namespace memplan::shapes {
+
+void FormulaCall::run(FormulaRule rule) {
+  try {
+    rule(*this);
+  } catch (const NoFormula&) {
+    return;
+  }
+}
+
+std::optional<Formulas> FormulaCall::known_dims(int input) const {
+  const Fact& fact = call_.in(input);
+  if (sizes_ == Sizes::kTraced) return formulas_of(fact);
+  return fact.dims ? std::optional(constant_formulas(*fact.dims)) : std::nullopt;
+}
+
+int FormulaCall::rank(int input) const {
+  const std::optional<Formulas> known = known_dims(input);
+  return known ? static_cast<int>(known->size()) : -1;
+}
+
+Formula FormulaCall::dim(int input, std::int64_t axis) const {
+  std::optional<Formulas> known = known_dims(input);
+  return known ? dim_at(*known, axis) : Formula();
+}
+
+Formulas FormulaCall::dims(int input) const {
+  std::optional<Formulas> known = known_dims(input);
+  if (!known) throw NoFormula();
+  return *std::move(known);
+}
+
+Elements FormulaCall::elements(int input) const {
+  const Formula count = product(dims(input));
+  if (!count.is_constant() || count.constant() > kMaxValueCount) throw NoFormula();
+  const Values* values = call_.values(input);
+  if (values == nullptr) return Elements(count.constant(), fixed_element(kUnknownValue));
+  if (sizes_ == Sizes::kTraced) return *call_.interpreter().tracer().contents_of(call_.in(input));
+  Elements constants(values->size());
+  std::ranges::transform(*values, constants.begin(), fixed_element);
+  return constants;
+}
+
+Formulas FormulaCall::integers(int input) const {
+  Formulas integers;
+  for (const Element& element : elements(input))
+    integers.push_back(element.denominator == 1
+                           ? element.numerator
+                           : truncating_divide(element.numerator, element.denominator));
+  return integers;
+}
+
+Formulas FormulaCall::list(std::string_view attribute, int input) const {
+  if (has(input)) return integers(input);
+  const Ints values = call_.ints_attribute(attribute);
+  return {values.begin(), values.end()};
+}
+
+Ints FormulaCall::fixed_list(std::string_view attribute, int input) const {
+  Ints values;
+  for (const Formula formula : list(attribute, input)) {
+    const std::optional<std::int64_t> value = only_value(formula);
+    if (!value) throw NoFormula();
+    values.push_back(*value);
+  }
+  return values;
+}
+
+Formula FormulaCall::scalar(int input) const {
+  const std::optional<Formulas> known = known_dims(input);
+  return known && product(*known) == 1 ? integers(input).front() : Formula();
+}
+
+void FormulaCall::set(int output, Formulas dims) {
+  if (output < std::ssize(outputs_)) outputs_[output].dims = std::move(dims);
+}
+
+void FormulaCall::set_type(int output, DatumType dtype) {
+  if (output < std::ssize(outputs_)) outputs_[output].dtype = dtype;
+}
+
+void FormulaCall::require(Formula formula, Interval allowed, const char* problem) {
+  if (!formula.is_known()) return;
+  const std::int64_t value = formula.at_witness();
+  if (value < allowed.low || value > allowed.high) throw InvalidModel(problem);
+  if (!formula.is_constant()) requirements_.push_back({formula, allowed, problem});
+}
+
+Formula FormulaCall::divide_exactly(Formula a, Formula b) {
+  require_at_most(1, b, "a size is divided by 0");
+  require_equal(remainder(a, b), 0, "a size does not divide evenly");
+  return floor_divide(a, b);
+}
+
+Formula FormulaCall::data_dependent(int index, Formula bound) const {
+  return data_dims_ && bound.is_known() ? data_dims_(index, bound) : Formula();
+}
+
+void infer_by_formula(Call& call) {
+  FormulaCall formulas(call, FormulaCall::Sizes::kAtThisPoint);
+  formulas.run(call.step().op->formula);
+  for (int i = 0; i < call.output_count(); ++i) {
+    const FormulaCall::Output& output = formulas.outputs()[i];
+    call.set(i, output.dtype ? *output.dtype : call.in(0).dtype, std::nullopt);
+    if (!output.dims) continue;
+    Dims& dims = call.out(i).dims.emplace();
+    for (const Formula dim : *output.dims) {
+      if (dim.is_known() && dim.constant() < 0)
+        throw InvalidModel("it gives the negative dim " + std::to_string(dim.constant()));
+      dims.push_back(dim.is_known() ? dim.constant() : kUnknownDim);
+    }
+  }
+}
+
+}  // namespace memplan::shapes
