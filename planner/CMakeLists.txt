@@ -3,7 +3,7 @@ memplan_library(text USES schema LINK simdutf::simdutf SOURCES text/user_text.cc
 memplan_library(formula USES schema LINK absl::inlined_vector
   SOURCES formula/algebra.cc formula/bounds.cc formula/formula.cc formula/polynomial.cc
     formula/region.cc formula/search.cc)
-memplan_library(graph USES formula SOURCES graph/topological_order.cc)
+memplan_library(graph USES formula SOURCES graph/slice.cc graph/topological_order.cc)
 memplan_library(dims USES graph SOURCES dims/dim_space.cc dims/sampling.cc)
 memplan_library(engine USES dims text SOURCES engine/engine.cc)
 target_link_libraries(memplan_engine PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
@@ -15,8 +15,9 @@ memplan_library(shapes PROTOBUF USES read LINK absl::node_hash_map
     shapes/library.cc shapes/program.cc shapes/trace.cc shapes/tracer.cc)
 memplan_library(operators PROTOBUF USES shapes
   SOURCES operators/arithmetic_evaluators.cc operators/attention_rules.cc operators/contrib_rules.cc
-    operators/control_flow_rules.cc operators/movement_evaluators.cc operators/standard_rules.cc
-    operators/table.cc)
+    operators/control_flow_rules.cc operators/element_math.cc operators/math_formulas.cc
+    operators/movement_evaluators.cc operators/movement_formulas.cc operators/standard_rules.cc
+    operators/table.cc operators/window_formulas.cc)
 memplan_library(infer PROTOBUF USES engine operators
   SOURCES infer/shape_inference.cc infer/subject.cc infer/valid_points.cc)
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "planner/formula/formula.h"
+
 namespace memplan {
 
 struct SliceAxis {
@@ -24,5 +26,14 @@ inline SliceAxis slice_axis(std::int64_t dim, std::int64_t start, std::int64_t e
   const std::int64_t distance = step > 0 ? end - start : start - end;
   return {start, step, distance <= 0 ? 0 : (distance - 1) / (step > 0 ? step : -step) + 1};
 }
+
+struct SliceFormulas {
+  Formula start = 0;
+  std::int64_t step = 1;
+  Formula count;
+};
+
+// The same at every size. `step` is not 0.
+SliceFormulas slice_formulas(Formula dim, Formula start, Formula end, std::int64_t step);
 
 }  // namespace memplan
