@@ -2,15 +2,11 @@
 
 #include <algorithm>
 
+#include "planner/operators/element_math.h"
 #include "planner/operators/indexing.h"
 
 namespace memplan::shapes::values {
 namespace {
-
-bool is_real(DatumType dtype) {
-  return dtype == DatumType::kFloat32 || dtype == DatumType::kFloat64 ||
-         dtype == DatumType::kFloat16 || dtype == DatumType::kBFloat16;
-}
 
 using Binary = Number (*)(Number, Number, const Call&);
 
@@ -32,8 +28,8 @@ Number larger(Number a, Number b, const Call& /*call*/) { return std::max(a, b);
 
 Number quotient_of(Number a, Number b, const Call& call) {
   if (b == 0) return kUnknownValue;
-  return is_real(call.in(0).dtype) ? exactly<std::divides<>>(a, b, call)
-                                   : (a - std::fmod(a, b)) / b;
+  return elements::is_real(call.in(0).dtype) ? exactly<std::divides<>>(a, b, call)
+                                             : (a - std::fmod(a, b)) / b;
 }
 
 Number remainder_of(Number a, Number b, const Call& call) {

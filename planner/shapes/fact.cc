@@ -58,13 +58,6 @@ std::int64_t multiply_dims(std::int64_t a, std::int64_t b) {
   return product;
 }
 
-std::int64_t divide_dim(std::int64_t dim, std::int64_t divisor) {
-  if (dim == kUnknownDim || divisor == kUnknownDim) return kUnknownDim;
-  if (divisor <= 0 || dim % divisor != 0)
-    throw InvalidModel(absl::StrCat(dim, " does not divide by ", divisor));
-  return dim / divisor;
-}
-
 std::int64_t product_of(ShapeView dims) {
   if (std::ranges::find(dims, kUnknownDim) != dims.end()) return kUnknownDim;
   std::int64_t product = 1;

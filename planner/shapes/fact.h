@@ -74,7 +74,6 @@ Fact common_fact(const Fact& a, const Fact& b);
 // Arithmetic on dims that may be unknown. These throw InvalidModel.
 std::int64_t add_dims(std::int64_t a, std::int64_t b);
 std::int64_t multiply_dims(std::int64_t a, std::int64_t b);
-std::int64_t divide_dim(std::int64_t dim, std::int64_t divisor);
 std::int64_t product_of(ShapeView dims);
 std::optional<Dims> broadcast(const std::optional<Dims>& a, const std::optional<Dims>& b);
 std::size_t normalize_axis(std::int64_t axis, std::size_t rank);
