@@ -4,7 +4,7 @@ memplan_library(formula USES schema LINK absl::inlined_vector
   SOURCES formula/algebra.cc formula/bounds.cc formula/formula.cc formula/polynomial.cc
     formula/region.cc formula/search.cc)
 memplan_library(graph USES formula SOURCES graph/slice.cc graph/topological_order.cc)
-memplan_library(dims USES graph SOURCES dims/dim_space.cc dims/sampling.cc)
+memplan_library(dims USES graph SOURCES dims/dim_space.cc dims/dim_text.cc dims/sampling.cc)
 memplan_library(engine USES dims text SOURCES engine/engine.cc)
 target_link_libraries(memplan_engine PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
@@ -19,12 +19,13 @@ memplan_library(operators PROTOBUF USES shapes
     operators/movement_evaluators.cc operators/movement_formulas.cc operators/standard_rules.cc
     operators/table.cc operators/value_formulas.cc operators/window_formulas.cc)
 memplan_library(infer PROTOBUF USES engine operators
-  SOURCES infer/shape_inference.cc infer/subject.cc infer/valid_points.cc)
+  SOURCES infer/collect.cc infer/refiner.cc infer/shape_inference.cc infer/study.cc infer/subject.cc
+    infer/valid_points.cc)
 
 # Judging a plan. These come before the stages that decide one, so they cannot share code with them.
 memplan_library(verify USES graph
   SOURCES verify/aliasing.cc verify/check_profile.cc verify/liveness.cc)
-memplan_library(audit USES infer verify SOURCES audit/audit.cc)
+memplan_library(audit USES infer verify SOURCES audit/audit.cc audit/check_formulas.cc)
 
 memplan_library(sharing USES operators SOURCES sharing/opportunities.cc sharing/roles.cc)
 memplan_library(survey USES infer sharing SOURCES survey/survey.cc)
@@ -35,4 +36,5 @@ memplan_library(buffers USES sharing LINK memplan::pack SOURCES buffers/layout.c
 memplan_library(arrange USES buffers order SOURCES arrange/arrange.cc)
 memplan_library(emit USES arrange SOURCES emit/emit.cc)
 
-memplan_library(planner PUBLIC_HEADERS USES audit emit survey SOURCES options.cc planner.cc)
+memplan_library(planner PUBLIC_HEADERS USES audit emit survey
+  SOURCES options.cc pipeline.cc planner.cc)

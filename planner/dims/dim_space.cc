@@ -3,14 +3,11 @@
 #include <algorithm>
 #include <set>
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 
-#include "planner/dims/sampling.h"
-#include "schema/arithmetic.h"
+#include "planner/dims/dim_text.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/describe.h"
@@ -20,35 +17,29 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-// Splits at commas outside parentheses.
-Names split_list(absl::string_view text) {
-  Names parts(1);
-  int depth = 0;
-  for (const char c : text) {
-    depth += c == '(' ? 1 : c == ')' ? -1 : 0;
-    if (c == ',' && depth == 0) {
-      parts.emplace_back();
-    } else {
-      parts.back() += c;
-    }
-  }
-  std::erase_if(parts,
-                [](const std::string& part) { return absl::StripAsciiWhitespace(part).empty(); });
-  return parts;
-}
-
-absl::StatusOr<std::pair<std::string, std::string>> split_assignment(absl::string_view text,
-                                                                     const char* example) {
-  const std::size_t equals = text.rfind('=');
-  if (equals == absl::string_view::npos || equals == 0)
-    return invalid(quote(text), " should look like ", example);
-  return std::pair<std::string, std::string>(absl::StripAsciiWhitespace(text.substr(0, equals)),
-                                             absl::StripAsciiWhitespace(text.substr(equals + 1)));
-}
-
 // The names that must be bound for `text` to have a value.
 Names needs_of(const std::string& text, const std::set<std::string>& bound) {
   return bound.contains(text) ? Names{text} : names_in_dim(text).value_or(Names{text});
+}
+
+std::set<std::string> names_of(const std::vector<DimRange>& dims) {
+  std::set<std::string> names;
+  for (const DimRange& dim : dims) names.insert(dim.name);
+  return names;
+}
+
+absl::Status check_limit(const std::string& text, const std::set<std::string>& bound) {
+  MEMPLAN_ASSIGN_OR_RETURN(const DimLimit limit, parse_limit(text));
+  for (const std::string& side : {limit.left, limit.right}) {
+    if (bound.contains(side)) continue;
+    MEMPLAN_ASSIGN_OR_RETURN(const Names names, names_in_dim(side));
+    for (const std::string& name : names) {
+      if (!bound.contains(name))
+        return invalid("there is no dim ", quote(name),
+                       suggestion(name, {bound.begin(), bound.end()}));
+    }
+  }
+  return absl::OkStatus();
 }
 
 void append_new(const std::string& name, Names& names) {
@@ -58,47 +49,6 @@ void append_new(const std::string& name, Names& names) {
 std::string join_printable(const Names& names) { return printable(absl::StrJoin(names, ", ")); }
 
 }  // namespace
-
-absl::Status check_dim_ranges(const std::vector<DimRange>& dims) {
-  for (const DimRange& dim : dims) {
-    const std::string name = "dim " + quote(dim.name);
-    const std::string sizes =
-        absl::StrCat(dim.min, dim.min == dim.max ? "" : absl::StrCat("..", dim.max));
-    if (std::ranges::count(dims, dim.name, &DimRange::name) > 1)
-      return invalid(name, " is given twice");
-    if (dim.min < 0 || dim.max > kMaxBytes) return invalid(name, " cannot be ", sizes);
-    if (dim.max < dim.min) return invalid(name, " has the empty range ", sizes);
-    if (!dim.expression.empty())
-      MEMPLAN_RETURN_IF_ERROR(with_context(name, names_in_dim(dim.expression).status()));
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<DimRange> parse_dim_range(const std::string& name, absl::string_view value) {
-  if (value.empty()) return invalid("dim ", quote(name), " has no size");
-  DimRange range{name};
-  const std::pair<absl::string_view, absl::string_view> ends =
-      absl::StrSplit(value, absl::MaxSplits("..", 1));
-  const bool is_range = absl::StrContains(value, "..");
-  const bool is_numeric = absl::SimpleAtoi(ends.first, &range.min) &&
-                          absl::SimpleAtoi(is_range ? ends.second : ends.first, &range.max);
-  if (!is_numeric) range = {name, 0, 0, std::string(value)};
-  MEMPLAN_RETURN_IF_ERROR(check_dim_ranges({range}));
-  return range;
-}
-
-absl::StatusOr<std::vector<DimRange>> parse_dim_bindings(const std::vector<std::string>& texts) {
-  std::vector<DimRange> bindings;
-  for (const std::string& text : texts) {
-    for (const std::string& part : split_list(text)) {
-      MEMPLAN_ASSIGN_OR_RETURN(const auto binding, split_assignment(part, "batch=8 or seq=1..512"));
-      MEMPLAN_ASSIGN_OR_RETURN(bindings.emplace_back(),
-                               parse_dim_range(binding.first, binding.second));
-    }
-  }
-  MEMPLAN_RETURN_IF_ERROR(check_dim_ranges(bindings));
-  return bindings;
-}
 
 absl::Status DimSpace::add_override(const Graph& graph, const std::string& text) {
   MEMPLAN_ASSIGN_OR_RETURN(const auto assignment, split_assignment(text, "image=1x3x224x224"));
@@ -110,7 +60,7 @@ absl::Status DimSpace::add_override(const Graph& graph, const std::string& text)
     return invalid("--shape: no input ", quote(name), " (the inputs are: ", join_printable(inputs),
                    ")", suggestion(name, inputs));
   }
-  if (input_expressions_[index]) return invalid("--shape: input ", quote(name), " is given twice");
+  if (inputs_[index]) return invalid("--shape: input ", quote(name), " is given twice");
   if (!graph.inputs[index].is_tensor)
     return invalid("--shape: input ", quote(name), " is not a tensor");
   // Commas let a dim's name contain an x.
@@ -122,7 +72,7 @@ absl::Status DimSpace::add_override(const Graph& graph, const std::string& text)
     return invalid("--shape: input ", quote(name), " has ", declared->size(), " dims, not ",
                    parts.size());
   }
-  Names& expressions = input_expressions_[index].emplace();
+  Names& expressions = inputs_[index].emplace().expressions;
   for (const std::string& part : parts) {
     MEMPLAN_ASSIGN_OR_RETURN(const DimRange range,
                              parse_dim_range(absl::StrCat(name, ":", expressions.size()), part));
@@ -136,22 +86,26 @@ absl::Status DimSpace::add_override(const Graph& graph, const std::string& text)
   return absl::OkStatus();
 }
 
-absl::Status DimSpace::check_names(const Graph& graph) const {
-  std::set<std::string> bound;
-  for (const DimRange& dim : dims_) bound.insert(dim.name);
-  Names used;
-  Names unbound;
-  Names inputs_with_unbound;
+DimSpace::Usage DimSpace::usage_of_names(const Graph& graph) const {
+  const std::set<std::string> bound = names_of(dims_);
+  Usage usage;
   for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
-    for (const std::string& text : input_expressions_[i].value_or(Names())) {
+    for (const std::string& text : inputs_[i].value_or(InputDims()).expressions) {
       for (const std::string& name : needs_of(text, bound)) {
-        append_new(name, used);
+        append_new(name, usage.used);
         if (bound.contains(name)) continue;
-        append_new(name, unbound);
-        append_new(quote(graph.tensors[graph.inputs[i].tensor].name), inputs_with_unbound);
+        append_new(name, usage.unbound);
+        append_new(quote(graph.tensors[graph.inputs[i].tensor].name), usage.inputs_with_unbound);
       }
     }
   }
+  return usage;
+}
+
+absl::Status DimSpace::check_names(const Graph& graph,
+                                   const std::map<std::string, std::string>& ties) const {
+  const std::set<std::string> bound = names_of(dims_);
+  auto [used, unbound, inputs_with_unbound] = usage_of_names(graph);
   const Names model_dims = used;
   for (const DimRange& dim : dims_) {
     if (!dim.expression.empty())
@@ -167,8 +121,13 @@ absl::Status DimSpace::check_names(const Graph& graph) const {
   }
   if (unbound.empty()) return absl::OkStatus();
   std::string flags;
-  for (const std::string& name : unbound)
-    absl::StrAppend(&flags, " --dim ", printable(name), flags.empty() ? "=1" : "=1..512");
+  for (const std::string& name : unbound) {
+    const char* example = flags.empty() ? "1" : "1..512";
+    absl::StrAppend(&flags, " --dim ", printable(name), "=",
+                    ties.contains(name) ? printable(ties.at(name)) : example);
+  }
+  for (const auto& [name, expression] : ties)
+    absl::StrAppend(&flags, "\n  the graph ties ", printable(name), " to ", printable(expression));
   constexpr std::size_t kInputsShown = 4;
   const bool is_cut = inputs_with_unbound.size() > kInputsShown;
   if (is_cut) inputs_with_unbound.resize(kInputsShown);
@@ -180,8 +139,7 @@ absl::Status DimSpace::check_names(const Graph& graph) const {
 }
 
 absl::Status DimSpace::order_dims() {
-  std::set<std::string> bound;
-  for (const DimRange& dim : dims_) bound.insert(dim.name);
+  const std::set<std::string> bound = names_of(dims_);
   std::set<std::string> ready;
   const auto is_ready = [&](const DimRange& dim) {
     return dim.expression.empty() ||
@@ -203,22 +161,19 @@ absl::Status DimSpace::order_dims() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<DimSpace> DimSpace::create(const Graph& graph, std::vector<DimRange> bindings,
-                                          const std::vector<std::string>& input_shapes,
-                                          const std::vector<DimRange>& bounded_dims) {
-  DimSpace space;
-  space.dims_ = std::move(bindings);
-  space.input_expressions_.resize(graph.inputs.size());
-  for (const std::string& text : input_shapes)
-    MEMPLAN_RETURN_IF_ERROR(space.add_override(graph, text));
+absl::Status DimSpace::read_inputs(const Graph& graph, const DimOptions& options) {
+  dims_ = options.dims;
+  inputs_.resize(graph.inputs.size());
+  for (const std::string& text : options.input_shapes)
+    MEMPLAN_RETURN_IF_ERROR(add_override(graph, text));
   for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
     const GraphInput& input = graph.inputs[i];
-    if (space.input_expressions_[i] || !input.is_tensor) continue;
+    if (inputs_[i] || !input.is_tensor) continue;
     const std::string name = printable(graph.tensors[input.tensor].name);
     if (!input.shape)
       return invalid("input \"", name, "\" declares no shape\n  give one, for example --shape ",
                      name, "=1x3x224x224");
-    Names& expressions = space.input_expressions_[i].emplace();
+    Names& expressions = inputs_[i].emplace(InputDims{.division = Division::kExact}).expressions;
     Names example;
     for (const DeclaredDim& dim : *input.shape) {
       expressions.push_back(dim.size == kUnknownDim ? dim.name : absl::StrCat(dim.size));
@@ -231,41 +186,113 @@ absl::StatusOr<DimSpace> DimSpace::create(const Graph& graph, std::vector<DimRan
           name, "=", absl::StrJoin(example, "x"));
     }
   }
-  MEMPLAN_RETURN_IF_ERROR(space.check_names(graph));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<DimSpace> DimSpace::create(const Graph& graph, const DimOptions& options,
+                                          const std::map<std::string, std::string>& ties) {
+  DimSpace space;
+  MEMPLAN_RETURN_IF_ERROR(space.read_inputs(graph, options));
+  MEMPLAN_RETURN_IF_ERROR(space.check_names(graph, ties));
   MEMPLAN_RETURN_IF_ERROR(space.order_dims());
-  std::ranges::copy(bounded_dims, std::back_inserter(space.independent_));
+  for (const std::string& limit : options.limits)
+    MEMPLAN_RETURN_IF_ERROR(with_context("--limit", check_limit(limit, names_of(space.dims_))));
+  space.limits_ = options.limits;
+  space.first_data_dim_ = space.independent_.size();
+  std::ranges::copy(options.data_dims, std::back_inserter(space.independent_));
   return space;
 }
 
-std::vector<std::vector<std::int64_t>> DimSpace::sample(std::int64_t node_count) const {
-  return sample_ranges(independent_, node_count);
+std::vector<std::string> DimSpace::unbound_dims(const Graph& graph, const DimOptions& options) {
+  DimSpace space;
+  return space.read_inputs(graph, options).ok() ? space.usage_of_names(graph).unbound : Names();
 }
 
-absl::StatusOr<DimPoint> DimSpace::point(const std::vector<std::int64_t>& sizes) const {
-  DimPoint point;
-  std::vector<DimRange> shown;
+Point DimSpace::top_corner() const {
+  Point top;
+  for (const DimRange& dim : independent_) top.push_back(dim.max);
+  return top;
+}
+
+absl::StatusOr<DimPoint> DimSpace::point(const Point& sizes) const {
+  DimPoint point{sizes};
+  std::vector<DimSize> shown;
   for (std::size_t i = 0; i < sizes.size(); ++i) {
     point.values[independent_[i].name] = sizes[i];
-    shown.push_back({independent_[i].name, sizes[i], sizes[i]});
+    if (i < first_data_dim_ || sizes[i] < independent_[i].max)
+      shown.push_back({independent_[i].name, sizes[i]});
   }
-  point.description = format_dims(shown);
-  const auto size_of = [&](const std::string& text) {
-    absl::StatusOr<std::int64_t> size = evaluate_dim(text, point.values);
+  point.description = format_sizes(shown);
+  const auto size_of = [&](const std::string& text, Division division) {
+    absl::StatusOr<std::int64_t> size = evaluate_dim(text, point.values, division);
     return size.ok() && *size < 0 ? invalid(quote(text), " is negative") : size;
   };
   for (const DimRange& dim : dims_) {
     if (dim.expression.empty()) continue;
-    MEMPLAN_ASSIGN_OR_RETURN(const std::int64_t size, size_of(dim.expression));
+    MEMPLAN_ASSIGN_OR_RETURN(const std::int64_t size,
+                             size_of(dim.expression, Division::kRoundsDown));
     point.values[dim.name] = size;
   }
-  for (const auto& expressions : input_expressions_) {
+  for (const auto& input : inputs_) {
     Dims& dims = point.input_dims.emplace_back();
-    if (!expressions) continue;
-    for (const std::string& text : *expressions) {
-      MEMPLAN_ASSIGN_OR_RETURN(dims.emplace_back(), size_of(text));
+    if (!input) continue;
+    for (const std::string& text : input->expressions) {
+      MEMPLAN_ASSIGN_OR_RETURN(dims.emplace_back(), size_of(text, input->division));
     }
   }
   return point;
+}
+
+absl::StatusOr<Formula> DimFormulas::evaluate(const std::string& text, Division division) const {
+  if (const auto found = values.find(text); found != values.end()) return found->second;
+  MEMPLAN_ASSIGN_OR_RETURN(const DimExpression expression, parse_dim_expression(text, division));
+  Formulas dims;
+  for (const std::string& name : expression.names) {
+    if (!values.contains(name)) return invalid("dim ", quote(name), " has no size");
+    dims.push_back(values.at(name));
+  }
+  Formulas results;
+  for (const FormulaStep& step : expression.steps)
+    results.push_back(apply_step(step, results, dims));
+  return results[expression.result];
+}
+
+absl::StatusOr<DimFormulas> DimSpace::formulas(Algebra& algebra) const {
+  DimFormulas formulas{&algebra};
+  for (const DimRange& dim : independent_)
+    formulas.values[dim.name] = algebra.add_dim({dim.min, dim.max});
+  const auto size_of = [&](const std::string& text, Division division) {
+    absl::StatusOr<Formula> size = formulas.evaluate(text, division);
+    if (size.ok() && size->term() != nullptr)
+      algebra.require(*size, {0, INT64_MAX}, quote(text) + " is negative", /*is_limit=*/true);
+    return size;
+  };
+  for (const DimRange& dim : dims_) {
+    if (dim.expression.empty()) continue;
+    MEMPLAN_ASSIGN_OR_RETURN(const Formula size, size_of(dim.expression, Division::kRoundsDown));
+    formulas.values[dim.name] = size;
+  }
+  for (const auto& input : inputs_) {
+    Formulas& dims = formulas.input_dims.emplace_back();
+    if (!input) continue;
+    for (const std::string& text : input->expressions) {
+      MEMPLAN_ASSIGN_OR_RETURN(dims.emplace_back(), size_of(text, input->division));
+    }
+  }
+  for (const std::string& text : limits_) {
+    MEMPLAN_ASSIGN_OR_RETURN(const DimLimit limit, parse_limit(text));
+    MEMPLAN_ASSIGN_OR_RETURN(const Formula left, formulas.evaluate(limit.left));
+    MEMPLAN_ASSIGN_OR_RETURN(const Formula right, formulas.evaluate(limit.right));
+    const Formula difference = left - right;
+    if (!difference.is_known())
+      return invalid("--limit ", quote(text), " overflows or divides by 0");
+    if (is_empty(intersection(difference.bounds(), limit.allowed)))
+      return absl::OutOfRangeError(
+          absl::StrCat("no size of ", format_dims(dims_), " meets --limit ", quote(text)));
+    if (!difference.is_constant())
+      algebra.require(difference, limit.allowed, "it breaks the limit " + text, /*is_limit=*/true);
+  }
+  return formulas;
 }
 
 }  // namespace memplan

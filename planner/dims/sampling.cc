@@ -10,10 +10,13 @@ namespace {
 
 using Point = std::vector<std::int64_t>;
 
-// Node evaluations to spend on a profile; about a second.
-constexpr std::int64_t kEvaluations = 400'000;
-constexpr std::int64_t kAlwaysExhaustive = 64;
-constexpr std::int64_t kMostPoints = 4096;
+struct Allowance {
+  std::int64_t evaluations;  // Of nodes.
+  std::int64_t fewest_points;
+  std::int64_t most_points;
+};
+constexpr Allowance kSpotCheck = {40'000, 8, 256};
+constexpr Allowance kThorough = {400'000, 64, 4096};  // About a second.
 constexpr std::size_t kMostRangesForAllCorners = 8;
 constexpr std::int64_t kNearEnd = 8;
 
@@ -43,9 +46,11 @@ class Sampler {
     }
   }
 
-  void add_corners() {
+  void add_corners(std::int64_t affordable) {
     if (varying_.size() > kMostRangesForAllCorners) {
-      for (const std::size_t i : varying_) {
+      const std::size_t stride = 1 + 2 * varying_.size() / affordable;
+      for (std::size_t n = 0; n < varying_.size(); n += stride) {
+        const std::size_t i = varying_[n];
         add_moved(top_, i, bottom_[i]);
         add_moved(bottom_, i, top_[i]);
       }
@@ -115,18 +120,20 @@ class Sampler {
 
 }  // namespace
 
-std::vector<Point> sample_ranges(const std::vector<DimRange>& ranges, std::int64_t node_count) {
-  const std::int64_t affordable =
-      std::clamp(kEvaluations / (node_count + 1), kAlwaysExhaustive, kMostPoints);
+Samples sample_ranges(const std::vector<DimRange>& ranges, std::int64_t cost, Sampling sampling) {
+  const Allowance allowance = sampling == Sampling::kThorough ? kThorough : kSpotCheck;
+  const std::int64_t affordable = std::clamp(allowance.evaluations / (cost + 1),
+                                             allowance.fewest_points, allowance.most_points);
   Sampler sampler(ranges);
-  if (sampler.has_at_most(affordable)) {
+  const bool is_exhaustive = sampler.has_at_most(affordable);
+  if (is_exhaustive) {
     sampler.add_all();
   } else {
-    sampler.add_corners();
+    sampler.add_corners(affordable);
     sampler.add_edges();
     sampler.add_spread(affordable / 4);
   }
-  return sampler.take();
+  return {sampler.take(), is_exhaustive};
 }
 
 }  // namespace memplan

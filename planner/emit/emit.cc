@@ -1,6 +1,7 @@
 #include "planner/emit/emit.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace memplan {
 namespace {
@@ -13,17 +14,48 @@ Bytes bytes_without_reuse(const Workload& workload) {
   return total;
 }
 
+// From the bottom up, which is the order that resolving keeps.
+void add_stack(const Arrangement& arrangement, Bytes alignment, bool reuse,
+               internal::ProfileFormulas& formulas) {
+  const Layout& layout = arrangement.layout;
+  const std::vector<Bytes>& offsets = arrangement.packing.offsets;
+  std::vector<std::int32_t> order(layout.buffers.size());
+  std::iota(order.begin(), order.end(), 0);
+  // Empty buffers come first, so that nothing rests on one that the packer put anywhere.
+  std::ranges::stable_sort(order, {}, [&](std::int32_t buffer) {
+    return std::pair(layout.buffers[buffer].size > 0, offsets[buffer]);
+  });
+  std::vector<std::int32_t> places(order.size());
+  for (const std::int32_t index : order) {
+    const Buffer& buffer = layout.buffers[index];
+    places[index] = static_cast<std::int32_t>(formulas.stack.size());
+    formulas.stack.push_back({reuse ? buffer.lower : 0,
+                              reuse ? buffer.upper - 1 : std::ssize(layout.order), offsets[index],
+                              std::max(buffer.alignment, alignment)});
+  }
+  const auto place_of = [&](std::int64_t buffer) {
+    return buffer == kNoBuffer ? internal::kNotStacked : places[buffer];
+  };
+  for (std::size_t id = 0; id < layout.tensors.size(); ++id)
+    formulas.tensors[id].buffer = place_of(layout.tensors[id].buffer);
+  for (std::size_t id = 0; id < layout.nodes.size(); ++id)
+    formulas.nodes[id].workspace_buffer = place_of(layout.nodes[id].workspace_buffer);
+}
+
 }  // namespace
 
 DeviceResolvedMemSchema emit_graph(const Graph& graph, const FeatureSet& allowed) {
   DeviceResolvedMemSchema schema{.fingerprint = graph.fingerprint,
                                  .tensors = graph.tensors,
-                                 .nodes = {graph.nodes.begin(), graph.nodes.end()}};
+                                 .nodes = {graph.nodes.begin(), graph.nodes.end()},
+                                 .inner_nodes = graph.inner_nodes};
   for (const auto& entry : allowed.entries()) schema.features.set(entry.first, {});
   return schema;
 }
 
-Profile emit_profile(const Workload& workload, Arrangement arrangement) {
+Profile emit_profile(const Workload& workload, Arrangement arrangement,
+                     internal::ProfileFormulas formulas, bool reuse) {
+  add_stack(arrangement, workload.alignment, reuse, formulas);
   const Packing& packing = arrangement.packing;
   Layout& layout = arrangement.layout;
   Profile profile{.arena_bytes = packing.height,
@@ -32,7 +64,8 @@ Profile emit_profile(const Workload& workload, Arrangement arrangement) {
                   .folded_bytes = arrangement.roles.folded_bytes,
                   .optimal = packing.optimal,
                   .order_optimal = arrangement.order_optimal,
-                  .order = std::move(layout.order)};
+                  .order = std::move(layout.order),
+                  .formulas = std::move(formulas)};
   const auto offset_of = [&](std::int64_t buffer) {
     return buffer == kNoBuffer ? 0 : packing.offsets[buffer];
   };

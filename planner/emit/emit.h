@@ -8,7 +8,9 @@ namespace memplan {
 // A plan without profiles, whose features have no operators yet.
 DeviceResolvedMemSchema emit_graph(const Graph& graph, const FeatureSet& allowed);
 
-Profile emit_profile(const Workload& workload, Arrangement arrangement);
+// Adds the stacking order to `formulas`. Without `reuse`, buffers stay apart when resolved too.
+Profile emit_profile(const Workload& workload, Arrangement arrangement,
+                     internal::ProfileFormulas formulas, bool reuse);
 
 // Adds to `used` each operator that the arrangement uses a feature on.
 void note_operators_used(const Graph& graph, const Arrangement& arrangement,

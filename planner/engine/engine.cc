@@ -9,12 +9,13 @@
 #include <absl/strings/str_join.h>
 #include <nlohmann/json.hpp>
 
-#include "planner/dims/dim_space.h"
+#include "planner/dims/dim_text.h"
 #include "planner/text/user_text.h"
 #include "schema/arithmetic.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/describe.h"
+#include "schema/dim_expression.h"
 
 namespace memplan {
 namespace {
@@ -71,6 +72,12 @@ class Field {
   }
 
   Bytes bytes() const { return value_->is_string() ? unwrap(parse_bytes(text())) : count(); }
+  std::string bytes_expression() const {
+    if (!value_->is_string() || parse_bytes(text()).ok()) return absl::StrCat(bytes());
+    if (!names_in_dim(text()).ok())
+      fail(quote(text()) + " is neither a size such as 64MiB nor an expression such as 4*seq*seq");
+    return text();
+  }
   std::string dim() const { return value_->is_string() ? text() : absl::StrCat(count()); }
 
  private:
@@ -136,7 +143,7 @@ void read_operators(const Field& field, Engine& engine) {
   for (const auto& [op, entry] : field.members()) {
     for (const auto& [key, value] : entry.members({"workspace_bytes", "outputs"})) {
       if (key == "workspace_bytes") {
-        engine.operator_workspaces[op] = value.bytes();
+        engine.operator_workspaces[op] = value.bytes_expression();
         continue;
       }
       for (const Field& output : value.items())
@@ -161,7 +168,7 @@ void read_section(const std::string& key, const Field& field, Engine& engine) {
   if (key == "nodes") {
     for (const auto& [name, entry] : field.members()) {
       for (const auto& member : entry.members({"workspace_bytes"}))
-        engine.node_workspaces[name] = member.second.bytes();
+        engine.node_workspaces[name] = member.second.bytes_expression();
     }
   }
 }
@@ -245,11 +252,12 @@ absl::Status check_engine_names(const Engine& engine, const Graph& graph) {
   return absl::OkStatus();
 }
 
-std::vector<Bytes> workspaces_of(const Engine& engine, const Graph& graph) {
-  std::vector<Bytes> workspaces(graph.nodes.size());
+std::vector<const std::string*> workspaces_of(const Engine& engine, const Graph& graph) {
+  std::vector<const std::string*> workspaces(graph.nodes.size());
+  if (engine.operator_workspaces.empty() && engine.node_workspaces.empty()) return workspaces;
   for (std::size_t id = 0; id < workspaces.size(); ++id) {
-    const auto take = [&](const std::map<std::string, Bytes>& table, const std::string& key) {
-      if (const auto found = table.find(key); found != table.end()) workspaces[id] = found->second;
+    const auto take = [&](const std::map<std::string, std::string>& table, const std::string& key) {
+      if (const auto found = table.find(key); found != table.end()) workspaces[id] = &found->second;
     };
     take(engine.operator_workspaces, graph.nodes[id].op);
     take(engine.node_workspaces, graph.nodes[id].name);

@@ -26,8 +26,9 @@ struct Engine {
   std::map<Feature, FeatureSet::Operators> removed_operators;
   std::map<std::string, TensorHint> tensors;
   std::map<std::string, std::vector<TensorHint>> operator_outputs;
-  std::map<std::string, Bytes> operator_workspaces;
-  std::map<std::string, Bytes> node_workspaces;  // By name, or by "#ID".
+  // Scratch bytes, as dim expressions.
+  std::map<std::string, std::string> operator_workspaces;
+  std::map<std::string, std::string> node_workspaces;  // By name, or by "#ID".
   // An upper bound is planned like a range of input sizes: each bounded axis is a dim of its own.
   std::vector<DimRange> bounded_dims;
   std::string canonical_json;
@@ -42,7 +43,7 @@ absl::StatusOr<Engine> parse_engine(const std::string& json_text);
 // Refuses names of tensors and nodes that the graph lacks.
 absl::Status check_engine_names(const Engine& engine, const Graph& graph);
 
-// Scratch bytes by NodeId.
-std::vector<Bytes> workspaces_of(const Engine& engine, const Graph& graph);
+// By NodeId; null for a node that needs none.
+std::vector<const std::string*> workspaces_of(const Engine& engine, const Graph& graph);
 
 }  // namespace memplan

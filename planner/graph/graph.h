@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -9,6 +10,8 @@
 #include <absl/container/inlined_vector.h>
 
 #include <memplan/schema.h>
+
+#include "planner/formula/formula.h"
 
 namespace memplan {
 
@@ -81,18 +84,31 @@ struct Graph {
   std::vector<NodeId> file_order;  // As in the file, except that producers come before readers.
   std::vector<GraphInput> inputs;  // Without initializers.
   std::uint64_t fingerprint = 0;
+  std::int64_t inner_nodes = 0;  // In subgraphs and functions.
 };
 
-// What is known of one tensor at one choice of dims.
+// What is known of one tensor, at one choice of dims or over a whole profile. Over a profile,
+// `dims` and `bytes` are its largest.
 struct TensorShape {
   DatumType dtype = DatumType::kUndefined;
   std::optional<Dims> dims;
   Bytes bytes = -1;
   bool is_opaque = false;  // The engine gave `bytes` for a layout of its own.
   std::string cause;       // Why it is not sized.
-  // Contents, for the operands that decide whether a Slice, Pad or Dropout changes nothing.
-  std::optional<std::vector<std::int64_t>> values;
+  Formulas formulas;       // For each dim, if any changes.
+  std::string gap;         // Set if it changes by no known formula; names the node at fault.
+  // Contents, for shape arithmetic and for the operands that decide whether a node changes
+  // anything.
+  std::optional<Formulas> values;
+  bool is_shape_arithmetic = false;
 
+  bool is_sampled() const { return !gap.empty(); }
+  bool is_fixed() const { return formulas.empty() && !is_sampled(); }
+  // Its dims as formulas, for a tensor that has `dims`.
+  Formulas sizes() const {
+    if (is_sampled()) return Formulas(std::max<std::size_t>(dims->size(), 1));
+    return formulas.empty() ? Formulas(dims->begin(), dims->end()) : formulas;
+  }
   bool is_sized() const { return bytes >= 0; }
   bool is_dense() const { return is_sized() && !is_opaque; }
 };

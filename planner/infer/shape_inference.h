@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -12,13 +14,30 @@
 
 namespace memplan {
 
+namespace shapes {
+class Call;
+}
+
 // Works out every knowable shape of a model. Borrows the model and the engine.
 class ShapeInference {
  public:
-  static absl::StatusOr<ShapeInference> create(const Model& model, const Engine& engine);
+  struct Traced {
+    Shapes shapes;                    // With formulas, and with the witness's dims and bytes.
+    std::vector<DimRange> data_dims;  // Those added to the algebra.
+    std::int64_t cost = 0;            // Nodes evaluated, at any depth.
+  };
+  // Sees each top-level node once its outputs are known, and may change them or throw InvalidModel.
+  using Observer = std::function<void(shapes::Call&)>;
+
+  static absl::StatusOr<ShapeInference> create(const Model& model, const Engine& engine,
+                                               bool bounds_dynamic);
 
   // OutOfRange if the model is invalid at this point, though it may be valid at others.
-  absl::StatusOr<Shapes> run(const DimPoint& point) const;
+  absl::StatusOr<Shapes> run(const DimPoint& point, const Observer& observer = nullptr) const;
+
+  // Also works out formulas, and adds to their algebra what the model requires of its sizes.
+  absl::StatusOr<Traced> trace(const DimPoint& witness, DimFormulas& formulas,
+                               const std::set<std::string>& distrusted) const;
 
   // Warnings for shapes that the model declares and inference contradicts.
   std::vector<std::string> contradictions(const Shapes& shapes) const;

@@ -11,7 +11,8 @@ namespace memplan {
 class Subject {
  public:
   static absl::StatusOr<std::unique_ptr<const Subject>> open(Model model,
-                                                             const std::string& engine_json);
+                                                             const std::string& engine_json,
+                                                             bool bounds_dynamic);
   Subject(const Subject&) = delete;  // The inference borrows the other two.
   Subject& operator=(const Subject&) = delete;
 

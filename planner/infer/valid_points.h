@@ -2,14 +2,22 @@
 
 #include <functional>
 
-#include "planner/infer/shape_inference.h"
+#include "planner/dims/sampling.h"
+#include "planner/infer/study.h"
 
 namespace memplan {
 
-// Calls `visit` with the shapes at each sampled point where the model is valid, top corner first.
-// An invalid top corner is an error.
-absl::Status for_each_valid_point(
-    const Graph& graph, const ShapeInference& inference, const DimSpace& space,
-    const std::function<absl::Status(const DimPoint&, Shapes)>& visit);
+using PointVisitor = std::function<absl::Status(const DimPoint&, const Shapes&)>;
+
+struct PointsSeen {
+  std::int64_t count = 0;
+  bool is_exhaustive = false;
+};
+
+// Runs ordinary inference, which uses no formula of the study's, at points of a profile where the
+// model is valid, the witness first. A sample at which it is invalid gives way to a valid point
+// near it, so sparse ones are found too.
+absl::StatusOr<PointsSeen> for_each_valid_point(const Subject& subject, const Study& study,
+                                                Sampling sampling, const PointVisitor& visit);
 
 }  // namespace memplan

@@ -127,6 +127,7 @@ class GraphBuilder {
       MEMPLAN_RETURN_IF_ERROR(ExtentMeter::add(extent, total));
       MEMPLAN_RETURN_IF_ERROR(define_node(node, extent.is_deterministic));
     }
+    graph_.inner_nodes = total.nodes - proto.node_size();
     for (int id = 0; id < proto.node_size(); ++id)
       MEMPLAN_RETURN_IF_ERROR(connect(id, proto.node(id)));
     for (const auto& output : proto.output()) {

@@ -8,8 +8,8 @@ namespace memplan {
 
 inline constexpr Bytes kNoOffset = -1;
 
-// How one node's tensors could share bytes, going by shapes alone. Whether the engine permits it,
-// and whether it pays, is decided later.
+// How one node's tensors could share bytes, at every size that `shapes` stand for. Whether the
+// engine permits it, and whether it pays, is decided later.
 struct Opportunity {
   bool is_no_op = false;  // The only output has input 0's bytes.
   // A bit for each input that output 0 could be written over, provided that the kernel tolerates
@@ -22,9 +22,6 @@ struct Opportunity {
 };
 
 std::vector<Opportunity> find_opportunities(const Graph& graph, const Shapes& shapes);
-
-// Keeps what also holds at another choice of dims.
-void intersect(std::vector<Opportunity>& kept, const std::vector<Opportunity>& other);
 
 inline bool only_relabels(const Node& node) { return sharing_of(node).view == ViewWhen::kAlways; }
 inline bool joins_parts(const Node& node) { return sharing_of(node).parts == Parts::kJoined; }

@@ -5,24 +5,19 @@
 
 #include <absl/status/statusor.h>
 
-#include "planner/dims/dim_space.h"
-#include "planner/infer/shape_inference.h"
+#include "planner/infer/study.h"
 #include "planner/sharing/opportunities.h"
 
 namespace memplan {
 
-// What holds across a whole profile.
+// What a profile is planned from.
 struct Survey {
-  std::vector<DimRange> dims;  // With the sizes that expressions reach.
   Shapes largest;
   std::vector<Opportunity> opportunities;  // By NodeId.
-  std::vector<std::string> warnings;
+  std::string unproved_cause;              // Empty if no size rests on samples.
 };
 
-absl::StatusOr<Survey> survey_profile(const Graph& graph, const ShapeInference& inference,
-                                      const DimSpace& space);
-
-// Names the first tensor that has no size.
-absl::Status refuse_dynamic(const Graph& graph, const Shapes& shapes);
+// Tensors without a formula get the largest size that samples show.
+absl::StatusOr<Survey> survey_profile(const Subject& subject, const Study& study);
 
 }  // namespace memplan

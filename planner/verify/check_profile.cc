@@ -4,6 +4,7 @@
 #include <iterator>
 #include <map>
 
+#include "planner/formula/bounds.h"
 #include "planner/verify/aliasing.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
@@ -55,7 +56,7 @@ class Replay {
         profile_(profile),
         is_constant_(graph.tensors.size()) {}
 
-  absl::Status run() {
+  absl::StatusOr<std::vector<Doubt>> run() {
     if (!features_.has(Feature::kReorder) && profile_.order != graph_.file_order) {
       return refused("the plan changes the node order without the reorder feature");
     }
@@ -69,7 +70,7 @@ class Replay {
       if (liveness_.last_needed[id] == std::ssize(profile_.order))
         MEMPLAN_RETURN_IF_ERROR(check_intact(id));
     }
-    return absl::OkStatus();
+    return std::move(doubts_);
   }
 
  private:
@@ -82,6 +83,32 @@ class Replay {
     if (step < 0) return "before the first step";
     return absl::StrCat("at step ", step, ", ",
                         describe_node(profile_.order[step], graph_.nodes[profile_.order[step]]));
+  }
+
+  Bytes extent(TensorId id) const {
+    return shapes_[id].is_sampled() ? slot(id).bytes : std::min(shapes_[id].bytes, slot(id).bytes);
+  }
+
+  // False only if the condition fails at every size. Otherwise what is unproved becomes a doubt.
+  bool may_hold(Formula condition, const char* claim, TensorId id) {
+    if (condition.is_constant()) return condition.constant() != 0;
+    Proof proof = prove(condition);
+    if (!proof.holds)
+      doubts_.push_back({absl::StrCat("that ", name(id), claim), std::move(proof.counterexample)});
+    return true;
+  }
+
+  absl::Status check_size(TensorId id) {
+    const TensorShape& shape = shapes_[id];
+    if (shape.is_sampled()) {
+      doubts_.push_back({absl::StrCat("the size of ", name(id), ", since ", shape.gap)});
+    } else if (shape.bytes > slot(id).bytes) {
+      if (shape.is_fixed())
+        return refused(name(id), " needs ", shape.bytes, " bytes, and its slot has ",
+                       slot(id).bytes);
+      doubts_.push_back({"the size of " + name(id), largest_shape(shape.formulas)->at});
+    }
+    return absl::OkStatus();
   }
 
   absl::Status check_slot(TensorId id) {
@@ -97,8 +124,7 @@ class Replay {
     if (!in_arena(id)) return absl::OkStatus();
     if (!shape.is_sized())
       return refused(name(id), " has a slot, but its size is unknown: ", shape.cause);
-    if (shape.bytes > slot(id).bytes)
-      return refused(name(id), " needs ", shape.bytes, " bytes, and its slot has ", slot(id).bytes);
+    MEMPLAN_RETURN_IF_ERROR(check_size(id));
     if (shape.dtype != slot(id).dtype)
       return refused(name(id), " is ", name_of(shape.dtype), ", planned as ",
                      name_of(slot(id).dtype));
@@ -113,13 +139,13 @@ class Replay {
   }
 
   void write(TensorId id, Step step) {
-    if (in_arena(id)) writes_.record(slot(id).offset, shapes_[id].bytes, {id, step});
+    if (in_arena(id)) writes_.record(slot(id).offset, extent(id), {id, step});
   }
 
   absl::Status check_intact(TensorId id) const {
-    const Write* clash =
-        in_arena(id) ? writes_.foreign(slot(id).offset, shapes_[id].bytes, id, liveness_.born[id])
-                     : nullptr;
+    const Write* clash = in_arena(id)
+                             ? writes_.foreign(slot(id).offset, extent(id), id, liveness_.born[id])
+                             : nullptr;
     if (clash == nullptr) return absl::OkStatus();
     const Step needed = liveness_.last_needed[id];
     return refused(
@@ -128,23 +154,19 @@ class Replay {
         needed == std::ssize(profile_.order) ? "the end" : absl::StrCat("step ", needed));
   }
 
-  absl::Status check_view(const Node& node, std::size_t index) const {
+  bool is_sound_view(const Node& node, std::size_t index) {
     const TensorId view = node.outputs[index];
     const TensorId source = node.input(0);
+    if (source == kNoTensor || slot(view).alias_of != source ||
+        slot(view).placement != slot(source).placement)
+      return false;
     const bool is_cut = node.op == "Split" || node.op == "Slice";
-    const bool is_allowed =
-        source != kNoTensor &&
-        ((is_cut && features_.has(Feature::kConcat, node.op)) ||
-         (features_.has(Feature::kViews, node.op) && shapes_[view].bytes == shapes_[source].bytes));
-    const std::optional<Bytes> offset =
-        is_allowed ? view_offset(node, index, shapes_) : std::nullopt;
-    if (!offset || slot(view).alias_of != source ||
-        slot(view).placement != slot(source).placement ||
-        (shapes_[view].bytes != 0 &&
-         slot(view).offset != *offset + (in_arena(source) ? slot(source).offset : 0))) {
-      return refused(name(view), " is planned as a view, but its contents are not at that place");
-    }
-    return absl::OkStatus();
+    const bool may_be_part = is_cut && features_.has(Feature::kConcat, node.op);
+    if (!may_be_part && !features_.has(Feature::kViews, node.op)) return false;
+    const Bytes offset = slot(view).offset - (in_arena(source) ? slot(source).offset : 0);
+    if (!may_hold(is_view_at(node, index, offset, shapes_), " is a view", view)) return false;
+    return !is_cut || may_be_part ||
+           may_hold(have_same_count(shapes_[view], shapes_[source]), " is a whole view", view);
   }
 
   // Writes the parts of a Concat's output that are not there yet.
@@ -152,21 +174,31 @@ class Replay {
     if (!features_.has(Feature::kConcat, node.op))
       return refused("pieces are in place without the concat feature");
     const TensorId whole = node.outputs[0];
+    const auto misplaced = [&](TensorId piece) {
+      return refused(name(piece), " is not at its place in ", name(whole));
+    };
+    if (!may_hold(pieces_are_unbroken(node, shapes_), " can be built in place", whole) ||
+        !in_arena(whole))
+      return misplaced(node.inputs[0]);
+    Bytes copied_from = slot(whole).offset;
+    const auto copy_up_to = [&](Bytes end) {
+      if (end > copied_from) writes_.record(copied_from, end - copied_from, {whole, step});
+    };
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const TensorId piece = node.inputs[i];
-      const std::optional<Bytes> offset = piece_offset(node, i, shapes_);
-      const bool is_in_place =
-          std::ranges::count(planned.inputs_in_place, static_cast<std::int64_t>(i)) > 0;
-      if (!offset || !in_arena(whole) ||
-          (is_in_place &&
-           (!in_arena(piece) || slot(piece).offset != slot(whole).offset + *offset))) {
-        return refused(name(piece), " is not at its place in ", name(whole));
+      if (std::ranges::count(planned.inputs_in_place, static_cast<std::int64_t>(i)) == 0) {
+        if (planned.action == NodeAction::kSkip && shapes_[piece].bytes != 0)
+          return refused("it is skipped, but ", name(piece), " must be copied");
+        continue;
       }
-      if (is_in_place || shapes_[piece].bytes == 0) continue;
-      if (planned.action == NodeAction::kSkip)
-        return refused("it is skipped, but ", name(piece), " must be copied");
-      writes_.record(slot(whole).offset + *offset, shapes_[piece].bytes, {whole, step});
+      const Bytes offset = slot(piece).offset - slot(whole).offset;
+      if (!in_arena(piece) ||
+          !may_hold(piece_is_at(node, i, offset, shapes_), " is at its place", piece))
+        return misplaced(piece);
+      copy_up_to(slot(piece).offset);
+      copied_from = slot(piece).offset + extent(piece);
     }
+    copy_up_to(slot(whole).offset + extent(whole));
     return absl::OkStatus();
   }
 
@@ -184,8 +216,9 @@ class Replay {
       const bool is_view = slot(output).sharing == Sharing::kView;
       is_constant_[output] = is_folded || node.op == "Constant" || (is_view && reads_constants);
       if (is_view) {
-        MEMPLAN_RETURN_IF_ERROR(check_view(node, i));
-        continue;
+        if (is_sound_view(node, i)) continue;
+        return refused(name(output),
+                       " is planned as a view, but its contents are not at that place");
       }
       if (planned.action == NodeAction::kSkip && shapes_[output].bytes != 0)
         return refused("it is skipped, but ", name(output), " must be computed");
@@ -197,7 +230,7 @@ class Replay {
   }
 
   // Whether the node may destroy `input` as it runs.
-  bool is_overwritten_safely(const Node& node, TensorId input) const {
+  bool is_overwritten_safely(const Node& node, TensorId input) {
     const TensorId output = node.outputs.empty() ? kNoTensor : node.outputs[0];
     if (output == kNoTensor || slot(output).sharing != Sharing::kInPlace ||
         slot(output).offset != slot(input).offset)
@@ -206,7 +239,9 @@ class Replay {
         !features_.has(Feature::kInplaceNorm, node.op))
       return false;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      if (node.inputs[i] == input && !is_read_in_step(node, i, shapes_)) return false;
+      if (node.inputs[i] == input &&
+          !may_hold(is_read_in_step(node, i, shapes_), " can be written in place", output))
+        return false;
     }
     return in_arena(output) && node.subgraphs.empty();
   }
@@ -223,7 +258,8 @@ class Replay {
       if (output != kNoTensor) MEMPLAN_RETURN_IF_ERROR(check_intact(output));
     }
     for (const TensorId input : liveness_.reads[id]) {
-      if (!is_overwritten_safely(node, input)) MEMPLAN_RETURN_IF_ERROR(check_intact(input));
+      absl::Status intact = check_intact(input);
+      if (!intact.ok() && !is_overwritten_safely(node, input)) return intact;
     }
     return absl::OkStatus();
   }
@@ -235,6 +271,7 @@ class Replay {
   const Profile& profile_;
   std::vector<bool> is_constant_;
   WriteMap writes_;
+  std::vector<Doubt> doubts_;
 };
 
 }  // namespace
@@ -255,8 +292,10 @@ absl::Status check_identity(const Graph& graph, const DeviceResolvedMemSchema& s
   return absl::OkStatus();
 }
 
-absl::Status check_profile(const Graph& graph, const Shapes& shapes, const Liveness& liveness,
-                           const FeatureSet& features, const Profile& profile) {
+absl::StatusOr<std::vector<Doubt>> check_profile(const Graph& graph, const Shapes& shapes,
+                                                 const Liveness& liveness,
+                                                 const FeatureSet& features,
+                                                 const Profile& profile) {
   return Replay(graph, shapes, liveness, features, profile).run();
 }
 

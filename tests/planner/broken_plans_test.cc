@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "planner/audit/audit.h"
 #include "tests/support/models.h"
 #include "tools/execute/run_plan.h"
 
@@ -15,6 +16,8 @@ class Sabotage {
       : model_(graph), schema(must(plan_model(model_.path(), options)).schema) {
     must(verify_plan(model_.path(), schema));
     must(execute::run_plan(model_.path(), schema));
+    // Loading would refuse most of these faults for not fitting the stack.
+    formulas = *std::exchange(profile().formulas, std::nullopt);
   }
 
   TensorId id(const std::string& name) const {
@@ -30,7 +33,7 @@ class Sabotage {
   }
 
   void expect_caught(const std::string& by_verify, const std::string& by_run) const {
-    EXPECT_TRUE(fails_with(verify_plan(model_.path(), schema), by_verify));
+    expect_refused(by_verify);
     EXPECT_TRUE(fails_with(execute::run_plan(model_.path(), schema), by_run));
   }
 
@@ -44,6 +47,7 @@ class Sabotage {
 
  public:
   DeviceResolvedMemSchema schema;
+  internal::ProfileFormulas formulas;
 };
 
 constexpr const char* kResidual =
@@ -124,6 +128,7 @@ TEST(BrokenPlan, ArenaInputOverwritten) {
 TEST(BrokenPlan, TensorMisalignedForItsElements) {
   const ModelFile model("(float[8] x) => (float[8] y) { y = Neg(x) }");
   DeviceResolvedMemSchema schema = must(plan_model(model.path(), {.alignment = 1})).schema;
+  schema.profiles[0].formulas.reset();
   schema.profiles[0].arena_bytes += 2;
   schema.profiles[0].tensors[1].offset = 2;
   EXPECT_TRUE(
@@ -246,6 +251,41 @@ TEST(BrokenRangedPlan, ConcatInPlaceStretchedToALargerBatch) {
   plan.profile().nodes[2].inputs_in_place = {0};
   plan.expect_caught("with n=2: at step 2, node 2 (Concat): \"a\" is not at its place",
                      "\"y\" differs");
+}
+
+TEST(BrokenRangedPlan, SlotTooSmallOnlyWhereNoSampleFalls) {
+  Sabotage plan(R"((float[n] x) => (float[?] y) <int64[1] m = {16001}, float[1] one = {1}> {
+      s = Shape(x) r = Mod(s, m) y = Expand(one, r) })",
+                {.dims = {"n=1..100000"}});
+  plan.slot("y").bytes -= 4;
+  plan.expect_refused("\"y\" needs 64000 bytes, and its slot has 63996");
+}
+
+TEST(BrokenRangedPlan, StoredFormulaThatInferenceContradicts) {
+  Sabotage plan("(float[n] x) => (float[?] y) { y = Neg(x) }", {.dims = {"n=1..1000"}});
+  internal::ProfileFormulas& formulas = plan.profile().formulas.emplace(plan.formulas);
+  formulas.steps = {
+      {.op = internal::FormulaOp::kDim}, {.value = 999}, {internal::FormulaOp::kMin, {0, 1}}};
+  formulas.tensors[plan.id("y")].shape = {2};
+  plan.expect_refused("with n=1000: \"y\" resolves to [999], but is [1000]");
+}
+
+TEST(Audit, OperatorWhoseFormulaIsContradictedIsSampledInstead) {
+  const ModelFile file("(float[n] x) => (float[?] y) { y = Neg(x) }");
+  const DeviceResolvedMemSchema schema =
+      must(plan_model(file.path(), {.dims = {"n=1..1000"}})).schema;
+  const auto subject = must(open_subject_of(schema, {file.path()}));
+  std::vector<std::string> gaps;
+  must(with_study(
+      *subject, must(space_of(*subject, schema, schema.profiles[0])), [&](const Study& study) {
+        // As if the rule for Neg were right only at the witness.
+        auto& output = const_cast<TensorShape&>(study.shapes.back());
+        gaps.push_back(output.gap);
+        if (!output.is_sampled()) output.formulas = {1000};
+        return audit_profile(*subject, study, schema, schema.profiles[0], nullptr).status();
+      }));
+  EXPECT_EQ(gaps, (std::vector<std::string>{
+                      "", "node 0 (Neg) has a formula that inference contradicts"}));
 }
 
 TEST(Run, AllZeroOrNanOutputsAreNoPass) {

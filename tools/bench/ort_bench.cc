@@ -10,6 +10,7 @@
 #include <memplan/onnxruntime.h>
 
 #include "planner/dims/dim_space.h"
+#include "planner/dims/dim_text.h"
 #include "planner/read/model.h"
 #include "tools/bench/timing.h"
 #include "tools/execute/seeded_data.h"
@@ -28,9 +29,8 @@ std::string with_weights(const Model& model) {
 
 void measure(const std::string& path, const std::vector<std::string>& dims) {
   const Model model = read_model({path}).value();
-  const DimSpace space =
-      DimSpace::create(model.graph, parse_dim_bindings(dims).value(), {}, {}).value();
-  const DimPoint point = space.point(space.sample(1)[0]).value();
+  const DimSpace space = DimSpace::create(model.graph, {parse_dim_bindings(dims).value()}).value();
+  const DimPoint point = space.point(space.top_corner()).value();
   const OrtArena arena = OrtArena::create({.device = Device::host()}).value();
   Ort::Env environment(ORT_LOGGING_LEVEL_ERROR);
   environment.RegisterAllocator(arena.allocator());

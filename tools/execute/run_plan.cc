@@ -7,6 +7,7 @@
 #include <memplan/arena_set.h>
 
 #include "planner/audit/audit.h"
+#include "planner/dims/dim_text.h"
 #include "planner/read/tensor_data.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
@@ -51,18 +52,18 @@ absl::Status compare_outputs(const Graph& graph, const Values& stepped, const Va
                         : refused("every output is empty, zero or NaN, so the run proves nothing");
 }
 
+std::string label_of(const DimPoint& point) {
+  return point.description.empty() ? "run" : "run at " + point.description;
+}
+
 class Runner {
  public:
   Runner(const Subject& subject, const DeviceResolvedMemSchema& schema)
-      : model_(subject.model()),
-        schema_(schema),
-        engine_(subject.engine()),
-        inference_(subject.inference()),
-        kernels_(model_) {}
+      : subject_(subject), model_(subject.model()), schema_(schema), kernels_(model_) {}
 
   // OutOfRange if the model itself cannot run at this point.
   absl::StatusOr<std::string> run(const Profile& profile, const DimPoint& point) {
-    MEMPLAN_ASSIGN_OR_RETURN(const Shapes shapes, inference_.run(point));
+    MEMPLAN_ASSIGN_OR_RETURN(const Shapes shapes, subject_.inference().run(point));
     Values start = kernels_.constants();
     for (const GraphInput& input : model_.graph.inputs) {
       const TensorShape& shape = shapes[input.tensor];
@@ -98,71 +99,64 @@ class Runner {
                         stepped->slots_were_exact ? "; every slot was filled exactly" : "");
   }
 
-  absl::Status run_corners(const Profile& profile, const std::vector<DimRange>& dims,
+  // At the largest valid point of `range`, and at the smallest.
+  absl::Status run_corners(const Profile& profile, const Profile& range,
                            std::vector<std::string>& lines) {
-    MEMPLAN_ASSIGN_OR_RETURN(
-        const DimSpace space,
-        DimSpace::create(model_.graph, dims, schema_.input_shapes, engine_.bounded_dims));
-    const std::vector<std::vector<std::int64_t>> samples =
-        space.sample(std::ssize(model_.graph.nodes));
-    std::vector<Dims> top_inputs;
-    for (std::size_t corner = 0; corner < std::min<std::size_t>(samples.size(), 2); ++corner) {
-      const absl::StatusOr<DimPoint> point = space.point(samples[corner]);
-      if (corner == 1 && (!point.ok() || point->input_dims == top_inputs)) break;
-      MEMPLAN_RETURN_IF_ERROR(point.status());
-      top_inputs = point->input_dims;
-      const absl::StatusOr<std::string> line = run(profile, *point);
-      const std::string label = point->description.empty() ? "run" : "run at " + point->description;
-      if (!line.ok() && !(corner == 1 && absl::IsOutOfRange(line.status())))
-        return with_context(label, line.status());
-      lines.push_back(absl::StrCat(
-          label, ": ",
-          line.ok() ? *line : absl::StrCat("skipped, since ", line.status().message())));
-    }
+    MEMPLAN_ASSIGN_OR_RETURN(DimSpace space, space_of(subject_, schema_, range));
+    MEMPLAN_ASSIGN_OR_RETURN(const Study study, study_profile(subject_, std::move(space), {}));
+    const absl::StatusOr<std::string> top = run(profile, study.witness);
+    MEMPLAN_RETURN_IF_ERROR(with_context(label_of(study.witness), top.status()));
+    lines.push_back(absl::StrCat(label_of(study.witness), ": ", *top));
+
+    Point lowest = study.witness.sizes;
+    for (std::size_t i = 0; i < study.space.first_data_dim(); ++i)
+      lowest[i] = study.space.independent()[i].min;
+    const absl::StatusOr<DimPoint> point =
+        study.space.point(nearest_valid_point(study.algebra->region(), lowest).value_or(lowest));
+    if (!point.ok() || point->input_dims == study.witness.input_dims) return absl::OkStatus();
+    const absl::StatusOr<std::string> bottom = run(profile, *point);
+    if (!bottom.ok() && !absl::IsOutOfRange(bottom.status()))
+      return with_context(label_of(*point), bottom.status());
+    lines.push_back(absl::StrCat(
+        label_of(*point), ": ",
+        bottom.ok() ? *bottom : absl::StrCat("skipped, since ", bottom.status().message())));
     return absl::OkStatus();
   }
 
  private:
+  const Subject& subject_;
   const Model& model_;
   const DeviceResolvedMemSchema& schema_;
-  const Engine& engine_;
-  const ShapeInference& inference_;
   Kernels kernels_;
 };
 
-// The profile that a server would pick, with its ranges narrowed to the sizes given.
-absl::StatusOr<std::pair<Profile, std::vector<DimRange>>> choose(
-    const DeviceResolvedMemSchema& schema, const std::vector<std::string>& texts) {
+// The profile that a server would pick, and that with its ranges narrowed to the sizes given.
+absl::StatusOr<std::pair<Profile, Profile>> choose(const DeviceResolvedMemSchema& schema,
+                                                   const std::vector<std::string>& texts) {
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<DimRange> given, parse_dim_bindings(texts));
-  std::vector<DimSize> sizes;
-  for (const DimRange& dim : given) {
-    if (dim.min != dim.max || !dim.expression.empty())
-      return invalid("--dim ", format_dims({dim}), ": a run needs one size");
-    sizes.push_back({dim.name, dim.min});
-  }
+  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<DimSize> sizes, single_sizes(given));
   MEMPLAN_ASSIGN_OR_RETURN(const DeviceMemoryPool all,
                            DeviceMemoryPool::from_schema(
                                schema, {.device = Device::host(), .features = schema.features}));
   MEMPLAN_ASSIGN_OR_RETURN(const DeviceMemoryPool chosen, all.for_dims(sizes));
-  std::vector<DimRange> dims = chosen.profile().dims;
-  for (DimRange& dim : dims) {
+  Profile narrowed = chosen.profile();
+  for (DimRange& dim : narrowed.dims) {
     const auto found = std::ranges::find(given, dim.name, &DimRange::name);
     if (found != given.end() && dim.expression.empty()) dim = *found;
   }
-  return std::pair(chosen.profile(), dims);
+  return std::pair(chosen.profile(), narrowed);
 }
 
 absl::StatusOr<std::vector<std::string>> run_all(const std::string& path,
                                                  const DeviceResolvedMemSchema& schema,
                                                  const std::vector<std::string>& dims) {
   MEMPLAN_RETURN_IF_ERROR(load_onnx_runtime());
-  MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model({path}));
-  MEMPLAN_ASSIGN_OR_RETURN(const auto subject, open_subject_of(schema, std::move(model)));
+  MEMPLAN_ASSIGN_OR_RETURN(const auto subject, open_subject_of(schema, {path}));
   Runner runner(*subject, schema);
   std::vector<std::string> lines;
   if (dims.empty()) {
     for (const Profile& profile : schema.profiles)
-      MEMPLAN_RETURN_IF_ERROR(runner.run_corners(profile, profile.dims, lines));
+      MEMPLAN_RETURN_IF_ERROR(runner.run_corners(profile, profile, lines));
     return lines;
   }
   MEMPLAN_ASSIGN_OR_RETURN(const auto chosen, choose(schema, dims));

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -37,6 +39,10 @@ struct PlanOptions {
       dim_ranges;  // {"seq", 1, 512}, or {.name = "total", .expression = "past+seq"}
   std::vector<InputShape> input_shapes;
   std::vector<std::vector<DimRange>> profile_ranges;
+
+  std::vector<std::string> limits;  // "batch*seq<=4096"; each cuts every profile down.
+  bool bound_dynamic = false;   // Data-dependent tensors are planned at their operators' bounds.
+  std::function<void(const std::string& activity)> on_progress;
 };
 
 // The peak of live bytes that allowing more would reach, by a quick estimate.
@@ -53,7 +59,8 @@ struct PlanResult {
   std::int64_t nodes_with_subgraphs = 0;   // Tensors inside those are not planned.
 };
 
-// Deterministic: the same model and options give the same plan on any machine.
+// Deterministic: the same model and options give the same plan on any machine. The plan has been
+// verified.
 absl::StatusOr<PlanResult> plan_model(const std::string& model_path,
                                       const PlanOptions& options = {});
 

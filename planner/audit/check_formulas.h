@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+
+#include "planner/infer/study.h"
+#include "schema/profile_resolver.h"
+
+// Holds formulas against the shapes that ordinary inference gives at one point.
+namespace memplan {
+
+// The first node output whose traced formulas give something else.
+std::optional<TensorId> first_contradicted(const Graph& graph, const Study& study,
+                                           const DimPoint& point, const Shapes& shapes);
+
+// The same for a plan's stored formulas, as resolving gives them.
+absl::Status check_resolved_shapes(const Graph& graph, const ProfileResolver& resolver,
+                                   const ResolvedSizes& sizes, const Shapes& shapes);
+
+// Whether the stored formulas are those that the study traced, and so share their proof.
+bool are_traced_formulas(const internal::ProfileFormulas& stored, const Study& study);
+
+}  // namespace memplan

@@ -1,0 +1,165 @@
+#include "planner/infer/study.h"
+
+#include <algorithm>
+
+#include "planner/dims/sampling.h"
+#include "planner/formula/bounds.h"
+#include "schema/arithmetic.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+#include "schema/describe.h"
+
+namespace memplan {
+namespace {
+
+constexpr std::size_t kMostWitnessesTried = 8;
+
+bool breaks_a_limit(const DimSpace& space, const DimPoint& point) {
+  return std::ranges::any_of(space.limits(), [&](const std::string& limit) {
+    return !limit_holds(limit, point.values).value_or(false);
+  });
+}
+
+// Many models are valid only at multiples of their strides.
+Point rounded_down(const DimSpace& space, Point point, std::int64_t multiple) {
+  for (std::size_t i = 0; i < space.first_data_dim(); ++i) {
+    const std::int64_t size = point[i] / multiple * multiple;
+    if (size > 0 && size >= space.independent()[i].min) point[i] = size;
+  }
+  return point;
+}
+
+absl::StatusOr<DimPoint> find_witness(const Subject& subject, const DimSpace& space,
+                                      const Region& region) {
+  absl::StatusOr<DimPoint> top = space.point(space.top_corner());
+  if (space.limits().empty() || (top.ok() && !breaks_a_limit(space, *top))) return top;
+  absl::Status failure;
+  std::vector<Point> starts = sample_ranges(space.independent(), 1, Sampling::kSpotCheck).points;
+  if (starts.size() > 1) starts.erase(starts.begin() + 1);  // The bottom corner says the least.
+  starts.resize(std::min(starts.size(), kMostWitnessesTried));
+  for (const Point& start : starts) {
+    const std::optional<Point> within = nearest_valid_point(region, start);
+    for (const std::int64_t multiple : {1, 8, 32, 64, 224, 256}) {
+      if (!within) break;
+      absl::StatusOr<DimPoint> point = space.point(rounded_down(space, *within, multiple));
+      if (!point.ok() || breaks_a_limit(space, *point)) continue;
+      const absl::Status status = subject.inference().run(*point).status();
+      if (status.ok()) return point;
+      if (!absl::IsOutOfRange(status)) return status;
+      failure.Update(status);
+    }
+  }
+  if (!failure.ok()) return failure;
+  return absl::OutOfRangeError("no size of " + format_dims(space.dims()) +
+                               " was found that meets every --limit");
+}
+
+absl::Status raise_to_bound(TensorShape& shape, const TensorInfo& tensor) {
+  if (!shape.is_dense() || shape.formulas.empty()) return absl::OkStatus();
+  const std::optional<LargestShape> largest = largest_shape(shape.formulas);
+  const Bytes bytes = largest ? tensor_bytes(shape.dtype, {largest->count}).value_or(-1) : -1;
+  if (bytes < 0)
+    return invalid("the size of ", quote(tensor.name), " overflows 64 bits within the range");
+  shape.dims->assign(largest->dims.begin(), largest->dims.end());
+  shape.bytes = bytes;
+  return absl::OkStatus();
+}
+
+absl::Status add_workspaces(const Subject& subject, const DimFormulas& formulas, Study& study) {
+  for (const std::string* text : workspaces_of(subject.engine(), subject.graph())) {
+    const absl::StatusOr<Formula> bytes = text != nullptr ? formulas.evaluate(*text) : Formula(0);
+    MEMPLAN_RETURN_IF_ERROR(with_context("engine file: workspace_bytes", bytes.status()));
+    const Interval range = bytes->is_known() ? range_of(*bytes) : Interval{-1, -1};
+    if (range.low < 0 || range.high > kMaxBytes)
+      return invalid("engine file: workspace_bytes ", quote(*text),
+                     " is negative, too large or undefined within the range");
+    study.workspaces.push_back(*bytes);
+    study.workspace_bytes.push_back(range.high);
+  }
+  return absl::OkStatus();
+}
+
+std::vector<DimRange> reached_dims(const DimSpace& space, const DimFormulas& formulas) {
+  std::vector<DimRange> dims = space.dims();
+  for (DimRange& dim : dims) {
+    if (dim.expression.empty()) continue;
+    const Formula formula = formulas.values.at(dim.name);
+    const Interval range = formula.is_known() ? range_of(formula) : Interval{0, kMaxBytes};
+    dim.min = std::max<std::int64_t>(range.low, 0);
+    dim.max = range.high;
+  }
+  return dims;
+}
+
+}  // namespace
+
+bool Study::has_one_point() const { return std::ranges::all_of(algebra->region().box(), is_point); }
+
+const TensorShape* Study::first_sampled() const {
+  const auto found = std::ranges::find_if(
+      shapes, [](const TensorShape& shape) { return shape.is_sampled() && shape.is_sized(); });
+  return found == shapes.end() ? nullptr : &*found;
+}
+
+absl::StatusOr<Study> study_profile(const Subject& subject, DimSpace space,
+                                    const std::set<std::string>& distrusted) {
+  Study study{std::move(space), std::make_unique<Algebra>()};
+  Region& region = study.algebra->region();
+  MEMPLAN_ASSIGN_OR_RETURN(DimFormulas formulas, study.space.formulas(*study.algebra));
+  MEMPLAN_ASSIGN_OR_RETURN(study.witness, find_witness(subject, study.space, region));
+  study.algebra->set_witness(study.witness.sizes);
+  MEMPLAN_ASSIGN_OR_RETURN(ShapeInference::Traced traced,
+                           subject.inference().trace(study.witness, formulas, distrusted));
+  for (DimRange& dim : traced.data_dims) study.space.add_data_dim(std::move(dim));
+  MEMPLAN_ASSIGN_OR_RETURN(study.witness, study.space.point(region.witness()));
+  study.cost = traced.cost;
+  study.warnings = subject.inference().contradictions(traced.shapes);
+  study.shapes = std::move(traced.shapes);
+  for (std::size_t id = 0; id < study.shapes.size(); ++id)
+    MEMPLAN_RETURN_IF_ERROR(raise_to_bound(study.shapes[id], subject.graph().tensors[id]));
+  MEMPLAN_RETURN_IF_ERROR(add_workspaces(subject, formulas, study));
+  study.dims = reached_dims(study.space, formulas);
+  return study;
+}
+
+internal::ProfileFormulas stored_formulas(const Study& study) {
+  Algebra& algebra = *study.algebra;
+  const Region& region = algebra.region();
+  internal::ProfileFormulas stored{
+      .data_dims = {region.box().begin() +
+                        static_cast<std::ptrdiff_t>(study.space.first_data_dim()),
+                    region.box().end()},
+      .conditions = region.conditions()};
+  const auto varying_step = [&](Formula formula) {
+    return formula.term() != nullptr ? formula.term()->step : kNoFormula;
+  };
+  for (const TensorShape& shape : study.shapes) {
+    internal::TensorFormulas& tensor = stored.tensors.emplace_back();
+    tensor.is_sampled = shape.is_sampled();
+    std::ranges::transform(shape.formulas, std::back_inserter(tensor.shape), varying_step);
+    if (!shape.is_shape_arithmetic) continue;
+    tensor.values.emplace();
+    for (const Formula value : *shape.values) tensor.values->push_back(algebra.step_of(value));
+  }
+  for (const Formula bytes : study.workspaces) stored.nodes.push_back({varying_step(bytes)});
+
+  // Only the steps that are needed are kept, so all that name one are renumbered.
+  std::vector<FormulaId*> uses;
+  for (Condition& condition : stored.conditions) uses.push_back(&condition.formula);
+  for (internal::TensorFormulas& tensor : stored.tensors) {
+    for (FormulaId& dim : tensor.shape) uses.push_back(&dim);
+    if (!tensor.values) continue;
+    for (FormulaId& value : *tensor.values) uses.push_back(&value);
+  }
+  for (internal::NodeFormulas& node : stored.nodes) uses.push_back(&node.workspace_bytes);
+  std::erase_if(uses, [](const FormulaId* use) { return *use == kNoFormula; });
+  std::vector<FormulaId> roots;
+  roots.reserve(uses.size());
+  for (const FormulaId* use : uses) roots.push_back(*use);
+  absl::flat_hash_map<FormulaId, FormulaId> new_ids;
+  stored.steps = region.extract(roots, new_ids);
+  for (FormulaId* use : uses) *use = new_ids.at(*use);
+  return stored;
+}
+
+}  // namespace memplan

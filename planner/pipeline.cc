@@ -1,0 +1,169 @@
+#include "planner/pipeline.h"
+
+#include <algorithm>
+#include <set>
+
+#include "planner/audit/audit.h"
+#include "planner/emit/emit.h"
+#include "planner/options.h"
+#include "planner/survey/survey.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+#include "schema/describe.h"
+
+namespace memplan {
+namespace {
+
+class Pipeline {
+ public:
+  Pipeline(const Subject& subject, const PlanOptions& options, Purpose purpose)
+      : subject_(subject),
+        graph_(subject.graph()),
+        options_(options),
+        is_final_(purpose == Purpose::kFinal),
+        allowed_(subject.engine().features_with(options.allow)),
+        result_{emit_graph(graph_, allowed_)} {
+    result_.schema.alignment = options.alignment;
+    result_.schema.input_shapes = input_shapes_of(options);
+    result_.schema.engine_json = subject.engine().canonical_json;
+    result_.schema.bounds_dynamic = options.bound_dynamic;
+  }
+
+  absl::StatusOr<PlanResult> run(const ProfileDims& profiles) {
+    for (const std::vector<DimRange>& dims : profiles) {
+      MEMPLAN_ASSIGN_OR_RETURN(const DimSpace space, make_space(dims));
+      report("planning " + format_dims(space.dims()));
+      MEMPLAN_RETURN_IF_ERROR(
+          with_study(subject_, space, [&](const Study& study) { return add_profile(study); }));
+    }
+    add_remarks();
+    return std::move(result_);
+  }
+
+ private:
+  // The stages after the study, a line each.
+  absl::Status add_profile(const Study& study) {
+    MEMPLAN_ASSIGN_OR_RETURN(const Survey survey, survey_profile(subject_, study));
+    if (options_.strict) MEMPLAN_RETURN_IF_ERROR(refuse_dynamic(study, survey.largest));
+    const Workload workload{graph_,
+                            survey.largest,
+                            survey.opportunities,
+                            study.workspace_bytes,
+                            options_.alignment,
+                            options_.inputs_in_arena,
+                            options_.outputs_in_arena};
+    MEMPLAN_ASSIGN_OR_RETURN(Arrangement arrangement, arrange(workload, allowed_, options_.reuse));
+    note_operators_used(graph_, arrangement, allowed_, result_.schema.features);
+    Profile profile =
+        emit_profile(workload, std::move(arrangement), stored_formulas(study), options_.reuse);
+    profile.dims = study.dims;
+    profile.limits = options_.limits;
+    if (is_final_) MEMPLAN_RETURN_IF_ERROR(prove(study, survey, profile));
+
+    const auto is_smaller = [&](const Profile& other) {
+      return other.arena_bytes < profile.arena_bytes;
+    };
+    if (is_final_ && std::ranges::all_of(result_.schema.profiles, is_smaller))
+      explain_largest(study, workload);
+    result_.schema.profiles.push_back(std::move(profile));
+    return absl::OkStatus();
+  }
+
+  void report(const std::string& activity) const {
+    if (options_.on_progress) options_.on_progress(activity);
+  }
+
+  absl::StatusOr<DimSpace> make_space(const std::vector<DimRange>& dims) const {
+    const DimOptions given{dims, result_.schema.input_shapes, options_.limits,
+                           subject_.engine().bounded_dims};
+    absl::StatusOr<DimSpace> space = DimSpace::create(graph_, given);
+    return space.ok() ? space : DimSpace::create(graph_, given);
+  }
+
+  std::optional<TensorId> first_dynamic(const Shapes& shapes) const {
+    for (const NodeId id : graph_.file_order) {
+      for (const TensorId output : graph_.nodes[id].outputs) {
+        if (output != kNoTensor && !shapes[output].is_sized()) return output;
+      }
+    }
+    return std::nullopt;
+  }
+
+  absl::Status refuse_dynamic(const Study& /*study*/, const Shapes& shapes) const {
+    const std::optional<TensorId> tensor = first_dynamic(shapes);
+    if (!tensor) return absl::OkStatus();
+    const std::string hints = std::string();
+    return refused(
+        "--strict: ", quote(graph_.tensors[*tensor].name), " has no size: ", shapes[*tensor].cause,
+        options_.bound_dynamic
+            ? ""
+            : "\n  --bound-dynamic plans a tensor at its operator's bound, where there is one",
+        hints.empty() ? "" : "\n", hints);
+  }
+
+  absl::Status prove(const Study& study, const Survey& survey, Profile& profile) const {
+    const absl::StatusOr<Verdict> verdict =
+        audit_profile(subject_, study, result_.schema, profile, options_.on_progress);
+    if (absl::IsInternal(verdict.status())) return verdict.status();
+    if (!verdict.ok())
+      return absl::InternalError(
+          absl::StrCat("the plan fails its own verification: ", verdict.status().message()));
+    profile.unproved_cause = survey.unproved_cause;
+    if (profile.unproved_cause.empty() && !verdict->unproved.empty())
+      profile.unproved_cause = "the verifier could not prove " + verdict->unproved.front();
+    profile.proved = profile.unproved_cause.empty();
+    return absl::OkStatus();
+  }
+
+  void explain_largest(const Study& study, const Workload& workload) {
+    result_.warnings = study.warnings;
+    const std::string hints = options_.bound_dynamic && first_dynamic(workload.shapes)
+                                  ? std::string()
+                                  : "";
+    if (!hints.empty())
+      result_.warnings.push_back("some tensors have no bound, and stay dynamic\n" + hints);
+    result_.estimates.clear();
+    if (!allowed_.entries().empty() || !options_.reuse) return;
+    for (const auto& [features, peak_bytes, folded_bytes] : estimate_features(workload))
+      result_.estimates.push_back({features, peak_bytes, folded_bytes});
+  }
+
+  void add_remarks() {
+    std::vector<std::string>& warnings = result_.warnings;
+    for (const Profile& profile : result_.schema.profiles) {
+      if (profile.unproved_cause.empty()) continue;
+      warnings.push_back(
+          absl::StrCat(format_range(profile), " is sampled, not proved: ", profile.unproved_cause));
+    }
+    std::set<std::string> false_views;
+    for (const Node& node : graph_.nodes) {
+      if (allowed_.has(Feature::kViews, node.op) && sharing_of(node).view == ViewWhen::kNever)
+        false_views.insert(node.op);
+    }
+    for (const std::string& op : false_views)
+      warnings.push_back(printable(op) +
+                         " is on the list for views, but may change values; it is run");
+    if (!std::ranges::is_sorted(graph_.file_order))
+      warnings.emplace_back(
+          "the model's nodes are not in topological order; the engine must follow the plan's "
+          "order");
+    result_.nodes_with_subgraphs = std::ranges::count_if(
+        graph_.nodes, [](const Node& node) { return !node.subgraphs.empty(); });
+  }
+
+  const Subject& subject_;
+  const Graph& graph_;
+  const PlanOptions& options_;
+  bool is_final_;
+  FeatureSet allowed_;
+  PlanResult result_;
+};
+
+}  // namespace
+
+absl::StatusOr<PlanResult> run_stages(const Subject& subject, const ProfileDims& profiles,
+                                      const PlanOptions& options, Purpose purpose) {
+  return Pipeline(subject, options, purpose).run(profiles);
+}
+
+}  // namespace memplan
