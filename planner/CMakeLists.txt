@@ -21,6 +21,7 @@ memplan_library(operators PROTOBUF USES shapes
 memplan_library(infer PROTOBUF USES engine operators
   SOURCES infer/collect.cc infer/refiner.cc infer/shape_inference.cc infer/study.cc infer/subject.cc
     infer/valid_points.cc)
+memplan_library(advice PROTOBUF USES infer SOURCES advice/fit.cc advice/hints.cc advice/ties.cc)
 
 # Judging a plan. These come before the stages that decide one, so they cannot share code with them.
 memplan_library(verify USES graph
@@ -36,5 +37,5 @@ memplan_library(buffers USES sharing LINK memplan::pack SOURCES buffers/layout.c
 memplan_library(arrange USES buffers order SOURCES arrange/arrange.cc)
 memplan_library(emit USES arrange SOURCES emit/emit.cc)
 
-memplan_library(planner PUBLIC_HEADERS USES audit emit survey
-  SOURCES options.cc pipeline.cc planner.cc)
+memplan_library(planner PUBLIC_HEADERS USES advice audit emit survey
+  SOURCES budget.cc options.cc pipeline.cc planner.cc)

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "planner/advice/hints.h"
+#include "planner/advice/ties.h"
 #include "planner/audit/audit.h"
 #include "planner/emit/emit.h"
 #include "planner/options.h"
@@ -77,7 +79,7 @@ class Pipeline {
     const DimOptions given{dims, result_.schema.input_shapes, options_.limits,
                            subject_.engine().bounded_dims};
     absl::StatusOr<DimSpace> space = DimSpace::create(graph_, given);
-    return space.ok() ? space : DimSpace::create(graph_, given);
+    return space.ok() ? space : DimSpace::create(graph_, given, find_ties(subject_, given));
   }
 
   std::optional<TensorId> first_dynamic(const Shapes& shapes) const {
@@ -89,10 +91,10 @@ class Pipeline {
     return std::nullopt;
   }
 
-  absl::Status refuse_dynamic(const Study& /*study*/, const Shapes& shapes) const {
+  absl::Status refuse_dynamic(const Study& study, const Shapes& shapes) const {
     const std::optional<TensorId> tensor = first_dynamic(shapes);
     if (!tensor) return absl::OkStatus();
-    const std::string hints = std::string();
+    const std::string hints = needed_hints(subject_, study.witness);
     return refused(
         "--strict: ", quote(graph_.tensors[*tensor].name), " has no size: ", shapes[*tensor].cause,
         options_.bound_dynamic
@@ -118,7 +120,7 @@ class Pipeline {
   void explain_largest(const Study& study, const Workload& workload) {
     result_.warnings = study.warnings;
     const std::string hints = options_.bound_dynamic && first_dynamic(workload.shapes)
-                                  ? std::string()
+                                  ? needed_hints(subject_, study.witness)
                                   : "";
     if (!hints.empty())
       result_.warnings.push_back("some tensors have no bound, and stay dynamic\n" + hints);

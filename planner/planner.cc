@@ -1,7 +1,7 @@
 #include <memplan/planner.h>
 
 #include "planner/audit/audit.h"
-#include "planner/pipeline.h"
+#include "planner/budget.h"
 #include "planner/options.h"
 #include "schema/arithmetic.h"
 #include "schema/base/errors.h"
@@ -12,10 +12,12 @@ namespace {
 
 absl::StatusOr<PlanResult> plan(const ModelSource& source, const PlanOptions& options) {
   MEMPLAN_RETURN_IF_ERROR(check_alignment(options.alignment));
+  if (!options.maximize.empty() && !options.budget) return invalid("--maximize needs a --budget");
   MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims profiles, profiles_of(options));
   MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model(source));
   MEMPLAN_ASSIGN_OR_RETURN(const auto subject, Subject::open(std::move(model), options.engine_json,
                                                              options.bound_dynamic));
+  if (options.budget) return plan_within_budget(*subject, profiles, options);
   return run_stages(*subject, profiles, options, Purpose::kFinal);
 }
 

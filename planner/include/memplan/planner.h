@@ -42,6 +42,8 @@ struct PlanOptions {
 
   std::vector<std::string> limits;  // "batch*seq<=4096"; each cuts every profile down.
   bool bound_dynamic = false;   // Data-dependent tensors are planned at their operators' bounds.
+  std::optional<Bytes> budget;  // A larger arena is no error; see PlanResult::would_fit.
+  std::string maximize;         // The dim whose top is lowered until the arena is within `budget`.
   std::function<void(const std::string& activity)> on_progress;
 };
 
@@ -57,6 +59,8 @@ struct PlanResult {
   std::vector<std::string> warnings;
   std::vector<FeatureEstimate> estimates;  // For the largest profile of a plan without features.
   std::int64_t nodes_with_subgraphs = 0;   // Tensors inside those are not planned.
+  // If the arena is over the budget: ranges, each of which alone would bring it within.
+  std::vector<DimRange> would_fit;
 };
 
 // Deterministic: the same model and options give the same plan on any machine. The plan has been

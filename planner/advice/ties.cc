@@ -1,0 +1,102 @@
+#include "planner/advice/ties.h"
+
+#include <algorithm>
+
+#include "planner/shapes/call.h"
+
+namespace memplan {
+namespace {
+
+constexpr std::size_t kMostDims = 6;
+// No size is the sum of two others, in either row.
+constexpr std::array<std::array<std::int64_t, kMostDims>, 2> kTrialSizes = {
+    {{3, 5, 7, 11, 13, 17}, {13, 7, 11, 3, 17, 5}}};
+
+// A mask that is indexed by position is tied by its indices alone, which inference does not check.
+void check_indices(shapes::Call& call) {
+  const bool is_by_tuple = call.op() == "GatherND";
+  if (!is_by_tuple && call.op() != "Gather" && call.op() != "GatherElements") return;
+  const shapes::Values* indices = call.values(1);
+  if (indices == nullptr || !call.in(0).dims) return;
+  const std::int64_t first_axis = call.int_attribute(is_by_tuple ? "batch_dims" : "axis", 0);
+  const std::int64_t tuple = is_by_tuple ? call.in(1).dim(-1) : 1;
+  for (std::int64_t i = 0; i < std::ssize(*indices); ++i) {
+    const std::int64_t dim = call.in(0).dim(first_axis + i % tuple);
+    if (dim != kUnknownDim && (*indices)[i] >= dim)
+      throw shapes::InvalidModel("an index is out of range");
+  }
+}
+
+class TieFinder {
+ public:
+  TieFinder(const Subject& subject, DimOptions options)
+      : subject_(subject), options_(std::move(options)) {
+    options_.limits.clear();
+    unbound_ = DimSpace::unbound_dims(subject.graph(), options_);
+    // Small sizes keep index tensors small enough to be evaluated.
+    for (DimRange& dim : options_.dims) dim.max = std::clamp<std::int64_t>(19, dim.min, dim.max);
+  }
+
+  std::map<std::string, std::string> find() {
+    if (unbound_.size() + options_.dims.size() > kMostDims) return {};
+    for (auto name = unbound_.rbegin(); name != unbound_.rend(); ++name) {
+      for (const std::string& expression : candidates_for(*name)) {
+        if (!is_tied(*name, expression)) continue;
+        ties_[*name] = expression;
+        break;
+      }
+    }
+    return ties_;
+  }
+
+ private:
+  std::vector<std::string> candidates_for(const std::string& name) const {
+    std::vector<std::string> others = unbound_;
+    for (const DimRange& dim : options_.dims) others.push_back(dim.name);
+    std::erase_if(others,
+                  [&](const std::string& other) { return other == name || ties_.contains(other); });
+    std::ranges::sort(others);
+    // Sums first, since a dim that is bound to 0 makes a sum look like its other part.
+    std::vector<std::string> candidates;
+    for (std::size_t i = 0; i < others.size(); ++i) {
+      for (std::size_t j = i + 1; j < others.size(); ++j)
+        candidates.push_back(others[i] + "+" + others[j]);
+    }
+    candidates.insert(candidates.end(), others.begin(), others.end());
+    return candidates;
+  }
+
+  bool is_valid(const std::string& name, const std::string& expression,
+                const std::array<std::int64_t, kMostDims>& sizes) const {
+    DimOptions trial = options_;
+    for (std::size_t i = 0; i < unbound_.size(); ++i) {
+      DimRange& dim = trial.dims.emplace_back(DimRange{unbound_[i], sizes[i], sizes[i]});
+      if (dim.name == name) dim.expression = expression;
+      if (ties_.contains(dim.name)) dim.expression = ties_.at(dim.name);
+    }
+    const absl::StatusOr<DimSpace> space = DimSpace::create(subject_.graph(), trial);
+    const absl::StatusOr<DimPoint> point =
+        space.ok() ? space->point(space->top_corner()) : space.status();
+    return point.ok() && subject_.inference().run(*point, check_indices).ok();
+  }
+
+  // Valid at that size and not at one less, whatever the other dims are.
+  bool is_tied(const std::string& name, const std::string& expression) const {
+    return std::ranges::all_of(kTrialSizes, [&](const auto& sizes) {
+      return is_valid(name, expression, sizes) && !is_valid(name, expression + "-1", sizes);
+    });
+  }
+
+  const Subject& subject_;
+  DimOptions options_;
+  std::vector<std::string> unbound_;
+  std::map<std::string, std::string> ties_;
+};
+
+}  // namespace
+
+std::map<std::string, std::string> find_ties(const Subject& subject, const DimOptions& options) {
+  return TieFinder(subject, options).find();
+}
+
+}  // namespace memplan
