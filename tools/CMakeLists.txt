@@ -4,8 +4,8 @@ foreach(kind html css js)
 endforeach()
 configure_file(report/report_assets.h.in report_assets.h @ONLY)
 memplan_library(report USES schema LINK memplan::planner nlohmann_json::nlohmann_json
-  SOURCES report/diff.cc report/html.cc report/json.cc report/occupancy.cc report/summary.cc
-    report/svg.cc)
+  SOURCES report/bill.cc report/diff.cc report/html.cc report/json.cc report/occupancy.cc
+    report/summary.cc report/svg.cc)
 target_include_directories(memplan_report SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 memplan_library(csv USES text LINK memplan::pack SOURCES csv/packing_csv.cc csv/table.cc)
@@ -21,7 +21,7 @@ else()
   memplan_library(execute USES schema SOURCES execute/without_ort.cc)
 endif()
 
-memplan_executable(memplan_cli USES csv execute report LINK CLI11::CLI11
-  SOURCES cli/main.cc cli/pack_command.cc cli/plan_commands.cc)
+memplan_executable(memplan_cli USES audit csv execute report LINK memplan::runtime CLI11::CLI11
+  SOURCES cli/main.cc cli/pack_command.cc cli/plan_commands.cc cli/progress.cc)
 target_compile_definitions(memplan_cli PRIVATE MEMPLAN_VERSION="${PROJECT_VERSION}")
 set_target_properties(memplan_cli PROPERTIES OUTPUT_NAME memplan)

@@ -78,7 +78,9 @@ def test_output_never_replaces_the_model(ws):
     )
 
 
-@pytest.mark.parametrize("command", ["plan", "inspect", "verify", "pack", "report", "diff"])
+@pytest.mark.parametrize(
+    "command", ["plan", "resolve", "inspect", "verify", "pack", "report", "diff"]
+)
 def test_help_has_an_example(ws, command):
     assert f"  memplan {command} " in ws.cli(command, "--help").stdout.partition("Example:")[2]
 

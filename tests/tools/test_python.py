@@ -44,3 +44,23 @@ def test_pack():
     assert (packing.offsets, packing.arena_bytes, packing.optimal) == ([4, 0, 4], 12, True)
     with pytest.raises(memplan.BudgetError, match="proved impossible"):
         memplan.pack([(0, 1, 8)], capacity=7)
+
+
+def test_resolve_limits_and_the_numbers_of_a_budget_error():
+    model = ROOT / "models/transformer_encoder.onnx"
+    dims = {"batch": (1, 8), "seq": (1, 64)}
+    ranged = memplan.plan(model, dims=dims, limits="batch*seq<=128")
+    assert (ranged.profiles[0].proved, ranged.profiles[0].limits) == (True, ["batch*seq<=128"])
+    exact = ranged.resolve({"batch": 2, "seq": 7})
+    assert exact.profiles[0].tensors["hidden"].shape == [2, 7, 32]
+    exact.verify()
+    with pytest.raises(memplan.BudgetError) as raised:
+        memplan.plan(model, dims=dims, budget="256KiB")
+    error = raised.value
+    assert error.needed_bytes == memplan.plan(model, dims=dims).arena_bytes
+    assert error.budget_bytes == 256 << 10
+    fitted = memplan.plan(model, dims=dims, budget="256KiB", maximize="batch")
+    assert error.would_fit["batch"] == (1, fitted.profiles[0].dims["batch"].max)
+    with pytest.raises(memplan.BudgetError) as raised:
+        memplan.pack([(0, 2, 100), (1, 3, 50)], capacity=120)
+    assert (raised.value.needed_bytes, raised.value.budget_bytes) == (150, 120)

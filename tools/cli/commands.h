@@ -22,10 +22,17 @@ struct PlanArguments {
   std::string output;
   std::string engine_file;
   PlanOptions options;
-  std::optional<Bytes> budget;
   bool json = false;
 };
 absl::Status plan(PlanArguments arguments);
+
+struct ResolveArguments {
+  std::string plan_file;
+  std::string output;
+  std::vector<std::string> dims;
+  bool json = false;
+};
+absl::Status resolve_plan(const ResolveArguments& arguments);
 
 absl::Status inspect(const std::string& plan_file, bool json);
 absl::Status verify(const std::string& model, const std::string& plan_file, bool run,

@@ -59,6 +59,7 @@ class CommandLine {
     });
     app_.require_subcommand(0, 1);
     add_plan();
+    add_resolve();
     add_plan_readers();
     add_pack();
   }
@@ -104,6 +105,8 @@ class CommandLine {
                    "Give an input's shape: image=1x3x224x224");
     add_repeatable(command, "--profile", options.profiles, "DIMS",
                    "Add a profile: batch=1,seq=1..128");
+    add_repeatable(command, "--limit", options.limits, "LIMIT",
+                   "Cut the ranges down: \"batch*seq<=4096\"");
     add_repeatable(
         command, "--allow", allowed_, "LIST",
         "What the engine supports: views, inplace, inplace-norm, concat, reorder, fold, or all")
@@ -120,9 +123,28 @@ class CommandLine {
         "--no-reuse", [&options] { options.reuse = false; },
         "Never reuse a dead tensor's bytes, for debugging an engine");
     command.add_flag("--strict", options.strict, "Fail if any tensor is dynamic");
-    add_size(command, "--budget", plan_.budget,
-             "Exit with 3 and write nothing if the arena is larger: 64MiB");
+    command.add_flag("--bound-dynamic", options.bound_dynamic,
+                     "Plan data-dependent tensors at their operators' bounds");
+    CLI::Option* budget = add_size(command, "--budget", options.budget,
+                                   "Exit with 3 and write nothing if the arena is larger: 64MiB");
+    command
+        .add_option("--maximize", options.maximize,
+                    "Lower this dim's top to the largest that fits the budget")
+        ->type_name("DIM")
+        ->needs(budget);
     command.add_flag("--json", plan_.json, "Print the plan as JSON");
+  }
+
+  void add_resolve() {
+    CLI::App& command =
+        add_command("resolve", "Give a ranged plan's exact shapes and offsets at some sizes",
+                    "bert.memplan --dim batch=2 --dim seq=77 -o exact.memplan",
+                    [this] { return resolve_plan(resolve_); });
+    command.add_option("PLAN", resolve_.plan_file)->required();
+    add_repeatable(command, "--dim", resolve_.dims, "NAME=SIZE", "The size of a dim: batch=2");
+    command.add_option("-o,--output", resolve_.output,
+                       "A plan with one exact profile; without it, only the summary is printed");
+    command.add_flag("--json", resolve_.json, "Print the resolved plan as JSON");
   }
 
   void add_plan_readers() {
@@ -194,6 +216,7 @@ class CommandLine {
   CLI::App app_;
   std::function<absl::Status()> action_;
   PlanArguments plan_;
+  ResolveArguments resolve_;
   PackArguments pack_;
   std::string plan_file_;
   std::string other_file_;

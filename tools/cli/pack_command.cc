@@ -71,6 +71,14 @@ absl::Status with_line_numbers(const absl::Status& status, const csv::PackingPro
   return invalid(absl::StrJoin(words, " "));
 }
 
+std::string packing_json(const csv::PackingProblem& problem, const Packing& packing,
+                         std::optional<Bytes> capacity) {
+  return absl::StrFormat(
+      "{\"buffers\": %d, \"arena_bytes\": %d, \"lower_bound_bytes\": %d, \"optimal\": %v%s}\n",
+      problem.buffers.size(), packing.height, packing.lower_bound, packing.optimal,
+      capacity ? absl::StrCat(", \"budget_bytes\": ", *capacity) : "");
+}
+
 absl::Status read_and_pack(const PackArguments& arguments, const std::string& bytes,
                            Clock::time_point start) {
   MEMPLAN_ASSIGN_OR_RETURN(csv::PackingProblem problem, csv::parse_packing(bytes));
@@ -83,6 +91,7 @@ absl::Status read_and_pack(const PackArguments& arguments, const std::string& by
   const absl::StatusOr<Packing> packing = search(problem, arguments, start);
   if (!packing.ok()) return with_line_numbers(packing.status(), problem);
   if (arguments.capacity && packing->height > *arguments.capacity) {
+    if (arguments.json) print(packing_json(problem, *packing, arguments.capacity));
     return over_budget(packing->lower_bound > *arguments.capacity
                            ? absl::StrCat("proved impossible: no packing fits in ",
                                           *arguments.capacity, " bytes; at least ",
@@ -94,9 +103,7 @@ absl::Status read_and_pack(const PackArguments& arguments, const std::string& by
   MEMPLAN_RETURN_IF_ERROR(
       write_file_atomically(arguments.output, csv::format_packing(problem, *packing)));
   if (arguments.json) {
-    print(absl::StrFormat(
-        "{\"buffers\": %d, \"arena_bytes\": %d, \"lower_bound_bytes\": %d, \"optimal\": %v}\n",
-        problem.buffers.size(), packing->height, packing->lower_bound, packing->optimal));
+    print(packing_json(problem, *packing, arguments.capacity));
   } else {
     print(absl::StrFormat(
         "%d buffers in %d bytes; lower bound %d; %s%s\n", problem.buffers.size(), packing->height,

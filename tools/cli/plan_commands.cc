@@ -3,11 +3,18 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/cord.h>
+#include <absl/strings/str_join.h>
 
+#include <memplan/resolve.h>
+
+#include "planner/audit/audit.h"
+#include "planner/dims/dim_text.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
 #include "schema/base/text.h"
+#include "schema/describe.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/progress.h"
 #include "tools/execute/run_plan.h"
 #include "tools/report/report.h"
 
@@ -16,13 +23,55 @@ namespace {
 
 constexpr const char* kOverBudgetTag = "memplan/over-budget";
 
-absl::Status check_budget(const DeviceResolvedMemSchema& schema, std::optional<Bytes> budget) {
+absl::Status check_budget(const DeviceResolvedMemSchema& schema, std::optional<Bytes> budget,
+                          const std::vector<DimRange>& would_fit) {
   const Profile& largest = report::largest_profile(schema);
   if (!budget || largest.arena_bytes <= *budget) return absl::OkStatus();
-  return over_budget(absl::StrCat(
-      "the arena needs ", format_bytes(largest.arena_bytes), " (", largest.arena_bytes, " bytes), ",
-      format_bytes(largest.arena_bytes - *budget), " over the budget of ", format_bytes(*budget),
-      "\n", absl::StripTrailingAsciiWhitespace(report::peak_text(schema, largest))));
+  const auto append_flag = [](std::string* out, const DimRange& dim) {
+    absl::StrAppend(out, "--dim ", format_dims({dim}));
+  };
+  return over_budget(
+      absl::StrCat("the arena needs ", format_bytes(largest.arena_bytes), " (", largest.arena_bytes,
+                   " bytes), ", format_bytes(largest.arena_bytes - *budget), " over the budget of ",
+                   format_bytes(*budget), would_fit.empty() ? "" : "\n  it would fit with ",
+                   absl::StrJoin(would_fit, ", or with ", append_flag), "\n",
+                   absl::StripTrailingAsciiWhitespace(report::peak_text(schema, largest))));
+}
+
+std::optional<std::string> what_the_budget_omits(const DeviceResolvedMemSchema& schema) {
+  const std::string unplanned = report::unplanned_text(schema, report::largest_profile(schema));
+  if (unplanned.empty()) return std::nullopt;
+  return "the budget counts the arena alone, and not " + unplanned;
+}
+
+std::string verdict_text(const Profile& profile, const Verdict& verdict) {
+  const std::string range = profile.dims.empty() ? "" : format_range(profile) + ": ";
+  const std::int64_t points = verdict.points.count;
+  if (verdict.points.is_exhaustive)
+    return absl::StrCat("  ", range,
+                        points == 1 ? "checked at its only size"
+                                    : absl::StrCat("checked at all its ", points, " valid sizes"),
+                        "\n");
+  if (verdict.unproved.empty())
+    return absl::StrCat("  ", range, "proved at every valid size, with the formulas checked at ",
+                        points, " of them\n");
+  const std::size_t more = verdict.unproved.size() - 1;
+  return absl::StrCat("  ", range, "sampled at ", points,
+                      " sizes; not proved at the others: ", verdict.unproved.front(),
+                      more == 0 ? "" : absl::StrCat(" (and ", more, " more)"), "\n");
+}
+
+absl::StatusOr<std::vector<Verdict>> audit_file(const std::string& model,
+                                                const DeviceResolvedMemSchema& schema) {
+  ProgressLine progress;
+  MEMPLAN_ASSIGN_OR_RETURN(const auto subject, open_subject_of(schema, {model}));
+  return audit(*subject, schema, progress.reporter());
+}
+
+absl::StatusOr<PlanResult> plan_with_progress(const std::string& model, PlanOptions options) {
+  ProgressLine progress;
+  options.on_progress = progress.reporter();
+  return plan_model(model, options);
 }
 
 }  // namespace
@@ -57,16 +106,34 @@ absl::Status plan(PlanArguments arguments) {
     if (arguments.options.engine_json.empty())
       return invalid(printable(arguments.engine_file), ": the file is empty");
   }
-  MEMPLAN_ASSIGN_OR_RETURN(const PlanResult result, plan_model(arguments.model, arguments.options));
+  MEMPLAN_ASSIGN_OR_RETURN(PlanResult result,
+                           plan_with_progress(arguments.model, arguments.options));
+  const std::optional<Bytes> budget = arguments.options.budget;
+  if (const auto omitted = budget ? what_the_budget_omits(result.schema) : std::nullopt)
+    result.warnings.push_back(*omitted);
   warn(result.warnings);
-  absl::Status fits = check_budget(result.schema, arguments.budget);
+  absl::Status fits = check_budget(result.schema, budget, result.would_fit);
   const bool is_saved = fits.ok() && !arguments.output.empty();
   if (is_saved) MEMPLAN_RETURN_IF_ERROR(save_schema(result.schema, arguments.output));
-  print(arguments.json ? report::plan_json(result) : report::summary_text(result));
+  print(arguments.json ? report::plan_json(result, budget) : report::summary_text(result));
   if (!arguments.json && fits.ok())
     print(is_saved ? "wrote " + printable(arguments.output) + "\n"
                    : "no plan written; give -o PLAN.memplan\n");
   return fits;
+}
+
+absl::Status resolve_plan(const ResolveArguments& arguments) {
+  MEMPLAN_RETURN_IF_ERROR(refuse_overwriting(arguments.plan_file, arguments.output));
+  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<DimRange> given, parse_dim_bindings(arguments.dims));
+  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<DimSize> sizes, single_sizes(given));
+  MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema ranged, load_schema(arguments.plan_file));
+  const absl::StatusOr<DeviceResolvedMemSchema> exact = resolve(ranged, sizes);
+  MEMPLAN_RETURN_IF_ERROR(with_context(printable(arguments.plan_file), exact.status()));
+  if (!arguments.output.empty()) MEMPLAN_RETURN_IF_ERROR(save_schema(*exact, arguments.output));
+  print(arguments.json ? report::plan_json({*exact}) : report::summary_text(*exact));
+  if (!arguments.json && !arguments.output.empty())
+    print("wrote " + printable(arguments.output) + "\n");
+  return absl::OkStatus();
 }
 
 absl::Status inspect(const std::string& plan_file, bool json) {
@@ -78,10 +145,13 @@ absl::Status inspect(const std::string& plan_file, bool json) {
 absl::Status verify(const std::string& model, const std::string& plan_file, bool run,
                     const std::vector<std::string>& dims) {
   MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema schema, load_schema(plan_file));
-  MEMPLAN_RETURN_IF_ERROR(verify_plan(model, schema));
+  const absl::StatusOr<std::vector<Verdict>> verdicts = audit_file(model, schema);
+  MEMPLAN_RETURN_IF_ERROR(with_context(printable(model), verdicts.status()));
   print(
       "verified: the plan is for this model, and no tensor is undersized or overwritten while "
       "needed\n");
+  for (std::size_t i = 0; i < verdicts->size(); ++i)
+    print(verdict_text(schema.profiles[i], (*verdicts)[i]));
   if (!run) return absl::OkStatus();
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<std::string> lines,
                            execute::run_plan(model, schema, dims));
@@ -112,7 +182,8 @@ absl::Status diff(const std::string& old_file, const std::string& new_file,
   MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema before, load_schema(old_file));
   MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema after, load_schema(new_file));
   print(report::diff_text(before, after));
-  return check_budget(after, budget);
+  if (const auto omitted = budget ? what_the_budget_omits(after) : std::nullopt) warn({*omitted});
+  return check_budget(after, budget, {});
 }
 
 }  // namespace memplan::cli

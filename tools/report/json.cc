@@ -1,8 +1,12 @@
+#include <algorithm>
 #include <array>
+#include <map>
 
 #include <nlohmann/json.hpp>
 
 #include "schema/describe.h"
+#include "schema/profile_resolver.h"
+#include "tools/report/bill.h"
 #include "tools/report/report.h"
 
 namespace memplan::report {
@@ -39,17 +43,36 @@ Json tensor_json(const DeviceResolvedMemSchema& schema, const TensorInfo& tensor
   return json;
 }
 
-Json profile_json(const DeviceResolvedMemSchema& schema, const Profile& profile) {
-  constexpr std::array kActions = {"run", "skip", "folded"};
-  Json dims = Json::array();
-  Json tensors = Json::array();
-  Json nodes = Json::array();
-  for (const DimRange& dim : profile.dims) {
-    dims.push_back({{"name", dim.name},
+Json dims_json(const std::vector<DimRange>& dims) {
+  Json json = Json::array();
+  for (const DimRange& dim : dims) {
+    json.push_back({{"name", dim.name},
                     {"min", dim.min},
                     {"max", dim.max},
                     {"expression", dim.expression.empty() ? Json() : Json(dim.expression)}});
   }
+  return json;
+}
+
+// The contents of shape arithmetic, by tensor name, for a profile of one size.
+Json values_json(const DeviceResolvedMemSchema& schema, const Profile& profile) {
+  std::map<std::string, std::vector<std::int64_t>> known;
+  const auto is_exact = [](const DimRange& dim) { return dim.min == dim.max; };
+  if (!profile.formulas || !std::ranges::all_of(profile.dims, is_exact)) return Json::object();
+  const ProfileResolver resolver(schema, profile);
+  const absl::StatusOr<ResolvedSizes> sizes = resolver.resolve({});
+  for (TensorId id = 0; sizes.ok() && id < std::ssize(schema.tensors); ++id) {
+    if (auto values = resolver.values_of(*sizes, id))
+      known[schema.tensors[id].name] = *std::move(values);
+  }
+  return known;
+}
+
+Json profile_json(const DeviceResolvedMemSchema& schema, const Profile& profile) {
+  constexpr std::array kActions = {"run", "skip", "folded"};
+  const Bill bill = bill_of(schema, profile);
+  Json tensors = Json::array();
+  Json nodes = Json::array();
   for (std::size_t id = 0; id < schema.tensors.size(); ++id) {
     if (schema.tensors[id].origin != TensorOrigin::kInitializer)
       tensors.push_back(tensor_json(schema, schema.tensors[id], profile.tensors[id]));
@@ -60,21 +83,29 @@ Json profile_json(const DeviceResolvedMemSchema& schema, const Profile& profile)
                      {"workspace_offset", node.workspace_offset},
                      {"workspace_bytes", node.workspace_bytes}});
   }
-  return {{"dims", std::move(dims)},
-          {"arena_bytes", profile.arena_bytes},
-          {"lower_bound_bytes", profile.lower_bound_bytes},
-          {"no_reuse_bytes", profile.no_reuse_bytes},
-          {"folded_bytes", profile.folded_bytes},
-          {"optimal", profile.optimal},
-          {"order_optimal", profile.order_optimal},
-          {"order", profile.order},
-          {"tensors", std::move(tensors)},
-          {"nodes", std::move(nodes)}};
+  return {
+      {"dims", dims_json(profile.dims)},
+      {"limits", profile.limits},
+      {"proved", profile.proved},
+      {"unproved_cause", profile.unproved_cause.empty() ? Json() : Json(profile.unproved_cause)},
+      {"arena_bytes", profile.arena_bytes},
+      {"lower_bound_bytes", profile.lower_bound_bytes},
+      {"no_reuse_bytes", profile.no_reuse_bytes},
+      {"folded_bytes", profile.folded_bytes},
+      {"weight_bytes", bill.weight_bytes},
+      {"external_bytes", bill.external_bytes},
+      {"dynamic_tensors", bill.dynamic_tensors},
+      {"optimal", profile.optimal},
+      {"order_optimal", profile.order_optimal},
+      {"order", profile.order},
+      {"tensors", std::move(tensors)},
+      {"nodes", std::move(nodes)},
+      {"values", values_json(schema, profile)}};
 }
 
 }  // namespace
 
-std::string plan_json(const PlanResult& result) {
+std::string plan_json(const PlanResult& result, std::optional<Bytes> budget) {
   const DeviceResolvedMemSchema& schema = result.schema;
   Json json = {
       {"format_version", kFormatVersion}, {"fingerprint", format_fingerprint(schema.fingerprint)},
@@ -82,6 +113,11 @@ std::string plan_json(const PlanResult& result) {
       {"features", Json::array()},        {"feature_operators", Json::object()},
       {"warnings", result.warnings},      {"estimates", Json::array()},
       {"nodes", Json::array()},           {"profiles", Json::array()}};
+  json["inner_nodes"] = schema.inner_nodes;
+  if (budget) {
+    json["budget_bytes"] = *budget;
+    json["would_fit"] = dims_json(result.would_fit);
+  }
   for (const auto& [feature, operators] : schema.features.entries()) {
     json["features"].push_back(name_of(feature));
     json["feature_operators"][name_of(feature)] = operators;

@@ -13,9 +13,12 @@ std::string summary_text(const PlanResult& result);
 // The largest tensors live at the peak, a line each.
 std::string peak_text(const DeviceResolvedMemSchema& schema, const Profile& profile);
 
+// "3 dynamic tensors and ...", or nothing if everything is planned.
+std::string unplanned_text(const DeviceResolvedMemSchema& schema, const Profile& profile);
+
 std::string diff_text(const DeviceResolvedMemSchema& before, const DeviceResolvedMemSchema& after);
 
-std::string plan_json(const PlanResult& result);
+std::string plan_json(const PlanResult& result, std::optional<Bytes> budget = std::nullopt);
 
 // `title` heads the picture.
 std::string svg_picture(const DeviceResolvedMemSchema& schema, const Profile& profile,

@@ -5,6 +5,7 @@
 
 #include "schema/base/text.h"
 #include "schema/describe.h"
+#include "tools/report/bill.h"
 #include "tools/report/occupancy.h"
 #include "tools/report/report.h"
 
@@ -51,9 +52,29 @@ std::string dynamic_text(const DeviceResolvedMemSchema& schema, const Profile& p
   return out;
 }
 
+std::string proof_text(const Profile& profile) {
+  if (profile.proved) return "proved at every valid size";
+  if (!profile.formulas) return "sampled, not proved: the plan is of format 1";
+  return "sampled, not proved: " + printable(profile.unproved_cause);
+}
+
+std::string bill_text(const DeviceResolvedMemSchema& schema, const Profile& profile) {
+  const Bill bill = bill_of(schema, profile);
+  const std::string unplanned = unplanned_text(schema, profile);
+  std::string out;
+  add_row(out, "weights", format_bytes(bill.weight_bytes));
+  add_row(out, "the caller's", format_bytes(bill.external_bytes) + " of inputs and outputs");
+  add_row(out, "in all",
+          format_bytes(profile.arena_bytes + profile.folded_bytes + bill.weight_bytes +
+                       bill.external_bytes) +
+              (unplanned.empty() ? "" : ", and what is unplanned"));
+  if (!unplanned.empty()) add_row(out, "unplanned", unplanned);
+  return out;
+}
+
 std::string profile_text(const DeviceResolvedMemSchema& schema, const Profile& profile) {
   std::string out =
-      absl::StrCat("profile", profile.dims.empty() ? "" : " ", format_dims(profile.dims), "\n");
+      absl::StrCat("profile", profile.dims.empty() ? "" : " ", format_range(profile), "\n");
   add_row(out, "arena",
           absl::StrCat(format_bytes(profile.arena_bytes), " (", profile.arena_bytes, " bytes)"));
   add_row(out, "lower bound",
@@ -73,6 +94,10 @@ std::string profile_text(const DeviceResolvedMemSchema& schema, const Profile& p
   if (schema.features.has(Feature::kFold))
     add_row(out, "folded",
             format_bytes(profile.folded_bytes) + " more, kept by the engine with the weights");
+  const bool is_ranged =
+      std::ranges::any_of(profile.dims, [](const DimRange& dim) { return dim.min < dim.max; });
+  if (is_ranged || !profile.unproved_cause.empty()) add_row(out, "sizes", proof_text(profile));
+  out += bill_text(schema, profile);
   add_row(out, "tensors", tensor_counts(schema, profile));
   return out + peak_text(schema, profile) + dynamic_text(schema, profile);
 }
@@ -81,6 +106,16 @@ std::string profile_text(const DeviceResolvedMemSchema& schema, const Profile& p
 
 const Profile& largest_profile(const DeviceResolvedMemSchema& schema) {
   return *std::ranges::max_element(schema.profiles, {}, &Profile::arena_bytes);
+}
+
+std::string unplanned_text(const DeviceResolvedMemSchema& schema, const Profile& profile) {
+  std::vector<std::string> parts;
+  if (const std::int64_t count = bill_of(schema, profile).dynamic_tensors; count > 0)
+    parts.push_back(absl::StrCat(count, " dynamic tensor(s)"));
+  if (schema.inner_nodes > 0)
+    parts.push_back(absl::StrCat("the outputs of ", schema.inner_nodes,
+                                 " node(s) inside subgraphs and functions"));
+  return absl::StrJoin(parts, " and ");
 }
 
 std::string peak_text(const DeviceResolvedMemSchema& schema, const Profile& profile) {

@@ -1,7 +1,9 @@
 """Finds and runs the executable."""
 
 import importlib.util
+import json
 import os
+import re
 import subprocess
 import sys
 import warnings
@@ -18,6 +20,25 @@ class MemplanError(Exception):
 
 class BudgetError(MemplanError):
     """The arena is over the budget, or the buffers over the capacity."""
+
+    def __init__(
+        self,
+        message: str,
+        needed_bytes: int = 0,
+        budget_bytes: int = 0,
+        would_fit: dict[str, tuple[int, int]] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.needed_bytes = needed_bytes
+        self.budget_bytes = budget_bytes
+        # Inclusive ranges, each of which alone would bring the arena within the budget.
+        self.would_fit = would_fit or {}
+
+
+def _budget_error(message: str, output: str) -> BudgetError:
+    values = json.loads(output)
+    would_fit = {dim["name"]: (dim["min"], dim["max"]) for dim in values.get("would_fit", [])}
+    return BudgetError(message, values["arena_bytes"], values["budget_bytes"], would_fit)
 
 
 def _executable() -> str:
@@ -52,15 +73,17 @@ def execute(*arguments: str) -> str:
         env=_environment(),
         check=False,
     )
-    message = []
-    for line in done.stderr.splitlines():
-        if line.startswith("warning: "):
-            warnings.warn(line.removeprefix("warning: "), stacklevel=3)
+    # A message starts at the margin, and its further lines are indented.
+    errors = []
+    for message in re.findall(r"^.+(?:\n .*)*", done.stderr, re.MULTILINE):
+        if message.startswith("warning: "):
+            warnings.warn(message.removeprefix("warning: "), stacklevel=3)
         else:
-            message.append(line.removeprefix("error: "))
+            errors.append(message.removeprefix("error: "))
+    if done.returncode == _OVER_BUDGET:
+        raise _budget_error("\n".join(errors), done.stdout)
     if done.returncode != 0:
-        kind = BudgetError if done.returncode == _OVER_BUDGET else MemplanError
-        raise kind("\n".join(message) or f"memplan ended with status {done.returncode}")
+        raise MemplanError("\n".join(errors) or f"memplan ended with status {done.returncode}")
     return done.stdout
 
 

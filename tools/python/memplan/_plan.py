@@ -53,6 +53,14 @@ class Profile:
     order_optimal: bool
     order: list[int] = field(repr=False)
     tensors: dict[str, Tensor] = field(repr=False)
+    limits: list[str] = field(default_factory=list)
+    proved: bool = False
+    unproved_cause: str | None = None
+    weight_bytes: int = 0
+    external_bytes: int = 0
+    dynamic_tensors: int = 0
+    # The contents of shape arithmetic, by tensor name, if the profile has one size.
+    values: dict[str, list[int]] = field(default_factory=dict, repr=False)
 
 
 def _pick(kind: type[Tensor | Dim | Profile], values: Mapping[str, Any]) -> dict[str, Any]:
@@ -122,6 +130,14 @@ class Plan:
         with tempfile.TemporaryDirectory() as folder:
             execute("verify", _model_file(model, folder), self._file_in(folder), *flags)
 
+    def resolve(self, dims: Mapping[str, int]) -> "Plan":
+        """The plan for these sizes alone, with exact shapes and offsets. It needs no model."""
+        flags = [f"--dim={_bindings(dims)}"] if dims else []
+        with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as other:
+            file = Path(other, f"{self._name}.memplan")
+            printed = execute("resolve", self._file_in(folder), "-o", str(file), "--json", *flags)
+            return Plan(file, printed, self._model)
+
     def report(self, path: PathLike) -> None:
         """Writes an interactive .html page or a still .svg."""
         with tempfile.TemporaryDirectory() as folder:
@@ -154,6 +170,9 @@ def plan(
     reuse: bool = True,
     strict: bool = False,
     budget: int | str | None = None,
+    limits: str | Iterable[str] = (),
+    maximize: str | None = None,
+    bound_dynamic: bool = False,
 ) -> Plan:
     """Plans an ONNX file or an onnx.ModelProto. The options are those of `memplan plan`."""
     flags = [f"--inputs={inputs}", f"--outputs={outputs}", f"--align={align}"]
@@ -166,6 +185,9 @@ def plan(
     flags += [f"--allow={name}" for name in ([allow] if isinstance(allow, str) else allow) if name]
     flags += ["--no-reuse"] * (not reuse) + ["--strict"] * strict
     flags += [] if budget is None else [f"--budget={budget}"]
+    flags += [f"--limit={limit}" for limit in ([limits] if isinstance(limits, str) else limits)]
+    flags += [] if maximize is None else [f"--maximize={maximize}"]
+    flags += ["--bound-dynamic"] * bound_dynamic
     with tempfile.TemporaryDirectory() as folder:
         if isinstance(engine, Mapping):
             Path(folder, "engine.json").write_text(json.dumps(dict(engine)))

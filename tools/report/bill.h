@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+
+#include <memplan/schema.h>
+
+namespace memplan::report {
+
+// What a run needs beside the arena.
+struct Bill {
+  Bytes weight_bytes = 0;    // The top level's initializers and Constant outputs.
+  Bytes external_bytes = 0;  // The caller's inputs and outputs, at their largest.
+  std::int64_t dynamic_tensors = 0;
+};
+
+Bill bill_of(const DeviceResolvedMemSchema& schema, const Profile& profile);
+
+}  // namespace memplan::report
