@@ -121,11 +121,16 @@ def test_plan_runs_and_one_more_feature_never_costs(ws, seed):
     choose = graph.random.choice
     model = graph.model()
     features = [feature for feature in FEATURES if graph.random.random() < 0.75]
-    flags = f"--dim n={choose(['1', '3', '1..3'])} --inputs {choose(['arena', 'external'])} --outputs {choose(['arena', 'external'])} --align {choose([1, 256, 256, 512])}"
+    flags = f"--dim n={choose(['1', '3', '1..3', '1..300'])} --inputs {choose(['arena', 'external'])} --outputs {choose(['arena', 'external'])} --align {choose([1, 256, 256, 512])}"
     engine = {
         "operators": {choose(["Add", "Concat", "Split"]): {"workspace_bytes": choose([0, 300])}}
     }
-    arena = ws.plan(model, f"{flags} --allow {','.join([*features, 'none'])}", engine).arena
+    plan = ws.plan(model, f"{flags} --allow {','.join([*features, 'none'])}", engine)
+    assert plan.profile["proved"]
+    arena = plan.arena
+    size = max(plan.profile["dims"][0]["min"], plan.profile["dims"][0]["max"] // 2)
+    assert ws.resolve(f"n={size}").arena <= arena
+    ws.cli("verify", ws.model, "exact", "--run")
     fewer = graph.random.sample(features, max(len(features) - 1, 0))
     assert (
         arena

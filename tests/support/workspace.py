@@ -46,7 +46,7 @@ class Workspace:
     def cli(self, *arguments, status=0):
         command = [MEMPLAN, *map(str, arguments)]
         done = subprocess.run(command, capture_output=True, text=True, check=False, cwd=self.folder)
-        assert done.returncode == status, done.stdout + done.stderr
+        assert status is None or done.returncode == status, done.stdout + done.stderr
         return done
 
     def write(self, model):
@@ -64,6 +64,12 @@ class Workspace:
         words = self.flags(flags, engine)
         done = self.cli("plan", self.write(model), "-o", self.output, "--json", *words)
         self.cli("verify", self.model, self.output, *(["--run"] if run else []))
+        return Planned(json.loads(done.stdout))
+
+    def resolve(self, dims):
+        """Resolves the last plan, and verifies the result."""
+        done = self.cli("resolve", self.output, "--dim", dims, "-o", "exact", "--json")
+        self.cli("verify", self.model, "exact")
         return Planned(json.loads(done.stdout))
 
     def error(self, model, flags="", engine=None):
