@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -64,7 +64,7 @@ def measure(*command: str | Path) -> Measured:
 @dataclass(frozen=True)
 class Model:
     path: Path
-    dims: dict[str, int]
+    dims: Mapping[str, int | str]
 
     @property
     def name(self) -> str:

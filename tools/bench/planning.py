@@ -10,6 +10,14 @@ from harness import BIN, DATA, MIB, SCRATCH, Model, measure, models, peers_pytho
 
 # What onnxsim shares by default, beyond memplan's standard lists.
 GELU_IN_PLACE = {"allow_lists": {"inplace": {"add": ["Gelu"]}}}
+WIDE_RANGES = {
+    "batch": "1..64",
+    "seq": "1..4096",
+    "past": "0..4096",
+    "total": "past+seq",
+    "height": "32..2048",
+    "width": "32..2048",
+}
 
 
 def sizes() -> None:
@@ -92,6 +100,23 @@ def speed() -> None:
             ]
         )
     table(["Model", "Parse + InferShapes (ms)", "plan (ms)", "Ratio", "--allow all (s)"], rows)
+
+
+def ranges() -> None:
+    rows = []
+    for model in models():
+        if not model.dims:
+            continue
+        ranged = Model(model.path, {name: WIDE_RANGES[name] for name in model.dims})
+        if model.name.startswith(("bert", "gpt2")):  # Their position tables end there.
+            ranged = Model(model.path, {**ranged.dims, "seq": "1..512"})
+        runs = [ranged.plan(f"--allow={allow}", "--json") for allow in ("none", "all")]
+        is_proved = all(run.json()["profiles"][0]["proved"] for run in runs)
+        seconds = [run.seconds for run in runs]
+        rows.append(
+            [model.name, " ".join(ranged.bindings()), *seconds, "yes" if is_proved else "no"]
+        )
+    table(["Model", "Ranges", "plan (s)", "--allow all (s)", "Proved"], rows)
 
 
 def _residual_chain(nodes: int, weight_floats: int = 0) -> Model:

@@ -10,8 +10,10 @@ from harness import SCRATCH
 BENCHMARKS = {
     "sizes": planning.sizes,
     "speed": planning.speed,
+    "ranges": planning.ranges,
     "scale": planning.scale,
     "lookup": serving.lookup,
+    "resolve": serving.resolve,
     "pools": serving.pools,
     "soak": serving.soak,
     "adapter": serving.adapter,

@@ -1,7 +1,6 @@
 // usage: runtime_bench lookup|pools|soak PLAN. Prints one JSON object.
 
 #include <dlfcn.h>
-#include <malloc.h>
 
 #include <cstdlib>
 #include <iostream>
@@ -160,11 +159,7 @@ void soak(const DeviceResolvedMemSchema& schema) {
 }  // namespace memplan::bench
 
 int main(int /*argc*/, char** argv) try {
-  // glibc at its best: no system call once warm. And as in a server, the process has had a second
-  // thread.
-  mallopt(M_MMAP_MAX, 0);
-  mallopt(M_TRIM_THRESHOLD, INT32_MAX);
-  std::jthread([] {}).join();
+  memplan::bench::tune_malloc();
   const std::string mode = argv[1];
   const auto schema = memplan::load_schema(argv[2]).value();
   if (mode == "lookup") memplan::bench::lookup(schema);

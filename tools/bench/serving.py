@@ -37,6 +37,22 @@ def lookup() -> None:
     table(["Model (ns)", "malloc + free", "tensor_for_node", "address_for_node"], rows)
 
 
+def resolve() -> None:
+    rows = []
+    for model in models():
+        if model.name not in ("bert_base", "transformer_encoder"):
+            continue
+        ranged = replace(model, dims={"batch": "1..32", "seq": "1..512"})
+        for allow in ("none", "all"):
+            ranged.plan(f"--allow={allow}")
+            ns = measure(BIN / "resolve_bench", ranged.plan_file).json()
+            new = f"{ns['new']:.0f} ({ns['new'] / ns['malloc']:.2f}x)"
+            figures = [ns["tensors"], round(ns["malloc"]), new, round(ns["repeated"]), ns["leases"]]
+            rows.append([f"{model.name}, {allow}", *figures])
+    header = ["Tensors", "malloc + free of each", "New size", "Repeated size", "4x128 leases"]
+    table(["Model and features (ns)", *header], rows)
+
+
 def pools() -> None:
     names, rows, warm_calls = [], [], 0
     for model in models():

@@ -1,8 +1,12 @@
 #pragma once
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <chrono>
+#include <cstdint>
 #include <functional>
+#include <thread>
 #include <vector>
 
 namespace memplan::bench {
@@ -24,6 +28,14 @@ inline std::vector<double> race(int rounds, const std::vector<std::function<void
     }
   }
   return best;
+}
+
+inline void tune_malloc() {
+  // glibc at its best: no system call once warm. And as in a server, the process has had a second
+  // thread.
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, INT32_MAX);
+  std::jthread([] {}).join();
 }
 
 }  // namespace memplan::bench

@@ -1,6 +1,3 @@
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <cstdlib>
 #include <iostream>
 #include <random>
@@ -67,13 +64,27 @@ extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t s
 // Any bytes must give an error, or a plan that the verifier accepts.
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  static const int file = memfd_create("model", 0);
-  static const std::string path = "/proc/self/fd/" + std::to_string(file);
-  if (ftruncate(file, 0) != 0 || pwrite(file, data, size, 0) < 0) std::abort();
-  const auto result = memplan::plan_model(
-      path, {.allow = size % 2 == 0 ? memplan::FeatureSet() : memplan::FeatureSet::all()});
-  const absl::Status verdict =
-      result.ok() ? memplan::verify_plan(path, result->schema) : absl::OkStatus();
+  memplan::PlanOptions options{
+      .allow = size % 2 == 0 ? memplan::FeatureSet() : memplan::FeatureSet::all(),
+      .bound_dynamic = size % 3 == 0};
+  // The first input's last dim is ranged, so that formulas are traced.
+  onnx::ModelProto model;
+  if (model.ParseFromArray(data, static_cast<int>(size)) && !model.graph().input().empty()) {
+    const onnx::ValueInfoProto& input = model.graph().input(0);
+    memplan::InputShape shape{input.name()};
+    for (const auto& dim : input.type().tensor_type().shape().dim())
+      shape.dims.emplace_back(dim.dim_value());
+    if (!shape.dims.empty() && size % 4 != 0) {
+      options.dim_ranges = {
+          {"n", 0, std::get<std::int64_t>(std::exchange(shape.dims.back(), "n"))}};
+      options.input_shapes = {shape};
+    }
+  }
+  const memplan::ModelInMemory bytes{{reinterpret_cast<const char*>(data), size}};
+  const auto result = memplan::plan_model_in_memory(bytes, options);
+  absl::Status verdict =
+      result.ok() ? memplan::verify_plan_in_memory(bytes, result->schema) : absl::OkStatus();
+  if (absl::IsInternal(result.status())) verdict = result.status();
   if (!verdict.ok()) {
     std::cerr << verdict << "\n";
     std::abort();

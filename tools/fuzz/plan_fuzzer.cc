@@ -1,12 +1,34 @@
 #include <cstdlib>
 
 #include <memplan/device_memory_pool.h>
+#include <memplan/resolve.h>
 
 #include "schema/file_header.h"
 #include "tools/report/report.h"
 
-// Any bytes must give an error, or a plan that can be saved, drawn and served within its arena.
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
+namespace {
+
+// A plan that resolves at all must give a valid one, no larger than itself.
+void resolve_corners(const memplan::DeviceResolvedMemSchema& schema) {
+  for (const memplan::Profile& profile : schema.profiles) {
+    for (const auto end : {&memplan::DimRange::min, &memplan::DimRange::max}) {
+      std::vector<memplan::DimSize> dims;
+      for (const memplan::DimRange& dim : profile.dims) {
+        if (dim.expression.empty()) dims.push_back({dim.name, dim.*end});
+      }
+      const auto exact = memplan::resolve(schema, dims);
+      if (!exact.ok()) continue;
+      if (!memplan::validate_schema(*exact).ok() ||
+          exact->profiles[0].arena_bytes > profile.arena_bytes)
+        std::abort();
+    }
+  }
+}
+
+}  // namespace
+
+// Any bytes must give an error, or a plan that can be saved, drawn, resolved and served within its
+// arena. NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace memplan;
   std::string bytes(data, data + size);
@@ -21,6 +43,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   if (*parse_schema(*serialize_schema(*schema)) != *schema) std::abort();
   report::summary_text(*schema);
   report::html_page(*schema, "");
+  report::plan_json({*schema});
+  resolve_corners(*schema);
   const auto pool = DeviceMemoryPool::from_schema(
       *schema,
       {.device = Device::host(), .features = schema->features, .budget = MemoryBudget(1 << 22)});

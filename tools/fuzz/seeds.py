@@ -9,11 +9,11 @@ import onnx
 ROOT = Path(__file__).resolve().parents[2]
 
 
-def samples() -> list[onnx.ModelProto]:
-    """The sample models with every dim 2, and their weights left out."""
+def samples(keeps_dims: bool) -> list[onnx.ModelProto]:
+    """The sample models without their weights, and unless `keeps_dims` with every dim 2."""
     models = [onnx.load(path) for path in sorted(ROOT.glob("models/*.onnx"))]
     for model in models:
-        for value in model.graph.input:
+        for value in [] if keeps_dims else model.graph.input:
             for dim in value.type.tensor_type.shape.dim:
                 dim.dim_value = dim.dim_value or 2
         for tensor in model.graph.initializer:
@@ -38,11 +38,17 @@ def node_tests() -> list[onnx.ModelProto]:
 
 def main(target: str, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for index, model in enumerate(samples() + (node_tests() if target == "model" else [])):
+    for index, model in enumerate(
+        samples(False) + node_tests() if target == "model" else samples(True)
+    ):
         path = folder / f"{index}.onnx"
         onnx.save(model, path)
         if target == "plan":
             command = ["plan", str(path), "--allow=all", f"--output={path.with_suffix('.memplan')}"]
+            inputs = model.graph.input
+            names = {dim.dim_param for value in inputs for dim in value.type.tensor_type.shape.dim}
+            command += [f"--dim={name}=1..9" for name in names if name.isidentifier()]
+            command += ["--bound-dynamic"]
             subprocess.run([ROOT / "build/bin/memplan", *command], check=True, capture_output=True)
             path.unlink()
 
