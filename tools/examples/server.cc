@@ -1,4 +1,4 @@
-// Eight threads serve two models at mixed sizes out of three arenas.
+// Eight threads serve two models at mixed sizes out of one arena.
 // usage: example_server SQUARES_PLAN CUBES_PLAN, for models/squares.onnx and models/cubes.onnx.
 
 #include <atomic>
@@ -13,14 +13,15 @@ namespace {
 
 absl::StatusOr<float> serve(const memplan::ArenaSet& arenas, int model,
                             const std::vector<float>& input) {
-  auto lease = arenas.acquire_until(std::chrono::steady_clock::now() + std::chrono::seconds(30));
+  const std::vector<memplan::DimSize> dims = {{"n", std::ssize(input)}};
+  auto lease = arenas.acquire_for(model, dims);
   if (!lease.ok()) return lease.status();
-  auto pool = lease->pool(model, {{"n", std::ssize(input)}});
+  auto pool = lease->pool(model, dims);
   if (!pool.ok()) return pool.status();
   auto output = example::execute(*pool, input);
   if (!output.ok()) return output.status();
   return output->data_as<float>()[input.size() - 1];
-}  // The arena is free again once the lease, the pool and the output are gone.
+}  // The bytes are free again once the lease, the pool and the output are gone.
 
 }  // namespace
 
@@ -28,7 +29,7 @@ int main(int /*argc*/, char** argv) try {
   const auto arenas =
       memplan::ArenaSet::create(
           {memplan::load_schema(argv[1]).value(), memplan::load_schema(argv[2]).value()},
-          {.arenas = 3, .device = memplan::Device::host(), .features = example::kSupported})
+          {.device = memplan::Device::host(), .features = example::kSupported})
           .value();
   std::atomic<int> wrong = 0;
   {
@@ -46,7 +47,7 @@ int main(int /*argc*/, char** argv) try {
   }
   const memplan::ArenaSetStats stats = arenas.stats();
   std::cout << stats.acquisitions << " requests, " << wrong << " wrong, " << stats.waits
-            << " waited, 3 arenas of " << stats.arena_bytes << " bytes\n";
+            << " waited, one arena of " << stats.arena_bytes << " bytes\n";
   return wrong == 0 ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << "\n";
