@@ -95,6 +95,7 @@ class Auditor {
 
   absl::Status check_resolved(const DimPoint& point, const Shapes& shapes) const {
     std::vector<DimSize> dims;
+    dims.reserve(profile_.dims.size());
     for (const DimRange& dim : profile_.dims) dims.push_back({dim.name, point.values.at(dim.name)});
     MEMPLAN_ASSIGN_OR_RETURN(const ResolvedSizes sizes, resolver_->resolve(dims));
     MEMPLAN_RETURN_IF_ERROR(check_resolved_shapes(graph_, *resolver_, sizes, shapes));

@@ -43,7 +43,7 @@ absl::StatusOr<DimPoint> find_witness(const Subject& subject, const DimSpace& sp
       if (!within) break;
       absl::StatusOr<DimPoint> point = space.point(rounded_down(space, *within, multiple));
       if (!point.ok() || breaks_a_limit(space, *point)) continue;
-      const absl::Status status = subject.inference().run(*point).status();
+      absl::Status status = subject.inference().run(*point).status();
       if (status.ok()) return point;
       if (!absl::IsOutOfRange(status)) return status;
       failure.Update(status);
@@ -145,6 +145,7 @@ internal::ProfileFormulas stored_formulas(const Study& study) {
 
   // Only the steps that are needed are kept, so all that name one are renumbered.
   std::vector<FormulaId*> uses;
+  uses.reserve(stored.conditions.size() + stored.tensors.size() + stored.nodes.size());
   for (Condition& condition : stored.conditions) uses.push_back(&condition.formula);
   for (internal::TensorFormulas& tensor : stored.tensors) {
     for (FormulaId& dim : tensor.shape) uses.push_back(&dim);

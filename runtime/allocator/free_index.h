@@ -31,7 +31,8 @@ class FreeIndex {
     if (block->next != nullptr) block->next->previous = block->previous;
     (block->previous != nullptr ? block->previous->next : heads_[size_class]) = block->next;
     if (heads_[size_class] != nullptr) return;
-    if ((columns_[size_class / kColumns] &= ~(1U << (size_class % kColumns))) == 0)
+    columns_[size_class / kColumns] &= ~(1U << (size_class % kColumns));
+    if (columns_[size_class / kColumns] == 0)
       rows_ &= ~(std::uint64_t{1} << (size_class / kColumns));
   }
 
