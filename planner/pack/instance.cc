@@ -40,7 +40,6 @@ Instance make_instance(absl::Span<const Buffer> buffers) {
     item.alignment = std::max<Bytes>(item.alignment / instance.unit, 1);
     if (item.fixed < 0) continue;
     item.fixed /= instance.unit;
-    instance.has_fixed = true;
     instance.bound = std::max(instance.bound, item.fixed + item.size);
   }
 

@@ -33,7 +33,6 @@ struct Instance {
   std::vector<Bytes> load;  // Live units by section.
   Bytes unit = 1;           // In bytes. Divides every size, alignment and fixed offset.
   Bytes bound = 0;
-  bool has_fixed = false;
 
   int sections() const { return static_cast<int>(load.size()); }
 };

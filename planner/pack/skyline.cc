@@ -7,6 +7,7 @@
 namespace memplan::packing {
 namespace {
 
+constexpr std::ptrdiff_t kMostFixedItems = 512;
 constexpr double kPlaced = -std::numeric_limits<double>::infinity();
 
 // Stretches of equal height, linked through arrays indexed by their first section.
@@ -60,11 +61,21 @@ class Skyline {
 
 }  // namespace
 
+bool SkylinePacker::can_handle(const Instance& instance) {
+  return std::ranges::count_if(instance.items, [](const Item& item) { return item.fixed >= 0; }) <=
+         kMostFixedItems;
+}
+
 SkylinePacker::SkylinePacker(const Instance& instance) : instance_(instance) {
   for (int i = 0; i < std::ssize(instance.items); ++i) {
     const Item& item = instance.items[i];
-    tree_.push_back({i, item.begin, item.end, item.begin, item.end});
+    if (item.fixed >= 0) {
+      fixed_.push_back(i);
+    } else {
+      tree_.push_back({i, item.begin, item.end, item.begin, item.end});
+    }
   }
+  std::ranges::stable_sort(fixed_, {}, [&](int i) { return instance.items[i].fixed; });
   build(0, static_cast<int>(tree_.size()), false);
 }
 
@@ -124,12 +135,29 @@ void SkylinePacker::find(int low, int high, Query& query) const {
   left_first ? find(middle + 1, high, query) : find(low, middle, query);
 }
 
+Bytes SkylinePacker::offset_clear_of_fixed(const Item& item, Bytes floor) const {
+  Bytes offset = item.offset_from(floor);
+  for (const int index : fixed_) {
+    const Item& other = instance_.items[index];
+    if (other.fixed >= offset + item.size) break;
+    if (other.begin < item.end && item.begin < other.end && other.fixed + other.size > offset)
+      offset = item.offset_from(other.fixed + other.size);
+  }
+  return offset;
+}
+
 Solution SkylinePacker::pack(const std::vector<double>& priorities, const Interrupt& interrupt,
                              std::int64_t& work) {
   const int count = static_cast<int>(tree_.size());
   for (Entry& entry : tree_) entry.priority = priorities[entry.item];
   refresh_all(0, count);
-  Solution solution{std::vector<Bytes>(count), 0};
+  Solution solution{std::vector<Bytes>(instance_.items.size()), 0};
+  for (const int index : fixed_) {
+    const Item& item = instance_.items[index];
+    solution.offsets[index] = item.fixed;
+    solution.height = std::max(solution.height, item.fixed + item.size);
+  }
+  work += count * std::ssize(fixed_);
   Skyline skyline(instance_.sections());
   for (int placed = 0; placed < count;) {
     const int stretch = skyline.lowest();
@@ -143,7 +171,7 @@ Solution SkylinePacker::pack(const std::vector<double>& priorities, const Interr
     remove(query.found, 0, count);
     const Item& item = instance_.items[tree_[query.found].item];
     const Bytes offset = solution.offsets[tree_[query.found].item] =
-        item.offset_from(skyline.height(stretch));
+        offset_clear_of_fixed(item, skyline.height(stretch));
     skyline.raise(stretch, item.begin, item.end, offset + item.size);
     solution.height = std::max(solution.height, offset + item.size);
     if (++placed % 1024 == 0 && interrupt.is_due()) return {};

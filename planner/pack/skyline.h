@@ -9,9 +9,13 @@ namespace memplan::packing {
 
 // Builds a packing bottom-up in about n log n: into the lowest stretch of the skyline goes the
 // item of highest priority that lies within it, and a stretch that holds none is raised to its
-// lower neighbour. Some priorities give an optimal packing. Not for instances with fixed items.
+// lower neighbour. Some priorities give an optimal packing. An item that would meet a fixed one
+// goes above it.
 class SkylinePacker {
  public:
+  // Each placement looks at every fixed item, so they must be few.
+  static bool can_handle(const Instance& instance);
+
   explicit SkylinePacker(const Instance& instance);
 
   // An empty solution if interrupted. Adds to `work`.
@@ -40,7 +44,10 @@ class SkylinePacker {
   void remove(int position, int low, int high);
   void find(int low, int high, Query& query) const;
 
+  Bytes offset_clear_of_fixed(const Item& item, Bytes floor) const;
+
   const Instance& instance_;
+  std::vector<int> fixed_;  // By offset.
   std::vector<Entry> tree_;
 };
 

@@ -144,7 +144,8 @@ class SqueakyWheel final : public Strategy {
 }  // namespace
 
 Solution first_packing(const Instance& instance, const Interrupt& interrupt) {
-  if (instance.has_fixed || count_conflicts(instance) <= kMostConflictsForFirstFit)
+  if (!SkylinePacker::can_handle(instance) ||
+      count_conflicts(instance) <= kMostConflictsForFirstFit)
     return first_fit(instance, interrupt);
   std::int64_t work = 0;
   return SkylinePacker(instance).pack(priorities_by(instance, Ordering::kLongest), {}, work);
@@ -156,7 +157,7 @@ std::vector<std::unique_ptr<Strategy>> make_strategies(const Instance& instance)
     strategies.push_back(std::make_unique<RestartedSearch>(instance, /*aims_at_goal=*/true, 1));
     strategies.push_back(std::make_unique<RestartedSearch>(instance, /*aims_at_goal=*/false, 2));
   }
-  if (!instance.has_fixed &&
+  if (SkylinePacker::can_handle(instance) &&
       (strategies.empty() || instance.items.size() > kMostItemsForSearchAlone)) {
     strategies.push_back(std::make_unique<SqueakyWheel>(instance, Ordering::kLongest, 0.02, 3));
     strategies.push_back(std::make_unique<SqueakyWheel>(instance, Ordering::kLargestArea, 0.02, 4));
