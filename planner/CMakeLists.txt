@@ -9,7 +9,8 @@ memplan_library(engine USES dims text SOURCES engine/engine.cc)
 target_link_libraries(memplan_engine PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 memplan_library(read PROTOBUF USES graph LINK ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf
-  SOURCES read/fingerprint.cc read/model.cc read/tensor_data.cc read/weightless_parser.cc)
+  SOURCES read/external_files.cc read/fingerprint.cc read/model.cc read/tensor_data.cc
+    read/weightless_parser.cc)
 memplan_library(shapes PROTOBUF USES read LINK absl::node_hash_map
   SOURCES shapes/call.cc shapes/fact.cc shapes/formula_call.cc shapes/interpreter.cc
     shapes/library.cc shapes/program.cc shapes/trace.cc shapes/tracer.cc)

@@ -31,7 +31,7 @@ void seal_plan_file(std::string& file_bytes, std::uint32_t format_version) {
   root->SetField<std::uint64_t>(file::Header::VT_CHECKSUM, checksum_of(file_bytes), 0);
 }
 
-absl::Status check_plan_header(const std::string& file_bytes) {
+absl::Status check_plan_identifier(absl::string_view file_bytes) {
   if (file_bytes.empty()) return invalid("the plan file is empty");
   if (absl::StartsWith(file_bytes, "version https://git-lfs")) {
     return invalid("this is a Git LFS pointer, not a plan; run `git lfs pull`");
@@ -39,6 +39,11 @@ absl::Status check_plan_header(const std::string& file_bytes) {
   if (file_bytes.size() < 8 || !file::PlanBufferHasIdentifier(file_bytes.data())) {
     return invalid("not a memplan plan: the identifier \"MPLN\" is missing");
   }
+  return absl::OkStatus();
+}
+
+absl::Status check_plan_header(const std::string& file_bytes) {
+  MEMPLAN_RETURN_IF_ERROR(check_plan_identifier(file_bytes));
   if (file_bytes.size() >= FLATBUFFERS_MAX_BUFFER_SIZE)
     return invalid("the plan file is over 2 GiB");
   flatbuffers::Verifier verifier(reinterpret_cast<const std::uint8_t*>(file_bytes.data()),

@@ -203,8 +203,9 @@ absl::StatusOr<DeviceResolvedMemSchema> parse_schema(absl::string_view file_byte
 }
 
 absl::StatusOr<DeviceResolvedMemSchema> load_schema(const std::string& path) {
-  MEMPLAN_ASSIGN_OR_RETURN(const std::string bytes,
-                           without_exceptions([&] { return read_file(path); }));
+  MEMPLAN_ASSIGN_OR_RETURN(const std::string bytes, without_exceptions([&] {
+                             return read_file(path, check_plan_identifier);
+                           }));
   auto schema = without_exceptions([&] { return parse_aligned(bytes); });
   MEMPLAN_RETURN_IF_ERROR(with_context(printable(path), schema.status()));
   return schema;

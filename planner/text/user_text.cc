@@ -39,6 +39,12 @@ absl::StatusOr<std::string> decode_text_file(absl::string_view bytes) {
   return text;
 }
 
+absl::Status check_text_head(absl::string_view head) {
+  // The head may end within a character, so UTF-16 is judged only when it is whole.
+  const bool has_mark = simdutf::BOM::check_bom(head.data(), head.size()) != simdutf::unspecified;
+  return has_mark ? absl::OkStatus() : decode_text_file(head).status();
+}
+
 absl::StatusOr<Bytes> parse_bytes(absl::string_view text) {
   constexpr std::array<std::pair<const char*, Bytes>, 10> kUnits = {{{"", 1},
                                                                      {"b", 1},

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <filesystem>
@@ -11,6 +12,7 @@
 #include <system_error>
 
 #include <absl/cleanup/cleanup.h>
+#include <absl/strings/numbers.h>
 
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
@@ -19,6 +21,8 @@ namespace memplan {
 namespace {
 
 constexpr std::size_t kMaxFileBytes = (std::size_t{1} << 31) - 2;
+constexpr std::size_t kHeadBytes = 1 << 20;
+constexpr int kMostLinks = 40;
 
 bool write_all(int file, absl::string_view contents) {
   while (!contents.empty()) {
@@ -38,22 +42,44 @@ absl::Status file_error(absl::string_view action, const std::string& path) {
                        std::generic_category().message(error))};
 }
 
-absl::StatusOr<std::string> read_file(const std::string& path) {
+absl::StatusOr<std::string> read_file(const std::string& path, HeadCheck check_head) {
   const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (file < 0) return file_error("open", path);
   const absl::Cleanup close_file = [file] { ::close(file); };
+  struct stat info{};
+  if (::fstat(file, &info) != 0) return file_error("read", path);
   std::string contents;
   std::array<char, 16384> chunk{};
   while (const ssize_t count = ::read(file, chunk.data(), chunk.size())) {
-    if (count < 0 && errno != EINTR) return file_error("read", path);
-    if (count > 0) contents.append(chunk.data(), count);
-    if (contents.size() > kMaxFileBytes)
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) return file_error("read", path);
+    const bool lacked_head = contents.size() < kHeadBytes;
+    contents.append(chunk.data(), count);
+    if (contents.size() < kHeadBytes) continue;
+    if (lacked_head && check_head != nullptr)
+      MEMPLAN_RETURN_IF_ERROR(with_context(printable(path), check_head(contents)));
+    if (std::max<std::size_t>(contents.size(), info.st_size) > kMaxFileBytes)
       return invalid(printable(path), ": the file is over 2 GiB");
   }
   return contents;
 }
 
+std::optional<int> descriptor_named(const std::string& path) {
+  std::error_code error;
+  std::filesystem::path link = std::filesystem::absolute(path, error);
+  for (int followed = 0; followed < kMostLinks && !error; ++followed) {
+    int descriptor = 0;
+    if (absl::SimpleAtoi(link.filename().string(), &descriptor) &&
+        std::filesystem::equivalent(link.parent_path(), "/proc/self/fd", error))
+      return descriptor;
+    link = link.parent_path() / std::filesystem::read_symlink(link, error);
+  }
+  return std::nullopt;
+}
+
 absl::Status write_file_atomically(const std::string& path, absl::string_view contents) {
+  if (const std::optional<int> open = descriptor_named(path))
+    return write_all(*open, contents) ? absl::OkStatus() : file_error("write", path);
   struct stat existing{};
   const bool exists = ::stat(path.c_str(), &existing) == 0;
   if (exists && !S_ISREG(existing.st_mode)) {

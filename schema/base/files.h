@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include <absl/status/status.h>
@@ -11,11 +12,16 @@ namespace memplan {
 // The failure of the last system call on `path`.
 absl::Status file_error(absl::string_view action, const std::string& path);
 
-// Refuses files of 2 GiB and more.
-absl::StatusOr<std::string> read_file(const std::string& path);
+// Refuses files of 2 GiB and more. `check_head` sees the start of a large file before the rest is
+// read, so that one of another kind is refused at once.
+using HeadCheck = absl::Status (*)(absl::string_view head);
+absl::StatusOr<std::string> read_file(const std::string& path, HeadCheck check_head = nullptr);
 
-// Readers of `path` see the old contents or the new ones, never a part. A link is followed, and a
-// device or pipe is written to, not replaced.
+// The open descriptor that a path such as /dev/stdout stands for.
+std::optional<int> descriptor_named(const std::string& path);
+
+// Readers of `path` see the old contents or the new ones, never a part. A link is followed. A
+// device, a pipe or an open descriptor is written to, not replaced.
 absl::Status write_file_atomically(const std::string& path, absl::string_view contents);
 
 }  // namespace memplan

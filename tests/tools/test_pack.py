@@ -4,6 +4,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 from packing import checked_height
 from support.workspace import MEMPLAN
@@ -24,7 +25,7 @@ def pack(ws, contents, *flags, status=0):
     "contents",
     [
         PLAIN,
-        PLAIN.replace("1048576", "1.048576E+06") + "Total,1,5,1048584\n",
+        PLAIN.replace("1048576", "1.048576E+06") + "Total,,,1048584\n",
         PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
         PLAIN.replace(",", "\t").encode("utf-16"),
         ("\ufeff" + PLAIN.replace("\n", "\r")).encode("utf-16-be"),
@@ -58,6 +59,26 @@ def test_spreadsheet_forms_give_the_same_result(ws, contents):
 )
 def test_bad_rows_and_columns_are_named(ws, contents, message):
     assert message in pack(ws, contents, status=1)
+
+
+@pytest.mark.parametrize("name", ["sum", "Total"])
+def test_row_with_a_lifetime_is_a_buffer_whatever_its_id(ws, name):
+    packed = pack(ws, f"id,lower,upper,size\na,0,2,8\nb,0,2,8\n{name},1,3,16\n")
+    assert f"\n{name},1,3,16," in packed
+
+
+def test_large_instance_is_packed_around_its_fixed_buffers(ws):
+    draw = np.random.default_rng(1)
+    lower, size = draw.integers(0, 100, 5000), draw.integers(1, 99, 5000)
+    fixed = {0: 0, 1: 5000, 2: 20001}
+    rows = [f"b{i},{lower[i]},{lower[i] + 40},{size[i]},{fixed.get(i, '')}\n" for i in range(5000)]
+    packed = pack(ws, "id,lower,upper,size,offset\n" + "".join(rows), "--effort", "0.01")
+    offset = np.array([int(line.rpartition(",")[2]) for line in packed.splitlines()[1:]])
+    assert list(offset[:3]) == list(fixed.values())
+    for time in range(140):
+        live = np.flatnonzero((lower <= time) & (time < lower + 40))
+        live = live[np.argsort(offset[live])]
+        assert np.all((offset + size)[live[:-1]] <= offset[live[1:]])
 
 
 def test_alignment_and_fixed_offsets_are_honoured(ws):

@@ -15,7 +15,8 @@ bool is_over_budget(const absl::Status& status);
 
 void print(const std::string& text);
 void warn(const std::vector<std::string>& warnings);
-absl::Status refuse_overwriting(const std::string& input, const std::string& output);
+// Refuses to overwrite an input. If the output is standard output, print() moves to standard error.
+absl::Status claim_output(const std::string& output, const std::vector<std::string>& inputs);
 
 struct PlanArguments {
   std::string model;

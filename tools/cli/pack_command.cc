@@ -120,8 +120,9 @@ absl::Status read_and_pack(const PackArguments& arguments, const std::string& by
 
 absl::Status pack_csv(const PackArguments& arguments) {
   const Clock::time_point start = Clock::now();
-  MEMPLAN_RETURN_IF_ERROR(refuse_overwriting(arguments.input, arguments.output));
-  MEMPLAN_ASSIGN_OR_RETURN(const std::string bytes, read_file(arguments.input));
+  MEMPLAN_RETURN_IF_ERROR(claim_output(arguments.output, {arguments.input}));
+  MEMPLAN_ASSIGN_OR_RETURN(const std::string bytes,
+                           read_file(arguments.input, csv::check_packing_head));
   const absl::Status status = read_and_pack(arguments, bytes, start);
   return absl::IsInvalidArgument(status) ? with_context(printable(arguments.input), status)
                                          : status;

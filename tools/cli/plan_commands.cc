@@ -1,3 +1,6 @@
+#include <unistd.h>
+
+#include <algorithm>
 #include <filesystem>
 #include <iostream>
 
@@ -9,6 +12,8 @@
 
 #include "planner/audit/audit.h"
 #include "planner/dims/dim_text.h"
+#include "planner/read/external_files.h"
+#include "planner/text/user_text.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
 #include "schema/base/text.h"
@@ -68,6 +73,18 @@ absl::StatusOr<std::vector<Verdict>> audit_file(const std::string& model,
   return audit(*subject, schema, progress.reporter());
 }
 
+std::vector<std::string> files_at_stake(const PlanArguments& arguments) {
+  std::vector<std::string> files = {arguments.model, arguments.engine_file};
+  // Usually the output is new or an earlier plan, and the model need not be read twice.
+  std::error_code is_absent;
+  if (!std::filesystem::is_regular_file(arguments.output, is_absent) ||
+      load_schema(arguments.output).ok())
+    return files;
+  if (const absl::StatusOr<Model> model = read_model({arguments.model}); model.ok())
+    std::ranges::copy(external_files(*model), std::back_inserter(files));
+  return files;
+}
+
 absl::StatusOr<PlanResult> plan_with_progress(const std::string& model, PlanOptions options) {
   ProgressLine progress;
   options.on_progress = progress.reporter();
@@ -92,17 +109,21 @@ void warn(const std::vector<std::string>& warnings) {
   for (const std::string& warning : warnings) std::cerr << "warning: " << warning << "\n";
 }
 
-absl::Status refuse_overwriting(const std::string& input, const std::string& output) {
-  std::error_code either_is_absent;
-  if (!std::filesystem::equivalent(input, output, either_is_absent)) return absl::OkStatus();
-  return invalid(printable(output), ": the output would overwrite an input");
+absl::Status claim_output(const std::string& output, const std::vector<std::string>& inputs) {
+  for (const std::string& input : inputs) {
+    std::error_code either_is_absent;
+    if (std::filesystem::equivalent(input, output, either_is_absent))
+      return invalid(printable(output), ": the output would overwrite an input");
+  }
+  if (descriptor_named(output) == STDOUT_FILENO) std::cout.rdbuf(std::cerr.rdbuf());
+  return absl::OkStatus();
 }
 
 absl::Status plan(PlanArguments arguments) {
-  MEMPLAN_RETURN_IF_ERROR(refuse_overwriting(arguments.model, arguments.output));
-  MEMPLAN_RETURN_IF_ERROR(refuse_overwriting(arguments.engine_file, arguments.output));
+  MEMPLAN_RETURN_IF_ERROR(claim_output(arguments.output, files_at_stake(arguments)));
   if (!arguments.engine_file.empty()) {
-    MEMPLAN_ASSIGN_OR_RETURN(arguments.options.engine_json, read_file(arguments.engine_file));
+    MEMPLAN_ASSIGN_OR_RETURN(arguments.options.engine_json,
+                             read_file(arguments.engine_file, check_text_head));
     if (arguments.options.engine_json.empty())
       return invalid(printable(arguments.engine_file), ": the file is empty");
   }
@@ -123,7 +144,7 @@ absl::Status plan(PlanArguments arguments) {
 }
 
 absl::Status resolve_plan(const ResolveArguments& arguments) {
-  MEMPLAN_RETURN_IF_ERROR(refuse_overwriting(arguments.plan_file, arguments.output));
+  MEMPLAN_RETURN_IF_ERROR(claim_output(arguments.output, {arguments.plan_file}));
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<DimRange> given, parse_dim_bindings(arguments.dims));
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<DimSize> sizes, single_sizes(given));
   MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema ranged, load_schema(arguments.plan_file));
@@ -161,7 +182,7 @@ absl::Status verify(const std::string& model, const std::string& plan_file, bool
 
 absl::Status write_report(const std::string& plan_file, const std::string& output,
                           std::optional<int> profile) {
-  MEMPLAN_RETURN_IF_ERROR(refuse_overwriting(plan_file, output));
+  MEMPLAN_RETURN_IF_ERROR(claim_output(output, {plan_file}));
   MEMPLAN_ASSIGN_OR_RETURN(DeviceResolvedMemSchema schema, load_schema(plan_file));
   if (profile) {
     if (*profile >= std::ssize(schema.profiles))

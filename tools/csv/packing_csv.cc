@@ -5,6 +5,7 @@
 #include <map>
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_replace.h>
 
 #include "planner/text/user_text.h"
@@ -31,6 +32,17 @@ const std::map<std::string, Column>& known_columns() {
 std::string normalized(const std::string& name) {
   return absl::StrReplaceAll(absl::AsciiStrToLower(with_plain_marks(name)),
                              {{" ", "_"}, {"-", "_"}});
+}
+
+absl::Status refuse_workbook(absl::string_view head) {
+  return absl::StartsWith(head, "PK\x03\x04")
+             ? invalid("this is a workbook or a zip archive; save it as CSV")
+             : absl::OkStatus();
+}
+
+bool is_name_of_total(const std::string& id) {
+  const std::string name = normalized(id);
+  return name == "total" || name == "grand_total" || name == "sum";
 }
 
 struct Header {
@@ -92,6 +104,12 @@ class Reader {
                      header_.row.cells.size());
     if (!cell(row, kGaps).empty())
       return invalid("column \"gaps\" would change the answer, and is not supported");
+    const bool may_be_total = is_name_of_total(cell(row, kId));
+    if (may_be_total && cell(row, kLower).empty() && cell(row, kUpper).empty()) {
+      problem.warnings.push_back(
+          absl::StrCat("line ", row.line, " is a row of totals, and is ignored"));
+      return absl::OkStatus();
+    }
     Buffer buffer;
     MEMPLAN_ASSIGN_OR_RETURN(buffer.lower, number(row, kLower, INT64_MIN));
     MEMPLAN_ASSIGN_OR_RETURN(buffer.upper, number(row, kUpper, buffer.lower));
@@ -104,10 +122,9 @@ class Reader {
     if (!cell(row, kOffset).empty()) {
       MEMPLAN_ASSIGN_OR_RETURN(buffer.offset, number(row, kOffset, 0));
     }
-    if (is_total(cell(row, kId), buffer.size)) {
-      problem.warnings.push_back(
-          absl::StrCat("line ", row.line, " is a row of totals, and is ignored"));
-      return absl::OkStatus();
+    if (may_be_total && is_sum_of_sizes(buffer.size)) {
+      problem.warnings.push_back(absl::StrCat(
+          "line ", row.line, " looks like a row of totals, but has a lifetime, so it is packed"));
     }
     problem.ids.push_back(without_formula_guard(cell(row, kId)));
     problem.lines.push_back(row.line);
@@ -118,10 +135,8 @@ class Reader {
   PackingProblem problem;
 
  private:
-  bool is_total(const std::string& id, Bytes size) const {
-    const std::string name = normalized(id);
-    if (problem.buffers.size() < 2 || (name != "total" && name != "grand_total" && name != "sum"))
-      return false;
+  bool is_sum_of_sizes(Bytes size) const {
+    if (problem.buffers.size() < 2) return false;
     for (const Buffer& buffer : problem.buffers) size = std::max<Bytes>(size - buffer.size, -1);
     return size == 0;
   }
@@ -164,9 +179,15 @@ class Reader {
 
 }  // namespace
 
+absl::Status check_packing_head(absl::string_view head) {
+  MEMPLAN_RETURN_IF_ERROR(refuse_workbook(head));
+  MEMPLAN_RETURN_IF_ERROR(check_text_head(head));
+  const absl::StatusOr<std::string> text = decode_text_file(head);
+  return text.ok() ? Reader(find_header(*text)).map_columns() : absl::OkStatus();
+}
+
 absl::StatusOr<PackingProblem> parse_packing(const std::string& file_bytes) {
-  if (file_bytes.starts_with("PK\x03\x04"))
-    return invalid("this is a workbook or a zip archive; save it as CSV");
+  MEMPLAN_RETURN_IF_ERROR(refuse_workbook(file_bytes));
   MEMPLAN_ASSIGN_OR_RETURN(const std::string text, decode_text_file(file_bytes));
   const Header header = find_header(text);
   Reader reader(header);

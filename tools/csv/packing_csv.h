@@ -15,6 +15,7 @@ struct PackingProblem {
   std::vector<std::string> warnings;
 };
 
+absl::Status check_packing_head(absl::string_view head);
 absl::StatusOr<PackingProblem> parse_packing(const std::string& file_bytes);
 std::string format_packing(const PackingProblem& problem, const Packing& packing);
 

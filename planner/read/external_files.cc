@@ -1,0 +1,45 @@
+#include "planner/read/external_files.h"
+
+#include <filesystem>
+
+#include <onnx/onnx_pb.h>
+
+namespace memplan {
+namespace {
+
+// By reflection, since tensors are in initializers, attributes, subgraphs and functions alike.
+void collect_locations(const google::protobuf::Message& message, std::set<std::string>& locations) {
+  if (const auto* tensor = google::protobuf::DynamicCastMessage<onnx::TensorProto>(&message)) {
+    for (const auto& entry : tensor->external_data()) {
+      if (entry.key() == "location") locations.insert(entry.value());
+    }
+    return;
+  }
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  reflection.ListFields(message, &fields);
+  for (const google::protobuf::FieldDescriptor* field : fields) {
+    if (field->message_type() == nullptr) continue;
+    if (!field->is_repeated()) collect_locations(reflection.GetMessage(message, field), locations);
+    for (int i = 0; field->is_repeated() && i < reflection.FieldSize(message, field); ++i)
+      collect_locations(reflection.GetRepeatedMessage(message, field, i), locations);
+  }
+}
+
+}  // namespace
+
+std::set<std::string> external_files(const Model& model) {
+  std::set<std::string> locations;
+  collect_locations(*model.proto, locations);
+  const std::filesystem::path path = model.source.path;
+  std::error_code ignored;
+  const std::filesystem::path link_target = std::filesystem::canonical(path, ignored);
+  std::set<std::string> files;
+  for (const std::string& location : locations) {
+    files.insert(path.parent_path() / location);
+    files.insert(link_target.parent_path() / location);
+  }
+  return files;
+}
+
+}  // namespace memplan
