@@ -215,7 +215,7 @@ Point DimSpace::top_corner() const {
 }
 
 absl::StatusOr<DimPoint> DimSpace::point(const Point& sizes) const {
-  DimPoint point{sizes};
+  DimPoint point{.sizes = sizes, .covers_open_choices = covers_open_choices_};
   std::vector<DimSize> shown;
   for (std::size_t i = 0; i < sizes.size(); ++i) {
     point.values[independent_[i].name] = sizes[i];

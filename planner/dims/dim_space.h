@@ -16,8 +16,9 @@ namespace memplan {
 struct DimPoint {
   Point sizes;  // Of the independent dims.
   DimValues values;
-  std::vector<Dims> input_dims;  // Parallel to Graph::inputs.
-  std::string description;       // "batch=2, seq=7"
+  std::vector<Dims> input_dims;     // Parallel to Graph::inputs.
+  std::string description;          // "batch=2, seq=7"
+  bool covers_open_choices = true;  // If not, a size that is one of several stays unknown.
 };
 
 // A formula for every dim.
@@ -55,6 +56,7 @@ class DimSpace {
   std::size_t first_data_dim() const { return first_data_dim_; }
   const std::vector<std::string>& limits() const { return limits_; }
   void add_data_dim(DimRange dim) { independent_.push_back(std::move(dim)); }
+  void leave_open_choices_unknown() { covers_open_choices_ = false; }
 
   // Fails where an expression is negative or undefined.
   absl::StatusOr<DimPoint> point(const Point& sizes) const;
@@ -83,6 +85,7 @@ class DimSpace {
   std::vector<DimRange> dims_;
   std::vector<DimRange> independent_;
   std::size_t first_data_dim_ = 0;
+  bool covers_open_choices_ = true;
   std::vector<std::string> limits_;
   std::vector<std::optional<InputDims>> inputs_;
 };

@@ -93,15 +93,28 @@ void Refiner::apply_bounds(Call& call) {
   const std::string place = place_of(call);
   if (place.empty()) return;
   const auto name_of = [&](int index) { return absl::StrCat(place, ":", index); };
-  FormulaCall here(call, FormulaCall::Sizes::kAtThisPoint, [&](int index, Formula bound) {
-    const auto chosen = point_.values.find(name_of(index));
-    return chosen == point_.values.end() ? bound : min(chosen->second, bound);
-  });
-  FormulaCall traced(call, FormulaCall::Sizes::kTraced, [&](int index, Formula bound) {
-    return traced_data_dim(name_of(index), bound);
-  });
-  here.run(rule);
-  if (formulas_ != nullptr) traced.run(rule);
+  const auto where_allowed = [&](const FormulaCall::DataDim& dim) {
+    return FormulaCall::DataDims{sources_.bounds_dynamic ? dim : nullptr,
+                                 point_.covers_open_choices ? dim : nullptr};
+  };
+  bool has_data_dim = false;
+  FormulaCall here(call, FormulaCall::Sizes::kAtThisPoint,
+                   where_allowed([&](int index, Formula bound) {
+                     has_data_dim = true;
+                     const auto chosen = point_.values.find(name_of(index));
+                     return chosen == point_.values.end() ? bound : min(chosen->second, bound);
+                   }));
+  FormulaCall traced(call, FormulaCall::Sizes::kTraced,
+                     where_allowed([&](int index, Formula bound) {
+                       return traced_data_dim(name_of(index), bound);
+                     }));
+  try {
+    here.run(rule);
+    if (has_data_dim && formulas_ != nullptr) traced.run(rule);
+  } catch (const shapes::InvalidModel&) {
+    return;  // The ordinary rule let it pass.
+  }
+  if (!has_data_dim) return;
   for (int i = 0; i < call.output_count(); ++i) {
     const std::optional<Formulas>& sizes = here.outputs()[i].dims;
     Fact& fact = call.out(i);
@@ -125,7 +138,7 @@ void Refiner::refine(Call& call, bool is_top_level) {
     if (tensor != shapes::kNoSlot && sources_.declared[tensor] != nullptr)
       apply_declaration(sources_.declared[tensor]->tensor_type(), call, call.out(i));
   }
-  if (sources_.bounds_dynamic) apply_bounds(call);
+  apply_bounds(call);
 }
 
 }  // namespace memplan

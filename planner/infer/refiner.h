@@ -9,7 +9,7 @@
 namespace memplan {
 
 // Fills in what a node's rule left unknown, and never overrides it: first from the engine's hints,
-// then from the model's declarations, then from the operator's bound.
+// then from the model's declarations, then from the operator's bound or its open choices.
 class Refiner {
  public:
   struct Sources {

@@ -58,7 +58,7 @@ struct ShapeInference::Prepared {
     }
     const std::vector<Fact*> facts = interpreter.run_main(compiled.main(), inputs);
     return {collect_shapes(graph, facts, interpreter), refiner.new_data_dims(),
-            interpreter.calls_made()};
+            interpreter.calls_made(), interpreter.warnings()};
   }
 
   absl::StatusOr<Traced> run(const DimPoint& point, DimFormulas* formulas,

@@ -25,6 +25,7 @@ class ShapeInference {
     Shapes shapes;                    // With formulas, and with the witness's dims and bytes.
     std::vector<DimRange> data_dims;  // Those added to the algebra.
     std::int64_t cost = 0;            // Nodes evaluated, at any depth.
+    std::vector<std::string> warnings;
   };
   // Sees each top-level node once its outputs are known, and may change them or throw InvalidModel.
   using Observer = std::function<void(shapes::Call&)>;

@@ -91,17 +91,7 @@ std::vector<DimRange> reached_dims(const DimSpace& space, const DimFormulas& for
   return dims;
 }
 
-}  // namespace
-
-bool Study::has_one_point() const { return std::ranges::all_of(algebra->region().box(), is_point); }
-
-const TensorShape* Study::first_sampled() const {
-  const auto found = std::ranges::find_if(
-      shapes, [](const TensorShape& shape) { return shape.is_sampled() && shape.is_sized(); });
-  return found == shapes.end() ? nullptr : &*found;
-}
-
-absl::StatusOr<Study> study_profile(const Subject& subject, DimSpace space,
+absl::StatusOr<Study> trace_profile(const Subject& subject, DimSpace space,
                                     const std::set<std::string>& distrusted) {
   Study study{std::move(space), std::make_unique<Algebra>()};
   Region& region = study.algebra->region();
@@ -114,12 +104,32 @@ absl::StatusOr<Study> study_profile(const Subject& subject, DimSpace space,
   MEMPLAN_ASSIGN_OR_RETURN(study.witness, study.space.point(region.witness()));
   study.cost = traced.cost;
   study.warnings = subject.inference().contradictions(traced.shapes);
+  std::ranges::move(traced.warnings, std::back_inserter(study.warnings));
   study.shapes = std::move(traced.shapes);
   for (std::size_t id = 0; id < study.shapes.size(); ++id)
     MEMPLAN_RETURN_IF_ERROR(raise_to_bound(study.shapes[id], subject.graph().tensors[id]));
   MEMPLAN_RETURN_IF_ERROR(add_workspaces(subject, formulas, study));
   study.dims = reached_dims(study.space, formulas);
   return study;
+}
+
+}  // namespace
+
+bool Study::has_one_point() const { return std::ranges::all_of(algebra->region().box(), is_point); }
+
+const TensorShape* Study::first_sampled() const {
+  const auto found = std::ranges::find_if(
+      shapes, [](const TensorShape& shape) { return shape.is_sampled() && shape.is_sized(); });
+  return found == shapes.end() ? nullptr : &*found;
+}
+
+absl::StatusOr<Study> study_profile(const Subject& subject, DimSpace space,
+                                    const std::set<std::string>& distrusted) {
+  absl::StatusOr<Study> study = trace_profile(subject, space, distrusted);
+  if (!absl::IsOutOfRange(study.status())) return study;
+  // What follows an If, or a size that engines disagree on, may be valid only for the smaller.
+  space.leave_open_choices_unknown();
+  return trace_profile(subject, std::move(space), distrusted);
 }
 
 internal::ProfileFormulas stored_formulas(const Study& study) {

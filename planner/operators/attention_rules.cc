@@ -28,6 +28,8 @@ void self_attention(FormulaCall& call, int past_input) {
 // Query, key and value may be packed as [batch, length, heads, 3 or 2, head size], and key and
 // value may come in a cache's layout.
 void multi_head(FormulaCall& call, int past_key) {
+  // The scores have a type of their own, which only the model's declaration tells.
+  if (call.dtype(0) != DatumType::kFloat32) call.set_type(3, DatumType::kUndefined);
   const Formula heads = call.node().size_attribute("num_heads");
   const std::size_t query_rank = call.dims(0).size();
   const Formula batch = call.dim(0, 0);
@@ -83,7 +85,9 @@ void masked_multi_head_attention(FormulaCall& call) { multi_head(call, 5); }
 void group_query_attention(FormulaCall& call) {
   set_grouped_output(call);
   const Formula total = length_input(call, 6);
-  const Formula length = max(total, call.has(3) ? call.dim(3, 2) : 0);
+  const Formula capacity = call.has(3) ? call.dim(3, 2) : 0;
+  const bool evicts = call.has(3) && call.node().int_attribute("sliding_window_cache", 0) != 0;
+  const Formula length = evicts ? capacity : max(total, capacity);
   for (const int output : {1, 2}) {
     const int past = output + 2;
     if (call.has(past)) call.set_type(output, call.dtype(past));

@@ -142,7 +142,7 @@ class Loop {
         Fact common = tracer_.join(call_, *state[i], *results[i + 1]);
         explain(call_, common, " carries a value whose shape changes");
         changed |= common.dims != state[i]->dims || common.dtype != state[i]->dtype ||
-                   common.container != state[i]->container ||
+                   common.container != state[i]->container || common.members != state[i]->members ||
                    formulas_of(common) != formulas_of(*state[i]);
         state[i] = interpreter_.keep(common);
       }
@@ -218,6 +218,26 @@ void if_rule(Call& call) {
   for (int i = 0; i < call.output_count(); ++i) {
     call.set(i, tracer.join(call, *(*then_results)[i], *(*else_results)[i]));
     explain(call, call.out(i), " has branches that give different shapes");
+  }
+  call.branches = std::make_shared<std::pair<Facts, Facts>>(*then_results, *else_results);
+}
+
+// Choice 1 is the branch with more elements, so that a sample at the top takes the larger.
+void either_branch(FormulaCall& call) {
+  const auto& branches = call.node().branches;
+  for (int i = 0; branches != nullptr && i < call.node().output_count(); ++i) {
+    const Fact& then_fact = *branches->first[i];
+    const Fact& else_fact = *branches->second[i];
+    if (!then_fact.is_shaped() || !else_fact.is_shaped() || then_fact.rank() != else_fact.rank())
+      continue;
+    Formulas dims = call.dims_of(then_fact);
+    const Formulas other = call.dims_of(else_fact);
+    if (dims == other) continue;
+    const Formula takes_then =
+        equal(call.open_choice(i, 1), at_most(product(other), product(dims)));
+    for (std::size_t axis = 0; axis < dims.size(); ++axis)
+      dims[axis] = choose(takes_then, dims[axis], other[axis]);
+    call.set(i, dims);
   }
 }
 

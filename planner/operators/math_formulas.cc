@@ -199,6 +199,8 @@ void recurrent(FormulaCall& call) {
 
 // Inputs are [batch, heads, length, head size], or [batch, length, heads * head size].
 void attention(FormulaCall& call) {
+  for (const int output : {1, 3}) call.set_type(output, call.dtype(0));
+  call.set_type(2, call.dtype(2));
   const bool is_flat = call.dims(0).size() == 3;
   const auto by_head = [&](int input, const char* attribute) {
     if (!is_flat)

@@ -7,6 +7,7 @@
 #include "planner/graph/slice.h"
 #include "planner/operators/element_math.h"
 #include "planner/operators/math_formulas.h"
+#include "planner/operators/standard_rules.h"
 
 namespace memplan::shapes::formulas {
 namespace {
@@ -24,6 +25,32 @@ Ints axes_or_first(Ints axes, std::size_t count) {
   }
   if (axes.size() != count) throw InvalidModel("an operand does not have an entry for each axis");
   return axes;
+}
+
+// A Resize that keeps the aspect ratio. Its arithmetic is in floats, so it needs constants.
+Formulas scaled_alike(const FormulaCall& call, Formulas dims, const Ints& axes,
+                      const Formulas& sizes) {
+  if (std::ranges::min(axes) < 0) {
+    call.warn("ONNX Runtime overlooks negative axes under an aspect policy, so it stays dynamic");
+    return Formulas(dims.size());
+  }
+  std::vector<std::pair<Number, Number>> ratios;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const Formula dim = dim_at(dims, axes[i]);
+    if (!dim.is_constant() || !sizes[i].is_constant() || dim == 0) throw NoFormula();
+    ratios.emplace_back(sizes[i].constant(), dim.constant());
+  }
+  std::ranges::sort(ratios, {}, [](const auto& ratio) { return ratio.first / ratio.second; });
+  const bool takes_least =
+      call.node().string_attribute("keep_aspect_ratio_policy", "") == "not_larger";
+  const auto [to, from] = takes_least ? ratios.front() : ratios.back();
+  const float scale = static_cast<float>(to) / static_cast<float>(from);
+  for (int i = 0; i < std::ssize(axes); ++i) {
+    Formula& dim = dim_at(dims, axes[i]);
+    dim = call.disputed(i, {to_int(std::round(dim.constant() * to / from)),
+                            to_int(std::round(scale * static_cast<float>(dim.constant())))});
+  }
+  return dims;
 }
 
 }  // namespace
@@ -98,7 +125,11 @@ void squeeze(FormulaCall& call) {
     call.require_equal(dims[axis], 1, "a squeezed dim is not 1");
     is_dropped[axis] = true;
   }
-  const bool drops_every_one = !call.has(1) && call.node().attribute("axes") == nullptr;
+  const bool drops_every_one = call.fixed_list("axes", 1).empty();
+  if (drops_every_one && call.has(1))
+    call.warn(
+        "its axes are empty, which ONNX Runtime reads as all and other engines as none; "
+        "ONNX Runtime is followed");
   Formulas kept;
   for (std::size_t axis = 0; axis < dims.size(); ++axis) {
     if (drops_every_one) {
@@ -248,9 +279,9 @@ void resize(FormulaCall& call) {
   const Ints named_axes = call.node().ints_attribute("axes");
   const Formulas sizes = call.has(3) ? call.integers(3) : Formulas();
   if (!sizes.empty()) {
-    if (call.node().string_attribute("keep_aspect_ratio_policy", "stretch") != "stretch")
-      throw NoFormula();
     const Ints axes = axes_or_first(named_axes, sizes.size());
+    if (call.node().string_attribute("keep_aspect_ratio_policy", "stretch") != "stretch")
+      return call.set(0, scaled_alike(call, dims, axes, sizes));
     for (std::size_t i = 0; i < axes.size(); ++i) dim_at(dims, axes[i]) = sizes[i];
     return call.set(0, dims);
   }
@@ -286,6 +317,12 @@ void of_given_shape(FormulaCall& call) { call.set(0, call.integers(0)); }
 void range(FormulaCall& call) {
   call.set(0, {Formula()});
   const DatumType dtype = call.dtype(0);
+  const auto is_fixed = [&](int input) { return call.elements(input).at(0).is_fixed; };
+  if (is_fixed(0) && is_fixed(1) && is_fixed(2)) {
+    if (const auto lengths = rules::range_lengths(call.node()))
+      call.set(0, {call.disputed(0, {lengths->first, lengths->second})});
+    return;
+  }
   const Element start = call.elements(0).at(0);
   Element span = elements::subtract(call.elements(1).at(0), start, dtype);
   Element delta = call.elements(2).at(0);

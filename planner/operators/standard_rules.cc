@@ -5,6 +5,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "planner/shapes/formula_call.h"
 #include "planner/shapes/interpreter.h"
 #include "planner/shapes/library.h"
 #include "schema/describe.h"
@@ -178,20 +179,26 @@ void tile(Call& call) {
   call.set(0, call.in(0).dtype, dims);
 }
 
-void range(Call& call) {
+std::optional<std::pair<std::int64_t, std::int64_t>> range_lengths(const Call& call) {
   const auto start = call.scalar(0);
   const auto limit = call.scalar(1);
   const auto delta = call.scalar(2);
   const DatumType dtype = call.in(0).dtype;
-  if (!start || !limit || !delta) return call.set(0, dtype, Dims{kUnknownDim});
+  if (!start || !limit || !delta) return std::nullopt;
   if (*delta == 0) throw InvalidModel("delta is 0");
-  Number steps = std::ceil((*limit - *start) / *delta);
-  // As kernels do it: the span in the tensor's own type, the quotient in double.
-  if (dtype == DatumType::kFloat32 || dtype == DatumType::kFloat64) {
-    const auto span = static_cast<double>(round_to_type(*limit - *start, dtype));
-    steps = std::ceil(span / static_cast<double>(*delta));
-  }
-  call.set(0, dtype, Dims{to_int(std::max<Number>(steps, 0))});
+  const auto length = [](Number steps) { return to_int(std::max<Number>(std::ceil(steps), 0)); };
+  const Number span = *limit - *start;
+  if (dtype != DatumType::kFloat32 && dtype != DatumType::kFloat64)
+    return std::pair(length(span / *delta), length(span / *delta));
+  const auto step = static_cast<double>(*delta);
+  return std::pair(length(static_cast<double>(round_to_type(span, dtype)) / step),
+                   length(static_cast<double>(span) / step));
+}
+
+void range(Call& call) {
+  const auto lengths = range_lengths(call);
+  const bool is_agreed = lengths && lengths->first == lengths->second;
+  call.set(0, call.in(0).dtype, Dims{is_agreed ? lengths->first : kUnknownDim});
 }
 
 void top_k(Call& call) {
@@ -281,6 +288,8 @@ void max_unpool(Call& call) {
 
 // Kernels multiply by a scale in single precision, where 0.7 times 10 is 7; the library gets 6.
 void resize(Call& call) {
+  if (call.string_attribute("keep_aspect_ratio_policy", "stretch") != "stretch")
+    return correct_by_formula(call);
   infer_with_library(call);
   const int scales_input = call.op() == "Upsample" || call.opset() < 11 ? 1 : 2;
   const Values* scales = call.values(scales_input);
@@ -300,9 +309,22 @@ void resize(Call& call) {
 // With ceil_mode, a window that would start in the right padding is dropped. The library does so
 // only from opset 22 on, and kernels always.
 void pool(Call& call) {
+  if (call.string_attribute("auto_pad", "NOTSET") != "NOTSET") return infer_by_formula(call);
   if (call.int_attribute("ceil_mode", 0) == 0) return infer_with_library(call);
   call.set(0, infer_as(call, call.op().c_str(), call.inputs));
   call.set(1, kInt64, call.out().dims);
+}
+
+// The library leaves output_padding out of SAME, and gives up on an output_shape that crops.
+void conv_transpose(Call& call) {
+  const bool is_plain = call.string_attribute("auto_pad", "NOTSET") == "NOTSET" &&
+                        call.attribute("output_shape") == nullptr;
+  is_plain ? infer_with_library(call) : infer_by_formula(call);
+}
+
+void squeeze(Call& call) {
+  const bool has_empty_axes = call.has(1) && call.in(1).count() == 0;
+  has_empty_axes ? infer_by_formula(call) : infer_with_library(call);
 }
 
 void like_input(Call& call) { call.set_like(0, 0); }

@@ -28,7 +28,12 @@ void stft(Call& call);
 void max_unpool(Call& call);
 void resize(Call& call);
 void pool(Call& call);
+void conv_transpose(Call& call);
+void squeeze(Call& call);
 void like_input(Call& call);
+
+// Kernels divide in double, but some take the span in the tensor's own type and some in double.
+std::optional<std::pair<std::int64_t, std::int64_t>> range_lengths(const Call& call);
 
 // A Slice on each axis of its input; `count` is kUnknownDim where it cannot be known.
 absl::InlinedVector<SliceAxis, 5> resolve_slice(const Call& call);

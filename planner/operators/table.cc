@@ -43,6 +43,7 @@ struct Row {
 
 constexpr Rule kOnnx = nullptr;  // ONNX's own inference, as for an operator without a row.
 constexpr Rule kByFormula = infer_by_formula;
+constexpr Rule kCorrected = correct_by_formula;
 
 constexpr SharingTraits kRelabels{.view = ViewWhen::kAlways};
 constexpr SharingTraits kMayChangeNothing{.view = ViewWhen::kCountIsKept};
@@ -71,7 +72,7 @@ constexpr Row kRows[] = {
     {"Asinh", kOnnx, formulas::like_input},
     {"Atan", kOnnx, formulas::like_input},
     {"Atanh", kOnnx, formulas::like_input},
-    {"Attention", kOnnx, formulas::attention},
+    {"Attention", kCorrected, formulas::attention},
     {"AveragePool", rules::pool, formulas::pool},
     {"BatchNormalization", kOnnx, formulas::batch_norm},
     {"Bernoulli", kOnnx, formulas::like_input},
@@ -106,7 +107,7 @@ constexpr Row kRows[] = {
      {values::constant_of_shape}},
     {"Conv", kOnnx, formulas::conv},
     {"ConvInteger", kOnnx, formulas::conv},
-    {"ConvTranspose", kOnnx, formulas::conv_transpose},
+    {"ConvTranspose", rules::conv_transpose, formulas::conv_transpose},
     {"Cos", kOnnx, formulas::like_input},
     {"Cosh", kOnnx, formulas::like_input},
     {"CumProd", kOnnx, formulas::like_input},
@@ -119,7 +120,7 @@ constexpr Row kRows[] = {
     {"Div", kOnnx, formulas::broadcast, {values::divide, value_formulas::divide}, kOverEither},
     {"Dropout", rules::dropout, formulas::all_like_input, {}, kDropout},
     {"DynamicQuantizeLinear", kOnnx, formulas::dynamic_quantize},
-    {"Einsum", kOnnx, formulas::einsum},
+    {"Einsum", kCorrected, formulas::einsum},
     {"Elu", kOnnx, formulas::like_input},
     {"Equal", kOnnx, formulas::broadcast, {values::equal, value_formulas::equal}},
     {"Erf", kOnnx, formulas::like_input},
@@ -139,7 +140,7 @@ constexpr Row kRows[] = {
     {"GRU", kOnnx, formulas::recurrent},
     {"Gather", kOnnx, formulas::gather, {values::gather, value_formulas::moved}},
     {"GatherElements", kOnnx, formulas::like_second_input, {values::gather, value_formulas::moved}},
-    {"GatherND", kOnnx, formulas::gather_nd},
+    {"GatherND", kCorrected, formulas::gather_nd},
     {"Gelu", kOnnx, formulas::like_input, {}, kRereads},
     {"Gemm", kOnnx, formulas::gemm},
     {"GlobalAveragePool", kOnnx, formulas::global_pool, {}, kMayChangeNothing},
@@ -162,7 +163,7 @@ constexpr Row kRows[] = {
      formulas::like_input,
      {values::unchanged, value_formulas::unchanged},
      kRelabels},
-    {"If", rules::if_rule},
+    {"If", rules::if_rule, rules::either_branch},
     {"InstanceNormalization", kOnnx, formulas::like_input},
     {"IsInf", kOnnx, formulas::like_input},
     {"IsNaN", kOnnx, formulas::like_input},
@@ -202,7 +203,7 @@ constexpr Row kRows[] = {
     {"Not", kOnnx, formulas::like_input, {values::logical_not, value_formulas::logical_not}},
     {"OneHot", kOnnx, formulas::one_hot},
     {"Or", kOnnx, formulas::broadcast, {values::maximum, value_formulas::maximum}, kOverEither},
-    {"PRelu", kOnnx, formulas::like_input},
+    {"PRelu", kCorrected, formulas::broadcast},
     {"Pad", kOnnx, formulas::pad, {values::pad}, kPad},
     {"Pow", kOnnx, formulas::broadcast, {values::power, value_formulas::power}, kOverEither},
     {"QLinearConv", kOnnx, formulas::qlinear_conv},
@@ -281,7 +282,7 @@ constexpr Row kRows[] = {
     {"Split", rules::split, formulas::split, {values::split, value_formulas::moved}, kSplit},
     {"Sqrt", kOnnx, formulas::like_input, {values::square_root}},
     {"Squeeze",
-     kOnnx,
+     rules::squeeze,
      formulas::squeeze,
      {values::unchanged, value_formulas::unchanged},
      kRelabels},

@@ -12,16 +12,16 @@ class Window {
       : node_(node), axes_(std::ssize(image) - 2) {
     if (axes_ < 1) throw InvalidModel("its input has no spatial axis");
     const Ints named = node.ints_attribute("kernel_shape");
-    Formulas kernel(named.begin(), named.end());
+    kernel.assign(named.begin(), named.end());
     if (kernel.empty() && weights.size() > 2) kernel.assign(weights.begin() + 2, weights.end());
     if (std::ssize(kernel) != axes_) throw InvalidModel("its kernel does not fit its input's rank");
     const Ints dilations = positive_list("dilations");
     for (std::int64_t axis = 0; axis < axes_; ++axis)
       extents.push_back((kernel[axis] - 1) * dilations[axis] + 1);
     strides = positive_list("strides");
-    pads = list("pads", 2 * axes_, 0);
-    is_same = node.attribute("pads") == nullptr &&
-              node.string_attribute("auto_pad", "").starts_with("SAME");
+    const std::string auto_pad = node.string_attribute("auto_pad", "");
+    is_same = auto_pad.starts_with("SAME");
+    pads = is_same || auto_pad == "VALID" ? Ints(2 * axes_, 0) : list("pads", 2 * axes_, 0);
   }
 
   std::int64_t axes() const { return axes_; }
@@ -34,6 +34,7 @@ class Window {
     return values.empty() ? Ints(count, fallback) : values;
   }
 
+  Formulas kernel;
   Formulas extents;  // Of the dilated kernel.
   Ints strides;
   Ints pads;
@@ -79,7 +80,20 @@ Formulas conv_dims(FormulaCall& call, Formulas image, int weights) {
   return dims;
 }
 
-Formulas pool_dims(FormulaCall& call, Formulas image) { return slide(call, std::move(image), {}); }
+Formulas pool_dims(FormulaCall& call, Formulas image) {
+  const Window window(call.node(), image, {});
+  if (call.node().attribute("pads") != nullptr &&
+      call.node().string_attribute("auto_pad", "NOTSET") != "NOTSET")
+    call.warn("ONNX forbids pads beside auto_pad; they are ignored, as by ONNX Runtime");
+  Formulas dims = slide(call, std::move(image), {});
+  // ONNX Runtime pads for the kernel as if it were not dilated.
+  for (int axis = 0; window.is_same && axis < window.axes(); ++axis) {
+    const Formula unpadded = window.extents[axis] - window.kernel[axis];
+    Formula& count = dims[axis + 2];
+    count = call.disputed(axis, {count, count - ceil_divide(unpadded, window.strides[axis])});
+  }
+  return dims;
+}
 
 Formulas global_pool_dims(Formulas image) {
   if (image.size() > 2) std::fill(image.begin() + 2, image.end(), 1);
@@ -91,6 +105,7 @@ void qlinear_conv(FormulaCall& call) { call.set(0, conv_dims(call, call.dims(0),
 void global_pool(FormulaCall& call) { call.set(0, global_pool_dims(call.dims(0))); }
 
 void pool(FormulaCall& call) {
+  call.set_type(1, DatumType::kInt64);
   const Formulas dims = pool_dims(call, call.dims(0));
   for (const int output : {0, 1}) call.set(output, dims);
 }
@@ -101,14 +116,18 @@ void conv_transpose(FormulaCall& call) {
   const Ints extra = window.list("output_padding", window.axes(), 0);
   const Ints given = call.node().ints_attribute("output_shape");
   dims[1] = call.dim(1, 1) * call.node().int_attribute("group", 1);
-  for (std::int64_t axis = 0; axis < window.axes(); ++axis) {
-    const std::int64_t stride = window.strides[axis];
-    const Formula padding =
-        window.is_same ? max(window.extents[axis] - stride, 0) : window.padding(axis);
-    dims[axis + 2] =
-        std::ssize(given) == window.axes()
-            ? given[axis]
-            : (dims[axis + 2] - 1) * stride + extra[axis] + window.extents[axis] - padding;
+  for (int axis = 0; axis < window.axes(); ++axis) {
+    Formula& size = dims[axis + 2];
+    const Formula stretched = size * window.strides[axis];
+    const Formula whole = stretched - window.strides[axis] + extra[axis] + window.extents[axis];
+    if (std::ssize(given) >= window.axes()) {
+      size = given[given.size() - window.axes() + axis];
+    } else if (window.is_same) {
+      // ONNX Runtime crops to the specification's size, but never pads to it.
+      size = call.disputed(axis, {stretched, min(whole, stretched)});
+    } else {
+      size = whole - window.padding(axis);
+    }
   }
   call.set(0, dims);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -68,6 +69,8 @@ class Call {
 
   Facts inputs;
   Facts outputs;
+  // Of an If whose condition the data decides: the outputs of each branch.
+  std::shared_ptr<const std::pair<Facts, Facts>> branches;
   const Frame* frame = nullptr;
 
  private:

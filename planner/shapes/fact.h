@@ -14,7 +14,10 @@
 namespace memplan::shapes {
 
 class Call;
+struct Fact;
 struct Trace;
+
+using Members = std::vector<const Fact*>;
 
 // Contents in row-major order. NaN marks an unknown element, so that the Shape of a tensor with
 // one unknown dim still tells the others.
@@ -41,6 +44,7 @@ struct Fact {
   DatumType dtype = DatumType::kUndefined;
   std::optional<Dims> dims;
   const onnx::TypeProto* container = nullptr;  // The type of a sequence, map or optional.
+  const Members* members = nullptr;            // Those of a sequence whose length is known.
   const std::string* cause = nullptr;          // The root reason why dims or contents are unknown.
   Bytes opaque_bytes = -1;
 
@@ -62,7 +66,12 @@ struct Fact {
   }
   // The same type and shape, with unknown contents.
   Fact without_values() const {
-    return {.dtype = dtype, .dims = dims, .container = container, .cause = cause, .trace = trace};
+    return {.dtype = dtype,
+            .dims = dims,
+            .container = container,
+            .members = members,
+            .cause = cause,
+            .trace = trace};
   }
 };
 

@@ -4,8 +4,22 @@
 
 #include "planner/formula/bounds.h"
 #include "planner/shapes/interpreter.h"
+#include "planner/shapes/library.h"
 
 namespace memplan::shapes {
+namespace {
+
+Dims checked_dims(const Formulas& constants) {
+  Dims dims;
+  for (const Formula dim : constants) {
+    if (dim.is_known() && dim.constant() < 0)
+      throw InvalidModel("it gives the negative dim " + std::to_string(dim.constant()));
+    dims.push_back(dim.is_known() ? dim.constant() : kUnknownDim);
+  }
+  return dims;
+}
+
+}  // namespace
 
 void FormulaCall::run(FormulaRule rule) {
   try {
@@ -15,26 +29,35 @@ void FormulaCall::run(FormulaRule rule) {
   }
 }
 
-std::optional<Formulas> FormulaCall::known_dims(int input) const {
-  const Fact& fact = call_.in(input);
+std::optional<Formulas> FormulaCall::known_dims(const Fact& fact) const {
   if (sizes_ == Sizes::kTraced) return formulas_of(fact);
   return fact.dims ? std::optional(constant_formulas(*fact.dims)) : std::nullopt;
 }
 
 int FormulaCall::rank(int input) const {
-  const std::optional<Formulas> known = known_dims(input);
+  const std::optional<Formulas> known = known_dims(call_.in(input));
   return known ? static_cast<int>(known->size()) : -1;
 }
 
 Formula FormulaCall::dim(int input, std::int64_t axis) const {
-  std::optional<Formulas> known = known_dims(input);
+  std::optional<Formulas> known = known_dims(call_.in(input));
   return known ? dim_at(*known, axis) : Formula();
 }
 
-Formulas FormulaCall::dims(int input) const {
-  std::optional<Formulas> known = known_dims(input);
+Formulas FormulaCall::dims(int input) const { return dims_of(call_.in(input)); }
+
+Formulas FormulaCall::dims_of(const Fact& fact) const {
+  std::optional<Formulas> known = known_dims(fact);
   if (!known) throw NoFormula();
   return *std::move(known);
+}
+
+const Members& FormulaCall::members(int input) const {
+  const Fact& fact = call_.in(input);
+  const bool may_differ =
+      sizes_ == Sizes::kTraced && fact.trace != nullptr && !fact.trace->has_members;
+  if (fact.members == nullptr || may_differ) throw NoFormula();
+  return *fact.members;
 }
 
 Elements FormulaCall::elements(int input) const {
@@ -74,7 +97,7 @@ Ints FormulaCall::fixed_list(std::string_view attribute, int input) const {
 }
 
 Formula FormulaCall::scalar(int input) const {
-  const std::optional<Formulas> known = known_dims(input);
+  const std::optional<Formulas> known = known_dims(call_.in(input));
   return known && product(*known) == 1 ? integers(input).front() : Formula();
 }
 
@@ -100,8 +123,29 @@ Formula FormulaCall::divide_exactly(Formula a, Formula b) {
 }
 
 Formula FormulaCall::data_dependent(int index, Formula bound) const {
-  return data_dims_ && bound.is_known() ? data_dims_(index, bound) : Formula();
+  return data_dims_.bounded && bound.is_known() ? data_dims_.bounded(index, bound) : Formula();
 }
+
+Formula FormulaCall::open_choice(int index, Formula bound) const {
+  return data_dims_.open && bound.is_known() ? data_dims_.open(index, bound) : Formula();
+}
+
+Formula FormulaCall::disputed(int index, const Formulas& readings) const {
+  Formula least = readings.at(0);
+  Formula largest = least;
+  for (const Formula reading : readings) {
+    least = min(least, reading);
+    largest = max(largest, reading);
+  }
+  if (!least.is_known() || least == largest) return least;
+  warn(
+      "engines or the specification disagree on its output's size, so the larger is planned, "
+      "or else it stays dynamic");
+  least = max(least, 0);
+  return least + open_choice(index, largest - least);
+}
+
+void FormulaCall::warn(const char* problem) const { call_.interpreter().warn(call_, problem); }
 
 void infer_by_formula(Call& call) {
   FormulaCall formulas(call, FormulaCall::Sizes::kAtThisPoint);
@@ -109,13 +153,18 @@ void infer_by_formula(Call& call) {
   for (int i = 0; i < call.output_count(); ++i) {
     const FormulaCall::Output& output = formulas.outputs()[i];
     call.set(i, output.dtype ? *output.dtype : call.in(0).dtype, std::nullopt);
-    if (!output.dims) continue;
-    Dims& dims = call.out(i).dims.emplace();
-    for (const Formula dim : *output.dims) {
-      if (dim.is_known() && dim.constant() < 0)
-        throw InvalidModel("it gives the negative dim " + std::to_string(dim.constant()));
-      dims.push_back(dim.is_known() ? dim.constant() : kUnknownDim);
-    }
+    if (output.dims) call.out(i).dims = checked_dims(*output.dims);
+  }
+}
+
+void correct_by_formula(Call& call) {
+  infer_with_library(call);
+  FormulaCall formulas(call, FormulaCall::Sizes::kAtThisPoint);
+  formulas.run(call.step().op->formula);
+  for (int i = 0; i < call.output_count(); ++i) {
+    const FormulaCall::Output& output = formulas.outputs()[i];
+    if (output.dtype) call.out(i).dtype = *output.dtype;
+    if (output.dims) call.out(i).dims = checked_dims(*output.dims);
   }
 }
 

@@ -23,7 +23,12 @@ class FormulaCall {
     kTraced,
   };
   // Gives the size that stands for the node's data-dependent dim number `index`.
-  using DataDims = std::function<Formula(int index, Formula bound)>;
+  using DataDim = std::function<Formula(int index, Formula bound)>;
+  // Either may be empty; such sizes are then unknown.
+  struct DataDims {
+    DataDim bounded;
+    DataDim open;
+  };
 
   struct Output {
     std::optional<DatumType> dtype;  // By default the first input's.
@@ -36,7 +41,7 @@ class FormulaCall {
     const char* problem = "";
   };
 
-  FormulaCall(const Call& call, Sizes sizes, DataDims data_dims = nullptr)
+  FormulaCall(const Call& call, Sizes sizes, DataDims data_dims = {})
       : call_(call),
         sizes_(sizes),
         data_dims_(std::move(data_dims)),
@@ -55,6 +60,8 @@ class FormulaCall {
 
   // These throw NoFormula if the rank or the number of elements is unknown.
   Formulas dims(int input) const;
+  Formulas dims_of(const Fact& fact) const;
+  const Members& members(int input) const;
   Elements elements(int input) const;
   Formulas integers(int input) const;
   // A list that older opsets give as an attribute; empty if it is neither.
@@ -77,9 +84,15 @@ class FormulaCall {
 
   // A size from 0 to `bound` that the data decides. Unknown unless such sizes are being bounded.
   Formula data_dependent(int index, Formula bound) const;
+  // A size from 0 to `bound` that stands for one of a few known alternatives.
+  Formula open_choice(int index, Formula bound) const;
+  // Where engines, or they and the specification, read a node differently: any size from the least
+  // of the readings to the largest.
+  Formula disputed(int index, const Formulas& readings) const;
+  void warn(const char* problem) const;
 
  private:
-  std::optional<Formulas> known_dims(int input) const;
+  std::optional<Formulas> known_dims(const Fact& fact) const;
   void require(Formula formula, Interval allowed, const char* problem);
 
   const Call& call_;
@@ -91,6 +104,9 @@ class FormulaCall {
 
 // The ordinary rule of an operator whose formula rule is its only one.
 void infer_by_formula(Call& call);
+
+// ONNX's inference, with the dims that the formula rule gives in place of its own.
+void correct_by_formula(Call& call);
 
 // Counts from the back if negative. Throws InvalidModel.
 inline Formula& dim_at(Formulas& dims, std::int64_t axis) {

@@ -20,6 +20,11 @@ bool is_pending(const Fact* fact) {
   return fact != nullptr && (fact->constant != nullptr || fact->producer != nullptr);
 }
 
+// ONNX Runtime's CPU provider computes these in single precision.
+bool is_16_bit_float(DatumType dtype) {
+  return dtype == DatumType::kFloat16 || dtype == DatumType::kBFloat16;
+}
+
 bool is_sized(const Fact& fact) { return fact.is_shaped() && bit_width(fact.dtype) > 0; }
 
 void defer_values(Call& call, int index) {
@@ -39,6 +44,22 @@ void defer_values(Call& call, int index) {
 }  // namespace
 
 bool Interpreter::may_unroll() const { return calls_.size() < kMaxCallsForUnrolling; }
+
+void Interpreter::warn(const Call& call, const char* problem) {
+  std::vector<const Call*>& calls = warnings_[problem];
+  if (calls.empty() || calls.back() != &call) calls.push_back(&call);
+}
+
+std::vector<std::string> Interpreter::warnings() const {
+  std::vector<std::string> lines;
+  lines.reserve(warnings_.size());
+  for (const auto& [problem, calls] : warnings_) {
+    const std::string others =
+        calls.size() > 1 ? absl::StrCat(" and ", calls.size() - 1, " more") : "";
+    lines.push_back(absl::StrCat(calls.front()->describe(), others, ": ", problem));
+  }
+  return lines;
+}
 
 std::vector<Fact*> Interpreter::run_main(const Program& program, const Facts& arguments) {
   return run(program, arguments, nullptr, nullptr).slots;
@@ -173,7 +194,14 @@ void Interpreter::evaluate(Fact& fact) {
   Call& call = *fact.producer;
   Values values = call.step().op->evaluator(call, fact.output_index);
   if (std::ssize(values) == fact.count()) {
-    for (Number& value : values) value = round_to_type(value, fact.dtype);
+    for (Number& value : values) {
+      const Number rounded = round_to_type(value, fact.dtype);
+      const bool is_disputed = is_16_bit_float(fact.dtype) && is_known(value) && rounded != value;
+      value = is_disputed ? kUnknownValue : rounded;
+      if (!is_disputed) continue;
+      fact.cause = keep(call.describe() + " rounds to 16 bits, which some engines do not");
+      warn(call, "some engines round this to 16 bits and some do not, so no size is taken from it");
+    }
     fact.values = std::move(values);
     if (std::ranges::all_of(*fact.values, is_known)) return;
   }

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <string>
 
 #include "planner/shapes/tracer.h"
@@ -34,11 +35,16 @@ class Interpreter {
   const std::vector<Nesting>& nesting() const { return nesting_; }  // Outermost first.
   std::int64_t calls_made() const { return std::ssize(calls_); }
 
+  // Of the nodes with the same problem, only the first is named.
+  void warn(const Call& call, const char* problem);
+  std::vector<std::string> warnings() const;
+
   // Whether there is effort to spare for stepping through a loop, which is optional.
   bool may_unroll() const;
 
   Fact* keep(Fact fact) { return &facts_.emplace_back(std::move(fact)); }
   const std::string* keep(std::string cause) { return &causes_.emplace_back(std::move(cause)); }
+  const Members* keep(Members members) { return &members_.emplace_back(std::move(members)); }
   const onnx::TypeProto* keep(const onnx::TypeProto& type) { return &types_.emplace_back(type); }
 
  private:
@@ -58,6 +64,8 @@ class Interpreter {
   std::deque<Call> calls_;
   std::deque<std::string> causes_;
   std::deque<onnx::TypeProto> types_;
+  std::deque<Members> members_;
+  std::map<std::string, std::vector<const Call*>> warnings_;  // By problem.
 };
 
 }  // namespace memplan::shapes

@@ -27,6 +27,7 @@ using Elements = std::vector<Element>;
 struct Trace {
   std::optional<Formulas> dims;      // Absent if even the rank is unknown, or may change.
   const std::string* gap = nullptr;  // Names the node at which formulas were lost.
+  bool has_members = false;  // A sequence's members, each with its own trace, hold at every size.
   // As in Fact, contents are worked out on demand.
   Call* producer = nullptr;
   int output_index = 0;

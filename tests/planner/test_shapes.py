@@ -138,7 +138,7 @@ def test_strings_and_sequences_are_dynamic(ws):
     plan = ws.plan("""(float[4] x) => (float[?] y) {
         text = Cast <to = 8> (x) back = Cast <to = 1> (text)
         list = SequenceConstruct(back, x) y = ConcatFromSequence <axis = 0> (list) }""")
-    assert plan.dynamic() == {"text", "list", "y"}
+    assert plan.dynamic() == {"text", "list"}
 
 
 def branch(name, body):
@@ -155,14 +155,14 @@ def test_two_conditionals_and_a_capture_two_levels_down(ws):
     assert plan["first"]["offset"] != plan["second"]["offset"]
 
 
-def test_branches_of_different_shapes_are_dynamic_unless_the_condition_is_known(ws):
+def test_branches_of_different_shapes_take_the_larger_unless_the_condition_is_known(ws):
     branches = f"<{branch('then', 'Concat <axis = 0> (x, x)')}, {branch('else', 'Neg(x)')}>"
     plan = ws.plan(
         f"""(float[n] x, bool c) => (float[?] y, float[?] z) <int64 four = {{4}}> {{
         n = Size(x) small = Less(n, four) y = If(small) {branches} z = If(c) {branches} }}""",
         "--dim n=1..5",
     )
-    assert (plan["y"]["shape"], plan.dynamic()) == ([6], {"z"})
+    assert (plan["y"]["shape"], plan["z"]["shape"]) == ([6], [10])
 
 
 @pytest.mark.parametrize(
