@@ -17,8 +17,9 @@ memplan_library(shapes PROTOBUF USES read LINK absl::node_hash_map
 memplan_library(operators PROTOBUF USES shapes
   SOURCES operators/arithmetic_evaluators.cc operators/attention_rules.cc operators/contrib_rules.cc
     operators/control_flow_rules.cc operators/element_math.cc operators/math_formulas.cc
-    operators/movement_evaluators.cc operators/movement_formulas.cc operators/standard_rules.cc
-    operators/table.cc operators/value_formulas.cc operators/window_formulas.cc)
+    operators/movement_evaluators.cc operators/movement_formulas.cc operators/sequence_rules.cc
+    operators/standard_rules.cc operators/table.cc operators/value_formulas.cc
+    operators/window_formulas.cc)
 memplan_library(infer PROTOBUF USES engine operators
   SOURCES infer/collect.cc infer/refiner.cc infer/shape_inference.cc infer/study.cc infer/subject.cc
     infer/valid_points.cc)

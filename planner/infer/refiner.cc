@@ -34,12 +34,6 @@ std::string place_of(const Call& call) {
   return absl::StrCat(place, "#", call.step().id);
 }
 
-Dims to_dims(const Formulas& constants) {
-  Dims dims;
-  for (const Formula dim : constants) dims.push_back(dim.is_known() ? dim.constant() : kUnknownDim);
-  return dims;
-}
-
 }  // namespace
 
 void Refiner::apply_hint(const TensorHint& hint, const Call& call, Fact& fact) const {
@@ -120,7 +114,8 @@ void Refiner::apply_bounds(Call& call) {
     Fact& fact = call.out(i);
     if (!sizes || fact.is_shaped() || (fact.dims && fact.dims->size() != sizes->size())) continue;
     call.interpreter().tracer().fill_unknown_dims(
-        call, fact, to_dims(*sizes), formulas_ != nullptr ? traced.outputs()[i].dims : sizes);
+        call, fact, shapes::checked_dims(*sizes),
+        formulas_ != nullptr ? traced.outputs()[i].dims : sizes);
   }
 }
 

@@ -17,6 +17,7 @@
 #include "planner/operators/math_formulas.h"
 #include "planner/operators/movement_evaluators.h"
 #include "planner/operators/movement_formulas.h"
+#include "planner/operators/sequence_rules.h"
 #include "planner/operators/sharing_traits.h"
 #include "planner/operators/standard_rules.h"
 #include "planner/operators/value_formulas.h"
@@ -100,6 +101,7 @@ constexpr Row kRows[] = {
     {"Col2Im", kOnnx, formulas::col2im},
     {"Compress", rules::compress, formulas::compress},
     {"Concat", kOnnx, formulas::concat, {values::concat, value_formulas::joined}, kConcat},
+    {"ConcatFromSequence", kCorrected, sequences::concat},
     {"Constant", rules::constant},
     {"ConstantOfShape",
      rules::constant_of_shape,
@@ -265,6 +267,12 @@ constexpr Row kRows[] = {
      formulas::like_input,
      {values::scatter_into_vector, value_formulas::scattered}},
     {"Selu", kOnnx, formulas::like_input},
+    {"SequenceAt", kCorrected, sequences::at},
+    {"SequenceConstruct", sequences::construct},
+    {"SequenceEmpty", sequences::empty},
+    {"SequenceErase", sequences::erase},
+    {"SequenceInsert", sequences::insert},
+    {"SequenceLength", sequences::length, sequences::length_formula},
     {"Shape", rules::shape, formulas::shape},
     {"Shrink", kOnnx, formulas::like_input},
     {"Sigmoid", kOnnx, formulas::like_input},
@@ -280,6 +288,7 @@ constexpr Row kRows[] = {
     {"Softsign", kOnnx, formulas::like_input},
     {"SpaceToDepth", kOnnx, formulas::space_to_depth},
     {"Split", rules::split, formulas::split, {values::split, value_formulas::moved}, kSplit},
+    {"SplitToSequence", sequences::split},
     {"Sqrt", kOnnx, formulas::like_input, {values::square_root}},
     {"Squeeze",
      rules::squeeze,
@@ -382,6 +391,10 @@ constexpr Row kRows[] = {
     {"com.microsoft:Trilu", kByFormula, formulas::like_input},
 };
 
+constexpr Rule kTracingRules[] = {rules::if_rule,       rules::loop,       sequences::empty,
+                                  sequences::construct, sequences::insert, sequences::erase,
+                                  sequences::split};
+
 const Row* row_of(std::string_view name) {
   static const auto* const rows = [] {
     auto* by_name = new absl::flat_hash_map<std::string_view, const Row*>();
@@ -402,7 +415,7 @@ Operator look_up_operator(const std::string& domain, const std::string& op, int 
   const Row* row = row_of(found.name);
   if (row == nullptr) return found;
   if (row->shape != kOnnx) found.rule = row->shape;
-  found.traces_itself = row->shape == rules::if_rule || row->shape == rules::loop;
+  found.traces_itself = std::ranges::count(kTracingRules, row->shape) > 0;
   if (found.rule != nullptr) found.formula = row->formula;
   if (found.schema == nullptr) return found;
   found.evaluator = row->contents.values;

@@ -7,7 +7,6 @@
 #include "planner/shapes/library.h"
 
 namespace memplan::shapes {
-namespace {
 
 Dims checked_dims(const Formulas& constants) {
   Dims dims;
@@ -18,8 +17,6 @@ Dims checked_dims(const Formulas& constants) {
   }
   return dims;
 }
-
-}  // namespace
 
 void FormulaCall::run(FormulaRule rule) {
   try {

@@ -102,6 +102,9 @@ class FormulaCall {
   std::vector<Requirement> requirements_;
 };
 
+// Of formulas that are constant or unknown. Throws InvalidModel if one is negative.
+Dims checked_dims(const Formulas& constants);
+
 // The ordinary rule of an operator whose formula rule is its only one.
 void infer_by_formula(Call& call);
 

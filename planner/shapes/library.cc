@@ -217,6 +217,12 @@ Fact fact_from_type(const onnx::TypeProto& type, Interpreter& interpreter) {
   return fact;
 }
 
+const onnx::TypeProto* sequence_type_of(const Fact& member, Interpreter& interpreter) {
+  onnx::TypeProto type;
+  write_type(member, *type.mutable_sequence_type()->mutable_elem_type());
+  return interpreter.keep(type);
+}
+
 void infer_with_library(Call& call) {
   const onnx::OpSchema* schema = call.step().op->schema;
   if (schema == nullptr) return;

@@ -11,5 +11,6 @@ void infer_with_library(Call& call);
 Fact infer_as(Call& call, const char* op, const Facts& inputs);
 
 Fact fact_from_type(const onnx::TypeProto& type, Interpreter& interpreter);
+const onnx::TypeProto* sequence_type_of(const Fact& member, Interpreter& interpreter);
 
 }  // namespace memplan::shapes

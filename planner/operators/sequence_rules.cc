@@ -1,0 +1,172 @@
+#include "planner/operators/sequence_rules.h"
+
+#include "planner/formula/bounds.h"
+#include "planner/shapes/interpreter.h"
+#include "planner/shapes/library.h"
+
+namespace memplan::shapes::sequences {
+namespace {
+
+constexpr std::int64_t kMostMembers = 4096;
+using Sizes = FormulaCall::Sizes;
+
+std::int64_t fixed(Formula formula) {
+  const std::optional<std::int64_t> value = only_value(formula);
+  if (!value) throw NoFormula();
+  return *value;
+}
+
+// Counts from the back if negative.
+std::ptrdiff_t position(const FormulaCall& call, int input, std::int64_t fallback,
+                        std::int64_t last) {
+  const std::int64_t named = call.has(input) ? fixed(call.scalar(input)) : fallback;
+  const std::int64_t index = named < 0 ? named + std::ssize(call.members(0)) : named;
+  if (index < 0 || index > last) throw InvalidModel("the position is outside the sequence");
+  return index;
+}
+
+// `list` gives the members, or their dims, at this point or at every size.
+template <typename List>
+auto try_listing(const Call& call, Sizes sizes, const List& list) {
+  FormulaCall formulas(call, sizes);
+  using Result = std::optional<decltype(list(formulas))>;
+  try {
+    return Result(list(formulas));
+  } catch (const NoFormula&) {
+    return Result();
+  }
+}
+
+void trace_sequence(Call& call, bool has_members) {
+  call.interpreter().tracer().trace(call);
+  if (call.out().trace != nullptr) call.out().trace->has_members = has_members;
+}
+
+// For an operator whose members are tensors that exist already.
+void rearrange(Call& call, Members (*list)(const FormulaCall&)) {
+  infer_with_library(call);
+  if (std::optional<Members> members = try_listing(call, Sizes::kAtThisPoint, list);
+      members && std::ssize(*members) <= kMostMembers)
+    call.out().members = call.interpreter().keep(*std::move(members));
+  trace_sequence(call, try_listing(call, Sizes::kTraced, list).has_value());
+}
+
+bool drops_axis(const FormulaCall& call) {
+  if (call.node().int_attribute("keepdims", 1) != 0) return false;
+  if (!call.has(1)) return true;
+  if (call.rank(1) != 0 || fixed(call.scalar(1)) != 1) return false;
+  call.warn(
+      "ONNX Runtime drops the axis here and the specification keeps it; ONNX Runtime is "
+      "followed");
+  return true;
+}
+
+Formulas piece_sizes(const FormulaCall& call, Formula whole) {
+  if (call.has(1) && !call.dims(1).empty()) return call.integers(1);
+  const Formula size = call.has(1) ? call.scalar(1) : 1;
+  if (less(0, size) != 1) throw NoFormula();
+  const std::int64_t count = fixed(ceil_divide(whole, size));
+  if (count > kMostMembers) throw NoFormula();
+  Formulas sizes(count, size);
+  if (count > 0) sizes.back() = whole - size * (count - 1);
+  return sizes;
+}
+
+std::vector<Formulas> piece_shapes(const FormulaCall& call) {
+  const Formulas whole = call.dims(0);
+  const auto axis = static_cast<std::ptrdiff_t>(
+      normalize_axis(call.node().int_attribute("axis", 0), whole.size()));
+  std::vector<Formulas> shapes;
+  for (const Formula size : piece_sizes(call, whole[axis])) {
+    Formulas& dims = shapes.emplace_back(whole);
+    dims[axis] = size;
+    if (drops_axis(call)) dims.erase(dims.begin() + axis);
+  }
+  return shapes;
+}
+
+}  // namespace
+
+void empty(Call& call) {
+  rearrange(call, [](const FormulaCall&) { return Members(); });
+}
+
+void construct(Call& call) {
+  rearrange(call, [](const FormulaCall& formulas) {
+    return Members(formulas.node().inputs.begin(), formulas.node().inputs.end());
+  });
+}
+
+void insert(Call& call) {
+  rearrange(call, [](const FormulaCall& formulas) {
+    Members members = formulas.members(0);
+    const std::int64_t end = std::ssize(members);
+    members.insert(members.begin() + position(formulas, 2, end, end), &formulas.node().in(1));
+    return members;
+  });
+}
+
+void erase(Call& call) {
+  rearrange(call, [](const FormulaCall& formulas) {
+    Members members = formulas.members(0);
+    members.erase(members.begin() + position(formulas, 1, -1, std::ssize(members) - 1));
+    return members;
+  });
+}
+
+void split(Call& call) {
+  Interpreter& interpreter = call.interpreter();
+  infer_with_library(call);
+  const auto shapes = try_listing(call, Sizes::kAtThisPoint, piece_shapes);
+  const auto traced = try_listing(call, Sizes::kTraced, piece_shapes);
+  Members members;
+  Fact common = tensor_fact(call.in(0).dtype);
+  for (std::size_t i = 0; shapes && i < shapes->size(); ++i) {
+    Fact& member = *interpreter.keep(tensor_fact(call.in(0).dtype, checked_dims((*shapes)[i])));
+    if (traced) interpreter.tracer().set_dims(call, member, traced->at(i));
+    common = i == 0 ? member : common_fact(common, member);
+    members.push_back(&member);
+  }
+  if (shapes) call.out().members = interpreter.keep(std::move(members));
+  // The library's shape has the axis that ONNX Runtime may drop.
+  if (call.has(1) && call.int_attribute("keepdims", 1) == 0)
+    call.out().container = sequence_type_of(common, interpreter);
+  trace_sequence(call, traced.has_value());
+}
+
+void length(Call& call) {
+  call.set(0, DatumType::kInt64, Dims());
+  if (const Members* members = call.in(0).members)
+    call.out().values = Values{static_cast<Number>(members->size())};
+}
+
+void length_formula(FormulaCall& call) {
+  call.set(0, {});
+  call.set_contents({std::ssize(call.members(0))});
+}
+
+void at(FormulaCall& call) {
+  const Members& members = call.members(0);
+  call.set(0, call.dims_of(*members[position(call, 1, 0, std::ssize(members) - 1)]));
+}
+
+void concat(FormulaCall& call) {
+  const Members& members = call.members(0);
+  if (members.empty()) throw NoFormula();
+  const bool stacks = call.node().int_attribute("new_axis", 0) != 0;
+  Formulas dims = call.dims_of(*members[0]);
+  const std::size_t axis =
+      normalize_axis(call.node().int_attribute("axis", 0), dims.size() + (stacks ? 1 : 0));
+  if (stacks) {
+    dims.insert(dims.begin() + static_cast<std::ptrdiff_t>(axis), std::ssize(members));
+    return call.set(0, dims);
+  }
+  for (std::size_t i = 1; i < members.size(); ++i) {
+    const Formulas piece = call.dims_of(*members[i]);
+    if (piece.size() != dims.size()) throw InvalidModel("the members differ in rank");
+    dims[axis] = dims[axis] + piece[axis];
+  }
+  call.set(0, dims);
+}
+
+}  // namespace memplan::shapes::sequences
