@@ -103,6 +103,21 @@ void sparse_attention(FormulaCall& call) {
   for (const int output : {1, 2}) call.set(output, call.dims(output + 2));
 }
 
+// The query is [tokens, width], with key and value beside it unless they are given or latent.
+void paged_attention(FormulaCall& call) {
+  const Call& node = call.node();
+  const Formula heads = node.size_attribute("num_heads");
+  const Formula packed_heads = call.has(1) ? 0 : 2 * Formula(node.size_attribute("kv_num_heads"));
+  const std::int64_t own_size = node.int_attribute("v_head_size", 0);
+  const Formula size =
+      own_size > 0 ? own_size : call.divide_exactly(call.dim(0, 1), heads + packed_heads);
+  call.set(0, {call.dim(0, 0), heads * size});
+  for (int output = 1; output < node.output_count() && call.has(output + 2); ++output) {
+    call.set_type(output, call.dtype(output + 2));
+    call.set(output, call.dims(output + 2));
+  }
+}
+
 void relative_position_bias(FormulaCall& call) {
   call.set(0, {1, call.dim(0, 1), length_input(call, 1), length_input(call, 2)});
 }

@@ -13,6 +13,7 @@ void multi_head_attention(FormulaCall& call);
 void masked_multi_head_attention(FormulaCall& call);
 void group_query_attention(FormulaCall& call);
 void sparse_attention(FormulaCall& call);
+void paged_attention(FormulaCall& call);
 void relative_position_bias(FormulaCall& call);
 
 }  // namespace memplan::shapes::contrib

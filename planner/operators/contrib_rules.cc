@@ -11,11 +11,6 @@ namespace {
 
 constexpr DatumType kFloat = DatumType::kFloat32;
 
-Formulas with_last(Formulas dims, Formula last) {
-  dim_at(dims, -1) = last;
-  return dims;
-}
-
 DatumType type_or(const FormulaCall& call, int input, DatumType fallback) {
   return call.has(input) ? call.dtype(input) : fallback;
 }
@@ -151,6 +146,42 @@ void qlinear_concat(FormulaCall& call) {
   std::vector<int> pieces = {2};
   for (int input = 5; input < call.node().input_count(); input += 3) pieces.push_back(input);
   call.set(0, formulas::concat_dims(call, pieces));
+}
+
+void expand_dims(FormulaCall& call) {
+  Formulas dims = call.dims(0);
+  const Ints axes = call.fixed_list("", 1);
+  if (axes.size() != 1) throw InvalidModel("it needs one axis");
+  dims.insert(dims.begin() + static_cast<std::ptrdiff_t>(normalize_axis(axes[0], dims.size() + 1)),
+              1);
+  call.set(0, dims);
+}
+
+void distances(FormulaCall& call) { call.set(0, {call.dim(0, 0), call.dim(1, 0)}); }
+
+void crop_and_resize(FormulaCall& call) {
+  Formulas dims = call.integers(3);
+  dims.insert(dims.begin(), {call.dim(1, 0), call.dim(0, 1)});
+  call.set(0, dims);
+}
+
+void unfold(FormulaCall& call) {
+  Formulas dims = call.dims(0);
+  const Formula size = call.node().size_attribute("size");
+  Formula& dim = dim_at(dims, call.node().int_attribute("dim", -1));
+  dim = floor_divide(dim - size, call.node().int_attribute("step", 1)) + 1;
+  dims.push_back(size);
+  call.set(0, dims);
+}
+
+void hash(FormulaCall& call) {
+  const bool is_positive = call.node().int_attribute("positive", 1) != 0;
+  call.set_type(0, is_positive ? DatumType::kUint32 : DatumType::kInt32);
+  formulas::like_input(call);
+}
+
+void restore_padding(FormulaCall& call) {
+  call.set(0, {call.dim(1, 0), call.dim(1, 1), call.dim(0, 1)});
 }
 
 void quantize(FormulaCall& call) {

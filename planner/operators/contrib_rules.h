@@ -23,6 +23,12 @@ void gather_block_quantized(FormulaCall& call);
 void qlinear_binary(FormulaCall& call);
 void qlinear_where(FormulaCall& call);
 void qlinear_concat(FormulaCall& call);
+void expand_dims(FormulaCall& call);
+void distances(FormulaCall& call);
+void crop_and_resize(FormulaCall& call);
+void unfold(FormulaCall& call);
+void hash(FormulaCall& call);
+void restore_padding(FormulaCall& call);
 void quantize(FormulaCall& call);
 void dequantize(FormulaCall& call);
 

@@ -5,6 +5,7 @@
 
 #include "planner/operators/table.h"
 
+#include <algorithm>
 #include <string_view>
 
 #include <absl/container/flat_hash_map.h>
@@ -14,12 +15,17 @@
 #include "planner/operators/attention_rules.h"
 #include "planner/operators/contrib_rules.h"
 #include "planner/operators/control_flow_rules.h"
+#include "planner/operators/fusion_rules.h"
 #include "planner/operators/math_formulas.h"
+#include "planner/operators/ml_rules.h"
 #include "planner/operators/movement_evaluators.h"
 #include "planner/operators/movement_formulas.h"
+#include "planner/operators/nchwc_rules.h"
+#include "planner/operators/newer_rules.h"
 #include "planner/operators/sequence_rules.h"
 #include "planner/operators/sharing_traits.h"
 #include "planner/operators/standard_rules.h"
+#include "planner/operators/state_rules.h"
 #include "planner/operators/value_formulas.h"
 #include "planner/operators/window_formulas.h"
 #include "planner/shapes/library.h"
@@ -58,6 +64,7 @@ constexpr SharingTraits kDropout{.view = ViewWhen::kNotTraining, .deciding_opera
 constexpr SharingTraits kOverEither{.overwritable = 0b11};
 constexpr SharingTraits kVariadic{.overwritable = 0b11, .accumulates = true};
 constexpr SharingTraits kWhere{.overwritable = 0b111};
+constexpr SharingTraits kOverAddend{.overwritable = 0b1000};
 constexpr SharingTraits kRereads{.rereads_input = true};
 
 constexpr Row kRows[] = {
@@ -65,6 +72,7 @@ constexpr Row kRows[] = {
     {"Acos", kOnnx, formulas::like_input},
     {"Acosh", kOnnx, formulas::like_input},
     {"Add", kOnnx, formulas::broadcast, {values::add, value_formulas::add}, kOverEither},
+    {"Affine", kByFormula, formulas::like_input},
     {"AffineGrid", kOnnx, formulas::affine_grid},
     {"And", kOnnx, formulas::broadcast, {values::minimum, value_formulas::minimum}, kOverEither},
     {"ArgMax", kOnnx, formulas::arg_reduce},
@@ -94,6 +102,7 @@ constexpr Row kRows[] = {
      formulas::like_input,
      {values::unchanged, value_formulas::cast},
      kMayChangeNothing},
+    {"CausalConvWithState", kOnnx, state::causal_conv},
     {"Ceil", kOnnx, formulas::like_input, {values::ceil, value_formulas::ceil}},
     {"Celu", kOnnx, formulas::like_input},
     {"CenterCropPad", kOnnx, formulas::center_crop_pad},
@@ -112,6 +121,7 @@ constexpr Row kRows[] = {
     {"ConvTranspose", rules::conv_transpose, formulas::conv_transpose},
     {"Cos", kOnnx, formulas::like_input},
     {"Cosh", kOnnx, formulas::like_input},
+    {"Crop", kByFormula, formulas::crop},
     {"CumProd", kOnnx, formulas::like_input},
     {"CumSum", kOnnx, formulas::like_input, {values::cumulative_sum}},
     {"DFT", kOnnx, formulas::dft},
@@ -122,6 +132,7 @@ constexpr Row kRows[] = {
     {"Div", kOnnx, formulas::broadcast, {values::divide, value_formulas::divide}, kOverEither},
     {"Dropout", rules::dropout, formulas::all_like_input, {}, kDropout},
     {"DynamicQuantizeLinear", kOnnx, formulas::dynamic_quantize},
+    {"DynamicSlice", kByFormula, formulas::slice},
     {"Einsum", kCorrected, formulas::einsum},
     {"Elu", kOnnx, formulas::like_input},
     {"Equal", kOnnx, formulas::broadcast, {values::equal, value_formulas::equal}},
@@ -166,6 +177,7 @@ constexpr Row kRows[] = {
      {values::unchanged, value_formulas::unchanged},
      kRelabels},
     {"If", rules::if_rule, rules::either_branch},
+    {"ImageScaler", kByFormula, formulas::like_input},
     {"InstanceNormalization", kOnnx, formulas::like_input},
     {"IsInf", kOnnx, formulas::like_input},
     {"IsNaN", kOnnx, formulas::like_input},
@@ -178,6 +190,7 @@ constexpr Row kRows[] = {
      rules::compare,
      formulas::broadcast,
      {values::less_or_equal, value_formulas::less_or_equal}},
+    {"LinearAttention", kOnnx, state::linear_attention},
     {"Log", kOnnx, formulas::like_input},
     {"LogSoftmax", kOnnx, formulas::like_input},
     {"Loop", rules::loop},
@@ -207,6 +220,7 @@ constexpr Row kRows[] = {
     {"Or", kOnnx, formulas::broadcast, {values::maximum, value_formulas::maximum}, kOverEither},
     {"PRelu", kCorrected, formulas::broadcast},
     {"Pad", kOnnx, formulas::pad, {values::pad}, kPad},
+    {"ParametricSoftplus", kByFormula, formulas::like_input},
     {"Pow", kOnnx, formulas::broadcast, {values::power, value_formulas::power}, kOverEither},
     {"QLinearConv", kOnnx, formulas::qlinear_conv},
     {"QLinearMatMul", kOnnx, formulas::qlinear_matmul},
@@ -256,6 +270,8 @@ constexpr Row kRows[] = {
     {"RotaryEmbedding", kOnnx, formulas::like_input},
     {"Round", kOnnx, formulas::like_input, {values::round}},
     {"STFT", rules::stft, formulas::stft},
+    {"Scale", kByFormula, formulas::like_input},
+    {"ScaledTanh", kByFormula, formulas::like_input},
     {"Scan", rules::scan},
     {"Scatter", kOnnx, formulas::like_input},
     {"ScatterElements",
@@ -323,12 +339,40 @@ constexpr Row kRows[] = {
      formulas::broadcast,
      {values::not_equal, value_formulas::not_equal},
      kOverEither},
+    {"ai.onnx.ml:ArrayFeatureExtractor", kByFormula, ml::array_features},
+    {"ai.onnx.ml:Binarizer", kByFormula, formulas::like_input},
+    {"ai.onnx.ml:CategoryMapper", kCorrected, formulas::like_input},
+    {"ai.onnx.ml:FeatureVectorizer", kByFormula, ml::feature_vectorizer},
+    {"ai.onnx.ml:Imputer", kByFormula, formulas::like_input},
+    {"ai.onnx.ml:LabelEncoder", kCorrected, formulas::like_input},
+    {"ai.onnx.ml:LinearClassifier", kByFormula, ml::linear_classifier},
+    {"ai.onnx.ml:LinearRegressor", kByFormula, ml::linear_regressor},
+    {"ai.onnx.ml:Normalizer", kByFormula, ml::floats_like_input},
+    {"ai.onnx.ml:OneHotEncoder", kByFormula, ml::one_hot_encoder},
+    {"ai.onnx.ml:SVMClassifier", kByFormula, ml::svm_classifier},
+    {"ai.onnx.ml:SVMRegressor", kByFormula, ml::svm_regressor},
+    {"ai.onnx.ml:Scaler", kByFormula, ml::floats_like_input},
+    {"ai.onnx.ml:TreeEnsemble", kByFormula, ml::tree_ensemble},
+    {"ai.onnx.ml:TreeEnsembleClassifier", kByFormula, ml::tree_classifier},
+    {"ai.onnx.ml:TreeEnsembleRegressor", kByFormula, ml::tree_regressor},
+    {"com.microsoft.nchwc:AveragePool", kByFormula, formulas::pool},
+    {"com.microsoft.nchwc:Conv", kByFormula, formulas::conv, {}, kOverAddend},
+    {"com.microsoft.nchwc:GlobalAveragePool", kByFormula, formulas::global_pool},
+    {"com.microsoft.nchwc:GlobalMaxPool", kByFormula, formulas::global_pool},
+    {"com.microsoft.nchwc:MaxPool", kByFormula, formulas::pool},
+    {"com.microsoft.nchwc:ReorderInput", kByFormula, nchwc::reorder_input},
+    {"com.microsoft.nchwc:ReorderOutput", kByFormula, nchwc::reorder_output},
+    {"com.microsoft.nchwc:Upsample", kByFormula, nchwc::upsample},
     {"com.microsoft:Attention", kByFormula, contrib::attention},
     {"com.microsoft:BiasAdd", kByFormula, formulas::like_input},
     {"com.microsoft:BiasDropout", kByFormula, contrib::bias_dropout},
     {"com.microsoft:BiasGelu", kByFormula, formulas::like_input},
     {"com.microsoft:BiasSoftmax", kByFormula, formulas::like_input},
     {"com.microsoft:BiasSplitGelu", kByFormula, contrib::bias_split_gelu},
+    {"com.microsoft:BranchwiseRMSNorm", kByFormula, formulas::like_input},
+    {"com.microsoft:CDist", kByFormula, contrib::distances},
+    {"com.microsoft:CausalConvWithState", kByFormula, state::causal_conv},
+    {"com.microsoft:CropAndResize", kByFormula, contrib::crop_and_resize},
     {"com.microsoft:DecoderMaskedMultiHeadAttention", kByFormula,
      contrib::masked_multi_head_attention},
     {"com.microsoft:DecoderMaskedSelfAttention", kByFormula, contrib::attention},
@@ -336,30 +380,57 @@ constexpr Row kRows[] = {
     {"com.microsoft:DynamicQuantizeLSTM", kByFormula, formulas::recurrent},
     {"com.microsoft:DynamicQuantizeMatMul", kByFormula, contrib::matmul},
     {"com.microsoft:EmbedLayerNormalization", kByFormula, contrib::embed_layer_norm},
-    {"com.microsoft:ExpandDims", kOnnx, nullptr, {}, kMayChangeNothing},
+    {"com.microsoft:EngramGate", kByFormula, formulas::all_like_input},
+    {"com.microsoft:ExpandDims", kByFormula, contrib::expand_dims, {}, kMayChangeNothing},
     {"com.microsoft:FastGelu", kByFormula, formulas::like_input, {}, kRereads},
     {"com.microsoft:FusedConv", kByFormula, contrib::conv},
     {"com.microsoft:FusedGemm", kByFormula, formulas::gemm},
     {"com.microsoft:FusedMatMul", kByFormula, contrib::matmul},
     {"com.microsoft:FusedMatMulActivation", kByFormula, contrib::matmul},
+    {"com.microsoft:GatedAdd", kByFormula, formulas::like_input},
+    {"com.microsoft:GatedDeltaNet", kByFormula, state::gated_delta_net},
+    {"com.microsoft:GatedRMSNorm", kByFormula, formulas::like_input},
     {"com.microsoft:GatherBlockQuantized", kByFormula, contrib::gather_block_quantized},
+    {"com.microsoft:GatherND", kByFormula, formulas::gather_nd},
+    {"com.microsoft:GatherPacked", kByFormula, fusion::gather_packed},
     {"com.microsoft:Gelu", kByFormula, formulas::like_input, {}, kRereads},
     {"com.microsoft:GemmFastGelu", kByFormula, contrib::matmul},
+    {"com.microsoft:GemmFloat8", kByFormula, fusion::float8_gemm},
+    {"com.microsoft:GemmaRotaryEmbedding", kByFormula, fusion::all_like_second_input},
+    {"com.microsoft:GridSample", kByFormula, formulas::grid_sample},
     {"com.microsoft:GroupNorm", kByFormula, formulas::like_input},
     {"com.microsoft:GroupQueryAttention", kByFormula, contrib::group_query_attention},
+    {"com.microsoft:HyperConnectionPostMix", kByFormula, formulas::like_input},
+    {"com.microsoft:HyperConnectionPreMix", kByFormula, fusion::mix_branches},
     {"com.microsoft:Inverse", kByFormula, formulas::like_input},
+    {"com.microsoft:LinearAttention", kByFormula, state::linear_attention},
+    {"com.microsoft:LinearAttentionGate", kByFormula, formulas::all_like_input},
     {"com.microsoft:LongformerAttention", kByFormula, formulas::like_input},
+    {"com.microsoft:MRotaryEmbedding", kByFormula, formulas::like_input},
+    {"com.microsoft:MatMulBlockQuantizedFp4Weight", kByFormula, fusion::project_by_rows},
+    {"com.microsoft:MatMulBlockQuantizedFp8Weight", kByFormula, fusion::project_by_rows},
     {"com.microsoft:MatMulBnb4", kByFormula, contrib::matmul_low_bit},
     {"com.microsoft:MatMulInteger16", kByFormula, contrib::matmul_integer16},
     {"com.microsoft:MatMulIntegerToFloat", kByFormula, contrib::matmul_integer_to_float},
     {"com.microsoft:MatMulNBits", kByFormula, contrib::matmul_low_bit},
+    {"com.microsoft:MatMulNBitsMlp", kByFormula, fusion::project_to_n},
+    {"com.microsoft:MatMulNBitsQLoRA", kByFormula, fusion::project_to_n},
+    {"com.microsoft:MatMulNBitsQkv", kByFormula, fusion::low_bit_qkv},
+    {"com.microsoft:MatMulPacked", kByFormula, fusion::project_to_n},
+    {"com.microsoft:MaxpoolWithMask", kByFormula, formulas::pool},
     {"com.microsoft:MoE", kByFormula, formulas::like_input},
+    {"com.microsoft:MoEPacked", kByFormula, formulas::like_input},
     {"com.microsoft:MultiHeadAttention", kByFormula, contrib::multi_head_attention},
+    {"com.microsoft:MurmurHash3", kByFormula, contrib::hash},
+    {"com.microsoft:NGramHashMapping", kByFormula, fusion::ngram_hashes},
+    {"com.microsoft:NGramRepeatBlock", kByFormula, fusion::all_like_second_input},
     {"com.microsoft:NhwcConv", kByFormula, contrib::conv},
     {"com.microsoft:NhwcFusedConv", kByFormula, contrib::conv},
     {"com.microsoft:NhwcMaxPool", kByFormula, contrib::pool},
     {"com.microsoft:PackedAttention", kByFormula, contrib::packed_attention},
     {"com.microsoft:PackedMultiHeadAttention", kByFormula, contrib::packed_multi_head_attention},
+    {"com.microsoft:Pad", kByFormula, formulas::pad},
+    {"com.microsoft:PagedAttention", kByFormula, contrib::paged_attention},
     {"com.microsoft:QAttention", kByFormula, contrib::quantized_attention},
     {"com.microsoft:QEmbedLayerNormalization", kByFormula, contrib::embed_layer_norm},
     {"com.microsoft:QGemm", kByFormula, contrib::qgemm},
@@ -375,10 +446,17 @@ constexpr Row kRows[] = {
     {"com.microsoft:QLinearSoftmax", kByFormula, formulas::like_input},
     {"com.microsoft:QLinearWhere", kByFormula, contrib::qlinear_where},
     {"com.microsoft:QMoE", kByFormula, formulas::like_input},
+    {"com.microsoft:QOrderedGelu", kByFormula, formulas::like_input},
+    {"com.microsoft:QOrderedLayerNormalization", kByFormula, formulas::like_input},
+    {"com.microsoft:QOrderedLongformerAttention", kByFormula, formulas::like_input},
     {"com.microsoft:QuantizeLinear", kByFormula, contrib::quantize},
     {"com.microsoft:QuickGelu", kByFormula, formulas::like_input, {}, kRereads},
     {"com.microsoft:RelativePositionBias", kByFormula, contrib::relative_position_bias},
+    {"com.microsoft:RestorePadding", kByFormula, contrib::restore_padding},
     {"com.microsoft:RotaryEmbedding", kByFormula, formulas::like_input},
+    {"com.microsoft:RouterGateUpProj", kByFormula, fusion::router_projection},
+    {"com.microsoft:SampleOp", kByFormula, formulas::like_input},
+    {"com.microsoft:ScaledSiLU", kByFormula, formulas::like_input},
     {"com.microsoft:SkipGroupNorm", kByFormula, formulas::all_like_input},
     {"com.microsoft:SkipLayerNormalization", kByFormula, contrib::skip_layer_norm, {}, kOverEither},
     {"com.microsoft:SkipSimplifiedLayerNormalization",
@@ -387,8 +465,37 @@ constexpr Row kRows[] = {
      {},
      kOverEither},
     {"com.microsoft:SparseAttention", kByFormula, contrib::sparse_attention},
+    {"com.microsoft:SparsePagedAttention", kByFormula, contrib::paged_attention},
+    {"com.microsoft:SwiGLU", kByFormula, fusion::gated_unit},
     {"com.microsoft:TransposeMatMul", kByFormula, contrib::matmul},
     {"com.microsoft:Trilu", kByFormula, formulas::like_input},
+    {"com.microsoft:UnfoldTensor", kByFormula, contrib::unfold},
+    {"com.microsoft:VarlenCausalConvWithState", kByFormula, state::packed_causal_conv},
+};
+
+// From that opset on, the formula rule replaces the library's schema and the row above.
+struct Revision {
+  std::string_view name;
+  int opset;
+  FormulaRule formula;
+};
+
+constexpr Revision kRevisions[] = {
+    {"SpaceToDepth", 28, formulas::space_to_depth},
+    {"SwiGLU", 28, formulas::broadcast},
+    {"CausalConvWithState", 29, state::causal_conv},
+    {"DequantizePacked", 29, newer::dequantize_packed},
+    {"Expm1", 29, formulas::like_input},
+    {"GeGLU", 29, formulas::broadcast},
+    {"Gemm", 29, newer::gemm},
+    {"GroupedMatMul", 29, newer::grouped_matmul},
+    {"HammingWindow", 29, formulas::signal_window},
+    {"LinearAttention", 29, state::linear_attention},
+    {"Log1p", 29, formulas::like_input},
+    {"LogCumSumExp", 29, formulas::like_input},
+    {"MeanVarianceNormalization", 29, formulas::like_input},
+    {"Pack", 29, newer::pack},
+    {"Unpack", 29, newer::unpack},
 };
 
 constexpr Rule kTracingRules[] = {rules::if_rule,       rules::loop,       sequences::empty,
@@ -410,6 +517,14 @@ const Row* row_of(std::string_view name) {
 Operator look_up_operator(const std::string& domain, const std::string& op, int opset) {
   Operator found{qualified_op(domain, op), opset,
                  onnx::OpSchemaRegistry::Schema(op, opset, domain)};
+  found.is_newer_than_known = domain.empty() && opset > kNewestOpset;
+  const auto* revision = std::ranges::find(kRevisions, found.name, &Revision::name);
+  if (revision != std::end(kRevisions) && opset >= revision->opset) {
+    found.schema = nullptr;
+    found.rule = kByFormula;
+    found.formula = revision->formula;
+    return found;
+  }
   if (found.schema != nullptr && found.schema->has_type_and_shape_inference_function())
     found.rule = infer_with_library;
   const Row* row = row_of(found.name);

@@ -178,7 +178,21 @@ void max_roi_pool(FormulaCall& call) {
   call.set(0, dims);
 }
 
-void signal_window(FormulaCall& call) { call.set(0, {call.scalar(0)}); }
+// Its border is left, top, right and bottom.
+void crop(FormulaCall& call) {
+  const Ints border = call.node().ints_attribute("border");
+  const Ints size = call.node().ints_attribute("scale");
+  if (border.size() != 4 || (!size.empty() && size.size() != 2))
+    throw InvalidModel("border or scale has the wrong length");
+  call.set(0, {call.dim(0, 0), call.dim(0, 1),
+               size.empty() ? call.dim(0, 2) - border[1] - border[3] : size[0],
+               size.empty() ? call.dim(0, 3) - border[0] - border[2] : size[1]});
+}
+
+void signal_window(FormulaCall& call) {
+  call.set_type(0, static_cast<DatumType>(call.node().int_attribute("output_datatype", 1)));
+  call.set(0, {call.scalar(0)});
+}
 
 void dft(FormulaCall& call) {
   const Call& node = call.node();

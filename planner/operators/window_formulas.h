@@ -16,6 +16,7 @@ void grid_sample(FormulaCall& call);
 void affine_grid(FormulaCall& call);
 void roi_align(FormulaCall& call);
 void max_roi_pool(FormulaCall& call);
+void crop(FormulaCall& call);
 void signal_window(FormulaCall& call);
 void dft(FormulaCall& call);
 void stft(FormulaCall& call);

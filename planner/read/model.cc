@@ -32,7 +32,8 @@ class ExtentMeter {
   absl::StatusOr<Extent> measure(const onnx::NodeProto& node, int depth) {
     const onnx::FunctionProto* function = functions_.called_by(node);
     const bool is_known = function != nullptr || canonical_domain(node.domain()).empty() ||
-                          node.domain() == "com.microsoft";
+                          node.domain() == "com.microsoft" ||
+                          node.domain() == "com.microsoft.nchwc" || node.domain() == "ai.onnx.ml";
     const bool may_train = node.op_type().ends_with("Dropout") && node.input_size() > 2;
     Extent extent{1, 0, is_known && !may_train && !is_random_op(node.op_type())};
     std::vector<const NodeList*> bodies;

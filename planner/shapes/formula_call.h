@@ -116,4 +116,9 @@ inline Formula& dim_at(Formulas& dims, std::int64_t axis) {
   return dims[normalize_axis(axis, dims.size())];
 }
 
+inline Formulas with_last(Formulas dims, Formula last) {
+  dim_at(dims, -1) = last;
+  return dims;
+}
+
 }  // namespace memplan::shapes

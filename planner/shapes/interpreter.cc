@@ -107,14 +107,32 @@ Frame Interpreter::run(const Program& program, const Facts& arguments, const Fra
   return frame;
 }
 
+bool Interpreter::apply_rule(Call& call) {
+  const Operator& op = *call.step().op;
+  if (op.is_newer_than_known)
+    warn(call,
+         "the opset is newer than any that is known, so sizes are those of the last known one");
+  if (!call.step().fits_its_schema) return false;
+  try {
+    op.rule(call);
+  } catch (const InvalidModel&) {
+    if (!op.is_newer_than_known) throw;
+    return false;
+  }
+  return true;
+}
+
 void Interpreter::apply(Call& call) {
   const Step& step = call.step();
   if (step.function != nullptr) {
     const Facts results = run_nested(*step.function, call.inputs, {&call}, nullptr, &call);
     for (int i = 0; i < std::min<int>(call.output_count(), static_cast<int>(results.size())); ++i)
       call.set(i, *results[i]);
-  } else if (step.op->rule != nullptr) {
-    step.op->rule(call);
+  } else if (step.op->rule != nullptr && !apply_rule(call)) {
+    const std::string* cause =
+        keep(call.describe() + " fits no version of the operator that is known");
+    for (Fact* output : call.outputs) *output = {.cause = cause};
+    return refine_(call, nesting_.empty());
   }
   // Before the hints: a shape that only the engine knows says nothing of the contents.
   for (int i = 0; i < call.output_count(); ++i) defer_values(call, i);

@@ -50,6 +50,7 @@ class Interpreter {
  private:
   Frame run(const Program& program, const Facts& arguments, const Frame* outer, const Call* caller);
   void apply(Call& call);
+  bool apply_rule(Call& call);  // False for a node of a newer opset that the rule cannot read.
   void finish_output(Call& call, int index);
   const std::string* cause_for(const Call& call, const Fact& output);
   void load(Fact& fact);

@@ -173,8 +173,10 @@ class CompiledModel::Builder {
       try {
         step.op->schema->Verify(node);
       } catch (const std::exception& error) {
-        throw Refusal(describe_node(id, {node.name(), step.op->name}) +
-                      " is malformed: " + printable(error.what()));
+        step.fits_its_schema = false;
+        if (!step.op->is_newer_than_known)
+          throw Refusal(describe_node(id, {node.name(), step.op->name}) +
+                        " is malformed: " + printable(error.what()));
       }
     }
     for (const onnx::AttributeProto& attribute : node.attribute()) {

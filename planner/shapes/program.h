@@ -34,7 +34,8 @@ struct Operator {
   Evaluator evaluator = nullptr;
   FormulaRule formula = nullptr;
   FormulaEvaluator formula_evaluator = nullptr;
-  bool traces_itself = false;  // Its ordinary rule also sets the outputs' traces.
+  bool traces_itself = false;        // Its ordinary rule also sets the outputs' traces.
+  bool is_newer_than_known = false;  // So a node that seems invalid may not be.
 };
 
 using LookUpOperator = Operator (*)(const std::string& domain, const std::string& op, int opset);
@@ -48,6 +49,7 @@ struct Step {
   NodeId id = 0;  // Within its graph.
   const Operator* op = nullptr;
   const Program* function = nullptr;
+  bool fits_its_schema = true;
   std::vector<std::pair<std::string, const Program*>> subgraphs;  // By attribute name.
   absl::InlinedVector<Slot, 4> inputs;
   absl::InlinedVector<Slot, 4> outputs;

@@ -194,6 +194,7 @@ Formula is_read_in_step(const Node& node, std::size_t input, const Shapes& shape
       node.op == "Sum" || node.op == "Mean" || node.op == "Min" || node.op == "Max";
   if (accumulates && node.inputs.size() > 2) return 0;
   if (node.op.find("Scatter") != std::string::npos && input != 0) return 0;
+  if (node.op == "com.microsoft.nchwc:Conv" && input != 3) return 0;  // Only what it adds to.
   const std::size_t normalized_inputs = node.op.find("Skip") != std::string::npos ? 2 : 1;
   if (node.op.find("Normalization") != std::string::npos && input >= normalized_inputs) return 0;
   return have_same_count(in, out);

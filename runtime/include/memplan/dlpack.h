@@ -42,6 +42,8 @@ inline std::optional<DLDataTypeCode> dlpack_code(DatumType type) {
     case kFloat8E5M2: return kDLFloat8_e5m2;
     case kFloat8E5M2FNUZ: return kDLFloat8_e5m2fnuz;
     case kFloat8E8M0: return kDLFloat8_e8m0fnu;
+    case kFloat6E2M3: return kDLFloat6_e2m3fn;
+    case kFloat6E3M2: return kDLFloat6_e3m2fn;
     case kFloat4E2M1: return kDLFloat4_e2m1fn;
     default: return std::nullopt;
   }

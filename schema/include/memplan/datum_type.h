@@ -43,12 +43,15 @@ enum class DatumType : std::int32_t {
   kFloat8E8M0 = 24,
   kUint2 = 25,
   kInt2 = 26,
+  kFloat6E2M3 = 27,
+  kFloat6E3M2 = 28,
 };
 
 namespace internal {
 
-inline constexpr std::uint8_t kElementBits[] = {
-    0, 32, 8, 8, 16, 16, 32, 64, 0, 8, 16, 64, 32, 64, 64, 128, 16, 8, 8, 8, 8, 4, 4, 4, 8, 2, 2};
+inline constexpr std::uint8_t kElementBits[] = {0,  32, 8,  8,  16, 16,  32, 64, 0, 8,
+                                                16, 64, 32, 64, 64, 128, 16, 8,  8, 8,
+                                                8,  4,  4,  4,  8,  2,   2,  6,  6};
 
 }  // namespace internal
 

@@ -1,0 +1,74 @@
+#include "planner/operators/state_rules.h"
+
+namespace memplan::shapes::state {
+namespace {
+
+Formulas with_window(const FormulaCall& call, Formulas state) {
+  const std::int64_t window = call.node().int_attribute("state_window", 0);
+  if (window > 0) state.insert(state.begin(), window);
+  return state;
+}
+
+Formula history_length(const FormulaCall& call) {
+  return (call.dim(1, -1) - 1) * call.node().int_attribute("dilation", 1);
+}
+
+}  // namespace
+
+void linear_attention(FormulaCall& call) {
+  const Call& node = call.node();
+  const Formula query_heads = node.size_attribute("q_num_heads");
+  const std::int64_t own_value_heads = node.int_attribute("v_num_heads", 0);
+  const Formula heads = own_value_heads > 0 ? own_value_heads : node.size_attribute("kv_num_heads");
+  const Formula key_size = call.divide_exactly(call.dim(0, 2), query_heads);
+  const Formula value_size = call.divide_exactly(call.dim(2, 2), heads);
+  for (const int output : {1, 2}) call.set_type(output, call.dtype(call.has(3) ? 3 : 0));
+  call.set(0, {call.dim(0, 0), call.dim(0, 1), max(query_heads, heads) * value_size});
+  call.set(1, with_window(call, {call.dim(0, 0), heads, key_size, value_size}));
+  call.set(2, {call.dim(0, 0), call.dim(0, 1), heads, key_size, value_size});
+}
+
+void causal_conv(FormulaCall& call) {
+  const Call& node = call.node();
+  const std::int64_t chosen_channels = node.int_attribute("input_channels", 0);
+  Formulas dims = chosen_channels > 0 ? with_last(call.dims(0), chosen_channels) : call.dims(0);
+  call.set(0, dims);
+  call.set(2, {call.dim(0, 0), node.int_attribute("state_update_capacity", 0), call.dim(1, 0)});
+  const bool is_channels_last = node.int_attribute("channels_last", 0) != 0;
+  const std::int64_t own_length = node.int_attribute("state_length", 0);
+  dim_at(dims, is_channels_last ? 1 : -1) = own_length > 0 ? own_length : history_length(call);
+  const std::int64_t state_layout = node.int_attribute("state_channels_last", -1);
+  if (state_layout >= 0 && (state_layout != 0) != is_channels_last)
+    std::swap(dim_at(dims, 1), dim_at(dims, 2));
+  call.set(1, with_window(call, dims));
+}
+
+// The sequences lie end to end, and the third input has their limits.
+void packed_causal_conv(FormulaCall& call) {
+  const Formula batch = call.dim(2, 0) - 1;
+  call.set(0, call.dims(0));
+  call.set(1, {batch, call.dim(0, 1), history_length(call)});
+  call.set(2, {batch, call.node().int_attribute("state_update_capacity", 0), call.dim(0, 1)});
+}
+
+// Its inputs are [tokens..., heads, head size]. Packed as one, they leave the sizes to the state.
+void gated_delta_net(FormulaCall& call) {
+  for (const int output : {1, 2}) call.set_type(output, DatumType::kFloat32);
+  Formulas dims = call.dims(0);
+  if (!call.has(2)) {
+    const Formula values = call.dim(6, 1) * call.dim(6, 2);
+    const Formula query_heads = floor_divide(call.dim(0, -1) - values, 2 * call.dim(6, 3));
+    dim_at(dims, -1) = max(query_heads, call.dim(6, 1));
+    dims.push_back(call.dim(6, 2));
+    call.set(0, dims);
+    return call.set(1, call.dims(6));
+  }
+  dim_at(dims, -2) = max(call.dim(0, -2), call.dim(2, -2));
+  call.set(0, with_last(dims, call.dim(2, -1)));
+  Formula batch = dims.size() == 4 ? dims[0] : Formula();
+  if (call.has(6)) batch = call.dim(6, 0);
+  if (call.has(3)) batch = call.dim(3, 0) - 1;
+  call.set(1, {batch, call.dim(2, -2), call.dim(2, -1), call.dim(0, -1)});
+}
+
+}  // namespace memplan::shapes::state
