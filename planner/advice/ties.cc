@@ -53,8 +53,11 @@ class TieFinder {
   std::vector<std::string> candidates_for(const std::string& name) const {
     std::vector<std::string> others = unbound_;
     for (const DimRange& dim : options_.dims) others.push_back(dim.name);
-    std::erase_if(others,
-                  [&](const std::string& other) { return other == name || ties_.contains(other); });
+    std::erase_if(others, [&](const std::string& other) {
+      const auto names = names_in_dim(other);
+      const bool fits_in_expressions = names.ok() && std::ranges::count(*names, other) == 1;
+      return other == name || ties_.contains(other) || !fits_in_expressions;
+    });
     std::ranges::sort(others);
     // Sums first, since a dim that is bound to 0 makes a sum look like its other part.
     std::vector<std::string> candidates;

@@ -144,6 +144,10 @@ absl::StatusOr<std::unique_ptr<const Subject>> open_subject_of(
     const DeviceResolvedMemSchema& schema, const ModelSource& source) {
   MEMPLAN_RETURN_IF_ERROR(validate_schema(schema));
   MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model(source));
+  override_initializers(model, [&](const GraphInput& input) {
+    return input.tensor < std::ssize(schema.tensors) &&
+           schema.tensors[input.tensor].origin == TensorOrigin::kGraphInput;
+  });
   MEMPLAN_RETURN_IF_ERROR(verify::check_identity(model.graph, schema));
   return Subject::open(std::move(model), schema.engine_json, schema.bounds_dynamic);
 }

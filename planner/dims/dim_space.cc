@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <set>
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
 #include "planner/dims/dim_text.h"
@@ -19,7 +21,30 @@ using Names = std::vector<std::string>;
 
 // The names that must be bound for `text` to have a value.
 Names needs_of(const std::string& text, const std::set<std::string>& bound) {
-  return bound.contains(text) ? Names{text} : names_in_dim(text).value_or(Names{text});
+  absl::StatusOr<Names> names = names_in_dim(text);
+  if (names.ok() && !bound.contains(text)) return *std::move(names);
+  return {text};
+}
+
+// "batch-size" is one name, unless a part of it is a dim of its own.
+bool is_hyphenated_name(const std::string& text, const std::set<std::string>& whole_names) {
+  for (const absl::string_view word : absl::StrSplit(text, '-')) {
+    const bool is_word =
+        !word.empty() && absl::ascii_isalpha(word.front()) &&
+        std::ranges::all_of(word, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
+    if (!is_word || whole_names.contains(std::string(word))) return false;
+  }
+  return true;
+}
+
+// As one word of a shell's command line.
+std::string shell_word(const std::string& text) {
+  const auto is_plain = [](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains("_-+=.,:/", c);
+  };
+  return std::ranges::all_of(text, is_plain)
+             ? text
+             : "'" + absl::StrReplaceAll(printable(text), {{"'", "'\\''"}}) + "'";
 }
 
 std::set<std::string> names_of(const std::vector<DimRange>& dims) {
@@ -88,10 +113,16 @@ absl::Status DimSpace::add_override(const Graph& graph, const std::string& text)
 
 DimSpace::Usage DimSpace::usage_of_names(const Graph& graph) const {
   const std::set<std::string> bound = names_of(dims_);
+  std::set<std::string> whole_names = bound;
+  for (const std::optional<InputDims>& input : inputs_) {
+    if (input) whole_names.insert(input->expressions.begin(), input->expressions.end());
+  }
   Usage usage;
   for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
     for (const std::string& text : inputs_[i].value_or(InputDims()).expressions) {
-      for (const std::string& name : needs_of(text, bound)) {
+      const Names needs =
+          is_hyphenated_name(text, whole_names) ? Names{text} : needs_of(text, bound);
+      for (const std::string& name : needs) {
         append_new(name, usage.used);
         if (bound.contains(name)) continue;
         append_new(name, usage.unbound);
@@ -123,8 +154,8 @@ absl::Status DimSpace::check_names(const Graph& graph,
   std::string flags;
   for (const std::string& name : unbound) {
     const char* example = flags.empty() ? "1" : "1..512";
-    absl::StrAppend(&flags, " --dim ", printable(name), "=",
-                    ties.contains(name) ? printable(ties.at(name)) : example);
+    absl::StrAppend(&flags, " --dim ",
+                    shell_word(name + "=" + (ties.contains(name) ? ties.at(name) : example)));
   }
   for (const auto& [name, expression] : ties)
     absl::StrAppend(&flags, "\n  the graph ties ", printable(name), " to ", printable(expression));
@@ -169,10 +200,10 @@ absl::Status DimSpace::read_inputs(const Graph& graph, const DimOptions& options
   for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
     const GraphInput& input = graph.inputs[i];
     if (inputs_[i] || !input.is_tensor) continue;
-    const std::string name = printable(graph.tensors[input.tensor].name);
+    const std::string& name = graph.tensors[input.tensor].name;
     if (!input.shape)
-      return invalid("input \"", name, "\" declares no shape\n  give one, for example --shape ",
-                     name, "=1x3x224x224");
+      return invalid("input ", quote(name), " declares no shape\n  give one, for example --shape ",
+                     shell_word(name + "=1x3x224x224"));
     Names& expressions = inputs_[i].emplace(InputDims{.division = Division::kExact}).expressions;
     Names example;
     for (const DeclaredDim& dim : *input.shape) {
@@ -181,9 +212,9 @@ absl::Status DimSpace::read_inputs(const Graph& graph, const DimOptions& options
     }
     if (std::ranges::count(expressions, "") > 0) {
       return invalid(
-          "input \"", name,
-          "\" has dims with neither a size nor a name\n  give its shape, for example --shape ",
-          name, "=", absl::StrJoin(example, "x"));
+          "input ", quote(name),
+          " has dims with neither a size nor a name\n  give its shape, for example --shape ",
+          shell_word(name + "=" + absl::StrJoin(example, "x")));
     }
   }
   return absl::OkStatus();

@@ -14,6 +14,22 @@
 #include "schema/dim_expression.h"
 
 namespace memplan {
+namespace {
+
+// A part without a size is the start of a name that has a comma in it.
+std::vector<std::string> split_bindings(absl::string_view text) {
+  std::vector<std::string> bindings;
+  for (const std::string& part : split_list(text)) {
+    if (bindings.empty() || absl::StrContains(bindings.back(), '=')) {
+      bindings.push_back(part);
+    } else {
+      absl::StrAppend(&bindings.back(), ",", part);
+    }
+  }
+  return bindings;
+}
+
+}  // namespace
 
 std::vector<std::string> split_list(absl::string_view text) {
   std::vector<std::string> parts(1);
@@ -71,7 +87,7 @@ absl::StatusOr<DimRange> parse_dim_range(const std::string& name, absl::string_v
 absl::StatusOr<std::vector<DimRange>> parse_dim_bindings(const std::vector<std::string>& texts) {
   std::vector<DimRange> bindings;
   for (const std::string& text : texts) {
-    for (const std::string& part : split_list(text)) {
+    for (const std::string& part : split_bindings(text)) {
       MEMPLAN_ASSIGN_OR_RETURN(const auto binding, split_assignment(part, "batch=8 or seq=1..512"));
       MEMPLAN_ASSIGN_OR_RETURN(bindings.emplace_back(),
                                parse_dim_range(binding.first, binding.second));

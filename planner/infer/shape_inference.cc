@@ -37,6 +37,34 @@ struct ShapeInference::Prepared {
     return fact;
   }
 
+  // Some exporters write 0 for a dim of any size.
+  std::optional<std::string> declared_zero(const DimPoint& point) const {
+    for (std::size_t i = 0; i < model.graph.inputs.size(); ++i) {
+      const GraphInput& input = model.graph.inputs[i];
+      if (input.shape && std::ranges::count(*input.shape, 0, &DeclaredDim::size) > 0 &&
+          std::ranges::count(point.input_dims[i], 0) > 0) {
+        return "input " + quote(model.graph.tensors[input.tensor].name) +
+               " declares a dim of 0; if that means any size, give one with --shape";
+      }
+    }
+    return std::nullopt;
+  }
+
+  std::vector<std::string> warnings_of_inputs(const std::vector<Fact*>& facts,
+                                              const DimPoint& point) const {
+    std::vector<std::string> warnings;
+    if (const auto zero = declared_zero(point)) warnings.push_back(*zero);
+    for (const GraphInput& input : model.overridable) {
+      const bool may_be_resized =
+          !input.shape || std::ranges::count(*input.shape, kUnknownDim, &DeclaredDim::size) > 0;
+      if (!may_be_resized && !facts[input.tensor]->values) continue;
+      warnings.push_back(
+          "input " + quote(model.graph.tensors[input.tensor].name) +
+          " has a default, which decides sizes; if callers replace it, bind it with --shape");
+    }
+    return warnings;
+  }
+
   Traced interpret(const DimPoint& point, DimFormulas* formulas,
                    const std::set<std::string>& distrusted, const Observer& observer) const {
     const Graph& graph = model.graph;
@@ -57,8 +85,10 @@ struct ShapeInference::Prepared {
       interpreter.tracer().set_input_dims(fact, formulas->input_dims[i], interpreter.keep(gap));
     }
     const std::vector<Fact*> facts = interpreter.run_main(compiled.main(), inputs);
+    std::vector<std::string> warnings = warnings_of_inputs(facts, point);
+    std::ranges::move(interpreter.warnings(), std::back_inserter(warnings));
     return {collect_shapes(graph, facts, interpreter), refiner.new_data_dims(),
-            interpreter.calls_made(), interpreter.warnings()};
+            interpreter.calls_made(), std::move(warnings)};
   }
 
   absl::StatusOr<Traced> run(const DimPoint& point, DimFormulas* formulas,
@@ -68,9 +98,10 @@ struct ShapeInference::Prepared {
       try {
         return interpret(point, formulas, distrusted, observer);
       } catch (const shapes::InvalidModel& error) {
-        return absl::OutOfRangeError(absl::StrCat("the model is invalid",
-                                                  point.description.empty() ? "" : " at ",
-                                                  point.description, ": ", error.what()));
+        const std::optional<std::string> zero = declared_zero(point);
+        return absl::OutOfRangeError(
+            absl::StrCat("the model is invalid", point.description.empty() ? "" : " at ",
+                         point.description, ": ", error.what(), zero ? "\n  " + *zero : ""));
       }
     });
   }

@@ -141,6 +141,8 @@ class GraphBuilder {
     return std::move(graph_);
   }
 
+  std::vector<GraphInput> overridable;
+
  private:
   absl::StatusOr<TensorId> define(const std::string& name, TensorOrigin origin,
                                   NodeId producer = kNoNode) {
@@ -163,8 +165,11 @@ class GraphBuilder {
     }
     for (const auto& input : proto.input()) {
       const auto known = ids_.find(input.name());
-      if (known != ids_.end() && graph_.tensors[known->second].origin == TensorOrigin::kInitializer)
+      if (known != ids_.end() &&
+          graph_.tensors[known->second].origin == TensorOrigin::kInitializer) {
+        overridable.push_back(declared_input(known->second, input.type()));
         continue;
+      }
       MEMPLAN_ASSIGN_OR_RETURN(const TensorId id, define(input.name(), TensorOrigin::kGraphInput));
       graph_.inputs.push_back(declared_input(id, input.type()));
     }
@@ -252,9 +257,22 @@ absl::StatusOr<Model> read_model(const ModelSource& source) {
   const auto arena = std::make_shared<google::protobuf::Arena>();
   onnx::ModelProto& proto = *google::protobuf::Arena::Create<onnx::ModelProto>(arena.get());
   MEMPLAN_RETURN_IF_ERROR(parse_without_weights(source, proto));
-  MEMPLAN_ASSIGN_OR_RETURN(Graph graph, GraphBuilder().build(proto));
+  GraphBuilder builder;
+  MEMPLAN_ASSIGN_OR_RETURN(Graph graph, builder.build(proto));
+  // Before version 4, every initializer had to be listed as an input.
+  if (proto.ir_version() < 4) builder.overridable.clear();
   graph.fingerprint = fingerprint_of(proto, source);
-  return Model{source, {arena, &proto}, std::move(graph)};
+  return Model{source, {arena, &proto}, std::move(graph), std::move(builder.overridable)};
+}
+
+void override_initializers(Model& model, absl::FunctionRef<bool(const GraphInput&)> is_chosen) {
+  std::vector<GraphInput> kept;
+  for (GraphInput& input : model.overridable) {
+    const bool becomes_input = is_chosen(input);
+    if (becomes_input) model.graph.tensors[input.tensor].origin = TensorOrigin::kGraphInput;
+    (becomes_input ? model.graph.inputs : kept).push_back(std::move(input));
+  }
+  model.overridable = std::move(kept);
 }
 
 }  // namespace memplan

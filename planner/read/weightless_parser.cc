@@ -179,6 +179,8 @@ absl::Status refuse_other_formats(absl::string_view head) {
       {4, "MPLN", "a plan"},
       {7, absl::string_view("\0{\"", 3), "a safetensors file"},
   }};
+  if (absl::StrContains(head, "ir_version") || absl::StrContains(head, "irVersion"))
+    return invalid("this is a model in a text format; load it with onnx.load and save it as .onnx");
   for (const Signature& signature : kSignatures) {
     if (absl::StartsWith(absl::ClippedSubstr(head, signature.position), signature.bytes)) {
       return invalid("this is ", signature.format, ", not an ONNX model");

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstring>
 
+#include <absl/strings/str_format.h>
+
 #include <memplan/arena_set.h>
 
 #include "planner/audit/audit.h"
@@ -20,6 +22,15 @@ namespace {
 
 // Relative to the tensor's largest element: the two runs may take different paths in a kernel.
 constexpr Number kTolerance = 1e-3;
+// A whole run keeps single precision between nodes, where a stepped one rounds at each.
+constexpr Number kToleranceOf16Bits = 3e-2;
+
+Number tolerance_for(const Shapes& shapes) {
+  const auto has_16_bits = [](const TensorShape& shape) {
+    return shape.dtype == DatumType::kFloat16 || shape.dtype == DatumType::kBFloat16;
+  };
+  return std::ranges::any_of(shapes, has_16_bits) ? kToleranceOf16Bits : kTolerance;
+}
 
 std::vector<Number> numbers_of(const Value& value) {
   const DatumType dtype = is_number_type(value.dtype()) ? value.dtype() : DatumType::kUint8;
@@ -29,7 +40,18 @@ std::vector<Number> numbers_of(const Value& value) {
                    dtype, std::string(reinterpret_cast<const char*>(value.data()), value.bytes));
 }
 
-absl::Status compare_outputs(const Graph& graph, const Values& stepped, const Values& whole) {
+Number largest_error(const std::vector<Number>& actual, const std::vector<Number>& expected) {
+  Number largest = 0;
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    if (actual[i] == expected[i] || (std::isnan(actual[i]) && std::isnan(expected[i]))) continue;
+    const Number error = std::abs(actual[i] - expected[i]);
+    largest = std::isnan(error) ? INFINITY : std::max(largest, error);
+  }
+  return largest;
+}
+
+absl::Status compare_outputs(const Graph& graph, const Values& stepped, const Values& whole,
+                             Number tolerance) {
   bool is_informative = false;
   for (std::size_t id = 0; id < whole.size(); ++id) {
     if (!whole[id].ort) continue;
@@ -39,14 +61,16 @@ absl::Status compare_outputs(const Graph& graph, const Values& stepped, const Va
       scale = std::isfinite(number) ? std::max(scale, std::abs(number)) : scale;
     is_informative |= scale > 0 || whole[id].bytes < 0;
     if (have_same_bits(stepped[id], whole[id])) continue;
-    const auto is_close = [&](Number a, Number b) {
-      return a == b || std::abs(a - b) <= kTolerance * scale || (std::isnan(a) && std::isnan(b));
-    };
-    if (stepped[id].shape != whole[id].shape ||
-        !std::ranges::equal(numbers_of(stepped[id]), expected, is_close)) {
-      return absl::DataLossError(absl::StrCat("output ", quote(graph.tensors[id].name),
-                                              " differs from a run of the whole model"));
-    }
+    const std::string differs =
+        "output " + quote(graph.tensors[id].name) + " differs from a run of the whole model";
+    const std::vector<Number> actual = numbers_of(stepped[id]);
+    if (stepped[id].shape != whole[id].shape || actual.size() != expected.size())
+      return absl::DataLossError(differs + " in shape");
+    const Number error = largest_error(actual, expected);
+    if (error <= tolerance * scale) continue;
+    return absl::DataLossError(
+        absl::StrFormat("%s by up to %.3g; its largest element is %.3g, and %.3g is allowed",
+                        differs, error, scale, tolerance * scale));
   }
   return is_informative ? absl::OkStatus()
                         : refused("every output is empty, zero or NaN, so the run proves nothing");
@@ -92,7 +116,8 @@ class Runner {
     const absl::StatusOr<ArenaResult> stepped =
         run_in_arena(model_.graph, kernels_, pool, lease.block(), start);
     if (!stepped.ok()) return refused(stepped.status().message());
-    MEMPLAN_RETURN_IF_ERROR(compare_outputs(model_.graph, stepped->outputs, whole));
+    MEMPLAN_RETURN_IF_ERROR(
+        compare_outputs(model_.graph, stepped->outputs, whole, tolerance_for(shapes)));
     return absl::StrCat(profile.order.size(), " nodes ran out of a ",
                         format_bytes(profile.arena_bytes),
                         " arena, bit-identical to private buffers",
