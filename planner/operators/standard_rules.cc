@@ -307,12 +307,11 @@ void resize(Call& call) {
 }
 
 // With ceil_mode, a window that would start in the right padding is dropped. The library does so
-// only from opset 22 on, and kernels always.
+// only from opset 22 on, and kernels always. They also differ from it under auto_pad.
 void pool(Call& call) {
-  if (call.string_attribute("auto_pad", "NOTSET") != "NOTSET") return infer_by_formula(call);
-  if (call.int_attribute("ceil_mode", 0) == 0) return infer_with_library(call);
-  call.set(0, infer_as(call, call.op().c_str(), call.inputs));
-  call.set(1, kInt64, call.out().dims);
+  const bool is_plain = call.string_attribute("auto_pad", "NOTSET") == "NOTSET" &&
+                        call.int_attribute("ceil_mode", 0) == 0;
+  is_plain ? infer_with_library(call) : infer_by_formula(call);
 }
 
 // The library leaves output_padding out of SAME, and gives up on an output_shape that crops.

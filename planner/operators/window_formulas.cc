@@ -65,7 +65,7 @@ Formulas slide(const FormulaCall& call, Formulas dims, const Formulas& weights) 
       count = truncating_divide(room, stride) + 1;
     } else {
       // A window that would start in the right padding is dropped.
-      const Formula moves = truncating_divide(room + stride - 1, stride);
+      const Formula moves = ceil_divide(room, stride);
       count = moves + less(moves * stride, size + window.pads[axis]);
     }
   }

@@ -231,9 +231,4 @@ void infer_with_library(Call& call) {
     call.set(index++, std::move(output));
 }
 
-Fact infer_as(Call& call, const char* op, const Facts& inputs) {
-  const auto outputs = infer(*onnx::OpSchemaRegistry::Schema(op), call, inputs, 1);
-  return outputs.empty() ? Fact() : outputs[0];
-}
-
 }  // namespace memplan::shapes
