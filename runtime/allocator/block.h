@@ -11,6 +11,10 @@ namespace memplan::internal {
 class CachingAllocator;
 class FreeIndex;
 
+// Small blocks have segments of their own, so that one that is kept cannot pin a huge segment.
+enum Tier : std::uint8_t { kSmall, kLarge, kTierCount };
+inline Tier tier_of(Bytes size) { return size < Bytes{64} << 10 ? kSmall : kLarge; }
+
 // A run of bytes in a segment. All bookkeeping is here on the host, none in the bytes themselves.
 struct Block final : Storage {
   Device device() const override;
@@ -21,6 +25,8 @@ struct Block final : Storage {
   Bytes size = 0;
   Block* left = nullptr;  // Neighbours in the segment.
   Block* right = nullptr;
+  Tier tier = kSmall;  // Its segment's.
+  bool is_listed_as_idle = false;
 
   // While free.
   FreeIndex* index = nullptr;

@@ -50,6 +50,7 @@ CachingAllocator::CachingAllocator(Allocation::Source source, const Policy& poli
       is_plain_(problem_.ok() && !source_.backend->is_cuda() &&
                 !Parking(policy.parking).is_enabled() && policy.shares_segments &&
                 policy.keeps_idle_segments && policy.pressure_threshold >= 1),
+      lock_(/*holders_may_block=*/!is_plain_),
       parking_(policy.parking) {}
 
 CachingAllocator::~CachingAllocator() {
@@ -87,15 +88,15 @@ Block* CachingAllocator::allocate_slowly(Bytes bytes, Stream stream, absl::Statu
   return block.value_or(nullptr);
 }
 
-Block* CachingAllocator::find(Bytes bytes, StreamId stream, bool unpark) {
+Block* CachingAllocator::find(Bytes bytes, StreamId stream, bool unpark, Heap::Reach reach) {
   const Bytes size = padded(std::max<Bytes>(bytes, 1));
   const std::scoped_lock lock(lock_);
   Block* block = parking_.take(size, stream);
-  if (block == nullptr) block = heap_.take(size, stream);
+  if (block == nullptr) block = heap_.take(size, stream, reach);
   if (block == nullptr) {
     if (unpark) parking_.empty_into(heap_);
     heap_.settle();
-    block = heap_.take(size, stream);
+    block = heap_.take(size, stream, reach);
   }
   return block == nullptr ? nullptr : hand_out(block, bytes);
 }
@@ -103,7 +104,9 @@ Block* CachingAllocator::find(Bytes bytes, StreamId stream, bool unpark) {
 absl::StatusOr<Block*> CachingAllocator::find_or_grow(Bytes bytes, StreamId stream) {
   // Blocks that only a per-size limit keeps whole would otherwise pile up, a few of every size.
   const bool parks_without_bound = policy_.parking.blocks == INT64_MAX;
-  if (Block* block = policy_.shares_segments ? find(bytes, stream, parks_without_bound) : nullptr)
+  if (Block* block = policy_.shares_segments
+                         ? find(bytes, stream, parks_without_bound, Heap::Reach::kOwnTier)
+                         : nullptr)
     return block;
   // While the stream captures, nothing is freed or waited for.
   const bool may_release = stream.has_value();
@@ -112,8 +115,11 @@ absl::StatusOr<Block*> CachingAllocator::find_or_grow(Bytes bytes, StreamId stre
       grow(bytes, next_segment_bytes(size, may_release), OnShortage::kFail);
   if (!absl::IsResourceExhausted(grown.status())) return grown;
   if (may_release) wait_for_streams();
-  if (Block* block = find(bytes, stream, /*unpark=*/true)) return block;
-  return grow(bytes, size, may_release ? OnShortage::kReleaseIdleMemory : OnShortage::kFail);
+  if (Block* block = find(bytes, stream, /*unpark=*/true, Heap::Reach::kOwnTier)) return block;
+  grown = grow(bytes, size, may_release ? OnShortage::kReleaseIdleMemory : OnShortage::kFail);
+  if (!absl::IsResourceExhausted(grown.status())) return grown;
+  Block* borrowed = find(bytes, stream, /*unpark=*/true, Heap::Reach::kAnyTier);
+  return borrowed != nullptr ? borrowed : grown;
 }
 
 // Idle segments that are all too small are traded for one as large as they were together, so the
@@ -122,9 +128,11 @@ Bytes CachingAllocator::next_segment_bytes(Bytes size, bool may_release) {
   Heap::Segments released;  // Must outlive the lock.
   const std::scoped_lock lock(lock_);
   heap_.settle();
-  const Bytes held = heap_.held_bytes();
-  const Bytes idle = may_release ? heap_.idle_segment_bytes() : 0;
-  if (idle > 0) released = heap_.remove_idle_segments();
+  const Tier tier = tier_of(size);
+  const Bytes held = heap_.held_bytes(tier);
+  if (may_release) released = heap_.remove_idle_segments(tier);
+  Bytes idle = 0;
+  for (const auto& segment : released) idle += segment->bytes();
   if (!policy_.shares_segments) return size;
   // Under a shared limit, room that one pool holds in reserve is room that the others lack.
   const Bytes reserve =

@@ -7,7 +7,7 @@
 
 #include "runtime/allocator/heap.h"
 #include "runtime/allocator/parking.h"
-#include "runtime/allocator/spin_lock.h"
+#include "runtime/allocator/pool_lock.h"
 #include "schema/arithmetic.h"
 #include "schema/base/errors.h"
 
@@ -89,7 +89,7 @@ class CachingAllocator final : public Cache {
   absl::Status move_to_stream(StorageRef& storage, Stream stream);
   Block* allocate_slowly(Bytes bytes, Stream stream, absl::Status& status);
   absl::StatusOr<Block*> find_or_grow(Bytes bytes, StreamId stream);
-  Block* find(Bytes bytes, StreamId stream, bool unpark);
+  Block* find(Bytes bytes, StreamId stream, bool unpark, Heap::Reach reach);
   absl::StatusOr<Block*> grow(Bytes bytes, Bytes segment_bytes, Allocation::OnShortage on_shortage);
   Bytes next_segment_bytes(Bytes size, bool may_release);
   void wait_for_streams();
@@ -102,7 +102,7 @@ class CachingAllocator final : public Cache {
   const absl::Status problem_;
   const bool is_plain_;  // No streams, parking or trimming to think of.
 
-  mutable SpinLock lock_;
+  mutable PoolLock lock_;
   std::int64_t allocations_ = 0;
   std::int64_t deallocations_ = 0;
   std::int64_t misses_ = 0;

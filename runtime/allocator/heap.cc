@@ -2,10 +2,16 @@
 
 namespace memplan::internal {
 
-Block* Heap::take(Bytes size, StreamId stream) {
+Block* Heap::take(Bytes size, StreamId stream, Reach reach) {
   const auto lane = stream ? lanes_.find(*stream) : lanes_.end();
-  Block* block = lane == lanes_.end() ? nullptr : lane->second.index.find_thoroughly(size);
-  return carve(block != nullptr ? block : clean_.find_thoroughly(size), size);
+  for (const Tier tier : {kSmall, kLarge}) {
+    if (tier != tier_of(size) && reach == Reach::kOwnTier) continue;
+    Block* block =
+        lane == lanes_.end() ? nullptr : lane->second.indices[tier].find_thoroughly(size);
+    if (block == nullptr) block = clean_[tier].find_thoroughly(size);
+    if (block != nullptr) return carve(block, size);
+  }
+  return nullptr;
 }
 
 Block* Heap::take_from_new_segment(std::unique_ptr<Allocation> segment, Bytes size) {
@@ -13,9 +19,13 @@ Block* Heap::take_from_new_segment(std::unique_ptr<Allocation> segment, Bytes si
   block->data = segment->data();
   block->size = segment->bytes();
   block->left = block->right = nullptr;
-  held_bytes_ += segment->charged_bytes();
-  segments_.push_back({std::move(segment), block});
-  clean_.insert(block);
+  block->tier = tier_of(size);
+  // So that giving a block back never allocates.
+  if (once_idle_.capacity() <= segments_.size()) once_idle_.reserve(2 * segments_.size() + 1);
+  const Bytes charged = segment->charged_bytes();
+  segments_.emplace(block, std::move(segment));
+  held_bytes_[block->tier] += charged;
+  clean_[block->tier].insert(block);
   return carve(block, size);
 }
 
@@ -28,20 +38,22 @@ void Heap::give_back(Block* block, StreamMark mark) {
   } else {
     Lane& lane = lanes_[*mark.stream];
     lane.fence = std::move(mark.fence);
-    merge_into(lane.index, block);
+    merge_into(lane.indices[block->tier], block);
   }
 }
 
 void Heap::settle() {
   for (auto lane = lanes_.begin(); lane != lanes_.end();) {
-    FreeIndex& index = lane->second.index;
-    if (!index.empty() && !lane->second.fence->has_passed()) {
+    Indices& indices = lane->second.indices;
+    if (!std::ranges::all_of(indices, &FreeIndex::empty) && !lane->second.fence->has_passed()) {
       ++lane;
       continue;
     }
-    while (Block* block = index.any()) {
-      index.remove(block);
-      give_back_clean(block);
+    for (FreeIndex& index : indices) {
+      while (Block* block = index.any()) {
+        index.remove(block);
+        give_back_clean(block);
+      }
     }
     lane = lanes_.erase(lane);
   }
@@ -60,36 +72,36 @@ Fences Heap::pending_fences() const {
   return fences;
 }
 
-Bytes Heap::idle_segment_bytes() const {
-  Bytes bytes = 0;
-  for (const Segment& segment : segments_) bytes += is_idle(segment) ? segment.memory->bytes() : 0;
-  return bytes;
-}
-
-Heap::Segments Heap::remove_idle_segments() {
+Heap::Segments Heap::remove_idle_segments(std::optional<Tier> only) {
   Segments removed;
-  removed.reserve(segments_.size());
-  for (Segment& segment : segments_) {
-    if (!is_idle(segment)) continue;
-    clean_.remove(segment.first);
-    segment.first->next = std::exchange(spare_, segment.first);
-    held_bytes_ -= segment.memory->charged_bytes();
-    removed.push_back(std::move(segment.memory));
-  }
-  std::erase_if(segments_, [](const Segment& segment) { return segment.memory == nullptr; });
+  removed.reserve(once_idle_.size());
+  std::erase_if(once_idle_, [&](Block* first) {
+    if (only && first->tier != *only) return false;
+    first->is_listed_as_idle = false;
+    FreeIndex& clean = clean_[first->tier];
+    if (first->index != &clean || !first->is_whole_segment()) return true;
+    clean.remove(first);
+    first->next = std::exchange(spare_, first);
+    removed.push_back(std::move(segments_.extract(first).mapped()));
+    held_bytes_[first->tier] -= removed.back()->charged_bytes();
+    return true;
+  });
   return removed;
 }
 
 Heap::Segments Heap::remove_all_segments() {
   Segments removed;
-  for (Segment& segment : std::exchange(segments_, {}))
-    removed.push_back(std::move(segment.memory));
+  for (auto& [first, memory] : std::exchange(segments_, {})) removed.push_back(std::move(memory));
   return removed;
 }
 
 Bytes Heap::largest_free_block() const {
-  Bytes largest = clean_.largest();
-  for (const auto& [stream, lane] : lanes_) largest = std::max(largest, lane.index.largest());
+  Bytes largest = 0;
+  for (const Tier tier : {kSmall, kLarge}) {
+    largest = std::max(largest, clean_[tier].largest());
+    for (const auto& [stream, lane] : lanes_)
+      largest = std::max(largest, lane.indices[tier].largest());
+  }
   return largest;
 }
 

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <array>
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include "runtime/allocator/free_index.h"
@@ -19,38 +22,37 @@ class Heap {
  public:
   using Segments = std::vector<std::unique_ptr<Allocation>>;
 
+  enum class Reach : std::uint8_t { kOwnTier, kAnyTier };
+
   // A block of exactly `size` bytes that `stream` may use now, or null.
-  Block* take_clean(Bytes size) { return carve(clean_.find(size), size); }
-  Block* take(Bytes size, StreamId stream);
+  Block* take_clean(Bytes size) { return carve(clean_[tier_of(size)].find(size), size); }
+  Block* take(Bytes size, StreamId stream, Reach reach);
   Block* take_from_new_segment(std::unique_ptr<Allocation> segment, Bytes size);
 
-  void give_back_clean(Block* block) { merge_into(clean_, block); }
+  void give_back_clean(Block* block) {
+    block = merge_into(clean_[block->tier], block);
+    if (block->is_whole_segment() && !std::exchange(block->is_listed_as_idle, true)) [[unlikely]]
+      once_idle_.push_back(block);
+  }
   void give_back(Block* block, StreamMark mark);
 
   // Makes clean whatever the fences allow, without waiting.
   void settle();
   Fences pending_fences() const;
 
-  Bytes idle_segment_bytes() const;
-  Segments remove_idle_segments();
+  Segments remove_idle_segments(std::optional<Tier> only = std::nullopt);
   Segments remove_all_segments();
 
-  Bytes held_bytes() const { return held_bytes_; }
+  Bytes held_bytes() const { return held_bytes_[kSmall] + held_bytes_[kLarge]; }
+  Bytes held_bytes(Tier tier) const { return held_bytes_[tier]; }
   Bytes largest_free_block() const;
 
  private:
+  using Indices = std::array<FreeIndex, kTierCount>;
   struct Lane {
-    FreeIndex index;
+    Indices indices;
     std::shared_ptr<Fence> fence;
   };
-  struct Segment {
-    std::unique_ptr<Allocation> memory;
-    Block* first;  // Merging always keeps the left block, so this never changes.
-  };
-
-  bool is_idle(const Segment& segment) const {
-    return segment.first->index == &clean_ && segment.first->is_whole_segment();
-  }
 
   Block* new_block() {
     if (spare_ == nullptr) [[unlikely]]
@@ -66,6 +68,7 @@ class Heap {
     if (rest == nullptr) return block;
     rest->data = block->data + size;
     rest->size = std::exchange(block->size, size) - size;
+    rest->tier = block->tier;
     rest->left = block;
     rest->right = std::exchange(block->right, rest);
     if (rest->right != nullptr) rest->right->left = rest;
@@ -82,9 +85,9 @@ class Heap {
   }
 
   // Clean neighbours join a lane, so that one busy stream sees an unbroken heap.
-  void merge_into(FreeIndex& index, Block* block) {
+  Block* merge_into(FreeIndex& index, Block* block) {
     const auto can_join = [&](const Block* other) {
-      return other != nullptr && (other->index == &index || other->index == &clean_);
+      return other != nullptr && (other->index == &index || other->index == &clean_[other->tier]);
     };
     while (can_join(block->right)) {
       block->right->index->remove(block->right);
@@ -96,14 +99,17 @@ class Heap {
       absorb_right(block);
     }
     index.insert(block);
+    return block;
   }
 
-  FreeIndex clean_;
+  Indices clean_;
   Block* spare_ = nullptr;
-  Bytes held_bytes_ = 0;
+  std::array<Bytes, kTierCount> held_bytes_{};
   std::map<std::uint64_t, Lane> lanes_;
   std::vector<Block*> waiting_;
-  std::vector<Segment> segments_;
+  // By first block; merging always keeps the left block, so that never changes.
+  std::unordered_map<Block*, std::unique_ptr<Allocation>> segments_;
+  std::vector<Block*> once_idle_;  // Those that may be idle, so that no search is needed.
   std::deque<Block> blocks_;
 };
 

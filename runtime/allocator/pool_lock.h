@@ -2,23 +2,56 @@
 
 #include <algorithm>
 #include <atomic>
+#include <condition_variable>
+#include <mutex>
 #include <thread>
 
 namespace memplan::internal {
 
-// For critical sections of nanoseconds. Unlocking is a plain store, where std::mutex and
-// absl::Mutex need a second atomic exchange, which would double the cost of a warm allocation.
-class SpinLock {
+// A mutex if its holders may block, as in a CUDA call. Otherwise critical sections last
+// nanoseconds, and unlocking is a plain store, where a mutex needs a second atomic exchange that
+// would double the cost of a warm allocation.
+class PoolLock {
  public:
+  explicit PoolLock(bool holders_may_block) : holders_may_block_(holders_may_block) {}
+
   void lock() {
+    if (holders_may_block_) return mutex_.lock();
     if (is_locked_.exchange(true, std::memory_order_acquire)) [[unlikely]]
       wait_and_lock();
   }
-  void unlock() { is_locked_.store(false, std::memory_order_release); }
+
+  void unlock() {
+    if (holders_may_block_) return mutex_.unlock();
+    is_locked_.store(false, std::memory_order_release);
+  }
 
  private:
-  // Backing off lets the owner keep the cache lines for many operations in a row.
+  struct Waiter {
+    std::condition_variable is_first;
+    Waiter* next = nullptr;
+  };
+
+  // The first waiter polls, and the rest sleep in order of arrival, so that none starves.
   [[gnu::noinline]] void wait_and_lock() {
+    Waiter self;
+    std::unique_lock queue(mutex_);
+    (first_ == nullptr ? first_ : last_->next) = &self;
+    last_ = &self;
+    self.is_first.wait(queue, [&] { return first_ == &self; });
+    queue.unlock();
+    poll();
+    queue.lock();
+    first_ = self.next;
+    if (first_ != nullptr) {
+      first_->is_first.notify_one();
+    } else {
+      last_ = nullptr;
+    }
+  }
+
+  // Backing off lets the owner keep the cache lines for many operations in a row.
+  void poll() {
     constexpr int kMostYields = 64;
     for (int yields = 8;; yields = std::min(2 * yields, kMostYields)) {
       for (int i = 0; i < yields; ++i) std::this_thread::yield();
@@ -28,7 +61,11 @@ class SpinLock {
     }
   }
 
+  const bool holders_may_block_;
   std::atomic<bool> is_locked_ = false;
+  std::mutex mutex_;  // The lock itself, or else that of the queue.
+  Waiter* first_ = nullptr;
+  Waiter* last_ = nullptr;
 };
 
 }  // namespace memplan::internal

@@ -169,11 +169,16 @@ TEST_F(Arena, OutOfMemoryAndStickyErrorsAreToldApart) {
   EXPECT_TRUE(
       absl::IsResourceExhausted(DeviceMemoryPool::from_schema(chain_plan(2, 100)).status()));
   EXPECT_EQ(cudaGetLastError(), cudaSuccess);
-  fake::fail_call(1, cudaErrorIllegalAddress, "cudaMalloc");
-  EXPECT_TRUE(fails_with(
-      DeviceMemoryPool::from_schema(chain_plan(2, 100), {.budget = MemoryBudget(1 << 20)}),
-      "until the process restarts"));
-  EXPECT_EQ(fake::calls("cudaMalloc"), 2) << "no retry";
+  for (const cudaError_t error :
+       {cudaErrorIllegalAddress, cudaErrorContained, cudaErrorTensorMemoryLeak,
+        cudaErrorMpsClientTerminated, cudaErrorExternalDevice}) {
+    const std::int64_t calls = fake::calls("cudaMalloc");
+    fake::fail_call(1, error, "cudaMalloc");
+    EXPECT_TRUE(fails_with(
+        DeviceMemoryPool::from_schema(chain_plan(2, 100), {.budget = MemoryBudget(1 << 20)}),
+        "until the process restarts"));
+    EXPECT_EQ(fake::calls("cudaMalloc"), calls + 1) << "no retry";
+  }
 }
 
 TEST_F(Arena, CheckedModeNamesOrderLifetimeAndOverrun) {

@@ -212,6 +212,27 @@ TEST_F(Pools, OneBudgetCoversArenasAndPoolsAndReleasesIdleCacheFirst) {
   must(idle.allocate(3 * kMiB));
 }
 
+TEST_F(Pools, TinyBlockDoesNotPinAHugeSegment) {
+  for (const bool is_taken_first : {false, true}) {
+    const PoolOptions options{.device = Device::host(), .budget = MemoryBudget(64 * kMiB)};
+    GpuMemoryPool pool(64 * kMiB, options);
+    GpuMemoryPool other(64 * kMiB, options);
+    must(pool.allocate(60 * kMiB));
+    std::optional<GpuMemoryChunk> large;
+    if (is_taken_first) large = must(pool.allocate(50 * kMiB));
+    const GpuMemoryChunk tiny = must(pool.allocate(8));
+    large.reset();
+    must(other.allocate(8 * kMiB));
+  }
+}
+
+TEST_F(Pools, SmallBlockBorrowsFromALargeSegmentRatherThanFail) {
+  GpuMemoryPool pool(kMiB, on_host());
+  must(pool.allocate(kMiB));
+  const GpuMemoryChunk half = must(pool.allocate(kMiB / 2));
+  EXPECT_EQ(must(pool.allocate(8)).data(), static_cast<char*>(half.data()) + kMiB / 2);
+}
+
 TEST_F(Pools, ManyThreadsNeverShareBytesOrPassTheBudget) {
   const MemoryBudget budget(kMiB);
   const PoolOptions options{.device = Device::host(), .budget = budget};

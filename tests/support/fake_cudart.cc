@@ -37,6 +37,10 @@ struct CUuserObject_st {
 
 namespace {
 
+constexpr cudaError_t kStickyErrors[] = {cudaErrorIllegalAddress, cudaErrorContained,
+                                         cudaErrorTensorMemoryLeak, cudaErrorMpsClientTerminated,
+                                         cudaErrorExternalDevice};
+
 struct Region {
   int device = 0;
   std::vector<std::uint8_t> bytes;
@@ -83,7 +87,7 @@ cudaError_t call(const char* name, const Body& body) {
   if (result == cudaSuccess && (w.failing_function.empty() || w.failing_function == name) &&
       --w.countdown == 0)
     result = w.injected;
-  if (result == cudaErrorIllegalAddress) w.sticky = result;
+  if (std::ranges::count(kStickyErrors, result) > 0) w.sticky = result;
   if (result == cudaSuccess) result = body();
   if (result != cudaSuccess && result != cudaErrorNotReady) last_error = result;
   return result;

@@ -1,5 +1,6 @@
 memplan_executable(runtime_bench SOURCES runtime_bench.cc LINK memplan::runtime ${CMAKE_DL_LIBS})
 memplan_executable(resolve_bench SOURCES resolve_bench.cc LINK memplan::runtime)
+memplan_executable(contention_bench SOURCES contention_bench.cc LINK memplan::runtime)
 if(MEMPLAN_CUDA)
   memplan_executable(gpu_bench SOURCES gpu_bench.cc LINK memplan::runtime Cudart::cudart)
 endif()

@@ -15,6 +15,7 @@ BENCHMARKS = {
     "lookup": serving.lookup,
     "resolve": serving.resolve,
     "pools": serving.pools,
+    "contention": serving.contention,
     "soak": serving.soak,
     "adapter": serving.adapter,
     "packing": packing.instances,

@@ -1,5 +1,6 @@
 """Benchmarks of the runtime: lookups, pools, and the ONNX Runtime adapter."""
 
+import subprocess
 from dataclasses import replace
 from statistics import geometric_mean
 from typing import Any
@@ -88,6 +89,12 @@ def pools() -> None:
         ],
     )
     print(f"Device allocations once warm: {warm_calls}\n")
+
+
+def contention() -> None:
+    model = models()[0]
+    model.plan()
+    subprocess.run([BIN / "contention_bench", model.plan_file], check=True)
 
 
 def soak() -> None:
