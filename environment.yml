@@ -38,3 +38,5 @@ dependencies:
   - pytest
   - ruff=0.16
   - mypy=2.3
+  - pip:
+      - onnxruntime==1.32.0 # Shape rules are compared with its kernels.
