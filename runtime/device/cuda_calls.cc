@@ -2,8 +2,13 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <map>
+#include <mutex>
 
 #include <absl/strings/str_cat.h>
+#include <cuda.h>
+
+#include "schema/base/errors.h"
 
 namespace memplan::internal {
 namespace {
@@ -27,6 +32,67 @@ bool is_sticky(cudaError_t error) {
     case cudaErrorLaunchFailure: return true;
     default: return false;
   }
+}
+
+// Switches devices by the driver's stack of contexts. Switching back with cudaSetDevice would make
+// a context on device 0, where a thread that has never chosen one seems to be.
+class ContextStack {
+ public:
+  absl::Status push(int ordinal) {
+    MEMPLAN_ASSIGN_OR_RETURN(CUcontext context, primary_context(ordinal));
+    return driver_status(push_(context), "cuCtxPushCurrent");
+  }
+
+  void pop() const {
+    CUcontext popped = nullptr;
+    pop_(&popped);
+  }
+
+ private:
+  static absl::Status driver_status(CUresult result, const char* call) {
+    // The two APIs number their errors alike.
+    return cuda_status(static_cast<cudaError_t>(result), call);
+  }
+
+  // Through the runtime, so that nothing links the driver.
+  template <typename Function>
+  static absl::Status load(const char* name, Function*& function) {
+    constexpr unsigned kDriverVersion = 12000;
+    if (function != nullptr) return absl::OkStatus();
+    void* address = nullptr;
+    MEMPLAN_RETURN_IF_ERROR(cuda_status(
+        cudaGetDriverEntryPointByVersion(name, &address, kDriverVersion, cudaEnableDefault), name));
+    function = reinterpret_cast<Function*>(address);
+    return function != nullptr ? absl::OkStatus()
+                               : absl::UnavailableError(absl::StrCat("the driver lacks ", name));
+  }
+
+  // Retained once and for good, as the runtime does.
+  absl::StatusOr<CUcontext> primary_context(int ordinal) {
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = primary_.find(ordinal); found != primary_.end()) return found->second;
+    MEMPLAN_RETURN_IF_ERROR(load("cuDeviceGet", get_device_));
+    MEMPLAN_RETURN_IF_ERROR(load("cuDevicePrimaryCtxRetain", retain_));
+    MEMPLAN_RETURN_IF_ERROR(load("cuCtxPushCurrent", push_));
+    MEMPLAN_RETURN_IF_ERROR(load("cuCtxPopCurrent", pop_));
+    CUdevice device = 0;
+    CUcontext context = nullptr;
+    MEMPLAN_RETURN_IF_ERROR(driver_status(get_device_(&device, ordinal), "cuDeviceGet"));
+    MEMPLAN_RETURN_IF_ERROR(driver_status(retain_(&context, device), "cuDevicePrimaryCtxRetain"));
+    return primary_[ordinal] = context;
+  }
+
+  std::mutex mutex_;
+  std::map<int, CUcontext> primary_;
+  decltype(cuDeviceGet)* get_device_ = nullptr;
+  decltype(cuDevicePrimaryCtxRetain)* retain_ = nullptr;
+  decltype(cuCtxPushCurrent)* push_ = nullptr;
+  decltype(cuCtxPopCurrent)* pop_ = nullptr;
+};
+
+ContextStack& contexts() {
+  static auto* const stack = new ContextStack();
+  return *stack;
 }
 
 }  // namespace
@@ -55,8 +121,8 @@ CudaScope::CudaScope(int ordinal) {
   status_ = cuda_is_usable() ? cuda_status(cudaGetDevice(&current), "cudaGetDevice")
                              : absl::UnavailableError("the process is exiting");
   if (status_.ok() && current != ordinal) {
-    status_ = cuda_status(cudaSetDevice(ordinal), "cudaSetDevice");
-    if (status_.ok()) restore_ordinal_ = current;
+    status_ = contexts().push(ordinal);
+    has_pushed_context_ = status_.ok();
   }
   if (!cuda_is_usable()) return;
   const absl::Status exchanged = cuda_status(cudaThreadExchangeStreamCaptureMode(&mode_),
@@ -69,8 +135,7 @@ CudaScope::~CudaScope() {
   if (is_relaxed_)
     cuda_status(cudaThreadExchangeStreamCaptureMode(&mode_), "cudaThreadExchangeStreamCaptureMode")
         .IgnoreError();
-  if (restore_ordinal_ >= 0)
-    cuda_status(cudaSetDevice(restore_ordinal_), "cudaSetDevice").IgnoreError();
+  if (has_pushed_context_) contexts().pop();
 }
 
 }  // namespace memplan::internal

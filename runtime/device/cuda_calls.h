@@ -26,7 +26,7 @@ class CudaScope {
 
  private:
   absl::Status status_;
-  int restore_ordinal_ = -1;
+  bool has_pushed_context_ = false;
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
   bool is_relaxed_ = false;
 };

@@ -8,7 +8,11 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <set>
+#include <string_view>
 #include <vector>
+
+#include <cuda.h>
 
 #include "runtime/device/allocation.h"
 
@@ -28,6 +32,9 @@ struct CUstream_st {
 struct CUevent_st {
   CUstream_st* stream = nullptr;
   std::int64_t position = 0;
+};
+struct CUctx_st {
+  int device = 0;
 };
 struct CUuserObject_st {
   void* pointer;
@@ -52,6 +59,7 @@ struct World {
   std::deque<CUstream_st> streams{1};  // The first is the default stream.
   std::deque<CUevent_st> events;
   std::map<std::string, std::int64_t> calls;
+  std::set<int> contexts;
   std::vector<std::string> violations;
   unsigned long long next_id = 1;
   std::int64_t live_bytes = 0;
@@ -70,6 +78,7 @@ World& world() {
 }
 
 thread_local int current_device = 0;
+thread_local std::vector<int> devices_under_pushed_contexts;
 thread_local cudaError_t last_error = cudaSuccess;
 thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
 
@@ -131,6 +140,27 @@ void run_until(CUstream_st& stream, std::int64_t position) {
   }
 }
 
+CUresult get_device(CUdevice* device, int ordinal) { return *device = ordinal, CUDA_SUCCESS; }
+
+CUresult retain_context(CUcontext* context, CUdevice device) {
+  static CUctx_st primary[] = {{0}, {1}};
+  const std::scoped_lock lock(world().mutex);
+  world().contexts.insert(device);
+  *context = &primary[device];
+  return CUDA_SUCCESS;
+}
+
+CUresult push_context(CUcontext context) {
+  devices_under_pushed_contexts.push_back(std::exchange(current_device, context->device));
+  return CUDA_SUCCESS;
+}
+
+CUresult pop_context(CUcontext* /*popped*/) {
+  current_device = devices_under_pushed_contexts.back();
+  devices_under_pushed_contexts.pop_back();
+  return CUDA_SUCCESS;
+}
+
 void run_all() {
   for (CUstream_st& stream : world().streams) run_until(stream, INT64_MAX);
 }
@@ -152,7 +182,22 @@ cudaError_t cudaGetDevice(int* device) {
   return call(__func__, [&] { return *device = current_device, cudaSuccess; });
 }
 cudaError_t cudaSetDevice(int device) {
-  return call(__func__, [&] { return current_device = device, cudaSuccess; });
+  return call(__func__, [&] {
+    world().contexts.insert(device);
+    current_device = device;
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** function,
+                                             unsigned /*version*/, unsigned long long /*flags*/,
+                                             cudaDriverEntryPointQueryResult* /*result*/) {
+  static const std::map<std::string_view, void*> functions = {
+      {"cuDeviceGet", reinterpret_cast<void*>(get_device)},
+      {"cuDevicePrimaryCtxRetain", reinterpret_cast<void*>(retain_context)},
+      {"cuCtxPushCurrent", reinterpret_cast<void*>(push_context)},
+      {"cuCtxPopCurrent", reinterpret_cast<void*>(pop_context)}};
+  return call(__func__, [&] { return *function = functions.at(symbol), cudaSuccess; });
 }
 
 // Only sets a flag of the thread's, so no failure is injected.
@@ -319,6 +364,11 @@ int device_of(const void* pointer) {
   return -1;
 }
 
+bool has_context(int device) {
+  const std::scoped_lock lock(world().mutex);
+  return world().contexts.contains(device);
+}
+
 void fail_call(std::int64_t n, cudaError_t error, const std::string& function) {
   const std::scoped_lock lock(world().mutex);
   world().countdown = n;
@@ -378,6 +428,7 @@ Device CudaTest::cuda(int ordinal) { return Device::cuda(ordinal).value(); }
 
 void CudaTest::SetUp() {
   world().calls.clear();
+  world().contexts.clear();
   world().violations.clear();
   current_device = 0;
   fail_call(0, cudaSuccess);

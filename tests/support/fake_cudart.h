@@ -16,6 +16,8 @@ std::int64_t calls();
 std::int64_t calls(const std::string& function);
 std::int64_t live_bytes();
 int device_of(const void* pointer);
+// Since the test began. As in CUDA 12 and later, cudaSetDevice makes one.
+bool has_context(int device);
 
 // The n-th call from now, counting from 1, fails. Sticky errors stay.
 void fail_call(std::int64_t n, cudaError_t error, const std::string& function = "");
