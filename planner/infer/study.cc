@@ -68,7 +68,8 @@ absl::Status raise_to_bound(TensorShape& shape, const TensorInfo& tensor) {
 absl::Status add_workspaces(const Subject& subject, const DimFormulas& formulas, Study& study) {
   for (const std::string* text : workspaces_of(subject.engine(), subject.graph())) {
     const absl::StatusOr<Formula> bytes = text != nullptr ? formulas.evaluate(*text) : Formula(0);
-    MEMPLAN_RETURN_IF_ERROR(with_context("engine file: workspace_bytes", bytes.status()));
+    if (!bytes.ok())
+      return with_context("engine file: workspace_bytes " + quote(*text), bytes.status());
     const Interval range = bytes->is_known() ? range_of(*bytes) : Interval{-1, -1};
     if (range.low < 0 || range.high > kMaxBytes)
       return invalid("engine file: workspace_bytes ", quote(*text),

@@ -23,6 +23,18 @@ std::int64_t next_step(const DeviceResolvedMemSchema& schema, const Profile& pro
   return step;
 }
 
+// The Concat in whose output a piece is placed after `tensor`, and so by its planned size.
+std::optional<NodeId> concat_placed_by(const DeviceResolvedMemSchema& schema,
+                                       const Profile& profile, TensorId tensor) {
+  for (NodeId id = 0; id < std::ssize(profile.nodes); ++id) {
+    const std::vector<TensorId>& inputs = schema.nodes[id].inputs;
+    for (const std::int64_t piece : profile.nodes[id].inputs_in_place) {
+      if (std::count(inputs.begin(), inputs.begin() + piece, tensor) > 0) return id;
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 absl::Status StepChecker::begin_step(const DeviceResolvedMemSchema& schema, const Profile& profile,
@@ -68,6 +80,13 @@ absl::Status StepChecker::on_tensor(const DeviceResolvedMemSchema& schema, const
     return refused(quote(info.name), " lives from step ", slot.first_step, " to ", slot.last_step,
                    ", but is asked for ",
                    step_ < 0 ? "outside a run" : absl::StrCat("at step ", step_, ", ", step_name_));
+  }
+  const bool is_made_short = step_ == slot.first_step && bytes < slot.bytes;
+  if (const auto concat =
+          is_made_short ? concat_placed_by(schema, profile, tensor) : std::nullopt) {
+    return refused(quote(info.name), " has ", bytes, " bytes, but the pieces of ",
+                   describe_node(*concat, schema.nodes[*concat]), " are placed for ", slot.bytes,
+                   "; a shape hint must be exact, and max_shape gives an upper bound");
   }
   if (step_ != slot.first_step || info.origin != TensorOrigin::kNodeOutput ||
       slot.sharing == Sharing::kView)

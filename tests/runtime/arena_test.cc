@@ -3,6 +3,8 @@
 
 #include <thread>
 
+#include <thread>
+
 #include "tests/support/fake_cudart.h"
 #include "tests/support/plans.h"
 #include "tests/support/status.h"
@@ -179,6 +181,33 @@ TEST_F(Arena, OutOfMemoryAndStickyErrorsAreToldApart) {
         "until the process restarts"));
     EXPECT_EQ(fake::calls("cudaMalloc"), calls + 1) << "no retry";
   }
+}
+
+TEST_F(Arena, CheckedModeRefusesAShortTensorThatPlacesAConcatsPieces) {
+  DeviceResolvedMemSchema plan = chain_plan(3, 128);
+  plan.features = {Feature::kConcat};
+  plan.nodes[2] = {"", "Concat", {1, 2}, {3}};
+  Profile& profile = plan.profiles[0];
+  profile.nodes[2].inputs_in_place = {0, 1};
+  profile.tensors[1].last_step = 2;
+  profile.tensors[3].shape = {{256}};
+  profile.tensors[3].bytes = 1024;
+  const DeviceMemoryPool pool = pool_of(plan, {.features = {Feature::kConcat}, .checked = true});
+  must(pool.begin_step(0));
+  EXPECT_TRUE(fails_with(pool.tensor_for_node(0, kFloat, {100}), "a shape hint must be exact"));
+  must(pool.tensor_for_node(0, kFloat, {128}));
+  must(pool.begin_step(1));
+  must(pool.tensor_for_node(1, kFloat, {100}));
+}
+
+TEST_F(Arena, FreshThreadMakesNoContextOnAnotherDevice) {
+  std::jthread([] {
+    pool_of(chain_plan(2, 100), {.device = cuda(1)});
+    int current = -1;
+    cudaGetDevice(&current);
+    EXPECT_EQ(current, 0);
+  }).join();
+  EXPECT_FALSE(fake::has_context(0));
 }
 
 TEST_F(Arena, CheckedModeNamesOrderLifetimeAndOverrun) {
