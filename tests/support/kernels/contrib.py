@@ -264,3 +264,48 @@ def pad(d, op):
 def expand_dims(d, op):
     x = data(*d.shape())
     return Combination(x, ints(d.axis(x.ndim + 1), "int32"))
+
+
+@makes("DynamicQuantizeLSTM", OWN)
+def quantized_lstm(d, op):
+    direction, (width, hidden) = d.choice(["forward", "bidirectional"]), d.sizes(2)
+    passes = 1 if direction == "forward" else 2
+    weights = [data(passes, rows, 4 * hidden, dtype="uint8") for rows in (width, hidden)]
+    scales = [data(passes), data(passes, dtype="uint8")] * 2
+    inputs = data(*d.sizes(2), width), *weights, *[None] * 5, *scales
+    return Combination(*inputs, direction=direction, hidden_size=hidden, outputs=3)
+
+
+@makes("QEmbedLayerNormalization", OWN)
+def quantized_embedding(d, op):
+    tokens, width = indices(*d.sizes(2), dtype="int32"), d.size()
+    tables = [data(9, width, dtype="uint8")] * 3 + [data(width, dtype="uint8")] * 2
+    scales = [SCALE[0]] * 5 + [SCALE[1]] * 5
+    return Combination(tokens, tokens, *tables, tokens, *scales, outputs=2)
+
+
+@makes("MatMulBnb4", OWN)
+def four_bit_matmul(d, op):
+    blocks, columns = d.sizes(2, 3)
+    weights = data(8 * blocks * columns, dtype="uint8"), data(blocks * columns)
+    sizes = {"K": 16 * blocks, "N": columns, "block_size": 16, "quant_type": d.flag()}
+    return Combination(data(*d.sizes(d.size(2)), 16 * blocks), *weights, **sizes)
+
+
+@makes("MoE QMoE", OWN)
+def experts(d, op):
+    x, count = data(*d.sizes(d.size(2)), 8), d.size(3)
+    routes = data(x.size // 8, count)
+    if op == "MoE":
+        return Combination(x, routes, data(count, 8, 8), None, data(count, 8, 8))
+    up, down = ([data(count, n, 8, dtype="uint8"), data(count, n)] for n in (16, 8))
+    kind = {"activation_type": "swiglu", "swiglu_fusion": 1, "expert_weight_bits": 8}
+    return Combination(x, routes, *up, None, *down, **kind)
+
+
+@makes("DecoderMaskedMultiHeadAttention", OWN)
+def masked_attention(d, op):
+    batch, heads, past, spare = d.sizes(4, 3)
+    qkv, caches = [data(batch, 1, heads * 8)] * 3, [data(batch, heads, past + spare, 8)] * 2
+    inputs = *qkv, None, None, *caches, ints([past], "int32")
+    return Combination(*inputs, num_heads=heads, past_present_share_buffer=1, outputs=3)
