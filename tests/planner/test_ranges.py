@@ -148,7 +148,7 @@ def test_workspace_may_be_an_expression(ws):
     assert ws.plan(model, "--dim n=1..100", engine).profile["nodes"][0]["workspace_bytes"] == 40000
     assert ws.resolve("n=10").profile["nodes"][0]["workspace_bytes"] == 400
     engine["operators"]["Neg"]["workspace_bytes"] = "m*m"
-    assert 'workspace_bytes: dim "m" has no size' in ws.error(model, "--dim n=1", engine)
+    assert '"m*m": dim "m" has no size' in ws.error(model, "--dim n=1", engine)
 
 
 @pytest.mark.parametrize(
