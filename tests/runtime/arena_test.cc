@@ -3,8 +3,6 @@
 
 #include <thread>
 
-#include <thread>
-
 #include "tests/support/fake_cudart.h"
 #include "tests/support/plans.h"
 #include "tests/support/status.h"
