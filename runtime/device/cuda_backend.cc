@@ -63,23 +63,39 @@ class EventFence final : public Fence {
   std::atomic<bool> has_passed_ = false;
 };
 
-// The last resort, for work that could not be marked with an event.
+// The last resort, for work that could not be marked with an event. cudaDeviceSynchronize would
+// invalidate every capture in progress; cudaFree waits for all streams too, and does not.
 class DeviceFence final : public Fence {
  public:
-  explicit DeviceFence(int ordinal) : ordinal_(ordinal) {}
+  // The byte to free is taken now, since the device may be full by the time that someone waits.
+  explicit DeviceFence(int ordinal) : ordinal_(ordinal) { take_byte(); }
+  ~DeviceFence() override {
+    if (byte_ != nullptr) free_byte();
+  }
 
   bool has_passed() override { return has_passed_; }
   bool needs_wait() const override { return true; }
   bool wait() override {
-    const CudaScope scope(ordinal_);
-    if (!has_passed_ && scope.status().ok() &&
-        cuda_status(cudaDeviceSynchronize(), "cudaDeviceSynchronize").ok())
-      has_passed_ = true;
+    const std::scoped_lock lock(mutex_);
+    if (!has_passed_ && (byte_ != nullptr || take_byte())) has_passed_ = free_byte();
     return has_passed_;
   }
 
  private:
+  bool take_byte() {
+    const CudaScope scope(ordinal_);
+    return scope.status().ok() && cuda_status(cudaMalloc(&byte_, 1), "cudaMalloc").ok();
+  }
+
+  bool free_byte() {
+    const CudaScope scope(ordinal_);
+    return scope.status().ok() &&
+           cuda_status(cudaFree(std::exchange(byte_, nullptr)), "cudaFree").ok();
+  }
+
   int ordinal_;
+  std::mutex mutex_;
+  void* byte_ = nullptr;
   std::atomic<bool> has_passed_ = false;
 };
 

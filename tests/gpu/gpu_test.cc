@@ -186,6 +186,37 @@ TEST_F(Gpu, LeaseIsNotHandedOutWhileItsStreamIsBusy) {
   must(set.acquire(second_));
 }
 
+// Releasing on a stream whose capture has failed leaves no way to record an event.
+TEST_F(Gpu, ArenaWhoseWorkCannotBeMarkedWaitsForItWithoutBreakingACapture) {
+  const ArenaSet set = must(ArenaSet::create({chain_plan(2, kFloats)}));
+  cudaStream_t broken = nullptr;
+  check(cudaStreamCreateWithFlags(&broken, cudaStreamNonBlocking));
+  Lease lease = must(set.acquire(first_));
+  void* data = lease.block().data();
+  check(cudaMemsetAsync(data, 0, kBytes, first_));
+  launch(data, data, first_);
+  check(cudaStreamBeginCapture(broken, cudaStreamCaptureModeRelaxed));
+  EXPECT_NE(cudaStreamQuery(broken), cudaSuccess);
+  must(lease.release(broken));
+  cudaGraph_t none = nullptr;
+  EXPECT_NE(cudaStreamEndCapture(broken, &none), cudaSuccess);
+  cudaGetLastError();
+  stall(first_);
+  launch(data, data, first_);
+
+  check(cudaStreamBeginCapture(second_, cudaStreamCaptureModeGlobal));
+  launch(data, data, second_);
+  std::jthread waiter([&] {
+    must(set.acquire(broken));
+    EXPECT_TRUE(is_open_);
+  });
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  is_open_ = true;
+  waiter.join();
+  check(cudaGraphExecDestroy(finish_capture(second_)));
+  EXPECT_TRUE(holds_only(3, data, broken));
+}
+
 TEST_F(Gpu, EightStreamsShareThreeArenas) {
   const ArenaSet set =
       must(ArenaSet::create({chain_plan(5, kFloats), chain_plan(8, kFloats)}, {.arenas = 3}));
