@@ -20,7 +20,8 @@ memplan_library(operators PROTOBUF USES shapes
     operators/math_formulas.cc operators/ml_rules.cc operators/movement_evaluators.cc
     operators/movement_formulas.cc operators/nchwc_rules.cc operators/newer_rules.cc
     operators/sequence_rules.cc operators/standard_rules.cc operators/state_rules.cc
-    operators/table.cc operators/value_formulas.cc operators/window_formulas.cc)
+    operators/table.cc operators/token_rules.cc operators/value_formulas.cc
+    operators/window_formulas.cc)
 memplan_library(infer PROTOBUF USES engine operators
   SOURCES infer/collect.cc infer/refiner.cc infer/shape_inference.cc infer/study.cc infer/subject.cc
     infer/valid_points.cc)

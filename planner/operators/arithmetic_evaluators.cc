@@ -55,8 +55,8 @@ Number combine(Number a, Number b, const Call& call) {
   if (!is_known(a) || !is_known(b)) return kUnknownValue;
   // The interpreter must see whether a 16-bit result needs rounding.
   const DatumType dtype = call.out().dtype;
-  const bool has_16_bits = dtype == DatumType::kFloat16 || dtype == DatumType::kBFloat16;
-  return round_to_type(kOperation(a, b, call), has_16_bits ? DatumType::kFloat32 : dtype);
+  return round_to_type(kOperation(a, b, call),
+                       is_16_bit_float(dtype) ? DatumType::kFloat32 : dtype);
 }
 
 template <Binary kOperation>

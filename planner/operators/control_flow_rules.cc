@@ -130,19 +130,38 @@ class Loop {
     call_.set(output, element);
   }
 
+  // Where each iteration appends one member to the sequence `carried`, giving `result`.
+  void set_grown_sequence(int output, const Fact& carried, const Fact& result, std::int64_t trips,
+                          Formula trips_formula) {
+    const Extension* step = result.extension;
+    if (step == nullptr || step->start != &carried || step->times != nullptr) return;
+    const Fact& start = call_.in(kFirstCarried + output);
+    Fact& times = *interpreter_.keep(tensor_fact(DatumType::kInt64, Dims{trips}));
+    tracer_.set_dims(call_, times, Formulas{trips_formula});
+    Fact& grown = call_.out(output);
+    grown.container = sequence_type_of(tensor_fact(step->member->dtype), interpreter_);
+    grown.extension = interpreter_.keep(Extension{&start, step->member, &times});
+    if (start.trace == nullptr && result.trace == nullptr && times.trace == nullptr) return;
+    tracer_.set_dims(call_, grown, std::nullopt);
+    grown.trace->has_extension = keeps_extension(result);
+  }
+
   // Forgets what changes about the carried values until nothing more does.
   void infer_any_iteration() {
     Facts state = initial_state();
     for (Fact*& fact : state) fact = interpreter_.keep(fact->without_values());
+    Facts arguments;
     Facts results;
     for (bool changed = true; changed;) {
       changed = false;
-      results = run_body(std::nullopt, state);
+      arguments = state;
+      results = run_body(std::nullopt, arguments);
       for (int i = 0; i < carried_count_; ++i) {
         Fact common = tracer_.join(call_, *state[i], *results[i + 1]);
         explain(call_, common, " carries a value whose shape changes");
         changed |= common.dims != state[i]->dims || common.dtype != state[i]->dtype ||
                    common.container != state[i]->container || common.members != state[i]->members ||
+                   common.extension != state[i]->extension ||
                    formulas_of(common) != formulas_of(*state[i]);
         state[i] = interpreter_.keep(common);
       }
@@ -160,9 +179,13 @@ class Loop {
       trips = std::max<std::int64_t>(to_int(*limit), 0);
       trips_formula = max(FormulaCall(call_, FormulaCall::Sizes::kTraced).scalar(0), 0);
     }
-    for (int i = 0; i < carried_count_; ++i) call_.set(i, *state[i]);
+    if (conditions_vary) trips_formula = {};
+    for (int i = 0; i < carried_count_; ++i) {
+      call_.set(i, *state[i]);
+      set_grown_sequence(i, *arguments[i], *results[i + 1], trips, trips_formula);
+    }
     for (int i = carried_count_; i < call_.output_count(); ++i)
-      set_scan_output(i, *results[i + 1], trips, conditions_vary ? Formula() : trips_formula);
+      set_scan_output(i, *results[i + 1], trips, trips_formula);
   }
 
   bool infer_each_iteration() {

@@ -42,6 +42,14 @@ void mix_branches(FormulaCall& call) {
   call.set(0, dims);
 }
 
+// The gate's weights have a column for each branch.
+void low_rank_mix(FormulaCall& call) {
+  const Formula branches = call.dim(4, 1);
+  call.set(0, with_last(call.dims(0), call.divide_exactly(call.dim(0, -1), branches)));
+  call.set(1, with_last(call.dims(0), branches));
+  call.set(2, call.dims(0));
+}
+
 void gather_packed(FormulaCall& call) {
   call.set_type(0, static_cast<DatumType>(
                        call.node().int_attribute("output_dtype", onnx::TensorProto::BFLOAT16)));

@@ -11,6 +11,7 @@ void project_by_rows(FormulaCall& call);
 void router_projection(FormulaCall& call);
 void gated_unit(FormulaCall& call);
 void mix_branches(FormulaCall& call);
+void low_rank_mix(FormulaCall& call);
 void gather_packed(FormulaCall& call);
 void ngram_hashes(FormulaCall& call);
 void all_like_second_input(FormulaCall& call);

@@ -9,6 +9,7 @@ namespace {
 
 constexpr std::int64_t kMostMembers = 4096;
 using Sizes = FormulaCall::Sizes;
+using Stretch = FormulaCall::Stretch;
 
 std::int64_t fixed(Formula formula) {
   const std::optional<std::int64_t> value = only_value(formula);
@@ -35,6 +36,13 @@ auto try_listing(const Call& call, Sizes sizes, const List& list) {
   } catch (const NoFormula&) {
     return Result();
   }
+}
+
+Formula member_count(const FormulaCall& call) {
+  if (call.node().in(0).members != nullptr) return std::ssize(call.members(0));
+  Formula count = 0;
+  for (const Stretch& stretch : call.stretches(0)) count = count + stretch.count;
+  return count;
 }
 
 void trace_sequence(Call& call, bool has_members) {
@@ -104,6 +112,9 @@ void insert(Call& call) {
     members.insert(members.begin() + position(formulas, 2, end, end), &formulas.node().in(1));
     return members;
   });
+  if (call.has(2)) return;
+  call.out().extension = call.interpreter().keep(Extension{&call.in(0), &call.in(1)});
+  if (call.out().trace != nullptr) call.out().trace->has_extension = true;
 }
 
 void erase(Call& call) {
@@ -136,35 +147,41 @@ void split(Call& call) {
 
 void length(Call& call) {
   call.set(0, DatumType::kInt64, Dims());
-  if (const Members* members = call.in(0).members)
-    call.out().values = Values{static_cast<Number>(members->size())};
+  const std::optional<Formula> count = try_listing(call, Sizes::kAtThisPoint, member_count);
+  if (count && count->is_known())
+    call.out().values = Values{static_cast<Number>(count->constant())};
 }
 
 void length_formula(FormulaCall& call) {
   call.set(0, {});
-  call.set_contents({std::ssize(call.members(0))});
+  call.set_contents({member_count(call)});
 }
 
 void at(FormulaCall& call) {
+  const std::vector<Stretch> stretches = call.stretches(0);
+  const auto is_like_first = [&](const Stretch& other) { return other.dims == stretches[0].dims; };
+  const bool has_fixed_length = call.node().in(0).members != nullptr;
+  if (!has_fixed_length && std::ranges::all_of(stretches, is_like_first))
+    return call.set(0, stretches.at(0).dims);
   const Members& members = call.members(0);
   call.set(0, call.dims_of(*members[position(call, 1, 0, std::ssize(members) - 1)]));
 }
 
 void concat(FormulaCall& call) {
-  const Members& members = call.members(0);
-  if (members.empty()) throw NoFormula();
+  const std::vector<Stretch> stretches = call.stretches(0);
+  if (stretches.empty()) throw NoFormula();
   const bool stacks = call.node().int_attribute("new_axis", 0) != 0;
-  Formulas dims = call.dims_of(*members[0]);
+  Formulas dims = stretches[0].dims;
   const std::size_t axis =
       normalize_axis(call.node().int_attribute("axis", 0), dims.size() + (stacks ? 1 : 0));
   if (stacks) {
-    dims.insert(dims.begin() + static_cast<std::ptrdiff_t>(axis), std::ssize(members));
+    dims.insert(dims.begin() + static_cast<std::ptrdiff_t>(axis), member_count(call));
     return call.set(0, dims);
   }
-  for (std::size_t i = 1; i < members.size(); ++i) {
-    const Formulas piece = call.dims_of(*members[i]);
-    if (piece.size() != dims.size()) throw InvalidModel("the members differ in rank");
-    dims[axis] = dims[axis] + piece[axis];
+  dims[axis] = 0;
+  for (const Stretch& stretch : stretches) {
+    if (stretch.dims.size() != dims.size()) throw NoFormula();
+    dims[axis] = dims[axis] + stretch.dims[axis] * stretch.count;
   }
   call.set(0, dims);
 }

@@ -71,4 +71,18 @@ void gated_delta_net(FormulaCall& call) {
   call.set(1, {batch, call.dim(2, -2), call.dim(2, -1), call.dim(0, -1)});
 }
 
+// It writes into its third input.
+void replay(FormulaCall& call) {
+  call.set_type(0, call.dtype(2));
+  call.set(0, call.dims(2));
+}
+
+void mamba_verify(FormulaCall& call) {
+  const Formula width = call.dim(2, 1) * call.dim(2, 3);
+  for (const int output : {2, 4}) call.set_type(output, DatumType::kFloat32);
+  for (const int output : {0, 4}) call.set(output, {call.dim(0, 0), width});
+  for (const int output : {1, 2}) call.set(output, call.dims(output));
+  call.set(3, {call.dim(0, 0), call.dim(1, 1)});
+}
+
 }  // namespace memplan::shapes::state

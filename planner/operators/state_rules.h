@@ -10,5 +10,7 @@ void linear_attention(FormulaCall& call);
 void causal_conv(FormulaCall& call);
 void packed_causal_conv(FormulaCall& call);
 void gated_delta_net(FormulaCall& call);
+void replay(FormulaCall& call);
+void mamba_verify(FormulaCall& call);
 
 }  // namespace memplan::shapes::state

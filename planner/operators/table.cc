@@ -26,6 +26,7 @@
 #include "planner/operators/sharing_traits.h"
 #include "planner/operators/standard_rules.h"
 #include "planner/operators/state_rules.h"
+#include "planner/operators/token_rules.h"
 #include "planner/operators/value_formulas.h"
 #include "planner/operators/window_formulas.h"
 #include "planner/shapes/library.h"
@@ -364,6 +365,7 @@ constexpr Row kRows[] = {
     {"com.microsoft.nchwc:ReorderOutput", kByFormula, nchwc::reorder_output},
     {"com.microsoft.nchwc:Upsample", kByFormula, nchwc::upsample},
     {"com.microsoft:Attention", kByFormula, contrib::attention},
+    {"com.microsoft:AttnLSTM", kByFormula, formulas::recurrent},
     {"com.microsoft:BiasAdd", kByFormula, formulas::like_input},
     {"com.microsoft:BiasDropout", kByFormula, contrib::bias_dropout},
     {"com.microsoft:BiasGelu", kByFormula, formulas::like_input},
@@ -372,6 +374,9 @@ constexpr Row kRows[] = {
     {"com.microsoft:BranchwiseRMSNorm", kByFormula, formulas::like_input},
     {"com.microsoft:CDist", kByFormula, contrib::distances},
     {"com.microsoft:CausalConvWithState", kByFormula, state::causal_conv},
+    {"com.microsoft:ComplexMul", kByFormula, formulas::broadcast},
+    {"com.microsoft:ComplexMulConj", kByFormula, formulas::broadcast},
+    {"com.microsoft:ConvStateReplay", kByFormula, state::replay},
     {"com.microsoft:CropAndResize", kByFormula, contrib::crop_and_resize},
     {"com.microsoft:DecoderMaskedMultiHeadAttention", kByFormula,
      contrib::masked_multi_head_attention},
@@ -379,6 +384,7 @@ constexpr Row kRows[] = {
     {"com.microsoft:DequantizeLinear", kByFormula, contrib::dequantize},
     {"com.microsoft:DynamicQuantizeLSTM", kByFormula, formulas::recurrent},
     {"com.microsoft:DynamicQuantizeMatMul", kByFormula, contrib::matmul},
+    {"com.microsoft:DynamicTimeWarping", kByFormula, tokens::time_warp},
     {"com.microsoft:EmbedLayerNormalization", kByFormula, contrib::embed_layer_norm},
     {"com.microsoft:EngramGate", kByFormula, formulas::all_like_input},
     {"com.microsoft:ExpandDims", kByFormula, contrib::expand_dims, {}, kMayChangeNothing},
@@ -389,7 +395,9 @@ constexpr Row kRows[] = {
     {"com.microsoft:FusedMatMulActivation", kByFormula, contrib::matmul},
     {"com.microsoft:GatedAdd", kByFormula, formulas::like_input},
     {"com.microsoft:GatedDeltaNet", kByFormula, state::gated_delta_net},
+    {"com.microsoft:GatedDeltaNetStateReplay", kByFormula, state::replay},
     {"com.microsoft:GatedRMSNorm", kByFormula, formulas::like_input},
+    {"com.microsoft:GatedRelativePositionBias", kByFormula, tokens::gated_position_bias},
     {"com.microsoft:GatherBlockQuantized", kByFormula, contrib::gather_block_quantized},
     {"com.microsoft:GatherND", kByFormula, formulas::gather_nd},
     {"com.microsoft:GatherPacked", kByFormula, fusion::gather_packed},
@@ -400,6 +408,7 @@ constexpr Row kRows[] = {
     {"com.microsoft:GridSample", kByFormula, formulas::grid_sample},
     {"com.microsoft:GroupNorm", kByFormula, formulas::like_input},
     {"com.microsoft:GroupQueryAttention", kByFormula, contrib::group_query_attention},
+    {"com.microsoft:HyperConnectionLowRankMix", kByFormula, fusion::low_rank_mix},
     {"com.microsoft:HyperConnectionPostMix", kByFormula, formulas::like_input},
     {"com.microsoft:HyperConnectionPreMix", kByFormula, fusion::mix_branches},
     {"com.microsoft:Inverse", kByFormula, formulas::like_input},
@@ -407,6 +416,7 @@ constexpr Row kRows[] = {
     {"com.microsoft:LinearAttentionGate", kByFormula, formulas::all_like_input},
     {"com.microsoft:LongformerAttention", kByFormula, formulas::like_input},
     {"com.microsoft:MRotaryEmbedding", kByFormula, formulas::like_input},
+    {"com.microsoft:Mamba2Verify", kByFormula, state::mamba_verify},
     {"com.microsoft:MatMulBlockQuantizedFp4Weight", kByFormula, fusion::project_by_rows},
     {"com.microsoft:MatMulBlockQuantizedFp8Weight", kByFormula, fusion::project_by_rows},
     {"com.microsoft:MatMulBnb4", kByFormula, contrib::matmul_low_bit},
@@ -419,6 +429,7 @@ constexpr Row kRows[] = {
     {"com.microsoft:MatMulPacked", kByFormula, fusion::project_to_n},
     {"com.microsoft:MaxpoolWithMask", kByFormula, formulas::pool},
     {"com.microsoft:MoE", kByFormula, formulas::like_input},
+    {"com.microsoft:MoEGroupRouter", kByFormula, tokens::route},
     {"com.microsoft:MoEPacked", kByFormula, formulas::like_input},
     {"com.microsoft:MultiHeadAttention", kByFormula, contrib::multi_head_attention},
     {"com.microsoft:MurmurHash3", kByFormula, contrib::hash},
@@ -452,6 +463,7 @@ constexpr Row kRows[] = {
     {"com.microsoft:QuantizeLinear", kByFormula, contrib::quantize},
     {"com.microsoft:QuickGelu", kByFormula, formulas::like_input, {}, kRereads},
     {"com.microsoft:RelativePositionBias", kByFormula, contrib::relative_position_bias},
+    {"com.microsoft:RemovePadding", kByFormula, tokens::remove_padding},
     {"com.microsoft:RestorePadding", kByFormula, contrib::restore_padding},
     {"com.microsoft:RotaryEmbedding", kByFormula, formulas::like_input},
     {"com.microsoft:RouterGateUpProj", kByFormula, fusion::router_projection},
@@ -467,10 +479,14 @@ constexpr Row kRows[] = {
     {"com.microsoft:SparseAttention", kByFormula, contrib::sparse_attention},
     {"com.microsoft:SparsePagedAttention", kByFormula, contrib::paged_attention},
     {"com.microsoft:SwiGLU", kByFormula, fusion::gated_unit},
+    {"com.microsoft:TorchEmbedding", kByFormula, tokens::torch_embedding},
     {"com.microsoft:TransposeMatMul", kByFormula, contrib::matmul},
     {"com.microsoft:Trilu", kByFormula, formulas::like_input},
     {"com.microsoft:UnfoldTensor", kByFormula, contrib::unfold},
+    {"com.microsoft:Unique", kByFormula, tokens::unique},
     {"com.microsoft:VarlenCausalConvWithState", kByFormula, state::packed_causal_conv},
+    {"com.microsoft:VarlenNGramHashMapping", kByFormula, tokens::packed_ngram_hashes},
+    {"com.microsoft:WordConvEmbedding", kByFormula, tokens::word_embedding},
 };
 
 // From that opset on, the formula rule replaces the library's schema and the row above.

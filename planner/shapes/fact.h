@@ -38,6 +38,13 @@ struct Refusal : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// A sequence that is another one, followed by members of one shape.
+struct Extension {
+  const Fact* start = nullptr;
+  const Fact* member = nullptr;
+  const Fact* times = nullptr;  // Its one dim counts those members. Null for a single one.
+};
+
 // What is known of one value. Contents are worked out only when a rule asks for them, which is how
 // weights stay unread.
 struct Fact {
@@ -46,6 +53,7 @@ struct Fact {
   const onnx::TypeProto* container = nullptr;  // The type of a sequence, map or optional.
   const Members* members = nullptr;            // Those of a sequence whose length is known.
   const std::string* cause = nullptr;          // The root reason why dims or contents are unknown.
+  const Extension* extension = nullptr;
   Bytes opaque_bytes = -1;
 
   // Where contents can come from; cleared once they have been worked out.
@@ -71,6 +79,7 @@ struct Fact {
             .container = container,
             .members = members,
             .cause = cause,
+            .extension = extension,
             .trace = trace};
   }
 };
@@ -87,6 +96,11 @@ std::int64_t product_of(ShapeView dims);
 std::optional<Dims> broadcast(const std::optional<Dims>& a, const std::optional<Dims>& b);
 std::size_t normalize_axis(std::int64_t axis, std::size_t rank);
 std::int64_t to_int(Number value);
+
+// ONNX Runtime's CPU provider computes these in single precision.
+inline bool is_16_bit_float(DatumType dtype) {
+  return dtype == DatumType::kFloat16 || dtype == DatumType::kBFloat16;
+}
 
 // What storing `value` in a tensor of that type gives; unknown where that is undefined.
 Number round_to_type(Number value, DatumType dtype);

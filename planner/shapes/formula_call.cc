@@ -1,6 +1,7 @@
 #include "planner/shapes/formula_call.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "planner/formula/bounds.h"
 #include "planner/shapes/interpreter.h"
@@ -49,12 +50,31 @@ Formulas FormulaCall::dims_of(const Fact& fact) const {
   return *std::move(known);
 }
 
-const Members& FormulaCall::members(int input) const {
-  const Fact& fact = call_.in(input);
+bool FormulaCall::has_members(const Fact& fact) const {
   const bool may_differ =
       sizes_ == Sizes::kTraced && fact.trace != nullptr && !fact.trace->has_members;
-  if (fact.members == nullptr || may_differ) throw NoFormula();
-  return *fact.members;
+  return fact.members != nullptr && !may_differ;
+}
+
+const Members& FormulaCall::members(int input) const {
+  if (!has_members(call_.in(input))) throw NoFormula();
+  return *call_.in(input).members;
+}
+
+std::vector<FormulaCall::Stretch> FormulaCall::stretches(int input) const {
+  std::vector<Stretch> found;
+  const Fact* sequence = &call_.in(input);
+  for (; !has_members(*sequence); sequence = sequence->extension->start) {
+    const Extension* extension = sequence->extension;
+    if (extension == nullptr || (sizes_ == Sizes::kTraced && !keeps_extension(*sequence)))
+      throw NoFormula();
+    found.push_back({dims_of(*extension->member),
+                     extension->times == nullptr ? 1 : dims_of(*extension->times).front()});
+  }
+  for (const Fact* member : std::views::reverse(*sequence->members))
+    found.push_back({dims_of(*member), 1});
+  std::ranges::reverse(found);
+  return found;
 }
 
 Elements FormulaCall::elements(int input) const {

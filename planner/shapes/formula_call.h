@@ -47,6 +47,12 @@ class FormulaCall {
         data_dims_(std::move(data_dims)),
         outputs_(call.outputs.size()) {}
 
+  // Members of a sequence that are next to each other and have one shape.
+  struct Stretch {
+    Formulas dims;
+    Formula count;
+  };
+
   // Runs the rule as far as it gets.
   void run(FormulaRule rule);
   const std::vector<Output>& outputs() const { return outputs_; }
@@ -62,6 +68,7 @@ class FormulaCall {
   Formulas dims(int input) const;
   Formulas dims_of(const Fact& fact) const;
   const Members& members(int input) const;
+  std::vector<Stretch> stretches(int input) const;  // Also where the length is a formula.
   Elements elements(int input) const;
   Formulas integers(int input) const;
   // A list that older opsets give as an attribute; empty if it is neither.
@@ -93,6 +100,7 @@ class FormulaCall {
 
  private:
   std::optional<Formulas> known_dims(const Fact& fact) const;
+  bool has_members(const Fact& fact) const;
   void require(Formula formula, Interval allowed, const char* problem);
 
   const Call& call_;

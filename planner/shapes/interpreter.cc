@@ -20,11 +20,6 @@ bool is_pending(const Fact* fact) {
   return fact != nullptr && (fact->constant != nullptr || fact->producer != nullptr);
 }
 
-// ONNX Runtime's CPU provider computes these in single precision.
-bool is_16_bit_float(DatumType dtype) {
-  return dtype == DatumType::kFloat16 || dtype == DatumType::kBFloat16;
-}
-
 bool is_sized(const Fact& fact) { return fact.is_shaped() && bit_width(fact.dtype) > 0; }
 
 void defer_values(Call& call, int index) {

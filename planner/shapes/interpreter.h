@@ -45,6 +45,7 @@ class Interpreter {
   Fact* keep(Fact fact) { return &facts_.emplace_back(std::move(fact)); }
   const std::string* keep(std::string cause) { return &causes_.emplace_back(std::move(cause)); }
   const Members* keep(Members members) { return &members_.emplace_back(std::move(members)); }
+  const Extension* keep(Extension extension) { return &extensions_.emplace_back(extension); }
   const onnx::TypeProto* keep(const onnx::TypeProto& type) { return &types_.emplace_back(type); }
 
  private:
@@ -66,6 +67,7 @@ class Interpreter {
   std::deque<std::string> causes_;
   std::deque<onnx::TypeProto> types_;
   std::deque<Members> members_;
+  std::deque<Extension> extensions_;
   std::map<std::string, std::vector<const Call*>> warnings_;  // By problem.
 };
 

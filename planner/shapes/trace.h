@@ -27,7 +27,8 @@ using Elements = std::vector<Element>;
 struct Trace {
   std::optional<Formulas> dims;      // Absent if even the rank is unknown, or may change.
   const std::string* gap = nullptr;  // Names the node at which formulas were lost.
-  bool has_members = false;  // A sequence's members, each with its own trace, hold at every size.
+  bool has_members = false;    // A sequence's members, each with its own trace, hold at every size.
+  bool has_extension = false;  // So does its extension.
   // As in Fact, contents are worked out on demand.
   Call* producer = nullptr;
   int output_index = 0;
@@ -38,6 +39,9 @@ Element fixed_element(Number value);
 Formulas constant_formulas(const Dims& dims);
 
 std::optional<Formulas> formulas_of(const Fact& fact);
+inline bool keeps_extension(const Fact& fact) {
+  return fact.trace == nullptr || fact.trace->has_extension;
+}
 bool dims_vary(const Fact& fact);
 // Whether the witness tells something of its shape that no formula does.
 bool lacks_formula(const Fact& fact);

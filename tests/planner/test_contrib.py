@@ -71,3 +71,11 @@ def test_planned_size_is_what_the_kernel_writes(ws, case):
     # The run refuses a slot that is too small, and reports those that are too large.
     ws.plan(model, "--strict", run=False)
     assert "every slot was filled exactly" in ws.cli("verify", ws.model, ws.output, "--run").stdout
+
+
+def test_contrib_operators_that_the_data_sizes_are_bounded_on_request(ws):
+    model = """(float[5] x, float[3,4] costs) => (float[?] y, int32[?,?] path) {
+        y, places, counts = com.microsoft.Unique(x)  path = com.microsoft.DynamicTimeWarping(costs) }"""
+    assert ws.plan(model).dynamic() == {"y", "counts", "path"}
+    plan = ws.plan(model, "--bound-dynamic")
+    assert [plan[name]["shape"] for name in ("y", "places", "path")] == [[5], [5], [2, 7]]

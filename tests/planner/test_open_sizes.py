@@ -77,7 +77,34 @@ def test_sequence_whose_length_changes_with_the_dims_is_not_called_proved(ws):
     assert ws.plan(model, "--dim n=5")["y"]["shape"] == [1, 30]
 
 
-def test_sequence_that_grows_in_a_loop_loses_its_members(ws):
+GROWN = """(float[n,3] x) => (float[?,?] y) { start = SequenceConstruct(x)
+    dims = Shape(x)  trips = Gather(dims, zero)
+    all = Loop(trips, , start) <body = b (int64 i, bool go, seq(float[?,?]) s) => (bool on, seq(float[?,?]) t) {
+        on = Identity(go)  row = ReduceSum(x, first)  STEP }>
+    more = SequenceInsert(all, x)  y = ConcatFromSequence <axis = 0> (more)
+    count = SequenceLength(more)  counted = Range(zero, count, one) }"""
+
+
+def grown(step):
+    return parse(GROWN.replace("STEP", step), zero=0, one=1, first=[0])
+
+
+def test_sequence_that_grows_by_a_member_each_trip_is_sized_and_proved(ws):
+    plan = ws.plan(grown("t = SequenceInsert(s, row)"), "--dim n=1..9")
+    assert (plan["y"]["shape"], plan["counted"]["shape"]) == ([27, 3], [11])
+    assert plan.profile["proved"]
+    assert ws.resolve("n=4")["y"]["shape"] == [12, 3]
+
+
+def test_sequence_that_grows_only_at_some_sizes_is_not_called_proved(ws):
+    step = """many = Greater(trips, one)  t = If(many) <
+        then_branch = a () => (seq(float[?,?]) p) { p = SequenceInsert(s, row) },
+        else_branch = b () => (seq(float[?,?]) q) { q = SequenceInsert(s, x, zero) }>"""
+    plan = ws.plan(grown(step), "--dim n=1..9")
+    assert "y" in plan.dynamic() or not plan.profile["proved"]
+
+
+def test_sequence_that_grows_for_as_long_as_the_data_says_stays_dynamic(ws):
     model = """(float[2] x, int64 trips) => (float[?] y) { start = SequenceConstruct(x)
         all = Loop(trips, , start) <body = b (int64 i, bool go, seq(float[2]) s) => (bool on, seq(float[2]) t) {
             on = Identity(go)  t = SequenceInsert(s, x) }>

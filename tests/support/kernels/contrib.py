@@ -309,3 +309,43 @@ def masked_attention(d, op):
     qkv, caches = [data(batch, 1, heads * 8)] * 3, [data(batch, heads, past + spare, 8)] * 2
     inputs = *qkv, None, None, *caches, ints([past], "int32")
     return Combination(*inputs, num_heads=heads, past_present_share_buffer=1, outputs=3)
+
+
+@makes("WordConvEmbedding", OWN)
+def word_embedding(d, op):
+    filters, window, width = d.sizes(3, 4)
+    words = data(d.size(), window + d.size(), dtype="int32")
+    return Combination(words, data(filters, 1, window, width), data(filters), data(3, width))
+
+
+@makes("MoEGroupRouter", OWN)
+def group_router(d, op):
+    groups, width = d.randint(1, 3), d.size()
+    experts = groups * d.randint(2, 4)
+    inputs = d.choice(
+        [
+            (data(*d.sizes(d.size(2)), experts), data(experts)),
+            (data(d.size(), width), data(experts), data(experts, width)),
+        ]
+    )
+    return Combination(*inputs, top_k=1, n_group=groups, topk_group=1)
+
+
+@makes("VarlenNGramHashMapping", OWN)
+def packed_ngram_hashes(d, op):
+    longest, heads, batch = d.randint(2, 4), d.size(), d.size()
+    tables = data(longest, dtype="int64"), data((longest - 1) * heads, dtype="int64")
+    limits = ints(range(0, 2 * batch + 1, 2), "int32")
+    sizes = {"max_ngram_size": longest, "n_head_per_ngram": heads, "pad_id": 0}
+    return Combination(indices(2 * batch), *tables, limits, outputs=2, **sizes)
+
+
+@makes("AttnLSTM", OWN)
+def attention_lstm(d, op):
+    direction = d.choice(["forward", "bidirectional"])
+    passes = 1 if direction == "forward" else 2
+    length, batch, width, hidden, depth, steps, memory = d.sizes(7, 4)
+    cell = data(passes, 4 * hidden, width + memory), data(passes, 4 * hidden, hidden)
+    attention = data(passes, hidden, depth), data(passes, memory, depth), data(passes, depth)
+    inputs = data(length, batch, width), *cell, *[None] * 5, *attention, data(batch, steps, memory)
+    return Combination(*inputs, direction=direction, hidden_size=hidden, outputs=3)
