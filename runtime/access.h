@@ -1,7 +1,7 @@
 #pragma once
 
-#include <memplan/device_tensor.h>
-#include <memplan/resolve.h>
+#include <memplan/device_memory_pool.h>
+#include <memplan/typed_pools.h>
 
 namespace memplan::internal {
 
@@ -14,6 +14,14 @@ struct Access {
   }
   static ResolvedPlan resolved_plan(std::shared_ptr<const Resolution> resolution) {
     return ResolvedPlan(std::move(resolution));
+  }
+  static const auto& plan(const DeviceMemoryPool& pool) { return pool.plan_; }
+  static const auto& resolution(const DeviceMemoryPool& pool) { return pool.resolution_; }
+  static TensorSource byte_source(const GpuMemoryPool& pool) {
+    return {DatumType::kUint8, pool.allocator_};
+  }
+  static TensorSource source_for(GlobalMemoryOptimizer& optimizer, DatumType dtype) {
+    return optimizer.source_for(dtype);
   }
   static StorageRef& storage(DeviceTensor& tensor) { return tensor.storage_; }
   static DeviceTensor tensor(StorageRef storage, void* data, DatumType dtype, ShapeView shape,

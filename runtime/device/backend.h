@@ -76,6 +76,9 @@ class Backend {
   // Cannot fail: if the stream is unusable, or is no longer the one `expected`, the fence stands
   // for all work on the device. The host's fence is null.
   virtual StreamMark mark(Stream stream, StreamId expected) = 0;
+  // Work queued on `later` from now on comes after that now on `earlier`. Neither may be capturing.
+  virtual absl::Status order_after(Stream later, Stream earlier) = 0;
+  virtual absl::Status wait_for_device() = 0;
 
  private:
   bool is_cuda_;

@@ -189,6 +189,22 @@ class CudaBackend final : public Backend {
                      : StreamMark{std::nullopt, std::make_shared<DeviceFence>(ordinal())};
   }
 
+  absl::Status order_after(Stream later, Stream earlier) override {
+    MEMPLAN_ASSIGN_OR_RETURN(const StreamId id, identify(earlier));
+    if (!id) return refused("the tensor's stream is capturing, so no other can wait for it");
+    const CudaScope scope(ordinal());
+    MEMPLAN_ASSIGN_OR_RETURN(cudaEvent_t event, events_.take());
+    const EventFence owner(ordinal(), event, events_);
+    MEMPLAN_RETURN_IF_ERROR(cuda_status(cudaEventRecord(event, earlier), "cudaEventRecord"));
+    return cuda_status(cudaStreamWaitEvent(later, event), "cudaStreamWaitEvent");
+  }
+
+  absl::Status wait_for_device() override {
+    return DeviceFence(ordinal()).wait()
+               ? absl::OkStatus()
+               : absl::UnavailableError("the device cannot be waited for");
+  }
+
  private:
   struct StreamState {
     StreamId id;
@@ -250,9 +266,9 @@ absl::StatusOr<Device> open_device(std::optional<int> ordinal) {
   int count = 0;
   const absl::Status counted = cuda_status(cudaGetDeviceCount(&count), "cudaGetDeviceCount");
   if (!counted.ok() || count == 0) {
-    return absl::UnavailableError(absl::StrCat("there is no usable CUDA device",
-                                               counted.ok() ? "" : ": ", counted.message(),
-                                               "; ask for Device::host() to use host memory"));
+    return absl::UnavailableError(
+        absl::StrCat("there is no usable CUDA device", counted.ok() ? "" : ": ", counted.message(),
+                     R"(; to use host memory, ask for Device::host() or the device "cpu")"));
   }
   int chosen = ordinal.value_or(0);
   if (!ordinal) MEMPLAN_RETURN_IF_ERROR(cuda_status(cudaGetDevice(&chosen), "cudaGetDevice"));

@@ -43,6 +43,10 @@ class HostBackend final : public internal::Backend {
   internal::StreamMark mark(Stream /*stream*/, internal::StreamId /*expected*/) override {
     return {};
   }
+  absl::Status order_after(Stream /*later*/, Stream /*earlier*/) override {
+    return absl::OkStatus();
+  }
+  absl::Status wait_for_device() override { return absl::OkStatus(); }
 };
 
 }  // namespace

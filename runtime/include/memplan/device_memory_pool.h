@@ -115,6 +115,7 @@ class DeviceMemoryPool {
 
  private:
   friend class Lease;
+  friend struct internal::Access;
   DeviceMemoryPool(std::shared_ptr<const internal::LoadedPlan> plan, internal::StorageRef storage,
                    std::byte* base, std::shared_ptr<internal::StepChecker> checker);
 

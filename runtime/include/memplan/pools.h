@@ -116,6 +116,7 @@ class GpuMemoryPool {
   double get_cache_efficiency() const;         // The share of hits, from 0 to 1.
 
  private:
+  friend struct internal::Access;
   Bytes limit_;
   std::shared_ptr<internal::CachingAllocator> allocator_;
 };

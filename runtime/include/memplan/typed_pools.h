@@ -225,6 +225,7 @@ class GlobalMemoryOptimizer {
   AggregateStats get_aggregate_stats() const;
 
  private:
+  friend struct internal::Access;
   struct State;
   explicit GlobalMemoryOptimizer(const MemoryConfig& config);
   internal::TensorSource source_for(DatumType dtype);

@@ -1,0 +1,339 @@
+/* The runtime for C, and for any language that can call C. docs/c-and-python.md is the manual.
+ *
+ * - A function that can fail returns NULL on success, and otherwise a status to free. Its results
+ *   are then left as they were.
+ * - Every handle is freed with memplan_free, in any order: each keeps alive what it needs. A null,
+ *   freed or mistaken handle is an error. Handles are thread-safe, except that one must not be
+ *   freed while another thread passes it to a call.
+ * - A struct that starts with `struct_size` may grow. Zero it and set that field, as MEMPLAN_INIT
+ *   does. Zero is the default of every option, and a null pointer stands for all defaults.
+ * - A `stream` is a cudaStream_t, which the host ignores. A `dtype` is ONNX's TensorProto.DataType.
+ * - A `device` is "cpu", "cuda" or "cuda:1". The default is the current CUDA device.
+ * - `features` is a list such as "views,inplace", or "all". The entry "inplace=my.domain:Op" adds
+ *   an operator to a feature's standard ones.
+ */
+#ifndef MEMPLAN_C_API_H
+#define MEMPLAN_C_API_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NOLINTBEGIN(modernize-use-using, readability-identifier-naming): this is C. */
+
+#define MEMPLAN_ABI_VERSION 1
+#define MEMPLAN_INIT(type) {.struct_size = sizeof(type)}
+
+typedef struct memplan_status memplan_status;
+typedef struct memplan_plan memplan_plan;
+typedef struct memplan_budget memplan_budget;
+typedef struct memplan_tensor memplan_tensor;
+typedef struct memplan_pool memplan_pool;
+typedef struct memplan_arena_set memplan_arena_set;
+typedef struct memplan_lease memplan_lease;
+typedef struct memplan_named_pool memplan_named_pool;
+typedef struct memplan_tensor_pool memplan_tensor_pool;
+typedef struct memplan_optimizer memplan_optimizer;
+struct DLManagedTensorVersioned;
+
+/* Numbered as in gRPC and Abseil, whose other codes may occur too. */
+enum {
+  MEMPLAN_OK = 0,
+  MEMPLAN_INVALID_ARGUMENT = 3,
+  MEMPLAN_DEADLINE_EXCEEDED = 4,
+  MEMPLAN_NOT_FOUND = 5,
+  MEMPLAN_ALREADY_EXISTS = 6,
+  MEMPLAN_RESOURCE_EXHAUSTED = 8,
+  MEMPLAN_FAILED_PRECONDITION = 9,
+  MEMPLAN_OUT_OF_RANGE = 11,
+  MEMPLAN_INTERNAL = 13,
+  MEMPLAN_UNAVAILABLE = 14,
+  MEMPLAN_DATA_LOSS = 15
+};
+
+const char* memplan_version(void); /* The release, such as "1.2.3". */
+/* The library's MEMPLAN_ABI_VERSION. It serves programs built with that or a lower one. */
+int32_t memplan_abi_version(void);
+
+int32_t memplan_status_code(const memplan_status* status);
+const char* memplan_status_message(const memplan_status* status); /* Lasts until it is freed. */
+/* Does nothing for NULL. Returns MEMPLAN_INVALID_ARGUMENT for what is not a live handle. */
+int32_t memplan_free(void* handle);
+
+const char* memplan_dtype_name(int32_t dtype); /* "float32" and so on; NULL past the last type. */
+
+/* Plans. A handle stands for one profile of a plan: the first, unless another was chosen. What the
+ * pointers in a description lead to lasts as long as the handle. */
+
+typedef struct memplan_dim {
+  const char* name;
+  int64_t size;
+} memplan_dim;
+
+typedef struct memplan_plan_info {
+  size_t struct_size;
+  uint64_t fingerprint;
+  int64_t alignment;
+  int64_t arena_bytes;
+  int64_t profile_count;
+  int64_t dim_count;
+  int64_t tensor_count;
+  int64_t node_count;
+  const int64_t* order; /* Every node, in the order to run them. */
+} memplan_plan_info;
+
+typedef struct memplan_dim_info {
+  size_t struct_size;
+  const char* name;
+  int64_t min;
+  int64_t max;
+  const char* expression; /* Empty unless the dim follows from others. */
+} memplan_dim_info;
+
+enum { MEMPLAN_RUN, MEMPLAN_SKIP, MEMPLAN_FOLDED };
+
+typedef struct memplan_node_info {
+  size_t struct_size;
+  const char* name;
+  const char* op;
+  int64_t action;
+  const int64_t* inputs; /* Tensors; -1 for an absent one. */
+  int64_t input_count;
+  const int64_t* outputs;
+  int64_t output_count;
+  const int64_t* inputs_in_place; /* Indices of the Concat inputs that need no copy. */
+  int64_t in_place_count;
+} memplan_node_info;
+
+enum { MEMPLAN_ARENA, MEMPLAN_EXTERNAL, MEMPLAN_CONSTANT, MEMPLAN_DYNAMIC };
+enum { MEMPLAN_NOT_SHARED, MEMPLAN_VIEW, MEMPLAN_IN_PLACE };
+enum { MEMPLAN_GRAPH_INPUT, MEMPLAN_INITIALIZER, MEMPLAN_NODE_OUTPUT };
+
+typedef struct memplan_slot_info {
+  size_t struct_size;
+  const char* name;
+  int32_t origin;
+  int32_t is_graph_output;
+  int32_t dtype;
+  int32_t is_exact; /* If not, `shape` and `bytes` are upper bounds, or unknown. */
+  const int64_t* shape;
+  int64_t rank; /* -1 if unknown. */
+  int64_t bytes;
+  int64_t offset;
+  int32_t placement;
+  int32_t sharing;
+  int64_t alias_of;
+  int64_t value_count; /* -1 unless the plan has its contents; see memplan_plan_values. */
+} memplan_slot_info;
+
+memplan_status* memplan_plan_load(const char* path, memplan_plan** plan);
+memplan_status* memplan_plan_parse(const void* bytes, size_t size, memplan_plan** plan);
+memplan_status* memplan_plan_profile(const memplan_plan* plan, int64_t index,
+                                     memplan_plan** profile);
+/* The plan at these sizes alone. It shares the plan, and takes microseconds. */
+memplan_status* memplan_plan_resolve(const memplan_plan* plan, const memplan_dim* dims,
+                                     size_t dim_count, memplan_plan** resolved);
+memplan_status* memplan_plan_describe(const memplan_plan* plan, memplan_plan_info* info);
+memplan_status* memplan_plan_dim(const memplan_plan* plan, int64_t index, memplan_dim_info* info);
+memplan_status* memplan_plan_node(const memplan_plan* plan, int64_t node, memplan_node_info* info);
+memplan_status* memplan_plan_slot(const memplan_plan* plan, int64_t tensor,
+                                  memplan_slot_info* info);
+memplan_status* memplan_plan_find(const memplan_plan* plan, const char* name, int64_t* tensor);
+/* Copies the contents of shape arithmetic in a resolved plan, so that its node need not run. */
+memplan_status* memplan_plan_values(const memplan_plan* plan, int64_t tensor, int64_t* values,
+                                    size_t capacity);
+
+/* Budgets: a hard limit on what any number of arenas and pools hold together. */
+
+memplan_status* memplan_budget_create(int64_t limit_bytes, memplan_budget** budget);
+memplan_status* memplan_budget_held_bytes(const memplan_budget* budget, int64_t* bytes);
+
+/* Tensors. Each keeps its memory from being freed or given to another owner. */
+
+typedef struct memplan_tensor_info {
+  size_t struct_size;
+  void* data;
+  int64_t bytes;
+  const int64_t* shape;
+  int64_t rank;
+  int32_t dtype;
+  int32_t cuda_device; /* -1 on the host. */
+} memplan_tensor_info;
+
+#define MEMPLAN_NO_STREAM ((void*)(intptr_t)-1)
+
+memplan_status* memplan_tensor_describe(const memplan_tensor* tensor, memplan_tensor_info* info);
+/* Keeps the memory until the work now queued on `stream` has run, or its graph is destroyed. */
+memplan_status* memplan_tensor_hold_until_done(const memplan_tensor* tensor, void* stream);
+/* Exports without a copy, for use on `stream`; the memory lives until the result's deleter is
+ * called. If the tensor was taken on another stream, `stream` is made to wait for that one, and the
+ * deleter waits for the work on `stream`. With MEMPLAN_NO_STREAM both are up to the caller. */
+memplan_status* memplan_tensor_to_dlpack(const memplan_tensor* tensor, void* stream,
+                                         struct DLManagedTensorVersioned** result);
+
+/* One arena, laid out by a plan: DeviceMemoryPool. */
+
+typedef struct memplan_pool_options {
+  size_t struct_size;
+  const char* device;
+  const char* features;
+  const memplan_budget* budget;
+  uint64_t expected_fingerprint;
+  void* adopt; /* The caller's memory, in place of an allocation. It must outlive every tensor. */
+  int64_t adopt_bytes;
+  int64_t checked;
+} memplan_pool_options;
+
+/* Of a pool, or of a set, which alone has the fields from `acquisitions` on. */
+typedef struct memplan_arena_stats {
+  size_t struct_size;
+  int64_t arena_bytes;
+  int64_t fallback_allocations;
+  int64_t fallback_peak_bytes;
+  int64_t acquisitions;
+  int64_t waits;
+  int64_t timeouts;
+  int64_t nanoseconds_waited;
+  int64_t leased;
+  int64_t peak_leased;
+  int64_t leased_bytes;
+  int64_t peak_leased_bytes;
+} memplan_arena_stats;
+
+#define MEMPLAN_PLANNED_SHAPE (-1)
+#define MEMPLAN_END_OF_RUN (-1)
+
+memplan_status* memplan_pool_from_plan(const memplan_plan* plan,
+                                       const memplan_pool_options* options, memplan_pool** pool);
+/* The same arena under the smallest profile that contains the sizes. */
+memplan_status* memplan_pool_for_dims(const memplan_pool* pool, const memplan_dim* dims,
+                                      size_t dim_count, memplan_pool** chosen);
+/* The plan as the pool lays it out; resolved if the pool is from a lease by size. */
+memplan_status* memplan_pool_plan(const memplan_pool* pool, memplan_plan** plan);
+/* A view in the arena, or fallback memory if the tensor is dynamic. A `dtype` of 0, or a `rank` of
+ * MEMPLAN_PLANNED_SHAPE, takes the plan's. A null `stream` is that of the pool's lease, if any. */
+memplan_status* memplan_pool_tensor(const memplan_pool* pool, int64_t tensor, int32_t dtype,
+                                    const int64_t* shape, int64_t rank, void* stream,
+                                    memplan_tensor** result);
+/* For hot loops: the same size check, and a pointer that is valid while the arena is. */
+memplan_status* memplan_pool_address_for_node(const memplan_pool* pool, int64_t node,
+                                              int32_t output, int32_t dtype, const int64_t* shape,
+                                              int64_t rank, void** address);
+memplan_status* memplan_pool_workspace_for_node(const memplan_pool* pool, int64_t node,
+                                                memplan_tensor** result);
+/* For checked mode: before each node, and with MEMPLAN_END_OF_RUN after the last. */
+memplan_status* memplan_pool_begin_step(const memplan_pool* pool, int64_t node, void* stream);
+memplan_status* memplan_pool_hold_until_done(const memplan_pool* pool, void* stream);
+memplan_status* memplan_pool_stats(const memplan_pool* pool, memplan_arena_stats* stats);
+
+/* Arenas that requests and models share: ArenaSet. */
+
+typedef struct memplan_arena_set_options {
+  size_t struct_size;
+  const char* device;
+  const char* features;
+  const memplan_budget* budget;
+  int64_t arenas; /* 1 by default. */
+  int64_t min_block_bytes;
+  int64_t checked;
+} memplan_arena_set_options;
+
+#define MEMPLAN_FOREVER (-1.0)
+
+memplan_status* memplan_arena_set_create(const memplan_plan* const* plans, size_t plan_count,
+                                         const memplan_arena_set_options* options,
+                                         memplan_arena_set** set);
+/* These wait their turn for up to `timeout_seconds`: for a whole arena, or for what plan number
+ * `model` needs at the sizes. The bytes go to another request once the lease and its pools and
+ * tensors are freed, and the work on `stream` has run. */
+memplan_status* memplan_arena_set_acquire(const memplan_arena_set* set, void* stream,
+                                          double timeout_seconds, memplan_lease** lease);
+memplan_status* memplan_arena_set_acquire_for(const memplan_arena_set* set, size_t model,
+                                              const memplan_dim* dims, size_t dim_count,
+                                              void* stream, double timeout_seconds,
+                                              memplan_lease** lease);
+memplan_status* memplan_arena_set_stats(const memplan_arena_set* set, memplan_arena_stats* stats);
+memplan_status* memplan_lease_pool(const memplan_lease* lease, size_t model,
+                                   const memplan_dim* dims, size_t dim_count, memplan_pool** pool);
+memplan_status* memplan_lease_block(const memplan_lease* lease, void** data, int64_t* bytes,
+                                    int64_t* arena_index);
+
+/* Pools for tensors outside the graph. A freed tensor goes back on the stream it was taken on. */
+
+typedef struct memplan_dynamic_options {
+  size_t struct_size;
+  const char* device;
+  const memplan_budget* budget;
+  int64_t alignment; /* 256 by default. */
+} memplan_dynamic_options;
+
+/* MemoryConfig. */
+typedef struct memplan_optimizer_config {
+  size_t struct_size;
+  int64_t disable_pooling;
+  const int64_t* max_pool_bytes;
+  const int64_t* max_cached_per_size;
+  const double* memory_pressure_threshold;
+} memplan_optimizer_config;
+
+/* PoolStatistics. */
+typedef struct memplan_pool_statistics {
+  size_t struct_size;
+  int64_t total_allocations;
+  int64_t total_deallocations;
+  int64_t active_allocations;
+  int64_t current_bytes;
+  int64_t peak_bytes;
+  int64_t held_bytes;
+  int64_t cached_bytes;
+  int64_t cache_hits;
+  int64_t cache_misses;
+  int64_t idle_tensors;
+  double fragmentation_ratio;
+  double mean_allocation_bytes;
+} memplan_pool_statistics;
+
+/* NamedTensorPool. Its tensors are zeroed. */
+memplan_status* memplan_named_pool_create(const memplan_dynamic_options* options,
+                                          memplan_named_pool** pool);
+memplan_status* memplan_named_pool_allocate(const memplan_named_pool* pool, const char* name,
+                                            int32_t dtype, const int64_t* shape, int64_t rank,
+                                            void* stream, memplan_tensor** result);
+memplan_status* memplan_named_pool_get(const memplan_named_pool* pool, const char* name,
+                                       memplan_tensor** result);
+memplan_status* memplan_named_pool_release(const memplan_named_pool* pool, const char* name);
+memplan_status* memplan_named_pool_stats(const memplan_named_pool* pool, int64_t* tensor_count,
+                                         int64_t* total_bytes);
+
+/* A tensor pool has one element type. These make a GpuMemoryPool, whose type is uint8, a
+ * MemoryPool, and an AdvancedMemoryPool of a GlobalMemoryOptimizer. */
+memplan_status* memplan_gpu_memory_pool_create(int64_t max_memory_limit,
+                                               const memplan_dynamic_options* options,
+                                               memplan_tensor_pool** pool);
+memplan_status* memplan_memory_pool_create(int32_t dtype, int64_t max_pool_size,
+                                           const memplan_dynamic_options* options,
+                                           memplan_tensor_pool** pool);
+memplan_status* memplan_optimizer_create(const memplan_optimizer_config* config,
+                                         const memplan_dynamic_options* options,
+                                         memplan_optimizer** optimizer);
+memplan_status* memplan_optimizer_get_pool(const memplan_optimizer* optimizer, int32_t dtype,
+                                           memplan_tensor_pool** pool);
+memplan_status* memplan_tensor_pool_allocate(const memplan_tensor_pool* pool, const int64_t* shape,
+                                             int64_t rank, int32_t zeroed, void* stream,
+                                             memplan_tensor** result);
+memplan_status* memplan_tensor_pool_statistics(const memplan_tensor_pool* pool,
+                                               memplan_pool_statistics* statistics);
+/* Waits for queued work, and gives idle memory back to the device. */
+memplan_status* memplan_tensor_pool_defragment(const memplan_tensor_pool* pool,
+                                               int64_t* bytes_freed);
+
+/* NOLINTEND(modernize-use-using, readability-identifier-naming) */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
