@@ -312,6 +312,15 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
   });
 }
 
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  return call(__func__, [&] {
+    if (resolve(stream).capture != nullptr)
+      return invalidate(*resolve(stream).capture, "cudaStreamWaitEvent for uncaptured work");
+    resolve(stream).queue.emplace_back([mark = *event] { run_until(*mark.stream, mark.position); });
+    return cudaSuccess;
+  });
+}
+
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   return unsafe_call(__func__, [&] {
     return event->stream->finished >= event->position ? cudaSuccess : cudaErrorNotReady;
