@@ -25,3 +25,13 @@ memplan_executable(memplan_cli USES audit csv execute report LINK memplan::runti
   SOURCES cli/main.cc cli/pack_command.cc cli/plan_commands.cc cli/progress.cc)
 target_compile_definitions(memplan_cli PRIVATE MEMPLAN_VERSION="${PROJECT_VERSION}")
 set_target_properties(memplan_cli PROPERTIES OUTPUT_NAME memplan)
+
+find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)
+if(TARGET memplan_c AND Python_FOUND)
+  add_library(memplan_python MODULE)
+  memplan_declare(memplan_python SOURCES python/bridge.cc LINK Python::Module dlpack::dlpack)
+  target_compile_options(memplan_python PRIVATE -fno-exceptions)
+  target_link_options(memplan_python PRIVATE LINKER:--as-needed)
+  set_target_properties(memplan_python PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  add_dependencies(memplan_python memplan_c)
+endif()

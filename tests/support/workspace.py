@@ -11,6 +11,7 @@ import onnx.parser
 
 ROOT = Path(__file__).parents[2]
 MEMPLAN = Path(os.environ.setdefault("MEMPLAN_EXECUTABLE", str(ROOT / "build/bin/memplan")))
+os.environ["PYTHONPATH"] = str(ROOT / "tools/python")
 
 
 def parse(graph, opset=21, **constants):

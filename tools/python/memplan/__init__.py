@@ -1,20 +1,48 @@
-"""Plans the memory of static inference graphs ahead of time.
+"""Plans the memory of static inference graphs ahead of time, and serves from the plans.
 
-A thin layer over the `memplan` executable that the wheel carries. It loads no native code, so it
-shares a process with any build of onnx, onnxruntime or torch.
+Planning runs the `memplan` executable that the wheel carries. Serving loads its C library, whose
+dependencies are private, so it shares a process with any build of onnx, onnxruntime or torch.
 """
 
+from ._arena import ArenaStats, DeviceMemoryPool, Node
 from ._executable import BudgetError, MemplanError
+from ._leases import ArenaSet, ArenaSetStats, Lease
+from ._native import MemoryBudget
 from ._pack import Buffer, Packing, pack
 from ._plan import Dim, Plan, Profile, Tensor, load, plan
+from ._pools import (
+    AdvancedMemoryPool,
+    GlobalMemoryOptimizer,
+    GpuMemoryPool,
+    MemoryPool,
+    NamedPoolStats,
+    NamedTensorPool,
+    PoolStatistics,
+)
+from ._tensor import DeviceTensor
 
 __all__ = [
+    "AdvancedMemoryPool",
+    "ArenaSet",
+    "ArenaSetStats",
+    "ArenaStats",
     "BudgetError",
     "Buffer",
+    "DeviceMemoryPool",
+    "DeviceTensor",
     "Dim",
+    "GlobalMemoryOptimizer",
+    "GpuMemoryPool",
+    "Lease",
+    "MemoryBudget",
+    "MemoryPool",
     "MemplanError",
+    "NamedPoolStats",
+    "NamedTensorPool",
+    "Node",
     "Packing",
     "Plan",
+    "PoolStatistics",
     "Profile",
     "Tensor",
     "load",

@@ -41,7 +41,7 @@ def _budget_error(message: str, output: str) -> BudgetError:
     return BudgetError(message, values["arena_bytes"], values["budget_bytes"], would_fit)
 
 
-def _executable() -> str:
+def executable() -> str:
     return os.environ.get("MEMPLAN_EXECUTABLE") or str(
         Path(__file__).parent / "_bundle/bin/memplan"
     )
@@ -66,7 +66,7 @@ def argument(path: PathLike) -> str:
 def execute(*arguments: str) -> str:
     """Returns standard output. Warnings become Python's, and errors exceptions."""
     done = subprocess.run(
-        [_executable(), *arguments],
+        [executable(), *arguments],
         capture_output=True,
         encoding="utf-8",
         errors="replace",
@@ -88,4 +88,4 @@ def execute(*arguments: str) -> str:
 
 
 def main() -> NoReturn:
-    os.execve(_executable(), ["memplan", *sys.argv[1:]], _environment())
+    os.execve(executable(), ["memplan", *sys.argv[1:]], _environment())

@@ -1,0 +1,52 @@
+// What the Python package cannot do through ctypes. It uses only Python's stable ABI and libc, so
+// one build serves every interpreter.
+
+#define Py_LIMITED_API 0x030A0000
+#include <Python.h>
+
+#include <cstdlib>
+
+#include <dlpack/dlpack.h>
+
+namespace {
+
+constexpr const char* kVersioned = "dltensor_versioned";
+constexpr const char* kLegacy = "dltensor";
+
+// A consumer renames the capsule when it takes the tensor over.
+template <typename Managed>
+void delete_unless_taken(PyObject* capsule, const char* name) {
+  if (PyCapsule_IsValid(capsule, name) == 0) return;
+  auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule, name));
+  managed->deleter(managed);
+}
+
+void destroy_capsule(PyObject* capsule) {
+  delete_unless_taken<DLManagedTensorVersioned>(capsule, kVersioned);
+  delete_unless_taken<DLManagedTensor>(capsule, kLegacy);
+}
+
+void delete_legacy(DLManagedTensor* legacy) {
+  auto* managed = static_cast<DLManagedTensorVersioned*>(legacy->manager_ctx);
+  managed->deleter(managed);
+  std::free(legacy);
+}
+
+PyObject* legacy_capsule(DLManagedTensorVersioned* managed) {
+  auto* legacy = static_cast<DLManagedTensor*>(std::malloc(sizeof(DLManagedTensor)));
+  if (legacy == nullptr) return PyErr_NoMemory();
+  *legacy = {managed->dl_tensor, managed, delete_legacy};
+  PyObject* capsule = PyCapsule_New(legacy, kLegacy, destroy_capsule);
+  if (capsule == nullptr) std::free(legacy);
+  return capsule;
+}
+
+}  // namespace
+
+// Takes `managed` over, also if it fails.
+extern "C" PyObject* memplan_python_capsule(DLManagedTensorVersioned* managed, bool is_versioned) {
+  PyObject* capsule =
+      is_versioned ? PyCapsule_New(managed, kVersioned, destroy_capsule) : legacy_capsule(managed);
+  if (capsule == nullptr) managed->deleter(managed);
+  return capsule;
+}

@@ -1,0 +1,166 @@
+"""Loads the C interface on first use, and calls it. ctypes releases the GIL during each call."""
+
+import ctypes
+import dataclasses
+import functools
+import os
+from array import array
+from collections.abc import Iterable, Mapping
+from ctypes import byref, c_char_p, c_int64, c_void_p
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from ._executable import MemplanError, PathLike, executable
+from ._plan import Plan
+from ._structs import DimSize, Sized
+
+Record = TypeVar("Record")
+
+
+class CupyStream(Protocol):
+    @property
+    def ptr(self) -> int: ...
+
+
+class TorchStream(Protocol):
+    @property
+    def cuda_stream(self) -> int: ...
+
+
+# An integer is a cudaStream_t.
+Stream = int | CupyStream | TorchStream | None
+
+
+class _TimedOutError(MemplanError, TimeoutError):
+    pass
+
+
+class _OutOfMemoryError(MemplanError, MemoryError):
+    pass
+
+
+_ERRORS: dict[int, type[MemplanError]] = {4: _TimedOutError, 8: _OutOfMemoryError}
+
+
+def library_path(name: str) -> Path:
+    return Path(executable()).parents[1] / "lib" / name
+
+
+@functools.cache
+def function(name: str, returns: Any = c_void_p) -> Any:
+    """It declares no parameters, so every argument must have its C type already."""
+    found = _library()[f"memplan_{name}"]
+    found.restype = returns
+    return found
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL(str(library_path("libmemplan.so.1")))
+
+
+@functools.cache
+def bridge() -> ctypes.PyDLL:
+    loaded = ctypes.PyDLL(str(library_path("libmemplan_python.so")))
+    loaded.memplan_python_capsule.restype = ctypes.py_object
+    return loaded
+
+
+def call(name: str, *arguments: Any) -> None:
+    if failure := function(name)(*arguments):
+        status = Handle(failure)
+        message = function("status_message", c_char_p)(status).decode(errors="replace")
+        raise _ERRORS.get(function("status_code", ctypes.c_int32)(status), MemplanError)(message)
+
+
+class Handle:
+    """Frees its handle once nothing refers to it, which a call in progress does."""
+
+    __slots__ = ("_as_parameter_", "_free")
+
+    def __init__(self, value: int | None = None) -> None:
+        self._as_parameter_ = c_void_p(value)
+        self._free = function("free", ctypes.c_int32)  # Modules may be gone at exit.
+
+    def __del__(self) -> None:
+        if hasattr(self, "_free"):
+            self._free(self._as_parameter_)
+
+
+def create(name: str, *arguments: Any) -> Handle:
+    handle = Handle()
+    call(name, *arguments, byref(handle._as_parameter_))
+    return handle
+
+
+def describe(kind: type[Sized], name: str, *arguments: Any) -> Any:
+    info = kind()
+    call(name, *arguments, byref(info))
+    return info
+
+
+def read_integer(name: str, *arguments: Any) -> int:
+    result = c_int64()
+    call(name, *arguments, byref(result))
+    return result.value
+
+
+def record(kind: type[Record], info: Sized) -> Record:
+    """A dataclass with the struct's fields of the same names."""
+    fields = dataclasses.fields(kind)  # type: ignore[arg-type]
+    return kind(*(getattr(info, field.name) for field in fields))
+
+
+def int64(number: int) -> c_int64:
+    return c_int64(array("q", [number])[0])  # By itself, ctypes would wrap round.
+
+
+def int64s(numbers: Iterable[int]) -> tuple[Any, c_int64]:
+    values = array("q", numbers)
+    return (c_int64 * len(values)).from_buffer(values), c_int64(len(values))
+
+
+def text(name: str) -> bytes:
+    if "\0" in name:
+        raise MemplanError(f"{name!r} has a null character")
+    return name.encode(errors="surrogateescape")
+
+
+def from_text(name: bytes) -> str:
+    return name.decode(errors="surrogateescape")
+
+
+def dim_sizes(dims: Mapping[str, int] | None) -> tuple[Any, c_int64]:
+    sizes = [DimSize(text(name), int64(size)) for name, size in (dims or {}).items()]
+    return (DimSize * len(sizes))(*sizes), c_int64(len(sizes))
+
+
+def stream_pointer(stream: Stream) -> c_void_p:
+    """The default stream becomes cudaStreamLegacy, since null means that none was named."""
+    if stream is None:
+        return c_void_p()
+    if not isinstance(stream, int):
+        stream = stream.ptr if hasattr(stream, "ptr") else stream.cuda_stream
+    return c_void_p(stream or 1)
+
+
+def load_plan(plan: Plan | PathLike) -> Handle:
+    if isinstance(plan, Plan):
+        return create("plan_parse", plan._bytes, c_int64(len(plan._bytes)))
+    return create("plan_load", text(os.fspath(plan)))
+
+
+class MemoryBudget:
+    """A hard limit on what any number of arenas and pools hold together, cache included."""
+
+    def __init__(self, limit_bytes: int) -> None:
+        self._handle = create("budget_create", int64(limit_bytes))
+        self.limit_bytes = limit_bytes
+
+    @property
+    def held_bytes(self) -> int:
+        return read_integer("budget_held_bytes", self._handle)
+
+
+def budget_pointer(budget: MemoryBudget | None) -> c_void_p | None:
+    return budget._handle._as_parameter_ if budget else None
