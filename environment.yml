@@ -31,6 +31,7 @@ dependencies:
   - clang-tools=22
   - clang-22 # For the headers that clang-tidy needs.
   - patchelf
+  - pkg-config
   - python=3.11
   - onnx=1.22
   - pip

@@ -1,5 +1,5 @@
 # memplan::runtime, ::schema and ::pack are always in the package. The others have dependencies of
-# their own, so each is a component: find_package(memplan COMPONENTS planner onnxruntime).
+# their own, so each is a component: find_package(memplan COMPONENTS c planner onnxruntime).
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/memplan)
 
@@ -16,6 +16,13 @@ memplan_install(runtime
   TARGETS memplan_base memplan_schema memplan_runtime memplan_pack HEADERS schema runtime planner/pack)
 if(TARGET memplan_onnxruntime)
   memplan_install(onnxruntime TARGETS memplan_onnxruntime HEADERS runtime/adapters/onnxruntime)
+endif()
+install(FILES schema/plan.fbs DESTINATION ${CMAKE_INSTALL_DATADIR}/memplan COMPONENT runtime)
+if(TARGET memplan_c)
+  memplan_install(c TARGETS memplan_c HEADERS runtime/c_api)
+  file(RELATIVE_PATH prefix_from_pkgconfig ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+  configure_file(runtime/c_api/memplan.pc.in memplan.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/memplan.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT c)
 endif()
 if(MEMPLAN_BUILD_PLANNER)
   get_directory_property(stages DIRECTORY planner BUILDSYSTEM_TARGETS)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -53,7 +54,14 @@ def dist():
     return ROOT / "dist"
 
 
-def test_wheel_plans_and_reports_without_the_toolchain(dist, tmp_path):
+@pytest.fixture(scope="module")
+def archive(dist, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("moved")
+    shutil.unpack_archive(max(dist.glob("*.tar.gz"), key=os.path.getmtime), folder)
+    return next(folder.iterdir())
+
+
+def test_wheel_plans_serves_and_reports_without_the_toolchain(dist, tmp_path):
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     run(
         tmp_path / "venv/bin/pip",
@@ -68,16 +76,56 @@ def test_wheel_plans_and_reports_without_the_toolchain(dist, tmp_path):
         f"import memplan; memplan.plan('{CNN}', dims={{'batch': 1}}).save('p')",
         **bare,
     )
+    serve = (
+        "import memplan; print(memplan.DeviceMemoryPool('p', 'cpu').tensor('stem').__dlpack__())"
+    )
+    assert "dltensor" in run("python", "-c", serve, **bare)
     assert "wrote" in run("memplan", "report", "p", "-o", "p.html", **bare)
     assert str(TOOLCHAIN) not in run(
         "ldd", next(tmp_path.glob("venv/lib/*/site-packages/memplan/_bundle/bin/memplan"))
     )
 
 
-def test_archive_serves_find_package_from_anywhere(dist, ws):
-    shutil.unpack_archive(max(dist.glob("*.tar.gz"), key=os.path.getmtime), ws.folder / "moved")
-    prefix = next((ws.folder / "moved").iterdir())
-    build_and_run_consumer(ws, "find_package(memplan REQUIRED)", f"-DCMAKE_PREFIX_PATH={prefix}")
+def test_archive_serves_find_package_from_anywhere(archive, ws):
+    build_and_run_consumer(ws, "find_package(memplan REQUIRED)", f"-DCMAKE_PREFIX_PATH={archive}")
+    assert (archive / "share/memplan/plan.fbs").exists()
+
+
+@pytest.mark.parametrize(
+    ("component", "reason"),
+    [("planner", "not in this package"), ("onnxruntime", "needs ONNX Runtime"), ("x", "not exist")],
+)
+def test_missing_component_says_why(archive, ws, component, reason):
+    flags = f"-DCMAKE_PREFIX_PATH={archive}", f"-DCUDAToolkit_ROOT={TOOLCHAIN}"
+    hidden = "-DCMAKE_DISABLE_FIND_PACKAGE_OnnxRuntime=ON"
+    with pytest.raises(AssertionError, match=reason.replace(" ", r"\s+")):
+        build_consumer(ws, f"find_package(memplan REQUIRED COMPONENTS {component})", *flags, hidden)
+
+
+def test_c_example_builds_from_the_archive_through_pkg_config_and_is_clean(archive, ws):
+    environment = {"PKG_CONFIG_PATH": archive / "lib/pkgconfig"}
+    flags = run(
+        shutil.which("pkg-config"), "--cflags", "--libs", "memplan", env=environment
+    ).split()
+    source, app = ROOT / "tools/examples/c_server.c", ws.folder / "app"
+    compiler = shutil.which("gcc", path=os.defpath) or "gcc"  # The system's, if it has one.
+    run(compiler, "-std=c11", "-pedantic-errors", source, "-o", app, *flags)
+    ws.cli("plan", ROOT / "models/squares.onnx", "--dim", "n=1..256", "-o", ws.output)
+    checker = ["valgrind", "--error-exitcode=1", "--leak-check=full"] * bool(
+        shutil.which("valgrind")
+    )
+    assert "f(256) = 65024" in run(*checker, app, ws.output)
+
+
+def test_c_library_shares_no_symbol_and_no_library_with_its_process(archive):
+    libraries = [archive / "lib/libmemplan.so", *archive.glob("lib/memplan/*")]
+    rows = [row.split() for row in run("nm", "-D", "--defined-only", *libraries).splitlines()]
+    names = [row[2] for row in rows if len(row) == 3 and row[1] != "A"]
+    assert "memplan_version" in names
+    assert [name for name in names if not name.startswith("memplan_")] == []
+    assert " _Z" not in run("nm", "-D", "--undefined-only", *libraries).replace(" w _Z", "")
+    needed = {line.split()[0] for line in run("ldd", libraries[0]).splitlines()}
+    assert not {name for name in needed if re.match("lib(absl|proto|onnx|stdc|cud)", name)}
 
 
 def test_released_examples_compile_unchanged_against_the_installed_package(ws):

@@ -1,21 +1,26 @@
-"""Relocatable folders: python tools/packaging/bundle.py cli|archive|gpu FOLDER
+"""Relocatable folders: python tools/packaging/bundle.py wheel|archive|gpu FOLDER
 
 Run by ./dev, with the toolchain on the PATH and the programs built.
 """
 
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
+from privatize import FOLDER, output_of, privatize
+
 ROOT = Path(__file__).resolve().parents[2]
 TOOLCHAIN = ROOT / ".toolchain"
-MOST_GPU_BUNDLE_BYTES = 50_000_000
-
-
-def output_of(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+C_LIBRARY = "libmemplan.so.1"
+PYTHON_BRIDGE = "libmemplan_python.so"
+MOST_GPU_BUNDLE_BYTES = 60_000_000
+GPU_FILES = [
+    "models/transformer_encoder.onnx",
+    "tests/gpu/run.sh",
+    "tests/gpu/test_dlpack.py",
+    "tools/examples/encoder_engine.py",
+]
 
 
 def copy_binary(source: Path, target: Path) -> None:
@@ -26,38 +31,68 @@ def copy_binary(source: Path, target: Path) -> None:
     output_of("patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", target)
 
 
+def toolchain_libraries_of(binary: Path) -> list[Path]:
+    paths = map(Path, re.findall(r"=> (/.+) \(0x", output_of("ldd", binary)))
+    return [path for path in paths if path.is_relative_to(TOOLCHAIN)]
+
+
 def add_programs(folder: Path, *names: str) -> None:
     """Each program, with every library that it takes from the toolchain."""
     for name in names:
-        program = ROOT / "build/bin" / name
-        copy_binary(program, folder / "bin" / name)
-        for library in map(Path, re.findall(r"=> (/.+) \(0x", output_of("ldd", program))):
-            if library.is_relative_to(TOOLCHAIN):
-                copy_binary(library, folder / "lib" / library.name)
+        copy_binary(ROOT / "build/bin" / name, folder / "bin" / name)
+        for library in toolchain_libraries_of(ROOT / "build/bin" / name):
+            copy_binary(library, folder / "lib" / library.name)
+
+
+def add_c_library(folder: Path) -> None:
+    built = ROOT / "build/lib" / C_LIBRARY
+    copy_binary(built, folder / "lib" / C_LIBRARY)
+    copies = []
+    for library in toolchain_libraries_of(built):
+        # A process must have one unwinder, and glibc itself needs the system's.
+        if not library.name.startswith("libgcc_s"):
+            copies.append(folder / "lib" / FOLDER / library.name)
+            copy_binary(library, copies[-1])
+    privatize(folder / "lib" / C_LIBRARY, copies)
+
+
+def add_python_libraries(folder: Path) -> None:
+    add_programs(folder, "memplan")
+    add_c_library(folder)
+    copy_binary(ROOT / "build/lib" / PYTHON_BRIDGE, folder / "lib" / PYTHON_BRIDGE)
 
 
 def add_cpp_package(folder: Path) -> None:
     """The runtime's libraries, with the Abseil that they were built against."""
-    output_of("cmake", "--install", ROOT / "build", "--prefix", folder, "--component", "runtime")
+    for component in ("runtime", "onnxruntime", "c"):
+        output_of(
+            "cmake", "--install", ROOT / "build", "--prefix", folder, "--component", component
+        )
     for part in ("include/absl", "lib/cmake/absl"):
         shutil.copytree(TOOLCHAIN / part, folder / part)
     for library in TOOLCHAIN.glob("lib/libabsl_*.so.*"):
         copy_binary(library, folder / "lib" / library.name)
 
 
-def main(kind: str, folder: Path) -> None:
-    if kind == "gpu":
-        add_programs(folder, "gpu_tests", "gpu_bench")
-        size = sum(path.stat().st_size for path in folder.rglob("*"))
-        if size > MOST_GPU_BUNDLE_BYTES:
-            sys.exit(f"the bundle has {size} bytes, over the limit of {MOST_GPU_BUNDLE_BYTES}")
-        print(f"{folder}: {size / 1e6:.1f} MB; run bin/gpu_tests and bin/gpu_bench")
-        return
+def make_gpu_bundle(folder: Path) -> None:
+    add_programs(folder, "gpu_tests", "gpu_bench")
+    add_python_libraries(folder)
+    shutil.copytree(ROOT / "tools/python/memplan", folder / "memplan")
+    for file in GPU_FILES:
+        shutil.copy(ROOT / file, folder)
+    size = sum(path.stat().st_size for path in folder.rglob("*"))
+    if size > MOST_GPU_BUNDLE_BYTES:
+        sys.exit(f"the bundle has {size} bytes, over the limit of {MOST_GPU_BUNDLE_BYTES}")
+    print(f"{folder}: {size / 1e6:.1f} MB; run run.sh there")
+
+
+def make_archive(folder: Path) -> None:
     add_programs(folder, "memplan")
-    if kind == "archive":
-        add_cpp_package(folder)
-        print(shutil.make_archive(str(folder), "gztar", folder.parent, folder.name))
+    add_cpp_package(folder)
+    add_c_library(folder)
+    print(shutil.make_archive(str(folder), "gztar", folder.parent, folder.name))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]).resolve())
+    kinds = {"wheel": add_python_libraries, "archive": make_archive, "gpu": make_gpu_bundle}
+    kinds[sys.argv[1]](Path(sys.argv[2]).resolve())
