@@ -34,7 +34,7 @@ def test_snippets_work_and_links_lead_somewhere(ws, page):
             subprocess.run([*interpreter, text], cwd=ws.folder, env=environment, check=True)
     sources = ROOT.glob("tools/examples/*")
     compiled = squeezed("".join(path.read_text() for path in sources))
-    for text in snippets(page, "cpp"):
+    for text in snippets(page, "cpp") + snippets(page, "c"):
         assert squeezed(text) in compiled, text
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target

@@ -1,4 +1,4 @@
-memplan_executable(runtime_bench SOURCES runtime_bench.cc LINK memplan::runtime ${CMAKE_DL_LIBS})
+memplan_executable(runtime_bench SOURCES runtime_bench.cc LINK memplan::c memplan::runtime ${CMAKE_DL_LIBS})
 memplan_executable(resolve_bench SOURCES resolve_bench.cc LINK memplan::runtime)
 memplan_executable(contention_bench SOURCES contention_bench.cc LINK memplan::runtime)
 if(MEMPLAN_CUDA)

@@ -13,6 +13,7 @@ BENCHMARKS = {
     "ranges": planning.ranges,
     "scale": planning.scale,
     "lookup": serving.lookup,
+    "python-lookup": serving.python_lookup,
     "resolve": serving.resolve,
     "pools": serving.pools,
     "contention": serving.contention,

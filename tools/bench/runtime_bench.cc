@@ -9,6 +9,7 @@
 
 #include <absl/strings/str_format.h>
 
+#include <memplan/c_api.h>
 #include <memplan/device_memory_pool.h>
 #include <memplan/pools.h>
 
@@ -20,7 +21,22 @@ namespace {
 constexpr Bytes kNoLimit = Bytes{1} << 50;
 constexpr std::size_t kPairsPerRound = 20'000;
 
+void check(memplan_status* status) {
+  if (status != nullptr) throw std::runtime_error(memplan_status_message(status));
+}
+
+const memplan_pool* pool_through_c(const DeviceResolvedMemSchema& schema) {
+  const std::string bytes = serialize_schema(schema).value();
+  const memplan_pool_options options{.struct_size = sizeof(options), .device = "cpu"};
+  memplan_plan* plan = nullptr;
+  memplan_pool* pool = nullptr;
+  check(memplan_plan_parse(bytes.data(), bytes.size(), &plan));
+  check(memplan_pool_from_plan(plan, &options, &pool));
+  return pool;
+}
+
 void lookup(const DeviceResolvedMemSchema& schema) {
+  const memplan_pool* c_pool = pool_through_c(schema);
   const auto pool = DeviceMemoryPool::from_schema(schema, {.device = Device::host()}).value();
   struct Request {
     NodeId node;
@@ -49,10 +65,17 @@ void lookup(const DeviceResolvedMemSchema& schema) {
        }),
        each(
            [&](const Request& r) { keep(pool.tensor_for_node(r.node, r.dtype, r.shape)->data()); }),
-       each([&](const Request& r) { keep(*pool.address_for_node(r.node, r.dtype, r.shape)); })});
+       each([&](const Request& r) { keep(*pool.address_for_node(r.node, r.dtype, r.shape)); }),
+       each([&](const Request& r) {
+         void* address = nullptr;
+         check(memplan_pool_address_for_node(c_pool, r.node, 0, static_cast<std::int32_t>(r.dtype),
+                                             r.shape.data(), std::ssize(r.shape), &address));
+         keep(address);
+       })});
   const auto count = static_cast<double>(repeats * requests.size());
-  std::cout << absl::StrFormat(R"({"malloc": %f, "tensor": %f, "address": %f})", times[0] / count,
-                               times[1] / count, times[2] / count)
+  std::cout << absl::StrFormat(R"({"malloc": %f, "tensor": %f, "address": %f, "c": %f})",
+                               times[0] / count, times[1] / count, times[2] / count,
+                               times[3] / count)
             << "\n";
 }
 

@@ -1,10 +1,13 @@
 """Benchmarks of the runtime: lookups, pools, and the ONNX Runtime adapter."""
 
 import subprocess
+import timeit
 from dataclasses import replace
 from statistics import geometric_mean
 from typing import Any
 
+import memplan
+import numpy as np
 from harness import BIN, MIB, Model, measure, models, table
 
 ADAPTER_DIMS = {
@@ -31,11 +34,29 @@ def lookup() -> None:
                 ns["malloc"],
                 *(
                     f"{ns[kind]:.1f} ({ns[kind] / ns['malloc']:.2f}x)"
-                    for kind in ("tensor", "address")
+                    for kind in ("tensor", "address", "c")
                 ),
             ]
         )
-    table(["Model (ns)", "malloc + free", "tensor_for_node", "address_for_node"], rows)
+    table(["Model (ns)", "malloc + free", "tensor_for_node", "address_for_node", "From C"], rows)
+
+
+def python_lookup() -> None:
+    model = models()[0]
+    model.plan()
+    pool = memplan.DeviceMemoryPool(model.plan_file, "cpu")
+    outputs = [name for node in pool.nodes for name in node.outputs if name]
+    names = [name for name in outputs if pool.placement(name) == "arena"]
+    kinds = [(tensor.shape, np.dtype(tensor.dtype)) for tensor in map(pool.tensor, names)]
+    bodies = {
+        "numpy.empty": lambda: [np.empty(shape, dtype).size for shape, dtype in kinds],
+        "pool.tensor": lambda: [bool(pool.tensor(name)) for name in names],
+        "with numpy.from_dlpack": lambda: [
+            np.from_dlpack(pool.tensor(name)).size for name in names
+        ],
+    }
+    rounds = [[timeit.timeit(body, number=5) for body in bodies.values()] for _ in range(30)]
+    table(["Model (µs)", *bodies], [[model.name, *np.min(rounds, 0) * 1e6 / 5 / len(names)]])
 
 
 def resolve() -> None:
