@@ -29,7 +29,7 @@ memplan_library(advice PROTOBUF USES infer SOURCES advice/fit.cc advice/hints.cc
 
 # Judging a plan. These come before the stages that decide one, so they cannot share code with them.
 memplan_library(verify USES graph
-  SOURCES verify/aliasing.cc verify/check_profile.cc verify/liveness.cc)
+  SOURCES verify/aliasing.cc verify/check_profile.cc verify/check_states.cc verify/liveness.cc)
 memplan_library(audit USES infer verify SOURCES audit/audit.cc audit/check_formulas.cc)
 
 memplan_library(sharing USES operators SOURCES sharing/opportunities.cc sharing/roles.cc)
@@ -39,7 +39,8 @@ memplan_library(order USES sharing
     order/window_search.cc)
 memplan_library(buffers USES sharing LINK memplan::pack SOURCES buffers/layout.cc)
 memplan_library(arrange USES buffers order SOURCES arrange/arrange.cc)
+memplan_library(state USES operators SOURCES state/holding.cc state/pairing.cc)
 memplan_library(emit USES arrange SOURCES emit/emit.cc)
 
-memplan_library(planner PUBLIC_HEADERS USES advice audit emit survey
+memplan_library(planner PUBLIC_HEADERS USES advice audit emit state survey
   SOURCES budget.cc options.cc pipeline.cc planner.cc)

@@ -8,6 +8,7 @@
 #include "planner/audit/audit.h"
 #include "planner/emit/emit.h"
 #include "planner/options.h"
+#include "planner/state/holding.h"
 #include "planner/survey/survey.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
@@ -60,6 +61,8 @@ class Pipeline {
         emit_profile(workload, std::move(arrangement), stored_formulas(study), options_.reuse);
     profile.dims = study.dims;
     profile.limits = options_.limits;
+    MEMPLAN_ASSIGN_OR_RETURN(profile.states, hold_states(graph_, survey.largest, profile));
+    state_can_start_ |= can_start_empty(profile.states, survey.largest);
     if (is_final_) MEMPLAN_RETURN_IF_ERROR(prove(study, survey, profile));
 
     const auto is_smaller = [&](const Profile& other) {
@@ -137,6 +140,9 @@ class Pipeline {
       warnings.push_back(
           absl::StrCat(format_range(profile), " is sampled, not proved: ", profile.unproved_cause));
     }
+    if (!state_can_start_)
+      warnings.emplace_back(
+          "a State starts empty, but no profile lets the dim that it grows along be 0");
     std::set<std::string> false_views;
     for (const Node& node : graph_.nodes) {
       if (allowed_.has(Feature::kViews, node.op) && sharing_of(node).view == ViewWhen::kNever)
@@ -159,6 +165,7 @@ class Pipeline {
   bool is_final_;
   FeatureSet allowed_;
   PlanResult result_;
+  bool state_can_start_ = false;
 };
 
 }  // namespace

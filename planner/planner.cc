@@ -7,6 +7,7 @@
 #include "planner/budget.h"
 #include "planner/dims/dim_text.h"
 #include "planner/options.h"
+#include "planner/state/pairing.h"
 #include "schema/arithmetic.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
@@ -42,6 +43,7 @@ absl::StatusOr<PlanResult> plan(const ModelSource& source, const PlanOptions& op
   MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims profiles, profiles_of(options));
   MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model(source));
   override_what_is_bound(model, profiles, options);
+  MEMPLAN_ASSIGN_OR_RETURN(model.graph.states, pair_states(model.graph, options.state));
   MEMPLAN_ASSIGN_OR_RETURN(const auto subject, Subject::open(std::move(model), options.engine_json,
                                                              options.bound_dynamic));
   if (options.budget) return plan_within_budget(*subject, profiles, options);

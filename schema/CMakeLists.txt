@@ -10,7 +10,7 @@ add_custom_command(
 memplan_library(schema PUBLIC_HEADERS USES base LINK absl::flat_hash_map absl::span
   SOURCES choose_profile.cc datum_type.cc describe.cc dim_expression.cc
     features.cc file_header.cc formula_steps.cc profile_resolver.cc read_plan.cc
-    validate.cc validate_formulas.cc write_plan.cc)
+    state_layout.cc validate.cc validate_formulas.cc write_plan.cc)
 target_sources(memplan_schema PRIVATE ${generated})
 # Only FlatBuffers' headers are used, so users of an installed memplan do not need it.
 target_include_directories(memplan_base SYSTEM PRIVATE ${MEMPLAN_FLATBUFFERS_INCLUDE_DIR})

@@ -158,10 +158,12 @@ class Reader {
              .stack = list<internal::StackedBuffer>(formulas->stack())}};
   }
 
+  static StatePair read(const file::State* pair) {
+    return {pair->input(), pair->output(), pair->is_in_place(), pair->last_read_step(),
+            pair->token_axis()};
+  }
+
   Profile read(const file::Profile* profile) {
-    if (profile->states() != nullptr)
-      throw std::invalid_argument(
-          "the plan holds state, which this build cannot serve; upgrade memplan");
     return {.dims = list<DimRange>(profile->dims()),
             .arena_bytes = profile->arena_bytes(),
             .lower_bound_bytes = profile->lower_bound_bytes(),
@@ -175,7 +177,8 @@ class Reader {
             .limits = list<std::string>(profile->limits()),
             .proved = profile->proved(),
             .unproved_cause = read(profile->unproved_cause()),
-            .formulas = read(profile->formulas())};
+            .formulas = read(profile->formulas()),
+            .states = list<StatePair>(profile->states())};
   }
 
   std::size_t bytes_left_;

@@ -1,5 +1,6 @@
 #include <memplan/schema.h>
 
+#include <algorithm>
 #include <iterator>
 
 #include "schema/arithmetic.h"
@@ -80,6 +81,31 @@ absl::Status check_node_slot(const NodeSlot& slot, const NodeInfo& node, const P
                                                profile.arena_bytes, alignment));
 }
 
+absl::Status check_states(const DeviceResolvedMemSchema& schema, const Profile& profile) {
+  const auto is_same = [](const StatePair& a, const StatePair& b) {
+    return a.input == b.input && a.output == b.output;
+  };
+  if (!std::ranges::equal(profile.states, schema.profiles.front().states, is_same))
+    return invalid("its state differs from the first profile's");
+  std::vector<bool> is_paired(schema.tensors.size());
+  for (const StatePair& pair : profile.states) {
+    for (const TensorId id : {pair.input, pair.output}) {
+      if (!is_index(id, is_paired) || is_paired[id])
+        return invalid("tensor ", id, " is out of bounds or twice in the state");
+      is_paired[id] = true;
+      const TensorSlot& slot = profile.tensors[id];
+      if (slot.placement != Placement::kExternal || slot.sharing != Sharing::kNone || !slot.shape ||
+          (pair.token_axis != kNoAxis && !is_index(pair.token_axis, *slot.shape)))
+        return invalid(quote(schema.tensors[id].name), " cannot be state as it is planned");
+    }
+    if (schema.tensors[pair.input].origin != TensorOrigin::kGraphInput ||
+        schema.tensors[pair.output].origin != TensorOrigin::kNodeOutput ||
+        (pair.last_read_step != -1 && !is_index(pair.last_read_step, profile.order)))
+      return invalid("the state of ", quote(schema.tensors[pair.input].name), " is malformed");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status check_profile(const DeviceResolvedMemSchema& schema, const Profile& profile) {
   for (const Bytes size : {profile.arena_bytes, profile.lower_bound_bytes, profile.no_reuse_bytes,
                            profile.folded_bytes}) {
@@ -108,6 +134,7 @@ absl::Status check_profile(const DeviceResolvedMemSchema& schema, const Profile&
   }
   for (const std::string& limit : profile.limits)
     MEMPLAN_RETURN_IF_ERROR(parse_limit(limit).status());
+  MEMPLAN_RETURN_IF_ERROR(check_states(schema, profile));
   return profile.formulas ? validate_formulas(schema, profile) : absl::OkStatus();
 }
 

@@ -67,6 +67,11 @@ class Writer {
                               tensor.is_graph_output);
   }
 
+  Offset<file::State> write(const StatePair& pair) {
+    return file::CreateState(out_, pair.input, pair.output, pair.is_in_place, pair.last_read_step,
+                             pair.token_axis);
+  }
+
   Offset<file::Node> write(const NodeInfo& node) {
     const auto name = text(node.name);
     const auto op = text(node.op);
@@ -146,10 +151,11 @@ flatbuffers::Offset<file::Profile> Writer::write(const Profile& profile) {
   const auto limits = list(profile.limits);
   const auto unproved_cause = text(profile.unproved_cause);
   const auto formulas = profile.formulas ? write(*profile.formulas) : Offset<file::Formulas>();
+  const auto states = list(profile.states);
   return file::CreateProfile(out_, dims, profile.arena_bytes, profile.lower_bound_bytes,
                              profile.no_reuse_bytes, profile.folded_bytes, profile.optimal,
                              profile.order_optimal, order, tensors, nodes, limits, profile.proved,
-                             unproved_cause, formulas);
+                             unproved_cause, formulas, states);
 }
 
 }  // namespace

@@ -83,6 +83,7 @@ struct Graph {
   std::vector<Node> nodes;
   std::vector<NodeId> file_order;  // As in the file, except that producers come before readers.
   std::vector<GraphInput> inputs;  // Without initializers.
+  std::vector<StatePair> states;   // Only the tensors are set.
   std::uint64_t fingerprint = 0;
   std::int64_t inner_nodes = 0;  // In subgraphs and functions.
 };

@@ -41,6 +41,11 @@ struct SharingTraits {
   bool accumulates = false;
   // Element-wise, but ONNX Runtime's kernel reads the input again after writing the output.
   bool rereads_input = false;
+  // Caches that the kernel updates where they are, if given them as its outputs too. Those outputs
+  // follow one another from `first_cache_output` on.
+  InputMask cache_inputs = 0;
+  std::size_t first_cache_output = 0;
+  bool has_token_axis = false;  // A cache's second axis from the end, unless `axis` says otherwise.
 };
 
 // From the operator's row in table.cc.

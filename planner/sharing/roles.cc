@@ -16,15 +16,21 @@ class RoleAssigner {
         features_(features),
         roles_{std::vector<TensorRole>(graph_.tensors.size()),
                std::vector<NodeRole>(graph_.nodes.size())},
-        is_constant_(graph_.tensors.size()) {}
+        is_constant_(graph_.tensors.size()),
+        is_state_(graph_.tensors.size()) {
+    for (const StatePair& pair : graph_.states) {
+      is_state_[pair.input] = true;
+      is_state_[pair.output] = true;
+    }
+  }
 
   Roles assign() {
     for (TensorId id = 0; id < std::ssize(graph_.tensors); ++id) {
       const TensorOrigin origin = graph_.tensors[id].origin;
       if (origin == TensorOrigin::kInitializer) make_constant(id);
       if (origin != TensorOrigin::kGraphInput) continue;
-      place(id,
-            workload_.inputs_in_arena && is_sized(id) ? Placement::kArena : Placement::kExternal);
+      const bool in_arena = workload_.inputs_in_arena && is_sized(id) && !is_state_[id];
+      place(id, in_arena ? Placement::kArena : Placement::kExternal);
       roles_.tensors[id].is_pinned = true;
     }
     for (const NodeId id : graph_.file_order) place_outputs(id);
@@ -67,10 +73,15 @@ class RoleAssigner {
     return can;
   }
 
+  bool is_external_output(TensorId output) const {
+    return graph_.tensors[output].is_graph_output &&
+           (!workload_.outputs_in_arena || is_state_[output]);
+  }
+
   // The caller expects a graph output where it asked for it, not in some other tensor's place.
   bool may_take_placement(TensorId output, TensorId source) const {
     return !graph_.tensors[output].is_graph_output ||
-           (workload_.outputs_in_arena && roles_.in_arena(source));
+           (!is_external_output(output) && roles_.in_arena(source));
   }
 
   bool is_whole_view(NodeId id) const {
@@ -119,10 +130,9 @@ class RoleAssigner {
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       const TensorId output = node.outputs[i];
       if (output == kNoTensor) continue;
-      const bool is_callers = graph_.tensors[output].is_graph_output && !workload_.outputs_in_arena;
-      place(output, !is_sized(output) ? Placement::kDynamic
-                    : is_callers      ? Placement::kExternal
-                                      : Placement::kArena);
+      place(output, !is_sized(output)            ? Placement::kDynamic
+                    : is_external_output(output) ? Placement::kExternal
+                                                 : Placement::kArena);
       // A part of something outside the arena costs nothing, so there is nothing to weigh.
       const Bytes offset = joins_parts(node) ? kNoOffset : part_offset(id, i);
       if (offset == kNoOffset || roles_.in_arena(node.inputs[0]) ||
@@ -198,6 +208,7 @@ class RoleAssigner {
   const FeatureSet& features_;
   Roles roles_;
   std::vector<bool> is_constant_;
+  std::vector<bool> is_state_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "planner/formula/bounds.h"
 #include "planner/verify/aliasing.h"
+#include "planner/verify/check_states.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/describe.h"
@@ -70,6 +71,7 @@ class Replay {
       if (liveness_.last_needed[id] == std::ssize(profile_.order))
         MEMPLAN_RETURN_IF_ERROR(check_intact(id));
     }
+    MEMPLAN_RETURN_IF_ERROR(check_states(graph_, shapes_, liveness_, profile_));
     return std::move(doubts_);
   }
 

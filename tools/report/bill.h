@@ -10,6 +10,8 @@ namespace memplan::report {
 struct Bill {
   Bytes weight_bytes = 0;    // The top level's initializers and Constant outputs.
   Bytes external_bytes = 0;  // The caller's inputs and outputs, at their largest.
+  Bytes state_bytes = 0;     // Of one State.
+  Bytes state_bytes_per_token = 0;
   std::int64_t dynamic_tensors = 0;
 };
 

@@ -83,6 +83,12 @@ Json profile_json(const DeviceResolvedMemSchema& schema, const Profile& profile)
                      {"workspace_offset", node.workspace_offset},
                      {"workspace_bytes", node.workspace_bytes}});
   }
+  Json states = Json::array();
+  for (const StatePair& pair : profile.states) {
+    states.push_back({{"input", schema.tensors[pair.input].name},
+                      {"output", schema.tensors[pair.output].name},
+                      {"in_place", pair.is_in_place}});
+  }
   return {
       {"dims", dims_json(profile.dims)},
       {"limits", profile.limits},
@@ -94,6 +100,9 @@ Json profile_json(const DeviceResolvedMemSchema& schema, const Profile& profile)
       {"folded_bytes", profile.folded_bytes},
       {"weight_bytes", bill.weight_bytes},
       {"external_bytes", bill.external_bytes},
+      {"state_bytes", bill.state_bytes},
+      {"state_bytes_per_token", bill.state_bytes_per_token},
+      {"states", std::move(states)},
       {"dynamic_tensors", bill.dynamic_tensors},
       {"optimal", profile.optimal},
       {"order_optimal", profile.order_optimal},

@@ -58,15 +58,25 @@ std::string proof_text(const Profile& profile) {
   return "sampled, not proved: " + printable(profile.unproved_cause);
 }
 
+std::string state_text(const Profile& profile, const Bill& bill) {
+  return absl::StrCat(format_bytes(bill.state_bytes), " for each conversation",
+                      bill.state_bytes_per_token > 0
+                          ? ", " + format_bytes(bill.state_bytes_per_token) + " per token"
+                          : "",
+                      "; ", profile.states.size(), " pair(s), ",
+                      std::ranges::count_if(profile.states, &StatePair::is_in_place), " in place");
+}
+
 std::string bill_text(const DeviceResolvedMemSchema& schema, const Profile& profile) {
   const Bill bill = bill_of(schema, profile);
   const std::string unplanned = unplanned_text(schema, profile);
   std::string out;
   add_row(out, "weights", format_bytes(bill.weight_bytes));
   add_row(out, "the caller's", format_bytes(bill.external_bytes) + " of inputs and outputs");
+  if (!profile.states.empty()) add_row(out, "state", state_text(profile, bill));
   add_row(out, "in all",
           format_bytes(profile.arena_bytes + profile.folded_bytes + bill.weight_bytes +
-                       bill.external_bytes) +
+                       bill.external_bytes + bill.state_bytes) +
               (unplanned.empty() ? "" : ", and what is unplanned"));
   if (!unplanned.empty()) add_row(out, "unplanned", unplanned);
   return out;

@@ -45,6 +45,9 @@ struct PlanOptions {
   std::optional<Bytes> budget;  // A larger arena is no error; see PlanResult::would_fit.
   std::string maximize;         // The dim whose top is lowered until the arena is within `budget`.
   std::function<void(const std::string& activity)> on_progress;
+
+  // "past_key_values.*=present.*": inputs that are an earlier run's outputs, held by a State.
+  std::vector<std::string> state;
 };
 
 // The peak of live bytes that allowing more would reach, by a quick estimate.

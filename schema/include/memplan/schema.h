@@ -104,6 +104,18 @@ struct DimSize {
   std::int64_t size = 0;
 };
 
+inline constexpr std::int64_t kNoAxis = -1;
+
+// An output that is the next run's input. Both are external to the arena: a State holds them.
+struct StatePair {
+  TensorId input = kNoTensor;
+  TensorId output = kNoTensor;
+  bool is_in_place = false;           // The output is written over the input.
+  std::int64_t last_read_step = -1;   // After it, the input's bytes may hold another output.
+  std::int64_t token_axis = kNoAxis;  // Unless it is in place, it starts at 0 and grows there.
+  bool operator==(const StatePair&) const = default;
+};
+
 struct Profile {
   std::vector<DimRange> dims;
   Bytes arena_bytes = 0;
@@ -120,6 +132,7 @@ struct Profile {
   bool proved = false;  // Sizes and sharing hold at every valid size, not only at samples.
   std::string unproved_cause;
   std::optional<internal::ProfileFormulas> formulas;  // Absent in a plan of format 1.
+  std::vector<StatePair> states;                      // The same pairs in every profile.
   bool operator==(const Profile&) const = default;
 };
 

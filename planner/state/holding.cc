@@ -1,0 +1,104 @@
+#include "planner/state/holding.h"
+
+#include <algorithm>
+
+#include "planner/formula/bounds.h"
+#include "planner/operators/sharing_traits.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+#include "schema/describe.h"
+
+namespace memplan {
+namespace {
+
+struct Reads {
+  std::int64_t last_step = -1;
+  int count_at_last_step = 0;
+};
+
+// Of each tensor's contents, directly or through views.
+std::vector<Reads> find_reads(const Graph& graph, const Profile& profile) {
+  std::vector<Reads> reads(graph.tensors.size());
+  for (std::int64_t step = 0; step < std::ssize(profile.order); ++step) {
+    const Node& node = graph.nodes[profile.order[step]];
+    if (node.op == "Shape" || node.op == "Size") continue;
+    node.for_each_read([&](TensorId tensor) {
+      while (profile.tensors[tensor].sharing == Sharing::kView)
+        tensor = profile.tensors[tensor].alias_of;
+      Reads& own = reads[tensor];
+      own = {step, own.last_step == step ? own.count_at_last_step + 1 : 1};
+    });
+  }
+  return reads;
+}
+
+bool updates_cache(const Node& node, const StatePair& pair) {
+  const SharingTraits& traits = sharing_of(node);
+  std::size_t output = traits.first_cache_output;
+  for (std::size_t input = 0; input < node.inputs.size() && output < node.outputs.size(); ++input) {
+    if (!has_input(traits.cache_inputs, input)) continue;
+    if (node.inputs[input] == pair.input && node.outputs[output] == pair.output) return true;
+    ++output;
+  }
+  return false;
+}
+
+std::int64_t token_axis_of_cache(const Node& node, std::int64_t rank) {
+  const std::vector<std::int64_t>* named = node.attribute("axis");
+  const std::int64_t axis = named != nullptr && !named->empty() ? named->front() : -2;
+  return sharing_of(node).has_token_axis && rank >= 2 ? (axis + rank) % rank : kNoAxis;
+}
+
+absl::StatusOr<std::int64_t> growing_axis(const TensorShape& input, const TensorShape& output) {
+  for (const TensorShape* shape : {&input, &output}) {
+    if (!shape->is_dense() || shape->is_sampled())
+      return invalid("its size is not known: ", shape->is_sampled() ? shape->gap : shape->cause);
+  }
+  const auto mismatch = [&] {
+    return invalid(name_of(output.dtype), format_shape(*output.dims), " cannot be fed back as ",
+                   name_of(input.dtype), format_shape(*input.dims), ": only one axis may differ");
+  };
+  if (input.dtype != output.dtype || input.dims->size() != output.dims->size()) return mismatch();
+  const Formulas before = input.sizes();
+  const Formulas after = output.sizes();
+  std::int64_t found = kNoAxis;
+  for (std::int64_t axis = 0; axis < std::ssize(before); ++axis) {
+    if (always(equal(before[axis], after[axis]))) continue;
+    if (found != kNoAxis) return mismatch();
+    found = axis;
+  }
+  return found;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<StatePair>> hold_states(const Graph& graph, const Shapes& shapes,
+                                                   const Profile& profile) {
+  std::vector<StatePair> pairs = graph.states;
+  if (pairs.empty()) return pairs;
+  const std::vector<Reads> reads = find_reads(graph, profile);
+  for (StatePair& pair : pairs) {
+    const absl::StatusOr<std::int64_t> axis = growing_axis(shapes[pair.input], shapes[pair.output]);
+    MEMPLAN_RETURN_IF_ERROR(
+        with_context("the state " + quote(graph.tensors[pair.output].name), axis.status()));
+    const Node& producer = graph.nodes[graph.producers[pair.output]];
+    const Reads& read = reads[pair.input];
+    pair.last_read_step = read.last_step;
+    pair.is_in_place = *axis == kNoAxis && updates_cache(producer, pair) &&
+                       read.count_at_last_step == 1 &&
+                       read.last_step == profile.tensors[pair.output].first_step;
+    pair.token_axis = pair.is_in_place
+                          ? token_axis_of_cache(producer, std::ssize(*shapes[pair.input].dims))
+                          : *axis;
+  }
+  return pairs;
+}
+
+bool can_start_empty(const std::vector<StatePair>& pairs, const Shapes& shapes) {
+  return std::ranges::all_of(pairs, [&](const StatePair& pair) {
+    return pair.is_in_place || pair.token_axis == kNoAxis ||
+           range_of(shapes[pair.input].sizes()[pair.token_axis]).low == 0;
+  });
+}
+
+}  // namespace memplan
