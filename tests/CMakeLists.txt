@@ -25,7 +25,7 @@ memplan_test(schema_tests LABEL schema SOURCES schema/schema_test.cc LINK mempla
 memplan_test(arena_tests LABEL threads SOURCES runtime/arena_test.cc LINK fake_cudart dlpack::dlpack)
 memplan_test(pool_tests LABEL pools
   SOURCES runtime/pools_test.cc runtime/streams_test.cc LINK fake_cudart)
-memplan_test(serving_tests LABEL serving SOURCES runtime/serving_test.cc LINK fake_cudart)
+memplan_test(serving_tests LABEL serving SOURCES runtime/serving_test.cc runtime/state_test.cc LINK fake_cudart)
 memplan_test(c_api_tests LABEL threads SOURCES runtime/c_api_test.cc LINK fake_cudart memplan::c_entries)
 memplan_test(gpu_tests LABEL gpu SOURCES gpu/gpu_test.cc LINK memplan::runtime Cudart::cudart)
 add_custom_target(threaded_tests DEPENDS arena_tests c_api_tests pool_tests serving_tests)

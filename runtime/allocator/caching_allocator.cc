@@ -35,7 +35,7 @@ std::shared_ptr<CachingAllocator> CachingAllocator::create(const PoolOptions& op
   constexpr Bytes kWidestElement = 16;
   auto allocator = std::make_shared<CachingAllocator>(
       Allocation::Source{backend.value_or(nullptr), budget,
-                         std::max(options.alignment, kWidestElement)},
+                         std::max(options.alignment, kWidestElement), policy.wants_huge_pages},
       policy, std::move(problem));
   budget->add_cache(allocator);
   allocator->self_ = allocator;
@@ -137,7 +137,8 @@ Bytes CachingAllocator::next_segment_bytes(Bytes size, bool may_release) {
   // Under a shared limit, room that one pool holds in reserve is room that the others lack.
   const Bytes reserve =
       std::min(std::max<Bytes>(kSmallestSegment, held / 16), source_.budget->tightest_limit() / 16);
-  return std::max({size, idle, reserve & -source_.alignment});
+  return std::max({size, idle, reserve & -source_.alignment,
+                   tier == kLarge ? padded(policy_.least_segment_bytes) : 0});
 }
 
 absl::StatusOr<Block*> CachingAllocator::grow(Bytes bytes, Bytes segment_bytes,

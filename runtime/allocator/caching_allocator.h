@@ -22,6 +22,8 @@ class CachingAllocator final : public Cache {
     bool shares_segments = true;  // Otherwise each block is a device allocation of its own.
     bool keeps_idle_segments = true;
     double pressure_threshold = 1;  // While a budget is fuller than this, nothing idle is kept.
+    bool wants_huge_pages = false;
+    Bytes least_segment_bytes = 0;  // For large blocks.
   };
 
   // A problem with the options is reported by every allocate().

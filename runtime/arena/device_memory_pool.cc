@@ -1,10 +1,9 @@
 #include <memplan/device_memory_pool.h>
 
-#include <mutex>
-
 #include "runtime/access.h"
 #include "runtime/arena/loaded_plan.h"
 #include "runtime/arena/step_checker.h"
+#include "runtime/device/owned_storage.h"
 #include "schema/arithmetic.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
@@ -17,35 +16,6 @@ namespace {
 using internal::Access;
 using internal::Allocation;
 using internal::StepChecker;
-
-class ArenaStorage final : public internal::Storage {
- public:
-  // `memory` is null if adopted.
-  ArenaStorage(internal::Backend* backend, std::unique_ptr<Allocation> memory)
-      : backend_(backend), memory_(std::move(memory)) {}
-
-  Device device() const override { return Access::device(backend_); }
-
-  absl::Status hold_until_done(Stream stream) override {
-    return without_exceptions([&] {
-      const std::scoped_lock lock(mutex_);
-      all_passed(fences_);
-      add_fence(fences_, backend_->mark(stream, std::nullopt).fence);
-      return absl::OkStatus();
-    });
-  }
-
- private:
-  void on_last_release() noexcept override {
-    Allocation::retire(std::move(memory_), std::move(fences_));
-    delete this;
-  }
-
-  internal::Backend* backend_;
-  std::unique_ptr<Allocation> memory_;
-  std::mutex mutex_;
-  internal::Fences fences_;
-};
 
 absl::Status check_adopted(absl::Span<std::byte> memory, const internal::LoadedPlan& plan,
                            internal::Backend& backend) {
@@ -122,9 +92,10 @@ absl::StatusOr<DeviceMemoryPool> DeviceMemoryPool::from_schema(DeviceResolvedMem
       arena = absl::MakeSpan(memory->data(), bytes);
     }
     auto checker = options.checked ? std::make_shared<StepChecker>(backend, arena) : nullptr;
-    return DeviceMemoryPool(std::move(plan),
-                            internal::StorageRef(new ArenaStorage(backend, std::move(memory))),
-                            arena.data(), std::move(checker));
+    return DeviceMemoryPool(
+        std::move(plan),
+        internal::StorageRef(new internal::OwnedStorage(backend, std::move(memory))), arena.data(),
+        std::move(checker));
   });
 }
 

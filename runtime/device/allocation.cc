@@ -1,5 +1,8 @@
 #include "runtime/device/allocation.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <mutex>
 
 #include "schema/arithmetic.h"
@@ -34,6 +37,14 @@ class Orphans {
   std::vector<std::pair<std::unique_ptr<Allocation>, Fences>> entries_;
 };
 
+// Only advice, so a refusal changes nothing.
+void ask_for_huge_pages(std::byte* data, Bytes bytes) {
+  constexpr Bytes kLeastWorthwhile = Bytes{4} << 20;
+  const Bytes skipped =
+      static_cast<Bytes>(-reinterpret_cast<std::uintptr_t>(data) & (getpagesize() - 1));
+  if (bytes >= kLeastWorthwhile) madvise(data + skipped, bytes - skipped, MADV_HUGEPAGE);
+}
+
 }  // namespace
 
 absl::Status Allocation::acquire() {
@@ -49,6 +60,7 @@ absl::Status Allocation::acquire() {
   raw_ = *pointer;
   data_ = static_cast<std::byte*>(raw_) +
           (-reinterpret_cast<std::uintptr_t>(raw_) & (source_.alignment - 1));
+  if (source_.wants_huge_pages && !source_.backend->is_cuda()) ask_for_huge_pages(data_, bytes_);
   return absl::OkStatus();
 }
 

@@ -15,6 +15,8 @@ class Allocation {
     Backend* backend = nullptr;
     std::shared_ptr<Budget> budget;  // May be null.
     Bytes alignment = kDeviceAlignment;
+    // For host memory that kernels sweep through. It is then resident in steps of 2 MiB.
+    bool wants_huge_pages = false;
   };
   enum class OnShortage : std::uint8_t { kFail, kReleaseIdleMemory };
 

@@ -3,7 +3,7 @@
 #include "runtime/access.h"
 #include "runtime/arena/loaded_plan.h"
 #include "runtime/arena/step_checker.h"
-#include "runtime/serving/arena_shelf.h"
+#include "runtime/serving/arena_set_state.h"
 #include "schema/base/errors.h"
 #include "schema/describe.h"
 
@@ -12,15 +12,6 @@ namespace memplan {
 using internal::Access;
 using internal::ArenaShelf;
 using internal::StepChecker;
-
-struct internal::ArenaSetState {
-  Backend* backend = nullptr;
-  Bytes arena_bytes = 0;
-  Bytes guard_bytes = 0;  // Not 0 in checked mode.
-  std::vector<std::shared_ptr<const LoadedPlan>> plans;
-  std::shared_ptr<CachingAllocator> fallback;
-  std::shared_ptr<ArenaShelf> shelf;
-};
 
 namespace {
 
@@ -46,12 +37,15 @@ absl::StatusOr<ArenaSet> ArenaSet::create(std::vector<DeviceResolvedMemSchema> p
       return invalid("min_block_bytes cannot be ", options.min_block_bytes);
     auto state = std::make_shared<internal::ArenaSetState>();
     MEMPLAN_ASSIGN_OR_RETURN(state->backend, internal::backend_for(options.device));
-    internal::Allocation::Source source{state->backend, Access::budget(options.budget)};
+    internal::Allocation::Source source{.backend = state->backend,
+                                        .budget = Access::budget(options.budget),
+                                        .wants_huge_pages = true};
     for (const DeviceResolvedMemSchema& plan : plans)
       source.alignment = std::max(source.alignment, plan.alignment);
     state->fallback = internal::CachingAllocator::create(
         {.device = Access::device(state->backend), .alignment = source.alignment}, source.budget,
-        {});
+        {.wants_huge_pages = true});
+    state->budget = options.budget;
     state->arena_bytes = options.min_block_bytes;
     state->guard_bytes = options.checked ? StepChecker::kGuardBytes : 0;
     for (DeviceResolvedMemSchema& schema : plans) {

@@ -99,6 +99,7 @@ class ArenaSet {
   ArenaSetStats stats() const;
 
  private:
+  friend struct internal::Access;
   ArenaSet() = default;
   absl::StatusOr<Lease> lease(Bytes bytes, bool is_by_size,
                               std::chrono::steady_clock::time_point deadline, Stream stream) const;
