@@ -1,5 +1,5 @@
 # memplan::runtime, ::schema and ::pack are always in the package. The others have dependencies of
-# their own, so each is a component: find_package(memplan COMPONENTS c planner onnxruntime).
+# their own, so each is a component: find_package(memplan COMPONENTS c onnxruntime planner session).
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/memplan)
 
@@ -27,6 +27,9 @@ endif()
 if(MEMPLAN_BUILD_PLANNER)
   get_directory_property(stages DIRECTORY planner BUILDSYSTEM_TARGETS)
   memplan_install(planner TARGETS ${stages} HEADERS planner)
+  if(TARGET memplan_session)
+    memplan_install(session TARGETS memplan_session HEADERS runtime/adapters/session)
+  endif()
   set_target_properties(memplan_cli PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS memplan_cli COMPONENT cli)
 endif()
