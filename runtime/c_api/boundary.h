@@ -8,6 +8,7 @@
 
 #include <memplan/arena_set.h>
 #include <memplan/c_api.h>
+#include <memplan/state.h>
 
 #include "runtime/c_api/handles.h"
 #include "schema/base/errors.h"
@@ -38,6 +39,8 @@ template <>
 struct Meaning<memplan_budget> : Holds<MemoryBudget, Kind::kBudget> {};
 template <>
 struct Meaning<memplan_arena_set> : Holds<ArenaSet, Kind::kArenaSet> {};
+template <>
+struct Meaning<memplan_state> : Holds<State, Kind::kState> {};
 
 // Only within a handler.
 memplan_status* status_of_current_exception() noexcept;

@@ -25,6 +25,9 @@ const char* name_of(Kind kind) {
     case Kind::kNamedPool: return "memplan_named_pool";
     case Kind::kTensorPool: return "memplan_tensor_pool";
     case Kind::kOptimizer: return "memplan_optimizer";
+    case Kind::kState: return "memplan_state";
+    case Kind::kStateRun: return "memplan_state_run";
+    case Kind::kSession: return "memplan_session";
   }
   return "handle";
 }

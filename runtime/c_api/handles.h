@@ -23,6 +23,9 @@ enum class Kind : std::uint8_t {
   kNamedPool,
   kTensorPool,
   kOptimizer,
+  kState,
+  kStateRun,
+  kSession,
 };
 
 // Thrown within the C interface, and turned into a status at its edge.

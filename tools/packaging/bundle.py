@@ -46,14 +46,18 @@ def add_programs(folder: Path, *names: str) -> None:
 
 def add_c_library(folder: Path) -> None:
     built = ROOT / "build/lib" / C_LIBRARY
-    copy_binary(built, folder / "lib" / C_LIBRARY)
+    copy = folder / "lib" / C_LIBRARY
+    copy_binary(built, copy)
+    # It needs ONNX's messages alone, and the operators' schemas cost every server some MiB.
+    output_of("patchelf", "--replace-needed", "libonnx.so", "libonnx_proto.so", copy)
+    output_of("patchelf", "--force-rpath", "--set-rpath", TOOLCHAIN / "lib", copy)
     copies = []
-    for library in toolchain_libraries_of(built):
+    for library in toolchain_libraries_of(copy):
         # A process must have one unwinder, and glibc itself needs the system's.
         if not library.name.startswith("libgcc_s"):
             copies.append(folder / "lib" / FOLDER / library.name)
             copy_binary(library, copies[-1])
-    privatize(folder / "lib" / C_LIBRARY, copies)
+    privatize(copy, copies)
 
 
 def add_python_libraries(folder: Path) -> None:

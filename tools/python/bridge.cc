@@ -8,7 +8,13 @@
 
 #include <dlpack/dlpack.h>
 
+struct OrtApiBase;
+struct OrtSessionOptions;
+struct OrtStatus;
+
 namespace {
+
+const OrtApiBase* onnxruntime_api = nullptr;
 
 constexpr const char* kVersioned = "dltensor_versioned";
 constexpr const char* kLegacy = "dltensor";
@@ -50,3 +56,12 @@ extern "C" PyObject* memplan_python_capsule(DLManagedTensorVersioned* managed, b
   if (capsule == nullptr) managed->deleter(managed);
   return capsule;
 }
+
+// ONNX Runtime's Python module exports no API, but passes it to a library of custom operators.
+// NOLINTNEXTLINE(readability-identifier-naming): the name that it looks for.
+extern "C" OrtStatus* RegisterCustomOps(OrtSessionOptions* /*options*/, const OrtApiBase* api) {
+  onnxruntime_api = api;
+  return nullptr;
+}
+
+extern "C" const OrtApiBase* memplan_python_onnxruntime_api() { return onnxruntime_api; }

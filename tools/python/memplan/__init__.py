@@ -19,6 +19,8 @@ from ._pools import (
     NamedTensorPool,
     PoolStatistics,
 )
+from ._session import Session, SessionStats
+from ._state import State, StateRun
 from ._tensor import DeviceTensor
 
 __all__ = [
@@ -44,6 +46,10 @@ __all__ = [
     "Plan",
     "PoolStatistics",
     "Profile",
+    "Session",
+    "SessionStats",
+    "State",
+    "StateRun",
     "Tensor",
     "load",
     "pack",

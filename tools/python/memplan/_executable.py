@@ -47,14 +47,19 @@ def executable() -> str:
     )
 
 
-def _environment() -> dict[str, str]:
-    """Points `verify --run` at the library inside the onnxruntime package, if it is installed."""
+def onnxruntime_library() -> str | None:
+    """The one that the user chose, or else the one inside the onnxruntime package."""
     spec = importlib.util.find_spec("onnxruntime")
-    folders = spec.submodule_search_locations if spec else None
-    libraries = [
-        path for folder in folders or [] for path in Path(folder).glob("capi/libonnxruntime.so*")
-    ]
-    return {**({"MEMPLAN_ONNXRUNTIME": str(libraries[0])} if libraries else {}), **os.environ}
+    folders = (spec.submodule_search_locations if spec else None) or []
+    found = (
+        str(path) for folder in folders for path in Path(folder).glob("capi/libonnxruntime.so*")
+    )
+    return os.environ.get("MEMPLAN_ONNXRUNTIME") or next(found, None)
+
+
+def _environment() -> dict[str, str]:
+    library = onnxruntime_library()
+    return {**os.environ, **({"MEMPLAN_ONNXRUNTIME": library} if library else {})}
 
 
 def argument(path: PathLike) -> str:

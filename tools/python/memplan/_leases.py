@@ -97,6 +97,12 @@ class ArenaSet:
         pointers = (c_void_p * len(loaded))(*(plan._as_parameter_ for plan in loaded))
         self._handle = create("arena_set_create", pointers, c_int64(len(loaded)), byref(options))
 
+    @classmethod
+    def _of(cls, handle: Handle) -> "ArenaSet":
+        arenas = cls.__new__(cls)
+        arenas._handle = handle
+        return arenas
+
     def acquire(self, stream: Stream = None, timeout: float | None = None) -> Lease:
         """A whole arena. After `timeout` seconds it raises a TimeoutError."""
         handle = create("arena_set_acquire", self._handle, stream_pointer(stream), seconds(timeout))

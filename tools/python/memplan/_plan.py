@@ -61,6 +61,8 @@ class Profile:
     dynamic_tensors: int = 0
     # The contents of shape arithmetic, by tensor name, if the profile has one size.
     values: dict[str, list[int]] = field(default_factory=dict, repr=False)
+    state_bytes: int = 0
+    state_bytes_per_token: int = 0
 
 
 def _pick(kind: type[Tensor | Dim | Profile], values: Mapping[str, Any]) -> dict[str, Any]:
@@ -121,12 +123,14 @@ class Plan:
         *,
         run: bool = False,
         dims: Mapping[str, int] | None = None,
+        data: PathLike | None = None,
     ) -> None:
         """Raises unless the plan is safe for the model, by default the one it was made from."""
         model = self._model if model is None else model
         if model is None:
             raise MemplanError("a loaded plan needs the model to verify against")
         flags = ["--run"] * run + ([f"--dim={_bindings(dims)}"] if dims else [])
+        flags += [] if data is None else ["--data", argument(data)]
         with tempfile.TemporaryDirectory() as folder:
             execute("verify", _model_file(model, folder), self._file_in(folder), *flags)
 
@@ -173,6 +177,7 @@ def plan(
     limits: str | Iterable[str] = (),
     maximize: str | None = None,
     bound_dynamic: bool = False,
+    state: Mapping[str, str] | None = None,
 ) -> Plan:
     """Plans an ONNX file or an onnx.ModelProto. The options are those of `memplan plan`."""
     flags = [f"--inputs={inputs}", f"--outputs={outputs}", f"--align={align}"]
@@ -188,6 +193,7 @@ def plan(
     flags += [f"--limit={limit}" for limit in ([limits] if isinstance(limits, str) else limits)]
     flags += [] if maximize is None else [f"--maximize={maximize}"]
     flags += ["--bound-dynamic"] * bound_dynamic
+    flags += [f"--state={past}={present}" for past, present in (state or {}).items()]
     with tempfile.TemporaryDirectory() as folder:
         if isinstance(engine, Mapping):
             Path(folder, "engine.json").write_text(json.dumps(dict(engine)))

@@ -119,3 +119,46 @@ class PoolStatistics(Sized):
         *_all(c_int64, "peak_bytes held_bytes cached_bytes cache_hits cache_misses idle_tensors"),
         *_all(c_double, "fragmentation_ratio mean_allocation_bytes"),
     )
+
+
+class StateOptions(Sized):
+    _fields_ = (("device", c_char_p), ("budget", c_void_p))
+
+
+class SessionOptions(Sized):
+    _fields_ = (
+        ("threads", c_int64),
+        ("device", c_char_p),
+        ("arenas", c_void_p),
+        ("arena_count", c_int64),
+        ("budget", c_void_p),
+        ("onnxruntime", c_char_p),
+        ("onnxruntime_api", c_void_p),
+        ("model_bytes", c_char_p),
+        ("model_size", c_size_t),
+    )
+
+
+class Input(Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("data", c_void_p),
+        ("shape", c_char_p),
+        *_all(c_int64, "rank dtype"),
+    )
+
+
+class RunOptions(Sized):
+    _fields_ = (("state", c_void_p), ("timeout_seconds", POINTER(c_double)))
+
+
+class SessionInfo(Sized):
+    _fields_ = (
+        ("inputs", POINTER(c_char_p)),
+        ("input_count", c_int64),
+        ("outputs", POINTER(c_char_p)),
+        ("output_count", c_int64),
+        ("outputs_beside_state", POINTER(c_char_p)),
+        *_all(c_int64, "beside_state_count runs kernel_calls"),
+        *_all(c_int64, "allocations_in_arena allocations_in_pool"),
+    )

@@ -37,7 +37,11 @@ typedef struct memplan_lease memplan_lease;
 typedef struct memplan_named_pool memplan_named_pool;
 typedef struct memplan_tensor_pool memplan_tensor_pool;
 typedef struct memplan_optimizer memplan_optimizer;
+typedef struct memplan_state memplan_state;
+typedef struct memplan_state_run memplan_state_run;
+typedef struct memplan_session memplan_session;
 struct DLManagedTensorVersioned;
+struct OrtApiBase;
 
 /* Numbered as in gRPC and Abseil, whose other codes may occur too. */
 enum {
@@ -49,6 +53,7 @@ enum {
   MEMPLAN_RESOURCE_EXHAUSTED = 8,
   MEMPLAN_FAILED_PRECONDITION = 9,
   MEMPLAN_OUT_OF_RANGE = 11,
+  MEMPLAN_UNIMPLEMENTED = 12,
   MEMPLAN_INTERNAL = 13,
   MEMPLAN_UNAVAILABLE = 14,
   MEMPLAN_DATA_LOSS = 15
@@ -329,6 +334,90 @@ memplan_status* memplan_tensor_pool_statistics(const memplan_tensor_pool* pool,
 /* Waits for queued work, and gives idle memory back to the device. */
 memplan_status* memplan_tensor_pool_defragment(const memplan_tensor_pool* pool,
                                                int64_t* bytes_freed);
+
+/* One conversation's caches or recurrent state, for a plan made with --state: State. */
+
+typedef struct memplan_state_options {
+  size_t struct_size;
+  const char* device;
+  const memplan_budget* budget;
+} memplan_state_options;
+
+memplan_status* memplan_state_create(const memplan_plan* plan, const memplan_state_options* options,
+                                     memplan_state** state);
+memplan_status* memplan_state_reset(const memplan_state* state);
+/* The dims that the state decides for the next run. Up to `capacity` of them are written, and
+ * `count` gets how many there are. Their names last as long as the state. */
+memplan_status* memplan_state_dims(const memplan_state* state, memplan_dim* dims, size_t capacity,
+                                   size_t* count);
+/* A view of what the next run will read as that input. */
+memplan_status* memplan_state_tensor(const memplan_state* state, const char* input,
+                                     memplan_tensor** result);
+/* For an engine of your own. A run that is freed without a commit leaves the state unusable until
+ * it is reset. */
+memplan_status* memplan_state_begin_run(const memplan_state* state, const memplan_plan* resolved,
+                                        void* stream, memplan_state_run** run);
+memplan_status* memplan_state_run_tensor(const memplan_state_run* run, int64_t tensor,
+                                         memplan_tensor** result);
+memplan_status* memplan_state_run_commit(const memplan_state_run* run);
+
+/* Runs a model from its plan with ONNX Runtime's CPU kernels: Session. A library that was built
+ * without ONNX or ONNX Runtime's headers lacks these functions. */
+
+typedef struct memplan_session_options {
+  size_t struct_size;
+  int64_t threads;    /* By default one for each core. */
+  const char* device; /* Only "cpu", which is the default here. */
+  const memplan_arena_set* arenas;
+  int64_t arena_count;
+  const memplan_budget* budget;
+  const char* onnxruntime; /* The library's path. */
+  const struct OrtApiBase* onnxruntime_api;
+  /* The model in memory. The path given is then its folder of external data, or NULL. */
+  const void* model_bytes;
+  size_t model_size;
+} memplan_session_options;
+
+typedef struct memplan_input {
+  const char* name;
+  const void* data;
+  const int64_t* shape;
+  int64_t rank;
+  int64_t dtype;
+} memplan_input;
+
+typedef struct memplan_run_options {
+  size_t struct_size;
+  const memplan_state* state;
+  const double* timeout_seconds; /* For the wait for room in an arena. */
+} memplan_run_options;
+
+typedef struct memplan_session_info {
+  size_t struct_size;
+  const char* const* inputs;
+  int64_t input_count;
+  const char* const* outputs;
+  int64_t output_count;
+  const char* const* outputs_beside_state;
+  int64_t beside_state_count;
+  int64_t runs;
+  int64_t kernel_calls;
+  int64_t allocations_in_arena;
+  int64_t allocations_in_pool;
+} memplan_session_info;
+
+memplan_status* memplan_session_create(const char* model_path, const memplan_plan* plan,
+                                       const memplan_session_options* options,
+                                       memplan_session** session);
+/* Writes one tensor to `outputs` for each name. Holding them stalls no other request. */
+memplan_status* memplan_session_run(const memplan_session* session, const memplan_input* inputs,
+                                    size_t input_count, const char* const* output_names,
+                                    size_t output_count, const memplan_run_options* options,
+                                    memplan_tensor** outputs);
+memplan_status* memplan_session_new_state(const memplan_session* session, memplan_state** state);
+memplan_status* memplan_session_describe(const memplan_session* session,
+                                         memplan_session_info* info);
+memplan_status* memplan_session_arenas(const memplan_session* session, memplan_arena_set** set);
 
 /* NOLINTEND(modernize-use-using, readability-identifier-naming) */
 

@@ -1,0 +1,43 @@
+"""The way into the ONNX Runtime that Python's `onnxruntime` module has loaded."""
+
+import functools
+import importlib
+import threading
+from ctypes import c_void_p
+from typing import Any
+
+from ._executable import MemplanError
+from ._native import bridge, library_path
+
+OLDEST = (1, 23)
+
+# Held while an allocator is registered in the module's environment, which has room for one.
+registration_lock = threading.Lock()
+
+
+def module() -> Any:
+    try:
+        return importlib.import_module("onnxruntime")
+    except ModuleNotFoundError:
+        raise MemplanError("this needs ONNX Runtime: pip install onnxruntime") from None
+
+
+def is_reachable(onnxruntime: Any) -> bool:
+    """An older module keeps its environment to itself."""
+    return tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= OLDEST
+
+
+@functools.cache
+def api_base() -> c_void_p:
+    onnxruntime = module()
+    if not is_reachable(onnxruntime):
+        oldest = ".".join(map(str, OLDEST))
+        raise MemplanError(
+            f"this needs onnxruntime {oldest} or later, not {onnxruntime.__version__}"
+        )
+    read = bridge().memplan_python_onnxruntime_api
+    read.restype = c_void_p
+    onnxruntime.SessionOptions().register_custom_ops_library(
+        str(library_path("libmemplan_python.so"))
+    )
+    return c_void_p(read())
