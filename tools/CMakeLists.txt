@@ -11,12 +11,10 @@ target_include_directories(memplan_report SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_
 memplan_library(csv USES text LINK memplan::pack SOURCES csv/packing_csv.cc csv/table.cc)
 target_include_directories(memplan_csv SYSTEM PRIVATE ${MEMPLAN_BOOST_INCLUDE_DIR})
 
-# ONNX Runtime is opened at run time, so only its headers are needed here.
-if(OnnxRuntime_FOUND)
-  memplan_library(execute PROTOBUF USES audit
-    LINK memplan::runtime OnnxRuntime::headers ${CMAKE_DL_LIBS}
-    SOURCES execute/arena_run.cc execute/kernels.cc execute/ort.cc execute/run_plan.cc
-      execute/seeded_data.cc)
+if(TARGET memplan_session)
+  memplan_library(execute PROTOBUF USES audit session
+    SOURCES execute/audited_model.cc execute/compare.cc execute/corners.cc execute/run_plan.cc
+      execute/run_session.cc execute/seeded_data.cc execute/step_auditor.cc execute/test_data.cc)
 else()
   memplan_library(execute USES schema SOURCES execute/without_ort.cc)
 endif()

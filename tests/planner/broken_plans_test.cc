@@ -288,6 +288,29 @@ TEST(Audit, OperatorWhoseFormulaIsContradictedIsSampledInstead) {
                       "", "node 0 (Neg) has a formula that inference contradicts"}));
 }
 
+constexpr const char* kSwapped =
+    "(float[64] a, float[64] b) => (float[64] c, float[64] d, float[64] y) { c = Exp(b) d = Exp(a) "
+    "y = Add(b, c) }";
+
+TEST(BrokenPlan, StateGivenUpOrOverwrittenWhileItIsNeeded) {
+  Sabotage early(kSwapped, {.state = {"a=c", "b=d"}});
+  early.profile().formulas = early.formulas;
+  early.profile().states[1].last_read_step = 0;
+  early.expect_caught("\"b\": it is given up after step 0", "\"b\" was overwritten");
+
+  Sabotage in_place(kSwapped, {.state = {"a=c", "b=d"}});
+  in_place.profile().states[0].is_in_place = true;
+  in_place.expect_refused("\"c\" cannot be written over it");
+}
+
+TEST(BrokenPlan, StateThatTheNextRunCannotTake) {
+  const ModelFile model(
+      "(float[n] a, float[n] b, float[1] x) => (float[?] c, float[?] d) {"
+      "c = Concat <axis = 0> (a, x) d = Concat <axis = 0> (b, x, x) }");
+  EXPECT_TRUE(fails_with(plan_model(model.path(), {.dims = {"n=0..9"}, .state = {"a=c", "b=d"}}),
+                         "\"d\" cannot take its place in the next run"));
+}
+
 TEST(Run, AllZeroOrNanOutputsAreNoPass) {
   for (const char* op : {"Sub", "Div"}) {
     const ModelFile model(std::string("(float[8] x) => (float[8] y) { z = Sub(x, x) y = ") + op +

@@ -12,6 +12,7 @@
 #include "planner/dims/dim_space.h"
 #include "planner/dims/dim_text.h"
 #include "planner/read/model.h"
+#include "runtime/adapters/session/weights.h"
 #include "tools/bench/timing.h"
 #include "tools/execute/seeded_data.h"
 
@@ -20,10 +21,9 @@ namespace {
 
 std::string with_weights(const Model& model) {
   onnx::ModelProto proto = *model.proto;
-  for (onnx::TensorProto& tensor : *proto.mutable_graph()->mutable_initializer())
-    execute::embed_constant(tensor, model.source);
-  for (onnx::NodeProto& node : *proto.mutable_graph()->mutable_node())
-    execute::embed_constants(node, model.source);
+  const absl::Status status =
+      session::WeightReader{model.source, execute::seeded_weight}.embed(*proto.mutable_graph());
+  if (!status.ok()) throw std::runtime_error(status.ToString());
   return proto.SerializeAsString();
 }
 

@@ -6,6 +6,8 @@
 
 #include <memplan/planner.h>
 
+#include "tools/execute/run_plan.h"
+
 // Each command prints its result on standard output. over_budget() is exit status 3; any other
 // error, 1.
 namespace memplan::cli {
@@ -37,7 +39,9 @@ absl::Status resolve_plan(const ResolveArguments& arguments);
 
 absl::Status inspect(const std::string& plan_file, bool json);
 absl::Status verify(const std::string& model, const std::string& plan_file, bool run,
-                    const std::vector<std::string>& dims);
+                    const execute::Requests& requests);
+absl::Status run_model(const std::string& model, const std::string& plan_file,
+                       const execute::Requests& requests, int threads);
 absl::Status write_report(const std::string& plan_file, const std::string& output,
                           std::optional<int> profile);
 absl::Status diff(const std::string& old_file, const std::string& new_file,

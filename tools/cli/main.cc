@@ -1,3 +1,4 @@
+#include <array>
 #include <functional>
 #include <iostream>
 
@@ -60,6 +61,7 @@ class CommandLine {
     app_.require_subcommand(0, 1);
     add_plan();
     add_resolve();
+    add_run();
     add_plan_readers();
     add_pack();
   }
@@ -114,6 +116,8 @@ class CommandLine {
           const FeatureSet named = or_usage_error("features", FeatureSet::parse(list));
           for (const auto& entry : named.entries()) plan_.options.allow.add(entry.first);
         });
+    add_repeatable(command, "--state", options.state, "INPUT=OUTPUT",
+                   "Hold an output as the next run's input: \"past_key_values.*=present.*\"");
     command.add_option("--engine", plan_.engine_file,
                        "A JSON file of what the engine needs and permits");
     add_place(command, "--inputs", options.inputs_in_arena, "Where graph inputs live (external)");
@@ -147,6 +151,28 @@ class CommandLine {
     command.add_flag("--json", resolve_.json, "Print the resolved plan as JSON");
   }
 
+  std::array<CLI::Option*, 2> add_requests(CLI::App& command, const std::string& by_default) {
+    CLI::Option* dims = add_repeatable(command, "--dim", requests_.dims, "NAME=SIZE",
+                                       "Run at these sizes, not at each profile's " + by_default);
+    return {dims, command
+                      .add_option("--data", requests_.data_folder,
+                                  "Run on input_N.pb, and compare with any output_N.pb")
+                      ->type_name("FOLDER")
+                      ->excludes(dims)};
+  }
+
+  void add_run() {
+    CLI::App& command =
+        add_command("run", "Run a model from its plan, as a server would",
+                    "bert.onnx bert.memplan --data test_data_set_0",
+                    [this] { return run_model(other_file_, plan_file_, requests_, threads_); });
+    command.add_option("MODEL", other_file_)->required();
+    command.add_option("PLAN", plan_file_)->required();
+    add_requests(command, "largest");
+    command.add_option("--threads", threads_, "For each kernel (one for each core)")
+        ->check(CLI::Range(1, 4096));
+  }
+
   void add_plan_readers() {
     CLI::App& show = add_command("inspect", "Show a plan", "bert.memplan --json",
                                  [this] { return inspect(plan_file_, json_); });
@@ -155,14 +181,12 @@ class CommandLine {
 
     CLI::App& check =
         add_command("verify", "Check a plan against its model", "bert.onnx bert.memplan --run",
-                    [this] { return verify(other_file_, plan_file_, runs_, dims_); });
+                    [this] { return verify(other_file_, plan_file_, runs_, requests_); });
     check.add_option("MODEL", other_file_)->required();
     check.add_option("PLAN", plan_file_)->required();
     CLI::Option* run = check.add_flag(
         "--run", runs_, "Also run the model out of the arena, with ONNX Runtime's CPU kernels");
-    add_repeatable(check, "--dim", dims_, "NAME=SIZE",
-                   "Run at these sizes, not at each profile's top and bottom corners")
-        ->needs(run);
+    for (CLI::Option* option : add_requests(check, "top and bottom corners")) option->needs(run);
 
     CLI::App& draw = add_command("report", "Draw a plan", "bert.memplan -o bert.html", [this] {
       return write_report(plan_file_, other_file_, profile_);
@@ -221,7 +245,8 @@ class CommandLine {
   std::string plan_file_;
   std::string other_file_;
   std::vector<std::string> allowed_;
-  std::vector<std::string> dims_;
+  execute::Requests requests_;
+  int threads_ = 0;
   std::optional<Bytes> budget_;
   std::optional<int> profile_;
   bool json_ = false;

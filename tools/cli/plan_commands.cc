@@ -20,7 +20,6 @@
 #include "schema/describe.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/progress.h"
-#include "tools/execute/run_plan.h"
 #include "tools/report/report.h"
 
 namespace memplan::cli {
@@ -164,7 +163,7 @@ absl::Status inspect(const std::string& plan_file, bool json) {
 }
 
 absl::Status verify(const std::string& model, const std::string& plan_file, bool run,
-                    const std::vector<std::string>& dims) {
+                    const execute::Requests& requests) {
   MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema schema, load_schema(plan_file));
   const absl::StatusOr<std::vector<Verdict>> verdicts = audit_file(model, schema);
   MEMPLAN_RETURN_IF_ERROR(with_context(printable(model), verdicts.status()));
@@ -175,7 +174,16 @@ absl::Status verify(const std::string& model, const std::string& plan_file, bool
     print(verdict_text(schema.profiles[i], (*verdicts)[i]));
   if (!run) return absl::OkStatus();
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<std::string> lines,
-                           execute::run_plan(model, schema, dims));
+                           execute::run_plan(model, schema, requests));
+  for (const std::string& line : lines) print(line + "\n");
+  return absl::OkStatus();
+}
+
+absl::Status run_model(const std::string& model, const std::string& plan_file,
+                       const execute::Requests& requests, int threads) {
+  MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema schema, load_schema(plan_file));
+  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<std::string> lines,
+                           execute::run_session(model, schema, requests, threads));
   for (const std::string& line : lines) print(line + "\n");
   return absl::OkStatus();
 }

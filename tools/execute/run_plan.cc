@@ -1,200 +1,149 @@
 #include "tools/execute/run_plan.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 
 #include <absl/strings/str_format.h>
 
-#include <memplan/arena_set.h>
-
-#include "planner/audit/audit.h"
-#include "planner/dims/dim_text.h"
-#include "planner/read/tensor_data.h"
+#include "runtime/resolve/bind_dims.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
-#include "schema/describe.h"
-#include "tools/execute/arena_run.h"
-#include "tools/execute/seeded_data.h"
+#include "tools/execute/audited_model.h"
+#include "tools/execute/corners.h"
+#include "tools/execute/test_data.h"
 
 namespace memplan::execute {
 namespace {
 
-// Relative to the tensor's largest element: the two runs may take different paths in a kernel.
-constexpr Number kTolerance = 1e-3;
-// A whole run keeps single precision between nodes, where a stepped one rounds at each.
-constexpr Number kToleranceOf16Bits = 3e-2;
+using session::Values;
 
-Number tolerance_for(const Shapes& shapes) {
-  const auto has_16_bits = [](const TensorShape& shape) {
-    return shape.dtype == DatumType::kFloat16 || shape.dtype == DatumType::kBFloat16;
-  };
-  return std::ranges::any_of(shapes, has_16_bits) ? kToleranceOf16Bits : kTolerance;
-}
-
-std::vector<Number> numbers_of(const Value& value) {
-  const DatumType dtype = is_number_type(value.dtype()) ? value.dtype() : DatumType::kUint8;
-  return value.bytes <= 0
-             ? std::vector<Number>()
-             : decode_numbers(
-                   dtype, std::string(reinterpret_cast<const char*>(value.data()), value.bytes));
-}
-
-Number largest_error(const std::vector<Number>& actual, const std::vector<Number>& expected) {
-  Number largest = 0;
-  for (std::size_t i = 0; i < actual.size(); ++i) {
-    if (actual[i] == expected[i] || (std::isnan(actual[i]) && std::isnan(expected[i]))) continue;
-    const Number error = std::abs(actual[i] - expected[i]);
-    largest = std::isnan(error) ? INFINITY : std::max(largest, error);
-  }
-  return largest;
-}
-
-absl::Status compare_outputs(const Graph& graph, const Values& stepped, const Values& whole,
-                             Number tolerance) {
-  bool is_informative = false;
-  for (std::size_t id = 0; id < whole.size(); ++id) {
-    if (!whole[id].ort) continue;
-    const std::vector<Number> expected = numbers_of(whole[id]);
-    Number scale = 0;
-    for (const Number number : expected)
-      scale = std::isfinite(number) ? std::max(scale, std::abs(number)) : scale;
-    is_informative |= scale > 0 || whole[id].bytes < 0;
-    if (have_same_bits(stepped[id], whole[id])) continue;
-    const std::string differs =
-        "output " + quote(graph.tensors[id].name) + " differs from a run of the whole model";
-    const std::vector<Number> actual = numbers_of(stepped[id]);
-    if (stepped[id].shape != whole[id].shape || actual.size() != expected.size())
-      return absl::DataLossError(differs + " in shape");
-    const Number error = largest_error(actual, expected);
-    if (error <= tolerance * scale) continue;
-    return absl::DataLossError(
-        absl::StrFormat("%s by up to %.3g; its largest element is %.3g, and %.3g is allowed",
-                        differs, error, scale, tolerance * scale));
-  }
-  return is_informative ? absl::OkStatus()
-                        : refused("every output is empty, zero or NaN, so the run proves nothing");
-}
-
-std::string label_of(const DimPoint& point) {
-  return point.description.empty() ? "run" : "run at " + point.description;
-}
+constexpr int kRunsOfAConversation = 3;
 
 class Runner {
  public:
   Runner(const Subject& subject, const DeviceResolvedMemSchema& schema)
-      : subject_(subject), model_(subject.model()), schema_(schema), kernels_(model_) {}
+      : subject_(subject), schema_(schema) {}
 
-  // OutOfRange if the model itself cannot run at this point.
-  absl::StatusOr<std::string> run(const Profile& profile, const DimPoint& point) {
-    MEMPLAN_ASSIGN_OR_RETURN(const Shapes shapes, subject_.inference().run(point));
-    Values start = kernels_.constants();
-    for (const GraphInput& input : model_.graph.inputs) {
-      const TensorShape& shape = shapes[input.tensor];
-      const std::string& name = model_.graph.tensors[input.tensor].name;
-      if (!input.is_tensor)
-        return refused("--run cannot make up a value for input ", quote(name),
-                       ", which is not a tensor");
-      Value& value = start[input.tensor] = allocate_tensor(shape.dtype, *shape.dims);
-      if (value.bytes > 0)
-        std::memcpy(value.data(), seeded_input(name, shape.dtype, *shape.dims).data(), value.bytes);
+  absl::Status run_corners(const std::vector<std::string>& dims) {
+    MEMPLAN_ASSIGN_OR_RETURN(const std::vector<Corners> all, corners_of(subject_, schema_, dims));
+    for (const auto& [profile, top, bottom] : all) {
+      MEMPLAN_RETURN_IF_ERROR(with_context(label_of(top), run_at(profile, top)));
+      if (bottom)
+        MEMPLAN_RETURN_IF_ERROR(skip_if_invalid(label_of(*bottom), run_at(profile, *bottom)));
     }
-    Values whole;
-    try {
-      whole = kernels_.run_whole(start);
-    } catch (const Ort::Exception& error) {
-      return absl::OutOfRangeError("ONNX Runtime cannot run the model: " + printable(error.what()));
-    }
-
-    DeviceResolvedMemSchema single = schema_;
-    single.profiles = {profile};
-    MEMPLAN_ASSIGN_OR_RETURN(
-        const ArenaSet set,
-        ArenaSet::create({single}, {.device = Device::host(), .features = schema_.features}));
-    MEMPLAN_ASSIGN_OR_RETURN(const Lease lease, set.acquire());
-    MEMPLAN_ASSIGN_OR_RETURN(const DeviceMemoryPool pool, lease.pool(0));
-    const absl::StatusOr<ArenaResult> stepped =
-        run_in_arena(model_.graph, kernels_, pool, lease.block(), start);
-    if (!stepped.ok()) return refused(stepped.status().message());
-    MEMPLAN_RETURN_IF_ERROR(
-        compare_outputs(model_.graph, stepped->outputs, whole, tolerance_for(shapes)));
-    return absl::StrCat(profile.order.size(), " nodes ran out of a ",
-                        format_bytes(profile.arena_bytes),
-                        " arena, bit-identical to private buffers",
-                        stepped->slots_were_exact ? "; every slot was filled exactly" : "");
+    if (!dims.empty() || schema_.profiles.front().states.empty()) return absl::OkStatus();
+    return skip_if_invalid("conversation", converse());
   }
 
-  // At the largest valid point of `range`, and at the smallest.
-  absl::Status run_corners(const Profile& profile, const Profile& range,
-                           std::vector<std::string>& lines) {
-    MEMPLAN_ASSIGN_OR_RETURN(DimSpace space, space_of(subject_, schema_, range));
-    MEMPLAN_ASSIGN_OR_RETURN(const Study study, study_profile(subject_, std::move(space), {}));
-    const absl::StatusOr<std::string> top = run(profile, study.witness);
-    MEMPLAN_RETURN_IF_ERROR(with_context(label_of(study.witness), top.status()));
-    lines.push_back(absl::StrCat(label_of(study.witness), ": ", *top));
-
-    Point lowest = study.witness.sizes;
-    for (std::size_t i = 0; i < study.space.first_data_dim(); ++i)
-      lowest[i] = study.space.independent()[i].min;
-    const absl::StatusOr<DimPoint> point =
-        study.space.point(nearest_valid_point(study.algebra->region(), lowest).value_or(lowest));
-    if (!point.ok() || point->input_dims == study.witness.input_dims) return absl::OkStatus();
-    const absl::StatusOr<std::string> bottom = run(profile, *point);
-    if (!bottom.ok() && !absl::IsOutOfRange(bottom.status()))
-      return with_context(label_of(*point), bottom.status());
-    lines.push_back(absl::StrCat(
-        label_of(*point), ": ",
-        bottom.ok() ? *bottom : absl::StrCat("skipped, since ", bottom.status().message())));
+  absl::Status run_data(const TestData& data) {
+    MEMPLAN_ASSIGN_OR_RETURN(const std::size_t profile, profile_for(data.inputs));
+    MEMPLAN_ASSIGN_OR_RETURN(const AuditedModel::Result result, run(profile, data.inputs));
+    MEMPLAN_ASSIGN_OR_RETURN(const std::optional<double> error,
+                             compare_with(data, result.outputs, schema_));
+    lines.push_back(
+        absl::StrCat("run on ", printable(data.folder), ": ", describe(profile, result),
+                     error ? absl::StrFormat("; within %.1g of the output files", *error) : ""));
     return absl::OkStatus();
   }
 
- private:
-  const Subject& subject_;
-  const Model& model_;
-  const DeviceResolvedMemSchema& schema_;
-  Kernels kernels_;
-};
-
-// The profile that a server would pick, and that with its ranges narrowed to the sizes given.
-absl::StatusOr<std::pair<Profile, Profile>> choose(const DeviceResolvedMemSchema& schema,
-                                                   const std::vector<std::string>& texts) {
-  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<DimRange> given, parse_dim_bindings(texts));
-  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<DimSize> sizes, single_sizes(given));
-  MEMPLAN_ASSIGN_OR_RETURN(const DeviceMemoryPool all,
-                           DeviceMemoryPool::from_schema(
-                               schema, {.device = Device::host(), .features = schema.features}));
-  MEMPLAN_ASSIGN_OR_RETURN(const DeviceMemoryPool chosen, all.for_dims(sizes));
-  Profile narrowed = chosen.profile();
-  for (DimRange& dim : narrowed.dims) {
-    const auto found = std::ranges::find(given, dim.name, &DimRange::name);
-    if (found != given.end() && dim.expression.empty()) dim = *found;
-  }
-  return std::pair(chosen.profile(), narrowed);
-}
-
-absl::StatusOr<std::vector<std::string>> run_all(const std::string& path,
-                                                 const DeviceResolvedMemSchema& schema,
-                                                 const std::vector<std::string>& dims) {
-  MEMPLAN_RETURN_IF_ERROR(load_onnx_runtime());
-  MEMPLAN_ASSIGN_OR_RETURN(const auto subject, open_subject_of(schema, {path}));
-  Runner runner(*subject, schema);
   std::vector<std::string> lines;
-  if (dims.empty()) {
-    for (const Profile& profile : schema.profiles)
-      MEMPLAN_RETURN_IF_ERROR(runner.run_corners(profile, profile, lines));
-    return lines;
+
+ private:
+  absl::StatusOr<AuditedModel::Result> run(std::size_t profile, const Values& inputs,
+                                           const State* state = nullptr) {
+    if (audited_ == nullptr || audited_profile_ != profile) {
+      audited_.reset();
+      MEMPLAN_ASSIGN_OR_RETURN(audited_, AuditedModel::open(subject_.model(), schema_, profile));
+      audited_profile_ = profile;
+    }
+    return audited_->run(inputs, state);
   }
-  MEMPLAN_ASSIGN_OR_RETURN(const auto chosen, choose(schema, dims));
-  MEMPLAN_RETURN_IF_ERROR(runner.run_corners(chosen.first, chosen.second, lines));
-  return lines;
-}
+
+  std::string describe(std::size_t profile, const AuditedModel::Result& result) const {
+    return absl::StrCat(schema_.nodes.size(), " nodes ran out of a ",
+                        format_bytes(schema_.profiles[profile].arena_bytes),
+                        " arena, bit-identical to private buffers",
+                        result.slots_were_exact ? "; every slot was filled exactly" : "");
+  }
+
+  absl::Status run_at(std::size_t profile, const DimPoint& point) {
+    MEMPLAN_ASSIGN_OR_RETURN(const Values inputs, seeded_inputs(subject_, point));
+    MEMPLAN_ASSIGN_OR_RETURN(const AuditedModel::Result result, run(profile, inputs));
+    lines.push_back(absl::StrCat(label_of(point), ": ", describe(profile, result)));
+    return absl::OkStatus();
+  }
+
+  // OutOfRange means that the model itself cannot run on the made-up inputs.
+  absl::Status skip_if_invalid(const std::string& label, const absl::Status& status) {
+    if (!absl::IsOutOfRange(status)) return with_context(label, status);
+    lines.push_back(absl::StrCat(label, ": skipped, since ", status.message()));
+    return absl::OkStatus();
+  }
+
+  // The reference gets private copies of the last run's outputs, where the execution has the State.
+  absl::Status converse() {
+    MEMPLAN_ASSIGN_OR_RETURN(const State state, State::create(schema_, {.device = Device::host()}));
+    Values last;
+    int runs = 0;
+    for (; runs < kRunsOfAConversation; ++runs) {
+      const absl::StatusOr<std::vector<DimSize>> dims = state.dims();
+      if (!dims.ok()) break;
+      MEMPLAN_ASSIGN_OR_RETURN(const std::optional<Corners> corners,
+                               corners_at(subject_, schema_, *dims));
+      if (!corners) break;
+      MEMPLAN_ASSIGN_OR_RETURN(Values inputs,
+                               seeded_inputs(subject_, corners->bottom.value_or(corners->top)));
+      for (const StatePair& pair : schema_.profiles.front().states) {
+        session::Value& input = inputs[pair.input];
+        std::memset(input.data, 0, input.bytes);
+        if (runs > 0) input = last[pair.output];
+      }
+      MEMPLAN_ASSIGN_OR_RETURN(AuditedModel::Result result, run(corners->profile, inputs, &state));
+      last = std::move(result.outputs);
+    }
+    if (runs == 0) return absl::OutOfRangeError("no profile has an empty state");
+    lines.push_back(absl::StrCat("conversation: ", runs, " run(s) from one ",
+                                 format_bytes(state.bytes()),
+                                 " state, bit-identical to feeding copies back"));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::size_t> profile_for(const Values& inputs) const {
+    std::vector<internal::InputShape> shapes;
+    for (const GraphInput& input : subject_.graph().inputs)
+      shapes.push_back({input.tensor, inputs[input.tensor].shape});
+    if (!schema_.profiles.front().formulas)
+      return refused("--data needs a plan of format 2; plan the model again");
+    internal::ResolutionCache resolutions(std::make_shared<DeviceResolvedMemSchema>(schema_));
+    MEMPLAN_ASSIGN_OR_RETURN(const internal::Binding binding,
+                             bind_dims(schema_, resolutions, shapes));
+    return &binding.plan.ranged_profile() - binding.plan.schema().profiles.data();
+  }
+
+  const Subject& subject_;
+  const DeviceResolvedMemSchema& schema_;
+  std::unique_ptr<AuditedModel> audited_;
+  std::size_t audited_profile_ = 0;
+};
 
 }  // namespace
 
 absl::StatusOr<std::vector<std::string>> run_plan(const std::string& model_path,
                                                   const DeviceResolvedMemSchema& schema,
-                                                  const std::vector<std::string>& dims) {
-  return without_exceptions([&] { return run_all(model_path, schema, dims); });
+                                                  const Requests& requests) {
+  return without_exceptions([&]() -> absl::StatusOr<std::vector<std::string>> {
+    MEMPLAN_ASSIGN_OR_RETURN(const auto subject, open_subject_of(schema, {model_path}));
+    Runner runner(*subject, schema);
+    if (requests.data_folder.empty()) {
+      MEMPLAN_RETURN_IF_ERROR(runner.run_corners(requests.dims));
+      return runner.lines;
+    }
+    MEMPLAN_ASSIGN_OR_RETURN(const std::vector<TestData> sets,
+                             read_test_data(requests.data_folder, subject->model()));
+    for (const TestData& data : sets)
+      MEMPLAN_RETURN_IF_ERROR(with_context(printable(data.folder), runner.run_data(data)));
+    return runner.lines;
+  });
 }
 
 }  // namespace memplan::execute

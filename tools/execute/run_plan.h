@@ -9,14 +9,22 @@
 
 namespace memplan::execute {
 
-// Executes a model node by node with ONNX Runtime's CPU kernels, out of a host arena laid out by
-// the plan. Every tensor must equal, bit for bit, that of a run with private buffers, and the
-// outputs must be close to a whole-model run.
-//
-// Runs each profile's top and bottom corners, or only `dims` ("batch=2") if given, and returns a
-// line about each run.
+// What to run on. With neither, each profile's corners, on seeded inputs.
+struct Requests {
+  std::vector<std::string> dims;  // "batch=2"
+  std::string data_folder;        // See test_data.h.
+};
+
+// Runs the executor of Session under watch. Every tensor must equal, bit for bit, that of a run
+// with private buffers, and the outputs must be close to a whole-model run. A plan with state also
+// runs a short conversation. Returns a line about each run.
 absl::StatusOr<std::vector<std::string>> run_plan(const std::string& model_path,
                                                   const DeviceResolvedMemSchema& schema,
-                                                  const std::vector<std::string>& dims = {});
+                                                  const Requests& requests = {});
+
+// Runs a Session as a server would, and returns lines about the outputs, memory and time.
+absl::StatusOr<std::vector<std::string>> run_session(const std::string& model_path,
+                                                     const DeviceResolvedMemSchema& schema,
+                                                     const Requests& requests, int threads);
 
 }  // namespace memplan::execute

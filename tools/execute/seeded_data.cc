@@ -9,7 +9,6 @@
 
 #include <absl/strings/match.h>
 
-#include "planner/read/tensor_data.h"
 #include "schema/arithmetic.h"
 #include "schema/base/text.h"
 
@@ -87,11 +86,6 @@ Distribution weight_distribution(ShapeView shape) {
   return {-limit, limit};
 }
 
-void embed_graph(onnx::GraphProto& graph, const ModelSource& source) {
-  for (onnx::TensorProto& tensor : *graph.mutable_initializer()) embed_constant(tensor, source);
-  for (onnx::NodeProto& node : *graph.mutable_node()) embed_constants(node, source);
-}
-
 }  // namespace
 
 std::string seeded_input(const std::string& name, DatumType dtype, ShapeView shape) {
@@ -102,33 +96,9 @@ std::string seeded_input(const std::string& name, DatumType dtype, ShapeView sha
                     : Distribution{-1, 1, absl::StrContainsIgnoreCase(name, "length") ? 1 : 0, 1});
 }
 
-std::string constant_bytes(const onnx::TensorProto& tensor, const ModelSource& source) {
-  absl::StatusOr<std::string> bytes = load_tensor_bytes(tensor, source);
-  if (!absl::IsNotFound(bytes.status())) return unwrap(std::move(bytes), tensor.name());
+std::string seeded_weight(const onnx::TensorProto& tensor) {
   return seeded(tensor.name(), static_cast<DatumType>(tensor.data_type()), tensor.dims(),
                 weight_distribution(tensor.dims()));
-}
-
-void embed_constant(onnx::TensorProto& tensor, const ModelSource& source) {
-  if (tensor.data_location() != onnx::TensorProto::EXTERNAL) {
-    tensor = unwrap(restore_skipped(tensor, source), tensor.name());
-    return;
-  }
-  tensor.set_raw_data(constant_bytes(tensor, source));
-  tensor.clear_data_location();
-  tensor.clear_external_data();
-}
-
-void embed_constants(onnx::NodeProto& node, const ModelSource& source) {
-  for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
-    if (attribute.has_t()) embed_constant(*attribute.mutable_t(), source);
-    for (onnx::TensorProto& tensor : *attribute.mutable_tensors()) embed_constant(tensor, source);
-    if (attribute.has_sparse_tensor()) {
-      embed_constant(*attribute.mutable_sparse_tensor()->mutable_values(), source);
-      embed_constant(*attribute.mutable_sparse_tensor()->mutable_indices(), source);
-    }
-    if (attribute.has_g()) embed_graph(*attribute.mutable_g(), source);
-  }
 }
 
 }  // namespace memplan::execute

@@ -1,0 +1,90 @@
+#include <chrono>
+
+#include <absl/strings/str_format.h>
+
+#include <memplan/session.h>
+
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+#include "schema/describe.h"
+#include "tools/execute/corners.h"
+#include "tools/execute/run_plan.h"
+#include "tools/execute/test_data.h"
+
+namespace memplan::execute {
+namespace {
+
+absl::StatusOr<std::vector<TestData>> requests_for(const Subject& subject,
+                                                   const DeviceResolvedMemSchema& schema,
+                                                   const Requests& requests) {
+  if (!requests.data_folder.empty()) return read_test_data(requests.data_folder, subject.model());
+  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<Corners> all,
+                           corners_of(subject, schema, requests.dims));
+  std::vector<TestData> sets;
+  for (const Corners& corners : all) {
+    const std::string& sizes = corners.top.description;
+    TestData& data =
+        sets.emplace_back(sizes.empty() ? "seeded inputs" : "seeded inputs at " + sizes);
+    MEMPLAN_ASSIGN_OR_RETURN(data.inputs, seeded_inputs(subject, corners.top));
+  }
+  return sets;
+}
+
+absl::Status serve(const Session& session, const DeviceResolvedMemSchema& schema,
+                   const TestData& data, std::vector<std::string>& lines) {
+  std::vector<SessionInput> inputs;
+  RunOptions options;
+  std::vector<std::size_t> output_ids;
+  for (std::size_t id = 0; id < schema.tensors.size(); ++id) {
+    const auto& [dtype, shape, address, bytes, owner, ort] = data.inputs[id];
+    if (bytes >= 0)
+      inputs.push_back({schema.tensors[id].name, dtype, {shape.begin(), shape.end()}, address});
+    if (!schema.tensors[id].is_graph_output ||
+        bit_width(schema.profiles.front().tensors[id].dtype) == 0)
+      continue;
+    options.outputs.push_back(schema.tensors[id].name);
+    output_ids.push_back(id);
+  }
+  const std::int64_t calls_before = session.stats().kernel_calls;
+  const auto start = std::chrono::steady_clock::now();
+  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<DeviceTensor> outputs, session.run(inputs, options));
+  const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+
+  lines.push_back(absl::StrFormat("%s: %d nodes in %d kernel calls, %.1f ms",
+                                  printable(data.folder), schema.nodes.size(),
+                                  session.stats().kernel_calls - calls_before, time.count()));
+  session::Values by_id(schema.tensors.size());
+  for (std::size_t i = 0; i < output_ids.size(); ++i) {
+    by_id[output_ids[i]] = session::view_of(outputs[i]);
+    lines.push_back(absl::StrCat("  ", printable(options.outputs[i]), "  ",
+                                 name_of(outputs[i].dtype()), format_shape(outputs[i].shape())));
+  }
+  MEMPLAN_ASSIGN_OR_RETURN(const std::optional<double> error, compare_with(data, by_id, schema));
+  if (error) lines.push_back(absl::StrFormat("  within %.1g of the output files", *error));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::string>> run_session(const std::string& model_path,
+                                                     const DeviceResolvedMemSchema& schema,
+                                                     const Requests& requests, int threads) {
+  return without_exceptions([&]() -> absl::StatusOr<std::vector<std::string>> {
+    MEMPLAN_ASSIGN_OR_RETURN(const Session session,
+                             Session::create(model_path, schema, {.threads = threads}));
+    MEMPLAN_ASSIGN_OR_RETURN(const auto subject, open_subject_of(schema, {model_path}));
+    MEMPLAN_ASSIGN_OR_RETURN(const std::vector<TestData> sets,
+                             requests_for(*subject, schema, requests));
+    std::vector<std::string> lines;
+    for (const TestData& data : sets)
+      MEMPLAN_RETURN_IF_ERROR(
+          with_context(printable(data.folder), serve(session, schema, data, lines)));
+    const ArenaSetStats stats = session.arenas().stats();
+    lines.push_back(absl::StrCat("at most ", format_bytes(stats.peak_leased_bytes),
+                                 " of the arena, and ", format_bytes(stats.fallback_peak_bytes),
+                                 " for outputs, dynamic tensors and scratch"));
+    return lines;
+  });
+}
+
+}  // namespace memplan::execute
