@@ -7,7 +7,7 @@ from support.workspace import ROOT
 MODELS = ROOT / "models"
 
 
-def check_examples(ws, folder):
+def check_examples(ws, folder, engine_server="engine_server"):
     def run(name, *arguments):
         command = [folder / f"example_{name}", *arguments]
         return subprocess.check_output(command, text=True, cwd=ws.folder)
@@ -18,7 +18,7 @@ def check_examples(ws, folder):
     ws.cli("plan", MODELS / "residual_cnn.onnx", "--dim", "batch=1..4", "-o", "cnn")
     assert run("first_tensor", "cnn").startswith("32768 bytes")
     assert "of 67108864 bytes held" in run("pools")
-    assert "8000 requests, 0 wrong" in run("server", "squares", "cubes")
+    assert "8000 requests, 0 wrong" in run(engine_server, "squares", "cubes")
     assert " 0 wrong, 0 unexpected" in run(
         "ort_server", MODELS / "squares.onnx", MODELS / "cubes.onnx"
     )

@@ -131,21 +131,23 @@ def test_c_library_shares_no_symbol_and_no_library_with_its_process(archive):
 def test_released_examples_compile_unchanged_against_the_installed_package(ws):
     run("cmake", "--install", ROOT / "build", "--prefix", ws.folder / "prefix")
     shutil.copytree(ROOT / "tests/data/examples-0.1.0", ws.folder, dirs_exist_ok=True)
-    lists = """find_package(memplan 0.1 REQUIRED COMPONENTS onnxruntime planner)
+    lists = """find_package(memplan 0.1 REQUIRED COMPONENTS onnxruntime planner session)
         foreach(name first_tensor ort_server pools server)
           add_executable(example_${name} tools/examples/${name}.cc)
           target_include_directories(example_${name} PRIVATE .)
           target_link_libraries(example_${name} PRIVATE memplan::runtime memplan::onnxruntime)
         endforeach()
         add_executable(export export.cc)
-        target_link_libraries(export PRIVATE memplan::planner)"""
+        target_link_libraries(export PRIVATE memplan::planner memplan::session)"""
     (ws.folder / "export.cc").write_text("""#include <memplan/planner.h>
+        #include <memplan/session.h>
         int main(int, char** argv) {
           const auto result = memplan::plan_model(argv[1], {.dims = {"batch=1"}});
+          memplan::Session::create(argv[1], result.value().schema).value();
           return memplan::verify_plan(argv[1], result.value().schema).ok() ? 0 : 1;
         }""")
     build_consumer(ws, lists, f"-DCMAKE_PREFIX_PATH={ws.folder / 'prefix'};{TOOLCHAIN}")
-    check_examples(ws, ws.folder / "build")
+    check_examples(ws, ws.folder / "build", engine_server="server")
     run(ws.folder / "build/export", CNN)
 
 

@@ -26,6 +26,7 @@ def test_plan_from_a_proto_saves_loads_verifies_and_draws(tmp_path):
     loaded.report(tmp_path / "p.html")
     assert "<canvas" in (tmp_path / "p.html").read_text()
     assert plan._repr_svg_().startswith("<svg")
+    assert "At the peak" in plan._repr_svg_()
     assert "live at the peak" in str(plan)
 
 

@@ -27,8 +27,9 @@ def test_generator_makes_the_samples(tmp_path):
     }
 
 
-def test_format_version_1_file_still_opens_whole(ws):
-    kept = ROOT / "tests/data/format-1"
+@pytest.mark.parametrize("version", [1, 2])
+def test_file_of_each_format_version_still_opens_whole(ws, version):
+    kept = ROOT / f"tests/data/format-{version}"
 
     def assert_includes(now, then):
         if isinstance(then, dict | list):
@@ -48,3 +49,12 @@ def test_format_version_1_file_still_opens_whole(ws):
 
 def test_examples_run(ws):
     check_examples(ws, MEMPLAN.parent)
+
+
+def test_server_example_runs_two_real_models(ws):
+    arguments = []
+    for name, dims in ("transformer_encoder", "batch=1,seq=1..64"), ("residual_cnn", "batch=1..4"):
+        arguments += [ROOT / f"models/{name}.onnx", ws.folder / name]
+        ws.cli("plan", arguments[-2], "--dim", dims, "--allow", "all", "-o", arguments[-1])
+    printed = subprocess.check_output([MEMPLAN.parent / "example_server", *arguments], text=True)
+    assert "1600 requests, 0 wrong" in printed

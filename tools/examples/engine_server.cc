@@ -1,5 +1,6 @@
-// Eight threads serve two models at mixed sizes out of one arena.
-// usage: example_server SQUARES_PLAN CUBES_PLAN, for models/squares.onnx and models/cubes.onnx.
+// Eight threads serve two models at mixed sizes out of one arena, on an engine of their own.
+// usage: example_engine_server SQUARES_PLAN CUBES_PLAN, for models/squares.onnx and
+// models/cubes.onnx.
 
 #include <atomic>
 #include <iostream>

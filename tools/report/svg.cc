@@ -120,14 +120,41 @@ void draw_curve(const Profile& profile, const Occupancy& occupancy, std::string&
   }
 }
 
+constexpr std::size_t kMostNamed = 4;
+
+// Returns the picture's height.
+double list_peak(const Occupancy& occupancy, std::string& out) {
+  constexpr std::size_t kLongestName = 80;
+  constexpr double kLineHeight = 17;
+  double y = 546;
+  if (occupancy.at_peak.empty()) return y - kLineHeight;
+  absl::StrAppendFormat(&out, "<text x='%g' y='%g' font-weight='600'>At the peak, step %d</text>\n",
+                        kLeft, y, occupancy.peak_step);
+  for (std::size_t i = 0; i < std::min(occupancy.at_peak.size(), kMostNamed); ++i) {
+    const Holder& holder = occupancy.at_peak[i];
+    // A name's end tells more than its start, and a cut must not fall within a character.
+    std::size_t cut = holder.name.size() - std::min(holder.name.size(), kLongestName);
+    while (cut < holder.name.size() && (holder.name[cut] & 0xc0) == 0x80) ++cut;
+    y += kLineHeight;
+    absl::StrAppendFormat(&out,
+                          "<text x='%g' y='%g' text-anchor='end' fill='#c2410c'>%s</text>"
+                          "<text x='%g' y='%g'>%s%s <tspan fill='#59636e'>%s</tspan></text>\n",
+                          kLeft - 6, y, format_bytes(holder.bytes), kLeft, y, cut > 0 ? "..." : "",
+                          escape_markup(holder.name.substr(cut)), escape_markup(holder.detail));
+  }
+  if (occupancy.at_peak.size() > kMostNamed) {
+    y += kLineHeight;
+    absl::StrAppendFormat(&out, "<text x='%g' y='%g' fill='#59636e'>and %d smaller</text>\n", kLeft,
+                          y, occupancy.at_peak.size() - kMostNamed);
+  }
+  return y + kLineHeight;
+}
+
 }  // namespace
 
 std::string svg_picture(const DeviceResolvedMemSchema& schema, const Profile& profile,
                         const std::string& title) {
-  std::string out =
-      "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 960 530' width='960' height='530' "
-      "font-family='system-ui, sans-serif' font-size='12' fill='#1f2328'>\n<rect width='960' "
-      "height='530' fill='#fff'/>\n";
+  std::string out;
   absl::StrAppendFormat(&out, "<text x='%g' y='26' font-size='17' font-weight='600'>%s</text>\n",
                         kLeft, escape_markup(title));
   absl::StrAppendFormat(
@@ -138,7 +165,12 @@ std::string svg_picture(const DeviceResolvedMemSchema& schema, const Profile& pr
   const Occupancy occupancy = occupancy_of(schema, profile);
   draw_map(schema, profile, occupancy, out);
   draw_curve(profile, occupancy, out);
-  return out + "</svg>\n";
+  const double height = list_peak(occupancy, out);
+  return absl::StrFormat(
+      "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 960 %g' width='960' height='%g' "
+      "font-family='system-ui, sans-serif' font-size='12' fill='#1f2328'>\n"
+      "<rect width='960' height='%g' fill='#fff'/>\n%s</svg>\n",
+      height, height, height, out);
 }
 
 }  // namespace memplan::report
