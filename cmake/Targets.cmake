@@ -78,3 +78,16 @@ function(memplan_executable name)
   memplan_declare(${name} ${ARGN})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 endfunction()
+
+# Generates NAME_generated.h from ./NAME.fbs. Only FlatBuffers' headers are used, so users of an
+# installed memplan do not need it.
+function(memplan_flatbuffers target name)
+  set(generated ${CMAKE_CURRENT_BINARY_DIR}/${name}_generated.h)
+  add_custom_command(
+    OUTPUT ${generated}
+    COMMAND flatbuffers::flatc --cpp -o ${CMAKE_CURRENT_BINARY_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/${name}.fbs
+    DEPENDS ${name}.fbs)
+  target_sources(${target} PRIVATE ${generated})
+  target_include_directories(${target} SYSTEM PRIVATE
+    ${CMAKE_CURRENT_BINARY_DIR} ${MEMPLAN_FLATBUFFERS_INCLUDE_DIR})
+endfunction()

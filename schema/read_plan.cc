@@ -186,7 +186,7 @@ class Reader {
 
 // Takes a string because its heap storage is aligned, as FlatBuffers needs.
 absl::StatusOr<DeviceResolvedMemSchema> parse_aligned(const std::string& bytes) {
-  MEMPLAN_RETURN_IF_ERROR(check_plan_header(bytes));
+  MEMPLAN_RETURN_IF_ERROR(check_header(bytes, kPlanFile));
   constexpr int kMaxDepth = 8;
   flatbuffers::Verifier verifier(reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size(),
                                  kMaxDepth, /*max_tables=*/bytes.size() / 4);
@@ -207,7 +207,9 @@ absl::StatusOr<DeviceResolvedMemSchema> parse_schema(absl::string_view file_byte
 
 absl::StatusOr<DeviceResolvedMemSchema> load_schema(const std::string& path) {
   MEMPLAN_ASSIGN_OR_RETURN(const std::string bytes, without_exceptions([&] {
-                             return read_file(path, check_plan_identifier);
+                             return read_file(path, [](absl::string_view head) {
+                               return check_identifier(head, kPlanFile);
+                             });
                            }));
   auto schema = without_exceptions([&] { return parse_aligned(bytes); });
   MEMPLAN_RETURN_IF_ERROR(with_context(printable(path), schema.status()));

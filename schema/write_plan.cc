@@ -31,14 +31,13 @@ class Writer {
     const auto profiles = list(schema.profiles);
     const auto input_shapes = list(schema.input_shapes);
     const auto engine_json = text(schema.engine_json);
-    constexpr int kStampedLater = 1;  // FlatBuffers would leave a zero out.
     file::FinishPlanBuffer(
         out_,
         file::CreatePlan(out_, kStampedLater, kStampedLater, kStampedLater, schema.fingerprint,
                          schema.alignment, features, tensors, nodes, profiles, input_shapes,
                          engine_json, schema.bounds_dynamic, schema.inner_nodes));
     std::string bytes(reinterpret_cast<const char*>(out_.GetBufferPointer()), out_.GetSize());
-    seal_plan_file(bytes, kFormatVersion);
+    seal_file(bytes, kFormatVersion);
     return bytes;
   }
 

@@ -57,7 +57,7 @@ absl::StatusOr<ArenaSet> ArenaSet::create(std::vector<DeviceResolvedMemSchema> p
           std::max(state->arena_bytes, state->plans.emplace_back(*std::move(plan))->arena_bytes);
     }
     state->shelf = std::make_shared<ArenaShelf>(source, options.arenas);
-    MEMPLAN_RETURN_IF_ERROR(state->shelf->allocate_all(state->arena_bytes + state->guard_bytes));
+    MEMPLAN_RETURN_IF_ERROR(state->shelf->reserve(state->arena_bytes + state->guard_bytes));
     ArenaSet set;
     set.state_ = std::move(state);
     return set;

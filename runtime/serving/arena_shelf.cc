@@ -53,7 +53,8 @@ ArenaShelf::ArenaShelf(Allocation::Source source, int count)
     : source_(std::move(source)), arenas_(count) {}
 
 ArenaShelf::~ArenaShelf() {
-  for (Arena& arena : arenas_) {
+  std::ranges::move(arenas_, std::back_inserter(replaced_));
+  for (Arena& arena : replaced_) {
     Fences fences;
     for (Extent& extent : arena.extents)
       std::ranges::move(extent.fences, std::back_inserter(fences));
@@ -81,8 +82,31 @@ void ArenaShelf::reclaim(Arena& arena) {
   }
 }
 
+ArenaShelf::Extent* ArenaShelf::lend(int index, std::list<Extent>::iterator above, Bytes offset,
+                                     const Request& request) {
+  if (spare_extents_.empty()) spare_extents_.emplace_back();
+  Extent& extent = spare_extents_.front();
+  arenas_[index].extents.splice(above, spare_extents_, spare_extents_.begin());
+  extent.shelf = shared_from_this();
+  extent.arena = index;
+  extent.offset = offset;
+  extent.bytes = request.bytes;
+  extent.is_whole = request.is_whole;
+  extent.is_written_off = false;
+  extent.stream = request.stream;
+  extent.stream_id = request.stream_id;
+  ++stats_.leased;
+  stats_.leased_bytes += extent.bytes;
+  return &extent;
+}
+
 // First fit crowds small loans into the first arenas, which leaves the last ones whole.
 ArenaShelf::Extent* ArenaShelf::try_take(const Request& request) {
+  std::erase_if(replaced_, [&](Arena& arena) {
+    reclaim(arena);
+    if (arena.extents.empty()) held_bytes_ -= arena.bytes();
+    return arena.extents.empty();
+  });
   for (int index = 0; index < std::ssize(arenas_); ++index) {
     Arena& arena = arenas_[index];
     reclaim(arena);
@@ -91,19 +115,21 @@ ArenaShelf::Extent* ArenaShelf::try_take(const Request& request) {
     auto above = arena.extents.begin();
     for (; above != arena.extents.end() && offset + request.bytes > above->offset; ++above)
       offset = round_up(above->offset + above->bytes, source_.alignment);
-    if (!request.is_whole && offset + request.bytes > arena.memory->bytes()) continue;
+    if (arena.memory != nullptr && offset + request.bytes <= arena.bytes())
+      return lend(index, above, offset, request);
+  }
+  return request.may_grow ? take_idle_arena(request) : nullptr;
+}
 
-    if (spare_extents_.empty()) spare_extents_.emplace_back();
-    Extent& extent = spare_extents_.front();
-    arena.extents.splice(above, spare_extents_, spare_extents_.begin());
-    extent.shelf = shared_from_this();
-    extent.arena = index;
-    extent.offset = offset;
-    extent.bytes = request.bytes;
-    extent.is_whole = request.is_whole;
-    extent.stream = request.stream;
-    extent.stream_id = request.stream_id;
-    return &extent;
+// It is lent whole while it grows, which happens outside the lock.
+ArenaShelf::Extent* ArenaShelf::take_idle_arena(const Request& request) {
+  for (int index = 0; index < std::ssize(arenas_); ++index) {
+    Arena& arena = arenas_[index];
+    if (!std::ranges::all_of(arena.extents, &Extent::is_written_off)) continue;
+    if (!arena.extents.empty()) replaced_.push_back(std::exchange(arena, {}));
+    Extent* extent = lend(index, arena.extents.end(), 0, request);
+    extent->is_whole = true;
+    return extent;
   }
   return nullptr;
 }
@@ -175,43 +201,108 @@ absl::StatusOr<ArenaShelf::Extent*> ArenaShelf::take(Request request) {
                      " are leased or held by a tensor, and the rest have work queued"));
   }
   ++stats_.acquisitions;
-  ++stats_.leased;
-  stats_.leased_bytes += extent->bytes;
   stats_.peak_leased = std::max(stats_.peak_leased, stats_.leased);
   stats_.peak_leased_bytes = std::max(stats_.peak_leased_bytes, stats_.leased_bytes);
   return extent;
 }
 
-absl::Status ArenaShelf::grow(Arena& arena, Bytes bytes) {
-  const Bytes before = arena.memory ? arena.memory->bytes() : 0;
-  if (arena.memory && before >= bytes) return absl::OkStatus();
+absl::Status ArenaShelf::grow(Extent& whole, Bytes bytes) {
+  Arena& arena = arenas_[whole.arena];
+  const Bytes before = arena.bytes();
   arena.memory.reset();
   auto memory = Allocation::create(source_, bytes, Allocation::OnShortage::kReleaseIdleMemory);
-  if (memory.ok()) arena.memory.swap(*memory);
   const std::scoped_lock lock(mutex_);
-  held_bytes_ += (memory.ok() ? bytes : 0) - before;
+  if (memory.ok()) arena.memory.swap(*memory);
+  held_bytes_ += arena.bytes() - before;
+  whole.is_whole = arena.memory == nullptr;
+  wake_first();
   return memory.status();
 }
 
-absl::Status ArenaShelf::allocate_all(Bytes bytes) {
-  for (Arena& arena : arenas_) MEMPLAN_RETURN_IF_ERROR(grow(arena, bytes));
+absl::Status ArenaShelf::reserve(Bytes bytes) {
+  for (int index = 0; index < std::ssize(arenas_); ++index) {
+    std::unique_lock lock(mutex_);
+    Arena& arena = arenas_[index];
+    reclaim(arena);
+    if (!arena.extents.empty() || (arena.memory != nullptr && arena.bytes() >= bytes)) continue;
+    Extent& whole = arena.extents.emplace_back();
+    whole.shelf = shared_from_this();
+    whole.arena = index;
+    whole.is_whole = true;
+    lock.unlock();
+    const absl::Status status = grow(whole, bytes);
+    lock.lock();
+    arena.extents.remove_if([&](const Extent& extent) { return &extent == &whole; });
+    wake_first();
+    MEMPLAN_RETURN_IF_ERROR(status);
+  }
   return absl::OkStatus();
+}
+
+ArenaShelf::Loan ArenaShelf::loan_of(Extent* extent) {
+  std::byte* start = arenas_[extent->arena].memory->data() + extent->offset;
+  return {StorageRef(extent), absl::MakeSpan(start, extent->bytes), extent->arena};
 }
 
 absl::StatusOr<ArenaShelf::Loan> ArenaShelf::borrow(Bytes bytes, Deadline deadline, Stream stream) {
   MEMPLAN_ASSIGN_OR_RETURN(Extent * extent, take({bytes, /*is_whole=*/true, deadline, stream}));
-  StorageRef storage(extent);
-  Arena& arena = arenas_[extent->arena];
-  MEMPLAN_RETURN_IF_ERROR(grow(arena, bytes));
-  return Loan{std::move(storage), absl::MakeSpan(arena.memory->data(), arena.memory->bytes()),
-              extent->arena};
+  return loan_of(extent);
 }
 
 absl::StatusOr<ArenaShelf::Loan> ArenaShelf::borrow_part(Bytes bytes, Deadline deadline,
                                                          Stream stream) {
   MEMPLAN_ASSIGN_OR_RETURN(Extent * extent, take({bytes, /*is_whole=*/false, deadline, stream}));
-  std::byte* start = arenas_[extent->arena].memory->data() + extent->offset;
-  return Loan{StorageRef(extent), absl::MakeSpan(start, bytes), extent->arena};
+  return loan_of(extent);
+}
+
+absl::StatusOr<ArenaShelf::Loan> ArenaShelf::borrow_growing(Bytes bytes, Deadline deadline,
+                                                            Stream stream) {
+  MEMPLAN_ASSIGN_OR_RETURN(
+      Extent * extent,
+      take({.bytes = bytes, .deadline = deadline, .stream = stream, .may_grow = true}));
+  const absl::Status grown = extent->is_whole ? grow(*extent, bytes) : absl::OkStatus();
+  if (grown.ok()) return loan_of(extent);
+  StorageRef given_back(extent);
+  given_back = StorageRef();
+  // There is no room for another arena, but one that is in use may be large enough.
+  std::unique_lock lock(mutex_);
+  const bool one_exists = std::ranges::any_of(arenas_, [&](const Arena& arena) {
+    const bool is_growing = !arena.extents.empty() && arena.extents.front().is_whole;
+    return !is_growing && arena.bytes() >= bytes &&
+           std::ranges::none_of(arena.extents, &Extent::is_written_off);
+  });
+  lock.unlock();
+  if (!one_exists) return grown;
+  return borrow_part(bytes, deadline, stream);
+}
+
+void ArenaShelf::write_off(const StorageRef& storage) {
+  const std::scoped_lock lock(mutex_);
+  static_cast<Extent*>(storage.get())->is_written_off = true;
+  wake_first();
+}
+
+Bytes ArenaShelf::release_idle(bool /*may_wait*/) {
+  std::vector<std::unique_ptr<Allocation>> released;  // Must outlive the lock.
+  const std::scoped_lock lock(mutex_);
+  const Bytes before = held_bytes_;
+  const auto release = [&](Arena& arena) {
+    reclaim(arena);
+    if (!arena.extents.empty()) return;
+    held_bytes_ -= arena.bytes();
+    released.push_back(std::move(arena.memory));
+  };
+  std::ranges::for_each(arenas_, release);
+  std::ranges::for_each(replaced_, release);
+  return before - held_bytes_;
+}
+
+Bytes ArenaShelf::cached_bytes() const {
+  const std::scoped_lock lock(mutex_);
+  Bytes bytes = 0;
+  for (const Arena& arena : arenas_)
+    bytes += std::ranges::all_of(arena.extents, &Extent::is_returned) ? arena.bytes() : 0;
+  return bytes;
 }
 
 ArenaSetStats ArenaShelf::stats() const {

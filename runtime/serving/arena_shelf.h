@@ -16,7 +16,7 @@ namespace memplan::internal {
 
 // A fixed number of arenas, lent out whole or in parts, strictly in order of arrival. Bytes are
 // lent again only once the work queued on them has run. Thread-safe.
-class ArenaShelf : public std::enable_shared_from_this<ArenaShelf> {
+class ArenaShelf final : public Cache, public std::enable_shared_from_this<ArenaShelf> {
  public:
   using Deadline = std::chrono::steady_clock::time_point;
 
@@ -27,20 +27,26 @@ class ArenaShelf : public std::enable_shared_from_this<ArenaShelf> {
   };
 
   ArenaShelf(Allocation::Source source, int count);
-  ArenaShelf(const ArenaShelf&) = delete;
-  ArenaShelf& operator=(const ArenaShelf&) = delete;
-  ~ArenaShelf();
+  ~ArenaShelf() override;
 
-  // A whole arena. One smaller than `bytes` is replaced first.
-  absl::StatusOr<Loan> borrow(Bytes bytes, Deadline deadline, Stream stream);
-  // The first gap that holds `bytes`, which must be no more than allocate_all() was given.
+  absl::StatusOr<Loan> borrow(Bytes bytes, Deadline deadline, Stream stream);  // A whole arena.
+  // The first gap that holds `bytes`, which must be no more than reserve() was given.
   absl::StatusOr<Loan> borrow_part(Bytes bytes, Deadline deadline, Stream stream);
-  absl::Status allocate_all(Bytes bytes);
+  // The same for any size: if there is no such gap, an idle arena is replaced by a larger one.
+  absl::StatusOr<Loan> borrow_growing(Bytes bytes, Deadline deadline, Stream stream);
+  // Replaces each idle arena that is smaller.
+  absl::Status reserve(Bytes bytes);
+  // Says that the loan may be held for ever. Its arena is then replaced instead of waited for.
+  void write_off(const StorageRef& storage);
   // Says that the loan's work is on `stream`, not the stream it was borrowed on.
   static void move_to_stream(const StorageRef& storage, Stream stream);
 
   ArenaSetStats stats() const;
   Bytes held_bytes() const;
+
+  // For a shelf that grows, and has been added to a budget.
+  Bytes release_idle(bool may_wait) override;
+  Bytes cached_bytes() const override;
 
  private:
   // Bytes that are lent, or that were and may still have work queued.
@@ -55,6 +61,7 @@ class ArenaShelf : public std::enable_shared_from_this<ArenaShelf> {
     Bytes offset = 0;
     Bytes bytes = 0;
     bool is_whole = false;
+    bool is_written_off = false;
     Stream stream = nullptr;
     StreamId stream_id;
     Fences fences;
@@ -62,6 +69,8 @@ class ArenaShelf : public std::enable_shared_from_this<ArenaShelf> {
   struct Arena {
     std::unique_ptr<Allocation> memory;
     std::list<Extent> extents;  // By offset.
+
+    Bytes bytes() const { return memory != nullptr ? memory->bytes() : 0; }
   };
   struct Request {
     Bytes bytes = 0;
@@ -69,20 +78,25 @@ class ArenaShelf : public std::enable_shared_from_this<ArenaShelf> {
     Deadline deadline;
     Stream stream = nullptr;
     StreamId stream_id;
+    bool may_grow = false;
   };
 
   absl::StatusOr<Extent*> take(Request request);
   Extent* try_take(const Request& request);
+  Extent* take_idle_arena(const Request& request);
+  Extent* lend(int index, std::list<Extent>::iterator above, Bytes offset, const Request& request);
+  Loan loan_of(Extent* extent);
   Extent* take_after_waiting(const Request& request, std::unique_lock<std::mutex>& lock);
   void reclaim(Arena& arena);
   void watch_device(const Request& request, std::unique_lock<std::mutex>& lock);
   const Extent* find_returned(bool (*matches)(const Extent&)) const;
   void wake_first();
-  absl::Status grow(Arena& arena, Bytes bytes);
+  absl::Status grow(Extent& whole, Bytes bytes);
 
   const Allocation::Source source_;
   mutable std::mutex mutex_;
   std::vector<Arena> arenas_;
+  std::list<Arena> replaced_;                 // Until the loans that were written off come back.
   std::list<Extent> spare_extents_;           // So that a warm shelf makes no host allocation.
   std::list<std::condition_variable> queue_;  // One for each waiting thread, so that one is woken.
   ArenaSetStats stats_;

@@ -33,10 +33,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   using namespace memplan;
   std::string bytes(data, data + size);
   // Few mutations would get past the checksum by themselves.
-  const absl::Status header = check_plan_header(bytes);
+  const absl::Status header = check_header(bytes, kPlanFile);
   if (header.message().ends_with("does not match") ||
       header.message().find("its header says") != absl::string_view::npos) {
-    seal_plan_file(bytes, kFormatVersion);
+    seal_file(bytes, kFormatVersion);
   }
   const auto schema = parse_schema(bytes);
   if (!schema.ok()) return 0;
