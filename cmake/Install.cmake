@@ -9,15 +9,19 @@ function(memplan_install component)
   install(EXPORT memplan-${component} NAMESPACE memplan:: DESTINATION ${package_dir}
     COMPONENT ${component})
   list(TRANSFORM arg_HEADERS APPEND /include/memplan)
-  install(DIRECTORY ${arg_HEADERS} TYPE INCLUDE COMPONENT ${component})
+  if(arg_HEADERS)
+    install(DIRECTORY ${arg_HEADERS} TYPE INCLUDE COMPONENT ${component})
+  endif()
 endfunction()
 
 memplan_install(runtime
   TARGETS memplan_base memplan_schema memplan_runtime memplan_pack HEADERS schema runtime planner/pack)
 if(TARGET memplan_onnxruntime)
-  memplan_install(onnxruntime TARGETS memplan_onnxruntime HEADERS runtime/adapters/onnxruntime)
+  memplan_install(onnxruntime TARGETS memplan_onnxruntime)
+  memplan_install(ort_arena TARGETS memplan_ort_arena HEADERS runtime/adapters/onnxruntime)
 endif()
-install(FILES schema/plan.fbs DESTINATION ${CMAKE_INSTALL_DATADIR}/memplan COMPONENT runtime)
+install(FILES schema/plan.fbs runtime/adapters/onnxruntime/recordings.fbs
+  DESTINATION ${CMAKE_INSTALL_DATADIR}/memplan COMPONENT runtime)
 if(TARGET memplan_c)
   memplan_install(c TARGETS memplan_c HEADERS runtime/c_api)
   file(RELATIVE_PATH prefix_from_pkgconfig ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})

@@ -68,7 +68,7 @@ def add_python_libraries(folder: Path) -> None:
 
 def add_cpp_package(folder: Path) -> None:
     """The runtime's libraries, with the Abseil that they were built against."""
-    for component in ("runtime", "onnxruntime", "c"):
+    for component in ("runtime", "ort_arena", "onnxruntime", "c"):
         output_of(
             "cmake", "--install", ROOT / "build", "--prefix", folder, "--component", component
         )

@@ -1,2 +1,5 @@
-memplan_library(onnxruntime PUBLIC_HEADERS USES runtime LINK memplan::pack OnnxRuntime::onnxruntime
-  SOURCES ort_arena.cc recording.cc)
+memplan_library(ort_arena PUBLIC_HEADERS USES runtime LINK memplan::pack $<BUILD_INTERFACE:OnnxRuntime::headers>
+  SOURCES arena_core.cc ort_arena.cc recorded_model.cc recording.cc recording_file.cc replay.cc)
+memplan_flatbuffers(memplan_ort_arena recordings)
+
+memplan_library(onnxruntime SOURCES linked_api.cc LINK memplan::ort_arena OnnxRuntime::onnxruntime)

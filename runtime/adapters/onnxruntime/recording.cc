@@ -1,9 +1,9 @@
 #include "runtime/adapters/onnxruntime/recording.h"
 
 #include <algorithm>
-#include <sstream>
+#include <map>
 
-#include <absl/strings/escaping.h>
+#include <memplan/pack.h>
 
 #include "schema/arithmetic.h"
 #include "schema/base/errors.h"
@@ -11,85 +11,76 @@
 namespace memplan::internal {
 namespace {
 
-constexpr const char* kHeader = "memplan-ort-recordings 1";
-constexpr double kPackEffort = 0.03;  // A request waits for this.
-
-// Not the packing's bound, which search may raise.
-Bytes live_peak(const std::vector<Buffer>& buffers) {
+Recording measure(Trace entries) {
+  Recording recording;
   std::map<std::int64_t, Bytes> changes;
-  for (const Buffer& buffer : buffers) {
-    changes[buffer.lower] += buffer.size;
-    changes[buffer.upper] -= buffer.size;
+  for (const TraceEntry& entry : entries) {
+    if (entry.freed == kOutlivesRun) continue;
+    changes[entry.allocated] += entry.size;
+    changes[entry.freed] -= entry.size;
+    recording.arena_bytes = std::max(recording.arena_bytes, entry.offset + entry.size);
   }
   Bytes live = 0;
-  Bytes peak = 0;
   for (const auto& [time, change] : changes) {
     live += change;
-    peak = std::max(peak, live);
+    recording.peak_bytes = std::max(recording.peak_bytes, live);
   }
-  return peak;
+  recording.entries = std::move(entries);
+  return recording;
 }
 
 }  // namespace
 
-absl::StatusOr<Recording> pack_trace(std::vector<TraceEntry> entries, Bytes alignment) {
+absl::StatusOr<Recording> pack_trace(Trace entries, Bytes alignment, double effort) {
   std::vector<Buffer> buffers;
   for (TraceEntry& entry : entries) {
     entry.size = round_up(entry.size, alignment);
     buffers.push_back({entry.allocated, std::max(entry.allocated, entry.freed), entry.size});
   }
-  MEMPLAN_ASSIGN_OR_RETURN(const Packing packed, pack(buffers, {.effort = kPackEffort}));
+  MEMPLAN_ASSIGN_OR_RETURN(const Packing packed, pack(buffers, {.effort = effort}));
   for (std::size_t i = 0; i < entries.size(); ++i) entries[i].offset = packed.offsets[i];
-  return Recording{std::move(entries), packed.height, live_peak(buffers)};
+  return measure(std::move(entries));
 }
 
-std::string format_recordings(const Recordings& recordings) {
-  std::string text = absl::StrCat(kHeader, "\n", recordings.size(), "\n");
-  for (const auto& [key, recording] : recordings) {
-    absl::StrAppend(&text, "key ", absl::CEscape(key), "\n", recording->entries.size(), " ",
-                    recording->arena_bytes, " ", recording->peak_bytes, "\n");
-    for (const TraceEntry& entry : recording->entries)
-      absl::StrAppend(&text, entry.size, " ", entry.allocated, " ", entry.freed, " ", entry.offset,
-                      "\n");
-  }
-  return text + "end\n";
-}
-
-absl::StatusOr<Recordings> parse_recordings(const std::string& text, Bytes alignment) {
-  std::istringstream in(text);
-  std::string line;
-  if (!std::getline(in, line) || line != kHeader)
-    return invalid("not a file of recordings, or one from a newer memplan");
+absl::StatusOr<Recording> check_trace(Trace entries, Bytes alignment) {
   const auto damaged = [] {
-    return absl::DataLossError("the recordings are truncated or damaged");
+    return absl::DataLossError("the recordings are damaged: a size, offset or time is impossible");
   };
-  Recordings recordings;
-  std::int64_t keys = 0;
-  for (in >> keys; keys > 0; --keys) {
-    std::string key;
-    Recording recording;
-    std::int64_t count = 0;
-    if (!std::getline(in >> std::ws, line) || !line.starts_with("key ") ||
-        !absl::CUnescape(line.substr(4), &key))
+  Bytes total = 0;
+  std::int64_t time = -1;
+  for (const TraceEntry& entry : entries) {
+    if (entry.size < 0 || entry.size > kMaxBytes - total || entry.offset < 0 ||
+        entry.offset > kMaxBytes || entry.allocated <= time ||
+        (entry.freed != kOutlivesRun && entry.freed <= entry.allocated))
       return damaged();
-    if (!(in >> count >> recording.arena_bytes >> recording.peak_bytes) ||
-        recording.arena_bytes < 0 || recording.arena_bytes > kMaxBytes)
-      return damaged();
-    for (; count > 0; --count) {
-      TraceEntry& entry = recording.entries.emplace_back();
-      if (!(in >> entry.size >> entry.allocated >> entry.freed >> entry.offset) || entry.size < 0 ||
-          entry.offset < 0)
-        return damaged();
-      if (entry.freed != kOutlivesRun && entry.offset > recording.arena_bytes - entry.size)
-        return damaged();
-      if (entry.offset % alignment != 0)
-        return invalid("the recordings were made for a device with a smaller alignment than ",
-                       alignment);
-    }
-    recordings[key] = std::make_shared<Recording>(std::move(recording));
+    if (entry.offset % alignment != 0)
+      return invalid("the recordings were made for a device with a smaller alignment than ",
+                     alignment);
+    total += entry.size;
+    time = entry.allocated;
   }
-  if (!(in >> line) || line != "end") return damaged();
-  return recordings;
+  Recording recording = measure(std::move(entries));
+  if (recording.arena_bytes > total) return damaged();
+  return recording;
+}
+
+std::optional<Trace> revise(const Recording& recording, Trace seen,
+                            absl::Span<const std::int64_t> matches, bool prefers_new_order) {
+  const bool takes_seen = seen.size() > recording.entries.size() ||
+                          (seen.size() == recording.entries.size() && prefers_new_order);
+  Trace grown = recording.entries;
+  bool has_changed = takes_seen;
+  for (std::size_t i = 0; i < seen.size(); ++i) {
+    if (matches[i] == kNoMatch) continue;
+    TraceEntry& known = grown[matches[i]];
+    const bool was_in_arena = known.freed != kOutlivesRun;
+    has_changed |= was_in_arena && (seen[i].size > known.size || seen[i].freed == kOutlivesRun);
+    known.size = std::max(known.size, seen[i].size);
+    seen[i].size = known.size;
+    if (seen[i].freed == kOutlivesRun) known.freed = kOutlivesRun;
+  }
+  if (!has_changed) return std::nullopt;
+  return takes_seen ? std::move(seen) : std::move(grown);
 }
 
 std::string format_trace_csv(const Recording& recording) {

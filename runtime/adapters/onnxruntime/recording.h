@@ -1,13 +1,13 @@
 #pragma once
 
-#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include <absl/status/statusor.h>
 
-#include <memplan/pack.h>
+#include <memplan/datum_type.h>
 
 namespace memplan::internal {
 
@@ -21,20 +21,30 @@ struct TraceEntry {
   Bytes offset = 0;
 };
 
+using Trace = std::vector<TraceEntry>;  // In order of allocation.
+
 struct Recording {
-  std::vector<TraceEntry> entries;  // In order of allocation.
+  Trace entries;
   Bytes arena_bytes = 0;
   Bytes peak_bytes = 0;
 };
 
-using Recordings = std::map<std::string, std::shared_ptr<const Recording>>;
-
 // Sizes are padded to `alignment`. Entries that outlive the run get no offset.
-absl::StatusOr<Recording> pack_trace(std::vector<TraceEntry> entries, Bytes alignment);
+absl::StatusOr<Recording> pack_trace(Trace entries, Bytes alignment, double effort);
 
-std::string format_recordings(const Recordings& recordings);
-// Checks bounds and alignment. Overlaps need no check here, since every replay makes its own.
-absl::StatusOr<Recordings> parse_recordings(const std::string& text, Bytes alignment);
+// Checks a file's entries for bounds and alignment. Overlaps need no check here, since every replay
+// makes its own.
+absl::StatusOr<Recording> check_trace(Trace entries, Bytes alignment);
+
+inline constexpr std::int64_t kNoMatch = -1;
+
+// A trace that serves a run which its recording did not, as well as those that it did; nothing if
+// no change would help. `matches` has the recorded entry that each of the run's stood for. Slots
+// only grow, and the run's own sequence is taken only if it is longer, or with `prefers_new_order`
+// as long.
+std::optional<Trace> revise(const Recording& recording, Trace seen,
+                            absl::Span<const std::int64_t> matches, bool prefers_new_order);
+
 std::string format_trace_csv(const Recording& recording);
 
 }  // namespace memplan::internal

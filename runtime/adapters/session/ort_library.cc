@@ -80,6 +80,7 @@ absl::StatusOr<const OrtLibrary*> OrtLibrary::share(const OrtApiBase* base) {
 }
 
 absl::Status OrtLibrary::start(const OrtApiBase* base) {
+  version_ = base->GetVersionString();
   api_ = base->GetApi(kOldestApi);
   if (api_ == nullptr) return refused("memplan needs ONNX Runtime 1.", kOldestApi, " or later");
   MEMPLAN_RETURN_IF_ERROR(

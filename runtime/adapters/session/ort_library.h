@@ -24,6 +24,7 @@ class OrtLibrary {
   absl::StatusOr<OrtSession*> create_session(const std::string& model,
                                              const OrtSessionOptions* options) const;
 
+  const char* version() const { return version_; }
   const OrtApi& api() const { return *api_; }
 
   // Takes `status` over.
@@ -41,6 +42,7 @@ class OrtLibrary {
   absl::Status make_environment(int threads);
   absl::Status refusal(OrtStatus* status) const;
 
+  const char* version_ = nullptr;
   const OrtApi* api_ = nullptr;
   OrtEnv* environment_ = nullptr;
   OrtMemoryInfo* memory_info_ = nullptr;

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>
@@ -11,14 +12,18 @@
 #include <memplan/device.h>
 
 struct OrtAllocator;
+struct OrtApi;
+struct OrtValue;
 
 namespace memplan {
 
 struct OrtArenaOptions {
   std::optional<Device> device;  // By default the current CUDA device.
   std::optional<MemoryBudget> budget;
-  int arenas = 1;  // A run beyond this many waits up to a second, then uses the dynamic pool.
-  int max_recordings = 64;  // The least recently used is dropped.
+  // Each serves as many runs as fit. One that finds no room waits up to a second, then uses the
+  // dynamic pool.
+  int arenas = 1;
+  int max_recordings = 64;  // Of keys. The least recently used is dropped.
 };
 
 struct OrtArenaStats {
@@ -31,49 +36,98 @@ struct OrtArenaStats {
   Bytes arena_bytes = 0;                    // All arenas together.
   Bytes dynamic_bytes = 0;                  // Held for outputs, first runs and the unexpected.
   Bytes persistent_bytes = 0;               // Allocated outside any run: the weights.
+  std::int64_t rerecordings = 0;            // Times that a run made a recording grow.
+  Bytes peak_leased_bytes = 0;
 };
 
-// An allocator for stock ONNX Runtime. The first run of each key warms up, the second is recorded
-// and packed, and later ones are served from a leased arena. Thread-safe; copies share everything.
-// It must outlive the environment it is registered with, and all sessions and values.
+// What the sequence of a session's allocations depends on. What is not set is not compared.
+struct OrtSessionFacts {
+  std::string model_path;
+  std::optional<absl::string_view> model_bytes;  // In place of the path.
+  std::string onnxruntime_version;
+  std::string provider;  // The first, such as "CPUExecutionProvider".
+  std::optional<int> threads;
+  std::optional<bool> reuses_buffers;  // ONNX Runtime's own reuse, which only Python can turn off.
+};
+
+struct OrtInputShape {
+  std::string name;
+  std::vector<std::int64_t> shape;
+};
+
+namespace internal {
+class OrtArenaCore;
+class OrtModelCore;
+class OrtRun;
+struct OrtAccess;
+}  // namespace internal
+
+// An allocator for stock ONNX Runtime, which serves runs from a leased arena as they were recorded.
+// Thread-safe; copies share everything. It must outlive the environment it is registered with, and
+// all sessions.
 class OrtArena {
  public:
-  // Marks the calling thread's allocations as one run, until it is destroyed on that thread.
+  // Marks the calling thread's allocations as one run, until it is destroyed.
   class Run {
    public:
-    Run(Run&&) noexcept;
+    Run(Run&&) noexcept = default;
     Run& operator=(Run&&) = delete;
     ~Run();
 
    private:
-    friend class OrtArena;
-    struct State;
-    explicit Run(std::unique_ptr<State> state);
-    std::unique_ptr<State> state_;
+    friend struct internal::OrtAccess;
+    explicit Run(std::shared_ptr<internal::OrtRun> run) : run_(std::move(run)) {}
+    std::shared_ptr<internal::OrtRun> run_;
   };
 
+  // What `memplan record` found of one model, at sizes throughout its ranges.
+  class Model {
+   public:
+    // Takes the smallest recording whose inputs are at least these, or else the largest. The first
+    // form takes what Ort::Session::Run does.
+    absl::StatusOr<Run> begin_run(const char* const* input_names, const OrtValue* const* inputs,
+                                  std::size_t count, Stream stream = nullptr) const;
+    absl::StatusOr<Run> begin_run(absl::Span<const OrtInputShape> inputs,
+                                  Stream stream = nullptr) const;
+
+    // How the session differs from the one recorded. That costs memory, never correctness.
+    absl::StatusOr<std::vector<std::string>> warnings(const OrtSessionFacts& session) const;
+
+   private:
+    friend struct internal::OrtAccess;
+    explicit Model(std::shared_ptr<internal::OrtModelCore> core) : core_(std::move(core)) {}
+    std::shared_ptr<internal::OrtModelCore> core_;
+  };
+
+  // For the ONNX Runtime that the program is linked to. It is in memplan::onnxruntime.
   static absl::StatusOr<OrtArena> create(const OrtArenaOptions& options = {});
+  // For any release from 1.17 on. With this form, memplan::ort_arena is enough, and links none.
+  static absl::StatusOr<OrtArena> create(const OrtApi& api, const OrtArenaOptions& options = {});
 
   // For Ort::Env::RegisterAllocator. Sessions need "session.use_env_allocators" set to "1", and
   // the memory pattern off.
   OrtAllocator* allocator() const;
 
-  // `key` names the model and its input shapes, as in "bert 4x128". A key that stands for too much
-  // costs memory, never correctness. `stream` is the session's compute stream.
+  // Reads a file of `memplan record`, and makes the arenas large enough for it.
+  absl::StatusOr<Model> load_model(const std::string& path) const;
+
+  // Without such a file, `key` names the model. Its first run warms up, its second is recorded, and
+  // later ones make its slots grow as they need. `stream` is the session's compute stream, if it
+  // was given one.
   absl::StatusOr<Run> begin_run(const std::string& key, Stream stream = nullptr) const;
 
   OrtArenaStats stats() const;
 
-  // Loaded recordings are replayed from a key's first run on.
+  // Of keys. Loaded recordings are replayed from a key's first run on.
   absl::Status save_recordings(const std::string& path) const;
   absl::Status load_recordings(const std::string& path) const;
   // One recording as input for `memplan pack`.
   absl::Status export_csv(const std::string& key, const std::string& path) const;
 
  private:
-  struct State;
+  friend struct internal::OrtAccess;
   OrtArena() = default;
-  std::shared_ptr<State> state_;
+  std::shared_ptr<internal::OrtArenaCore> core_;
 };
 
 }  // namespace memplan
