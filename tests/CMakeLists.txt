@@ -30,7 +30,8 @@ memplan_test(c_api_tests LABEL threads SOURCES runtime/c_api_test.cc LINK fake_c
 memplan_test(gpu_tests LABEL gpu SOURCES gpu/gpu_test.cc LINK memplan::runtime Cudart::cudart)
 add_custom_target(threaded_tests DEPENDS arena_tests c_api_tests pool_tests serving_tests)
 if(OnnxRuntime_FOUND)
-  memplan_test(ort_tests LABEL serving SOURCES runtime/ort_arena_test.cc LINK memplan::onnxruntime)
+  memplan_test(ort_tests LABEL serving SOURCES runtime/ort_arena_test.cc runtime/ort_streams_test.cc
+    LINK fake_cudart memplan::onnxruntime)
   add_dependencies(threaded_tests ort_tests)
 endif()
 

@@ -43,7 +43,87 @@ TEST(OrtArena, RunThatStraysFromItsRecordingIsCountedNotCorrupted) {
   run_trace(arena, "k", {640, 640, 640}, /*holds_all=*/true);
   EXPECT_EQ(arena.stats().unexpected_allocations, 1);
   for (int i = 0; i < 4; ++i) run_trace(arena, "k", {641, 640, 640, 640});
-  EXPECT_EQ(arena.stats().unexpected_allocations, 5) << "recorded again after three surprises";
+  EXPECT_EQ(std::pair(arena.stats().unexpected_allocations, arena.stats().rerecordings),
+            std::pair(3L, 1L));
+}
+
+TEST(OrtArena, SlotsOnlyGrowHoweverOftenThatTakes) {
+  const OrtArena arena = host_arena();
+  for (std::size_t n = 1; n <= 20; ++n) run_trace(arena, "k", {64 * n, 64 * (21 - n), 64});
+  const OrtArenaStats learned = arena.stats();
+  EXPECT_EQ(learned.rerecordings, 18);
+  for (std::size_t n = 2; n <= 20; ++n) run_trace(arena, "k", {64 * n, 64 * (21 - n), 64});
+  EXPECT_EQ(arena.stats().unexpected_allocations, learned.unexpected_allocations);
+}
+
+// A chain of growing tensors, whose nodes take scratch if `has_scratch` says so.
+void run_chain(const OrtArena& arena, const std::vector<bool>& has_scratch) {
+  const OrtArena::Run run = must(arena.begin_run("k"));
+  OrtAllocator* allocator = arena.allocator();
+  void* input = nullptr;
+  for (std::size_t node = 0; node < has_scratch.size(); ++node) {
+    void* output = allocator->Alloc(allocator, 1024 * (node + 1));
+    if (has_scratch[node]) allocator->Free(allocator, allocator->Alloc(allocator, 64));
+    allocator->Free(allocator, std::exchange(input, output));
+  }
+  allocator->Free(allocator, input);
+}
+
+TEST(OrtArena, ReplayFindsItsPlaceAgainAfterScratchThatComesAndGoes) {
+  const OrtArena arena = host_arena();
+  for (int i = 0; i < 2; ++i) run_chain(arena, {false, true, false, false, false});
+  run_chain(arena, {false, false, false, false, false});
+  EXPECT_EQ(std::pair(arena.stats().replayed_runs, arena.stats().unexpected_allocations),
+            std::pair(1L, 0L));
+  run_chain(arena, {true, true, false, false, false});
+  EXPECT_LE(arena.stats().unexpected_allocations, 1) << "only the extra scratch may lack a slot";
+}
+
+TEST(OrtArena, OutputThatLandsInTheArenaStallsNothingAndIsLearned) {
+  const OrtArena arena = host_arena();
+  OrtAllocator* allocator = arena.allocator();
+  for (int i = 0; i < 2; ++i) run_trace(arena, "k", {640, 640});
+  std::vector<char*> held;
+  for (char request = 0; request < 3; ++request) {
+    const OrtArena::Run run = must(arena.begin_run("k"));
+    void* input = allocator->Alloc(allocator, 640);
+    std::fill_n(held.emplace_back(static_cast<char*>(allocator->Alloc(allocator, 640))), 640,
+                request);
+    allocator->Free(allocator, input);
+  }
+  const OrtArenaStats stats = arena.stats();
+  EXPECT_EQ(std::tuple(stats.replayed_runs, stats.runs_without_arena, stats.rerecordings),
+            std::tuple(3, 0, 1));
+  for (char request = 0; request < 3; ++request) {
+    EXPECT_EQ(std::count(held[request], held[request] + 640, request), 640);
+    allocator->Free(allocator, held[request]);
+  }
+}
+
+TEST(OrtArena, UnderABudgetAnIdleArenaMakesWayAndABusyOneIsWaitedFor) {
+  constexpr std::size_t kMiB = 1 << 20;
+  const OrtArena arena = host_arena({.budget = MemoryBudget(10 * kMiB), .arenas = 2});
+  for (int i = 0; i < 3; ++i) run_trace(arena, "small", {5 * kMiB});
+  for (int i = 0; i < 3; ++i) run_trace(arena, "large", {8 * kMiB});
+  EXPECT_EQ(arena.stats().arena_bytes, 8 * kMiB);
+
+  std::optional<OrtArena::Run> first(must(arena.begin_run("large")));
+  std::jthread second([&] { run_trace(arena, "large", {8 * kMiB}); });
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  first.reset();
+  second.join();
+  EXPECT_EQ(arena.stats().replayed_runs, 4);
+}
+
+TEST(OrtArena, StatisticsReachOnnxRuntime) {
+  const OrtArena arena = host_arena({.budget = MemoryBudget(1 << 20)});
+  run_trace(arena, "k", {100, 200});
+  OrtKeyValuePairs* raw = nullptr;
+  ASSERT_EQ(arena.allocator()->GetStats(arena.allocator(), &raw), nullptr);
+  const Ort::KeyValuePairs pairs(raw);
+  EXPECT_STREQ(pairs.GetValue("MaxInUse"), "300");
+  EXPECT_STREQ(pairs.GetValue("InUse"), "0");
+  EXPECT_STREQ(pairs.GetValue("Limit"), "1048576");
 }
 
 TEST(OrtArena, OutputOfTheRecordedRunDoesNotKeepItsMemoryHeld) {
@@ -92,6 +172,21 @@ TEST(OrtArena, RecordingsOfTextFormat1StillLoadAndReplay) {
   EXPECT_EQ(stats.replayed_allocations, 5);
   EXPECT_EQ(stats.unexpected_allocations, 0);
   EXPECT_EQ(stats.trace_peak_bytes, 4736);
+
+  std::string text = must(read_file(MEMPLAN_SOURCE_DIR "/tests/data/recordings-1.txt"));
+  const std::string path = testing::TempDir() + "memplan-damaged-recordings";
+  must(write_file_atomically(path, text.replace(text.find("4736"), 4, "99999999999999")));
+  EXPECT_TRUE(fails_with(arena.load_recordings(path), "an arena's size contradicts its slots"));
+  std::filesystem::remove(path);
+}
+
+TEST(OrtArena, RecordingsOfFormat2StillLoad) {
+  const OrtArena arena = host_arena();
+  const std::string path = MEMPLAN_SOURCE_DIR "/tests/data/recordings-2.bin";
+  const OrtArena::Model model = must(arena.load_model(path));
+  EXPECT_EQ(arena.stats().recordings, 6);
+  EXPECT_EQ(must(model.warnings({.onnxruntime_version = "1.24.2", .threads = 2})).size(), 1);
+  EXPECT_TRUE(fails_with(arena.load_recordings(path), "use load_model"));
 }
 
 std::vector<float> encode(Ort::Session& session, std::int64_t length, const OrtArena* arena) {
