@@ -12,15 +12,16 @@ memplan_library(csv USES text LINK memplan::pack SOURCES csv/packing_csv.cc csv/
 target_include_directories(memplan_csv SYSTEM PRIVATE ${MEMPLAN_BOOST_INCLUDE_DIR})
 
 if(TARGET memplan_session)
-  memplan_library(execute PROTOBUF USES audit session
-    SOURCES execute/audited_model.cc execute/compare.cc execute/corners.cc execute/run_plan.cc
-      execute/run_session.cc execute/seeded_data.cc execute/step_auditor.cc execute/test_data.cc)
+  memplan_library(execute PROTOBUF USES audit ort_arena session
+    SOURCES execute/audited_model.cc execute/compare.cc execute/corners.cc execute/ladder.cc
+      execute/record.cc execute/run_plan.cc execute/run_session.cc execute/seeded_data.cc execute/step_auditor.cc execute/test_data.cc)
 else()
   memplan_library(execute USES schema SOURCES execute/without_ort.cc)
 endif()
 
 memplan_executable(memplan_cli USES audit csv execute report LINK memplan::runtime CLI11::CLI11
-  SOURCES cli/main.cc cli/pack_command.cc cli/plan_commands.cc cli/progress.cc)
+  SOURCES cli/main.cc cli/pack_command.cc cli/plan_commands.cc cli/progress.cc
+    cli/record_command.cc)
 target_compile_definitions(memplan_cli PRIVATE MEMPLAN_VERSION="${PROJECT_VERSION}")
 set_target_properties(memplan_cli PROPERTIES OUTPUT_NAME memplan)
 

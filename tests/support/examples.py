@@ -19,6 +19,3 @@ def check_examples(ws, folder, engine_server="engine_server"):
     assert run("first_tensor", "cnn").startswith("32768 bytes")
     assert "of 67108864 bytes held" in run("pools")
     assert "8000 requests, 0 wrong" in run(engine_server, "squares", "cubes")
-    assert " 0 wrong, 0 unexpected" in run(
-        "ort_server", MODELS / "squares.onnx", MODELS / "cubes.onnx"
-    )

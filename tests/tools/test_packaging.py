@@ -148,6 +148,8 @@ def test_released_examples_compile_unchanged_against_the_installed_package(ws):
         }""")
     build_consumer(ws, lists, f"-DCMAKE_PREFIX_PATH={ws.folder / 'prefix'};{TOOLCHAIN}")
     check_examples(ws, ws.folder / "build", engine_server="server")
+    toy_models = [ROOT / f"models/{name}.onnx" for name in ("squares", "cubes")]
+    assert " 0 wrong, 0 unexpected" in run(ws.folder / "build/example_ort_server", *toy_models)
     run(ws.folder / "build/export", CNN)
 
 

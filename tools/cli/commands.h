@@ -6,6 +6,7 @@
 
 #include <memplan/planner.h>
 
+#include "tools/execute/record.h"
 #include "tools/execute/run_plan.h"
 
 // Each command prints its result on standard output. over_budget() is exit status 3; any other
@@ -19,6 +20,9 @@ void print(const std::string& text);
 void warn(const std::vector<std::string>& warnings);
 // Refuses to overwrite an input. If the output is standard output, print() moves to standard error.
 absl::Status claim_output(const std::string& output, const std::vector<std::string>& inputs);
+
+// The model, and if `output` could be one of them, its external files.
+std::vector<std::string> files_of_model(const std::string& model, const std::string& output);
 
 struct PlanArguments {
   std::string model;
@@ -46,6 +50,14 @@ absl::Status write_report(const std::string& plan_file, const std::string& outpu
                           std::optional<int> profile);
 absl::Status diff(const std::string& old_file, const std::string& new_file,
                   std::optional<Bytes> budget);
+
+struct RecordArguments {
+  std::string model;
+  std::string output;
+  execute::RecordOptions options;
+  bool lists_sizes = false;
+};
+absl::Status record(RecordArguments arguments);
 
 struct PackArguments {
   std::string input;

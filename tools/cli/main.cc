@@ -38,6 +38,14 @@ CLI::Option* add_repeatable(CLI::App& command, const std::string& flag,
   return command.add_option(flag, target, help)->allow_extra_args(false)->type_name(form);
 }
 
+void add_input_sizes(CLI::App& command, std::vector<std::string>& dims,
+                     std::vector<std::string>& shapes) {
+  add_repeatable(command, "--dim", dims, "NAME=SIZE",
+                 "Bind a named input dim: batch=8, seq=1..512 or total=past+seq");
+  add_repeatable(command, "--shape", shapes, "INPUT=SHAPE",
+                 "Give an input's shape: image=1x3x224x224");
+}
+
 void add_place(CLI::App& command, const std::string& flag, bool& in_arena,
                const std::string& help) {
   command
@@ -62,6 +70,7 @@ class CommandLine {
     add_plan();
     add_resolve();
     add_run();
+    add_record();
     add_plan_readers();
     add_pack();
   }
@@ -101,10 +110,7 @@ class CommandLine {
         ->required();
     command.add_option("-o,--output", plan_.output,
                        "The plan file; without it, only the summary is printed");
-    add_repeatable(command, "--dim", options.dims, "NAME=SIZE",
-                   "Bind a named input dim: batch=8, seq=1..512 or total=past+seq");
-    add_repeatable(command, "--shape", options.shapes, "INPUT=SHAPE",
-                   "Give an input's shape: image=1x3x224x224");
+    add_input_sizes(command, options.dims, options.shapes);
     add_repeatable(command, "--profile", options.profiles, "DIMS",
                    "Add a profile: batch=1,seq=1..128");
     add_repeatable(command, "--limit", options.limits, "LIMIT",
@@ -171,6 +177,25 @@ class CommandLine {
     add_requests(command, "largest");
     command.add_option("--threads", threads_, "For each kernel (one for each core)")
         ->check(CLI::Range(1, 4096));
+  }
+
+  void add_record() {
+    CLI::App& command =
+        add_command("record", "Record stock ONNX Runtime's allocations, for an OrtArena",
+                    "bert.onnx --dim batch=1..8 --dim seq=1..512 -o bert.recording",
+                    [this] { return record(record_); });
+    command.add_option("MODEL", record_.model, "An ONNX file, with its weights")->required();
+    CLI::Option* output = command.add_option("-o,--output", record_.output,
+                                             "The file; without it, only the summary is printed");
+    add_input_sizes(command, record_.options.dims, record_.options.shapes);
+    command
+        .add_option("--threads", record_.options.threads,
+                    "As the server's session has them (one for each core)")
+        ->check(CLI::Range(0, 4096));
+    command
+        .add_flag("--sizes", record_.lists_sizes,
+                  "Only print the inputs that would be run, as JSON")
+        ->excludes(output);
   }
 
   void add_plan_readers() {
@@ -241,6 +266,7 @@ class CommandLine {
   std::function<absl::Status()> action_;
   PlanArguments plan_;
   ResolveArguments resolve_;
+  RecordArguments record_;
   PackArguments pack_;
   std::string plan_file_;
   std::string other_file_;

@@ -72,18 +72,6 @@ absl::StatusOr<std::vector<Verdict>> audit_file(const std::string& model,
   return audit(*subject, schema, progress.reporter());
 }
 
-std::vector<std::string> files_at_stake(const PlanArguments& arguments) {
-  std::vector<std::string> files = {arguments.model, arguments.engine_file};
-  // Usually the output is new or an earlier plan, and the model need not be read twice.
-  std::error_code is_absent;
-  if (!std::filesystem::is_regular_file(arguments.output, is_absent) ||
-      load_schema(arguments.output).ok())
-    return files;
-  if (const absl::StatusOr<Model> model = read_model({arguments.model}); model.ok())
-    std::ranges::copy(external_files(*model), std::back_inserter(files));
-  return files;
-}
-
 absl::StatusOr<PlanResult> plan_with_progress(const std::string& model, PlanOptions options) {
   ProgressLine progress;
   options.on_progress = progress.reporter();
@@ -118,8 +106,21 @@ absl::Status claim_output(const std::string& output, const std::vector<std::stri
   return absl::OkStatus();
 }
 
+std::vector<std::string> files_of_model(const std::string& model, const std::string& output) {
+  std::vector<std::string> files = {model};
+  // Usually the output is new or an earlier plan, and the model need not be read twice.
+  std::error_code is_absent;
+  if (!std::filesystem::is_regular_file(output, is_absent) || load_schema(output).ok())
+    return files;
+  if (const absl::StatusOr<Model> read = read_model({model}); read.ok())
+    std::ranges::copy(external_files(*read), std::back_inserter(files));
+  return files;
+}
+
 absl::Status plan(PlanArguments arguments) {
-  MEMPLAN_RETURN_IF_ERROR(claim_output(arguments.output, files_at_stake(arguments)));
+  std::vector<std::string> inputs = files_of_model(arguments.model, arguments.output);
+  inputs.push_back(arguments.engine_file);
+  MEMPLAN_RETURN_IF_ERROR(claim_output(arguments.output, inputs));
   if (!arguments.engine_file.empty()) {
     MEMPLAN_ASSIGN_OR_RETURN(arguments.options.engine_json,
                              read_file(arguments.engine_file, check_text_head));

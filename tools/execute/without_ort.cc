@@ -1,19 +1,38 @@
 #include "schema/base/errors.h"
+#include "tools/execute/record.h"
 #include "tools/execute/run_plan.h"
 
 namespace memplan::execute {
+namespace {
 
-absl::StatusOr<std::vector<std::string>> run_plan(const std::string& /*model_path*/,
-                                                  const DeviceResolvedMemSchema& /*schema*/,
-                                                  const Requests& /*requests*/) {
+absl::Status unavailable() {
   return refused(
       "running a model needs ONNX Runtime, whose headers were not found when memplan was built");
 }
 
-absl::StatusOr<std::vector<std::string>> run_session(const std::string& model_path,
-                                                     const DeviceResolvedMemSchema& schema,
-                                                     const Requests& requests, int /*threads*/) {
-  return run_plan(model_path, schema, requests);
+}  // namespace
+
+absl::StatusOr<std::vector<std::string>> run_plan(const std::string& /*model_path*/,
+                                                  const DeviceResolvedMemSchema& /*schema*/,
+                                                  const Requests& /*requests*/) {
+  return unavailable();
+}
+
+absl::StatusOr<std::vector<std::string>> run_session(const std::string& /*model_path*/,
+                                                     const DeviceResolvedMemSchema& /*schema*/,
+                                                     const Requests& /*requests*/,
+                                                     int /*threads*/) {
+  return unavailable();
+}
+
+absl::StatusOr<std::vector<std::vector<RecordedInput>>> sizes_to_record(
+    const std::string& /*model_path*/, const RecordOptions& /*options*/) {
+  return unavailable();
+}
+
+absl::StatusOr<Recorded> record(const std::string& /*model_path*/,
+                                const RecordOptions& /*options*/) {
+  return unavailable();
 }
 
 }  // namespace memplan::execute
