@@ -1,6 +1,9 @@
 # The entry points are a library of their own, so that tests can link them with a stand-in for CUDA.
 memplan_library(c_entries PUBLIC_HEADERS USES runtime LINK dlpack::dlpack
   SOURCES arenas.cc boundary.cc handles.cc plans.cc pools.cc states.cc tensors.cc)
+if(TARGET memplan_ort_arena)
+  memplan_declare(memplan_c_entries USES runtime ort_arena SOURCES ort_arenas.cc)
+endif()
 if(TARGET memplan_session)
   target_sources(memplan_c_entries PRIVATE sessions.cc)
   target_link_libraries(memplan_c_entries PRIVATE memplan::session)

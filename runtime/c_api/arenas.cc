@@ -139,15 +139,13 @@ memplan_status* memplan_arena_set_create(const memplan_plan* const* plans, size_
     for (const memplan_plan* plan : span_of(plans, plan_count, "the list of plans"))
       schemas.push_back(value_of(plan).to_schema());
     const memplan_arena_set_options given = options_of(options);
-    if (!std::in_range<int>(given.arenas))
-      must(invalid("a set cannot have ", given.arenas, " arenas"));
-    return must(ArenaSet::create(std::move(schemas),
-                                 {.arenas = given.arenas == 0 ? 1 : static_cast<int>(given.arenas),
-                                  .device = device_of(given.device),
-                                  .features = features_of(given.features),
-                                  .budget = budget_of(given.budget),
-                                  .min_block_bytes = given.min_block_bytes,
-                                  .checked = given.checked != 0}));
+    return must(ArenaSet::create(
+        std::move(schemas), {.arenas = given.arenas == 0 ? 1 : small_count(given.arenas, "arenas"),
+                             .device = device_of(given.device),
+                             .features = features_of(given.features),
+                             .budget = budget_of(given.budget),
+                             .min_block_bytes = given.min_block_bytes,
+                             .checked = given.checked != 0}));
   });
 }
 

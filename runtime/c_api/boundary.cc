@@ -78,6 +78,11 @@ absl::InlinedVector<DimSize, 4> dims_of(const memplan_dim* dims, std::size_t cou
   return sizes;
 }
 
+int small_count(std::int64_t count, const char* name) {
+  if (!std::in_range<int>(count)) must(invalid(name, " cannot be ", count));
+  return static_cast<int>(count);
+}
+
 Device device_of(const char* name) {
   absl::string_view text = name != nullptr ? name : "cuda";
   if (text == "cpu") return Device::host();

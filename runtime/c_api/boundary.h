@@ -112,6 +112,7 @@ void fill(Info* theirs, const Info& ours) {
 }
 
 absl::InlinedVector<DimSize, 4> dims_of(const memplan_dim* dims, std::size_t count);
+int small_count(std::int64_t count, const char* name);
 Device device_of(const char* name);
 FeatureSet features_of(const char* list);
 std::optional<MemoryBudget> budget_of(const memplan_budget* budget);

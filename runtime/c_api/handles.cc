@@ -28,6 +28,9 @@ const char* name_of(Kind kind) {
     case Kind::kState: return "memplan_state";
     case Kind::kStateRun: return "memplan_state_run";
     case Kind::kSession: return "memplan_session";
+    case Kind::kOrtArena: return "memplan_ort_arena";
+    case Kind::kOrtModel: return "memplan_ort_model";
+    case Kind::kOrtRun: return "memplan_ort_run";
   }
   return "handle";
 }

@@ -26,6 +26,9 @@ enum class Kind : std::uint8_t {
   kState,
   kStateRun,
   kSession,
+  kOrtArena,
+  kOrtModel,
+  kOrtRun,
 };
 
 // Thrown within the C interface, and turned into a status at its edge.

@@ -20,11 +20,6 @@ struct NamedSession {
       pointers_to(session.output_names(/*with_state=*/true));
 };
 
-int small_count(std::int64_t count, const char* name) {
-  if (!std::in_range<int>(count)) must(invalid(name, " cannot be ", count));
-  return static_cast<int>(count);
-}
-
 std::vector<SessionInput> inputs_of(const memplan_input* inputs, std::size_t count) {
   std::vector<SessionInput> own;
   for (const memplan_input& input : span_of(inputs, count, "the list of inputs")) {

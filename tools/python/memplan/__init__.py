@@ -8,6 +8,7 @@ from ._arena import ArenaStats, DeviceMemoryPool, Node
 from ._executable import BudgetError, MemplanError
 from ._leases import ArenaSet, ArenaSetStats, Lease
 from ._native import MemoryBudget
+from ._ort_arena import OrtArena, OrtArenaStats, Recording
 from ._pack import Buffer, Packing, pack
 from ._plan import Dim, Plan, Profile, Tensor, load, plan
 from ._pools import (
@@ -19,6 +20,7 @@ from ._pools import (
     NamedTensorPool,
     PoolStatistics,
 )
+from ._record import record
 from ._session import Session, SessionStats
 from ._state import State, StateRun
 from ._tensor import DeviceTensor
@@ -42,10 +44,13 @@ __all__ = [
     "NamedPoolStats",
     "NamedTensorPool",
     "Node",
+    "OrtArena",
+    "OrtArenaStats",
     "Packing",
     "Plan",
     "PoolStatistics",
     "Profile",
+    "Recording",
     "Session",
     "SessionStats",
     "State",
@@ -54,4 +59,5 @@ __all__ = [
     "load",
     "pack",
     "plan",
+    "record",
 ]

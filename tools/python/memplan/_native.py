@@ -86,6 +86,13 @@ class Handle:
         if hasattr(self, "_free"):
             self._free(self._as_parameter_)
 
+    def __enter__(self) -> None:
+        """For a handle that one thread has, and that must go at a known moment."""
+
+    def __exit__(self, *exception: object) -> None:
+        self._free(self._as_parameter_)
+        self._as_parameter_ = c_void_p()
+
 
 def create(name: str, *arguments: Any) -> Handle:
     handle = Handle()

@@ -85,6 +85,16 @@ def _bindings(dims: Mapping[str, Size]) -> str:
     return ",".join(f"{name}={_size(size)}" for name, size in dims.items())
 
 
+def size_flags(
+    dims: Mapping[str, Size] | None, shapes: Mapping[str, Sequence[Size]] | None
+) -> list[str]:
+    flags = [f"--dim={_bindings(dims)}"] if dims else []
+    return flags + [
+        f"--shape={name}={''.join(_size(size) + ',' for size in shape)}"
+        for name, shape in (shapes or {}).items()
+    ]
+
+
 def _model_file(model: PathLike | ModelProto, folder: str) -> str:
     if isinstance(model, str | os.PathLike):
         return argument(model)
@@ -181,11 +191,7 @@ def plan(
 ) -> Plan:
     """Plans an ONNX file or an onnx.ModelProto. The options are those of `memplan plan`."""
     flags = [f"--inputs={inputs}", f"--outputs={outputs}", f"--align={align}"]
-    flags += [f"--dim={_bindings(dims)}"] if dims else []
-    flags += [
-        f"--shape={name}={''.join(_size(size) + ',' for size in shape)}"
-        for name, shape in (shapes or {}).items()
-    ]
+    flags += size_flags(dims, shapes)
     flags += [f"--profile={_bindings(profile)}" for profile in profiles]
     flags += [f"--allow={name}" for name in ([allow] if isinstance(allow, str) else allow) if name]
     flags += ["--no-reuse"] * (not reuse) + ["--strict"] * strict

@@ -162,3 +162,31 @@ class SessionInfo(Sized):
         *_all(c_int64, "beside_state_count runs kernel_calls"),
         *_all(c_int64, "allocations_in_arena allocations_in_pool"),
     )
+
+
+class OrtArenaOptions(Sized):
+    _fields_ = (("device", c_char_p), ("budget", c_void_p), ("arenas", c_int64))
+
+
+class OrtArenaStats(Sized):
+    _fields_ = (
+        *_all(c_int64, "recordings replayed_runs runs_without_arena replayed_allocations"),
+        *_all(c_int64, "unexpected_allocations trace_peak_bytes arena_bytes dynamic_bytes"),
+        *_all(c_int64, "persistent_bytes rerecordings peak_leased_bytes"),
+    )
+
+
+class OrtFacts(Sized):
+    _fields_ = (
+        *_all(c_char_p, "model_path model_bytes"),
+        ("model_size", c_size_t),
+        *_all(c_char_p, "onnxruntime_version provider"),
+        *_all(c_int64, "threads has_no_buffer_reuse"),
+    )
+
+
+class OrtModelInfo(Sized):
+    _fields_ = (
+        *_all(c_int64, "is_for_model has_no_buffer_reuse arena_bytes"),
+        ("warnings", c_char_p),
+    )

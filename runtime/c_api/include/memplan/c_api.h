@@ -40,6 +40,9 @@ typedef struct memplan_optimizer memplan_optimizer;
 typedef struct memplan_state memplan_state;
 typedef struct memplan_state_run memplan_state_run;
 typedef struct memplan_session memplan_session;
+typedef struct memplan_ort_arena memplan_ort_arena;
+typedef struct memplan_ort_model memplan_ort_model;
+typedef struct memplan_ort_run memplan_ort_run;
 struct DLManagedTensorVersioned;
 struct OrtApiBase;
 
@@ -418,6 +421,81 @@ memplan_status* memplan_session_new_state(const memplan_session* session, mempla
 memplan_status* memplan_session_describe(const memplan_session* session,
                                          memplan_session_info* info);
 memplan_status* memplan_session_arenas(const memplan_session* session, memplan_arena_set** set);
+
+/* An allocator for stock ONNX Runtime: OrtArena. A library that was built without ONNX Runtime's
+ * headers lacks these functions. */
+
+typedef struct memplan_ort_arena_options {
+  size_t struct_size;
+  const char* device;
+  const memplan_budget* budget;
+  int64_t arenas; /* 1 by default. */
+} memplan_ort_arena_options;
+
+typedef struct memplan_ort_arena_stats {
+  size_t struct_size;
+  int64_t recordings;
+  int64_t replayed_runs;
+  int64_t runs_without_arena;
+  int64_t replayed_allocations;
+  int64_t unexpected_allocations;
+  int64_t trace_peak_bytes;
+  int64_t arena_bytes;
+  int64_t dynamic_bytes;
+  int64_t persistent_bytes;
+  int64_t rerecordings;
+  int64_t peak_leased_bytes;
+} memplan_ort_arena_stats;
+
+/* OrtSessionFacts. */
+typedef struct memplan_ort_facts {
+  size_t struct_size;
+  const char* model_path;
+  const void* model_bytes; /* In place of the path. */
+  size_t model_size;
+  const char* onnxruntime_version;
+  const char* provider;
+  int64_t threads;
+  int64_t has_no_buffer_reuse;
+} memplan_ort_facts;
+
+typedef struct memplan_ort_model_info {
+  size_t struct_size;
+  int64_t is_for_model;
+  int64_t has_no_buffer_reuse;
+  int64_t arena_bytes;
+  const char* warnings; /* A line each. It lasts until the model is described again. */
+} memplan_ort_model_info;
+
+memplan_status* memplan_ort_arena_create(const struct OrtApiBase* api,
+                                         const memplan_ort_arena_options* options,
+                                         memplan_ort_arena** arena);
+/* Registers its allocator with ONNX Runtime's environment, or takes it off again. Sessions made in
+ * between keep it if they have "session.use_env_allocators"; free them before the arena. */
+memplan_status* memplan_ort_arena_register(const memplan_ort_arena* arena, int32_t is_registered);
+memplan_status* memplan_ort_arena_get_stats(const memplan_ort_arena* arena,
+                                            memplan_ort_arena_stats* stats);
+/* A file of `memplan record`; or a model with no recordings yet, for recording it oneself. */
+memplan_status* memplan_ort_model_load(const memplan_ort_arena* arena, const char* path,
+                                       memplan_ort_model** model);
+memplan_status* memplan_ort_model_start(const memplan_ort_arena* arena,
+                                        const memplan_ort_facts* facts, memplan_ort_model** model);
+memplan_status* memplan_ort_model_save(const memplan_ort_model* model, const char* path);
+/* Holds the recording against a session's facts, if they are given. */
+memplan_status* memplan_ort_model_describe(const memplan_ort_model* model,
+                                           const memplan_ort_facts* facts,
+                                           memplan_ort_model_info* info);
+/* Each marks the calling thread's allocations as one run, until the run is freed. Of the inputs,
+ * only names and shapes are read. The second adds a recording at that size; the third needs no
+ * file. */
+memplan_status* memplan_ort_model_begin_run(const memplan_ort_model* model,
+                                            const memplan_input* inputs, size_t input_count,
+                                            void* stream, memplan_ort_run** run);
+memplan_status* memplan_ort_model_begin_recording(const memplan_ort_model* model,
+                                                  const memplan_input* inputs, size_t input_count,
+                                                  memplan_ort_run** run);
+memplan_status* memplan_ort_arena_begin_run(const memplan_ort_arena* arena, const char* key,
+                                            void* stream, memplan_ort_run** run);
 
 /* NOLINTEND(modernize-use-using, readability-identifier-naming) */
 
