@@ -44,7 +44,7 @@ TEST(OrtArena, RunThatStraysFromItsRecordingIsCountedNotCorrupted) {
   EXPECT_EQ(arena.stats().unexpected_allocations, 1);
   for (int i = 0; i < 4; ++i) run_trace(arena, "k", {641, 640, 640, 640});
   EXPECT_EQ(std::pair(arena.stats().unexpected_allocations, arena.stats().rerecordings),
-            std::pair(3L, 1L));
+            std::pair(3L, 2L));
 }
 
 TEST(OrtArena, SlotsOnlyGrowHoweverOftenThatTakes) {
@@ -98,6 +98,30 @@ TEST(OrtArena, OutputThatLandsInTheArenaStallsNothingAndIsLearned) {
     EXPECT_EQ(std::count(held[request], held[request] + 640, request), 640);
     allocator->Free(allocator, held[request]);
   }
+}
+
+TEST(OrtArena, LargeOutputSharesABlockWithTheRestOfItsRun) {
+  constexpr std::size_t kMiB = 1 << 20;
+  const OrtArena arena = host_arena();
+  OrtAllocator* allocator = arena.allocator();
+  const auto serve = [&](char fill) {
+    const OrtArena::Run run = must(arena.begin_run("k"));
+    allocator->Free(allocator, std::memset(allocator->Alloc(allocator, 4 * kMiB), 0, 4 * kMiB));
+    return static_cast<char*>(std::memset(allocator->Alloc(allocator, 4 * kMiB), fill, 4 * kMiB));
+  };
+  for (char request = 0; request < 4; ++request) allocator->Free(allocator, serve(request));
+  EXPECT_EQ(arena.stats().arena_bytes + arena.stats().dynamic_bytes, 4 * kMiB);
+  const std::array held = {serve(1), serve(2)};
+  EXPECT_EQ(std::tuple(*held[0], *held[1], arena.stats().unexpected_allocations),
+            std::tuple(1, 2, 0));
+  for (char* output : held) allocator->Free(allocator, output);
+}
+
+TEST(OrtArena, NewOrderIsTakenAfterOneRun) {
+  const OrtArena arena = host_arena();
+  for (int i = 0; i < 2; ++i) run_trace(arena, "k", {640, 640, 640});
+  for (int i = 0; i < 3; ++i) run_trace(arena, "k", {640, 640, 640}, /*holds_all=*/true);
+  EXPECT_EQ(arena.stats().unexpected_allocations, 1);
 }
 
 TEST(OrtArena, UnderABudgetAnIdleArenaMakesWayAndABusyOneIsWaitedFor) {

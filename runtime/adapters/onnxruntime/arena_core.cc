@@ -133,7 +133,7 @@ void* OrtArenaCore::allocate(std::size_t requested, const std::shared_ptr<OrtRun
     }
     const bool is_output = run->replay->outlives_run(match);
     pool = is_output ? outputs_.get() : pool;
-    run->unexpected += is_output ? 0 : 1;
+    run->unexpected += is_output && !run->replay->recording().holds_outputs ? 0 : 1;
   }
   lock.unlock();
   absl::StatusOr<DeviceTensor> memory = pool->allocate_opaque(grant.size, grant.stream);
@@ -183,6 +183,20 @@ void OrtArenaCore::free(void* pointer) {
   }
 }
 
+absl::StatusOr<ArenaShelf::Loan> OrtArenaCore::borrow(const Recording& recording, Stream stream) {
+  if (!recording.holds_outputs) {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+    return shelf_->borrow_growing(recording.arena_bytes, deadline, stream);
+  }
+  const Bytes held_before = outputs_->statistics().held_bytes;
+  MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor block,
+                           outputs_->allocate_opaque(recording.arena_bytes, stream));
+  // The new block serves all that the idle ones, which were too small, would.
+  if (outputs_->statistics().held_bytes > held_before) outputs_->release_idle(/*may_wait=*/false);
+  return ArenaShelf::Loan{Access::storage(block),
+                          absl::MakeSpan(block.data_as<std::byte>(), recording.arena_bytes)};
+}
+
 absl::StatusOr<std::shared_ptr<OrtRun>> OrtArenaCore::begin(std::shared_ptr<Knowledge> known,
                                                             Stream stream, double pack_effort) {
   if (run_of(this) != nullptr) return refused("this thread is already in a run");
@@ -193,9 +207,7 @@ absl::StatusOr<std::shared_ptr<OrtRun>> OrtArenaCore::begin(std::shared_ptr<Know
   if (recording == nullptr && known->is_warm) run->pack_effort = pack_effort;
   lock.unlock();
   if (recording != nullptr) {
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
-    absl::StatusOr<ArenaShelf::Loan> loan =
-        shelf_->borrow_growing(recording->arena_bytes, deadline, stream);
+    absl::StatusOr<ArenaShelf::Loan> loan = borrow(*recording, stream);
     if (!absl::IsDeadlineExceeded(loan.status()) && !absl::IsResourceExhausted(loan.status()))
       MEMPLAN_RETURN_IF_ERROR(loan.status());
     if (loan.ok()) run->replay = std::make_shared<Replay>(recording, *std::move(loan));
@@ -217,13 +229,17 @@ std::optional<Trace> OrtArenaCore::learn_from(OrtRun& run) {
     return run.pack_effort > 0 ? std::optional(std::move(run.trace)) : std::nullopt;
   ++counts_.replayed_runs;
   counts_.unexpected_allocations += run.unexpected;
-  const bool went_as_recorded = run.unexpected == 0 && !run.replay->has_live_allocations();
+  const bool went_as_recorded = run.unexpected == 0 && !run.replay->pins_its_lease();
   if (went_as_recorded) known.surprising_runs = 0;
   // If another run has revised it meanwhile, the matches are of no use.
   if (went_as_recorded || known.recording.get() != &run.replay->recording()) return std::nullopt;
   ++known.surprising_runs;
-  const bool reorders = known.surprising_runs >= kSurprisesBeforeReordering &&
-                        known.times_reordered < kMostReorderings;
+  // Each session of a branching CNN can have an order of its own, so the first change is not
+  // doubted.
+  const int surprises_needed = known.times_reordered == 0 ? 1 : kSurprisesBeforeReordering;
+  const bool reorders = known.surprising_runs >= surprises_needed &&
+                        known.times_reordered < kMostReorderings &&
+                        !has_same_order(*known.recording, run.trace);
   std::optional<Trace> revised =
       revise(*known.recording, std::move(run.trace), run.matches, reorders);
   if (!revised) return revised;
@@ -239,7 +255,8 @@ absl::Status OrtArenaCore::end(OrtRun& run) {
   const std::shared_ptr<const Recording> before = run.known->recording;
   std::optional<Trace> trace = core->learn_from(run);
   std::shared_ptr<Replay> replay = std::move(run.replay);
-  const bool is_kept = replay != nullptr && (run.was_captured || replay->has_live_allocations());
+  const bool is_kept = replay != nullptr && !replay->recording().holds_outputs &&
+                       (run.was_captured || replay->pins_its_lease());
   lock.unlock();
 
   const bool was_replayed = replay != nullptr;

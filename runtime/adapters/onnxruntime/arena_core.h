@@ -79,6 +79,7 @@ class OrtArenaCore : public OrtAllocator, public std::enable_shared_from_this<Or
   void* hand_out(void* pointer, Grant grant, const std::shared_ptr<OrtRun>& run,
                  std::int64_t match);
   void free(void* pointer);
+  absl::StatusOr<ArenaShelf::Loan> borrow(const Recording& recording, Stream stream);
   std::optional<Trace> learn_from(OrtRun& run);
   void fill(OrtKeyValuePairs* pairs);
 

@@ -79,8 +79,9 @@ absl::StatusOr<OrtArena::Model> OrtArena::load_model(const std::string& path) co
           printable(path),
           ": these are recordings of keys, not of `memplan record`; use load_recordings");
     Bytes largest = 0;
-    for (const RecordingFile::Item& item : file.items)
-      largest = std::max(largest, item.recording->arena_bytes);
+    for (const RecordingFile::Item& item : file.items) {
+      if (!item.recording->holds_outputs) largest = std::max(largest, item.recording->arena_bytes);
+    }
     MEMPLAN_RETURN_IF_ERROR(with_context(printable(path), core_->reserve(largest)));
     return OrtAccess::model(std::make_shared<internal::OrtModelCore>(core_, std::move(file)));
   });

@@ -11,13 +11,21 @@
 namespace memplan::internal {
 namespace {
 
-Recording measure(Trace entries) {
-  Recording recording;
+constexpr Bytes kLeastHeldOutputBytes = Bytes{1} << 20;
+
+// An entry without a slot ends where it starts.
+std::int64_t end_of_slot(const TraceEntry& entry, const Trace& entries, bool holds_outputs) {
+  if (entry.freed != kOutlivesRun) return entry.freed;
+  return holds_outputs ? entries.back().allocated + 1 : entry.allocated;
+}
+
+Recording measure(Trace entries, bool holds_outputs) {
+  Recording recording{.holds_outputs = holds_outputs};
   std::map<std::int64_t, Bytes> changes;
   for (const TraceEntry& entry : entries) {
-    if (entry.freed == kOutlivesRun) continue;
+    if (entry.freed == kOutlivesRun && !holds_outputs) continue;
     changes[entry.allocated] += entry.size;
-    changes[entry.freed] -= entry.size;
+    changes[end_of_slot(entry, entries, holds_outputs)] -= entry.size;
     recording.arena_bytes = std::max(recording.arena_bytes, entry.offset + entry.size);
   }
   Bytes live = 0;
@@ -32,17 +40,22 @@ Recording measure(Trace entries) {
 }  // namespace
 
 absl::StatusOr<Recording> pack_trace(Trace entries, Bytes alignment, double effort) {
-  std::vector<Buffer> buffers;
+  Bytes output_bytes = 0;
   for (TraceEntry& entry : entries) {
     entry.size = round_up(entry.size, alignment);
-    buffers.push_back({entry.allocated, std::max(entry.allocated, entry.freed), entry.size});
+    output_bytes += entry.freed == kOutlivesRun ? entry.size : 0;
   }
+  const bool holds_outputs =
+      output_bytes >= kLeastHeldOutputBytes && 2 * output_bytes > measure(entries, true).peak_bytes;
+  std::vector<Buffer> buffers;
+  for (const TraceEntry& entry : entries)
+    buffers.push_back({entry.allocated, end_of_slot(entry, entries, holds_outputs), entry.size});
   MEMPLAN_ASSIGN_OR_RETURN(const Packing packed, pack(buffers, {.effort = effort}));
   for (std::size_t i = 0; i < entries.size(); ++i) entries[i].offset = packed.offsets[i];
-  return measure(std::move(entries));
+  return measure(std::move(entries), holds_outputs);
 }
 
-absl::StatusOr<Recording> check_trace(Trace entries, Bytes alignment) {
+absl::StatusOr<Recording> check_trace(Trace entries, Bytes alignment, bool holds_outputs) {
   const auto damaged = [] {
     return absl::DataLossError("the recordings are damaged: a size, offset or time is impossible");
   };
@@ -50,7 +63,7 @@ absl::StatusOr<Recording> check_trace(Trace entries, Bytes alignment) {
   std::int64_t time = -1;
   for (const TraceEntry& entry : entries) {
     if (entry.size < 0 || entry.size > kMaxBytes - total || entry.offset < 0 ||
-        entry.offset > kMaxBytes || entry.allocated <= time ||
+        entry.offset > kMaxBytes || entry.allocated <= time || entry.allocated == INT64_MAX ||
         (entry.freed != kOutlivesRun && entry.freed <= entry.allocated))
       return damaged();
     if (entry.offset % alignment != 0)
@@ -59,9 +72,13 @@ absl::StatusOr<Recording> check_trace(Trace entries, Bytes alignment) {
     total += entry.size;
     time = entry.allocated;
   }
-  Recording recording = measure(std::move(entries));
+  Recording recording = measure(std::move(entries), holds_outputs);
   if (recording.arena_bytes > total) return damaged();
   return recording;
+}
+
+bool has_same_order(const Recording& recording, const Trace& seen) {
+  return std::ranges::equal(recording.entries, seen, {}, &TraceEntry::freed, &TraceEntry::freed);
 }
 
 std::optional<Trace> revise(const Recording& recording, Trace seen,
@@ -73,8 +90,11 @@ std::optional<Trace> revise(const Recording& recording, Trace seen,
   for (std::size_t i = 0; i < seen.size(); ++i) {
     if (matches[i] == kNoMatch) continue;
     TraceEntry& known = grown[matches[i]];
-    const bool was_in_arena = known.freed != kOutlivesRun;
-    has_changed |= was_in_arena && (seen[i].size > known.size || seen[i].freed == kOutlivesRun);
+    // In another order, only an entry that kept its place is known to be the same tensor.
+    if (takes_seen && seen.size() == grown.size() && known.freed != seen[i].freed) continue;
+    const bool is_output = known.freed == kOutlivesRun;
+    has_changed |= (!is_output || recording.holds_outputs) && seen[i].size > known.size;
+    has_changed |= !is_output && seen[i].freed == kOutlivesRun;
     known.size = std::max(known.size, seen[i].size);
     seen[i].size = known.size;
     if (seen[i].freed == kOutlivesRun) known.freed = kOutlivesRun;

@@ -27,14 +27,21 @@ struct Recording {
   Trace entries;
   Bytes arena_bytes = 0;
   Bytes peak_bytes = 0;
+  // The entries that outlive the run have slots too. Such a run takes a block of the pool in place
+  // of a lease, and its outputs keep that.
+  bool holds_outputs = false;
 };
 
-// Sizes are padded to `alignment`. Entries that outlive the run get no offset.
+// Sizes are padded to `alignment`. It holds the outputs if they are large, and over half of all
+// that is live at the peak.
 absl::StatusOr<Recording> pack_trace(Trace entries, Bytes alignment, double effort);
 
 // Checks a file's entries for bounds and alignment. Overlaps need no check here, since every replay
 // makes its own.
-absl::StatusOr<Recording> check_trace(Trace entries, Bytes alignment);
+absl::StatusOr<Recording> check_trace(Trace entries, Bytes alignment, bool holds_outputs = false);
+
+// Whether the run allocated and freed in the recorded order, whatever its sizes.
+bool has_same_order(const Recording& recording, const Trace& seen);
 
 inline constexpr std::int64_t kNoMatch = -1;
 

@@ -63,8 +63,8 @@ class Reader {
         const recordings::Input& input = *own.inputs()->Get(k);
         item.inputs.push_back({text(input.name()), elements<std::int64_t>(input.shape())});
       }
-      MEMPLAN_ASSIGN_OR_RETURN(Recording recording,
-                               check_trace(elements<TraceEntry>(own.entries()), alignment_));
+      MEMPLAN_ASSIGN_OR_RETURN(Recording recording, check_trace(elements<TraceEntry>(own.entries()),
+                                                                alignment_, own.holds_outputs()));
       item.recording = std::make_shared<Recording>(std::move(recording));
     }
     return file;
@@ -125,8 +125,8 @@ std::string serialize_recordings(const RecordingFile& file) {
       entries.emplace_back(size, allocated, freed, offset);
     const auto key = out.CreateString(item.key);
     const auto input_list = out.CreateVector(inputs);
-    items.push_back(
-        recordings::CreateRecording(out, key, input_list, out.CreateVectorOfStructs(entries)));
+    items.push_back(recordings::CreateRecording(
+        out, key, input_list, out.CreateVectorOfStructs(entries), item.recording->holds_outputs));
   }
   const RecordedSession& session = file.session;
   recordings::FinishRecordingsBuffer(

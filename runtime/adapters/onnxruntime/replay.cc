@@ -21,7 +21,7 @@ bool Replay::is_free(Bytes offset, Bytes size) const {
 }
 
 void* Replay::take(std::int64_t entry, Bytes size) {
-  if (entry == kNoMatch || outlives_run(entry)) return nullptr;
+  if (entry == kNoMatch || (outlives_run(entry) && !recording_->holds_outputs)) return nullptr;
   const TraceEntry& slot = recording_->entries[entry];
   if (size > slot.size || !is_free(slot.offset, size)) return nullptr;
   live_[slot.offset] = slot.offset + size;

@@ -28,7 +28,7 @@ class Replay {
   // False if the allocation turns out not to have been that entry.
   bool note_free(std::int64_t entry);
 
-  bool has_live_allocations() const { return !live_.empty(); }
+  bool pins_its_lease() const { return !live_.empty() && !recording_->holds_outputs; }
   const Recording& recording() const { return *recording_; }
   const StorageRef& storage() const { return loan_.storage; }
 

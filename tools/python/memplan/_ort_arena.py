@@ -198,7 +198,8 @@ class OrtArena:
                 problems = self._describe(recorded, facts).warnings.decode().splitlines()
         if reuses:
             problems.append(
-                "the recording needs ONNX Runtime's buffer reuse; one by memplan.record does not, and is often smaller"
+                "the recording needs ONNX Runtime's buffer reuse; "
+                "one by memplan.record does not, and is often smaller"
             )
         for problem in problems:
             warnings.warn(problem, stacklevel=2)

@@ -126,7 +126,7 @@ class Session:
         state: State | None = None,
         timeout: float | None = None,
     ) -> list[Array]:
-        """As onnxruntime's. With a state, the feeds and the default outputs leave its tensors out."""
+        """As onnxruntime's. With a state, feeds and default outputs leave its tensors out."""
         numpy = self._numpy
         entries = [self._input(name, feed) for name, feed in input_feed.items()]
         names = [text(name) for name in output_names or []] or (
