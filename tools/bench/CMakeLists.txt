@@ -6,6 +6,3 @@ if(MEMPLAN_CUDA)
 endif()
 memplan_executable(onnx_baseline PROTOBUF SOURCES onnx_baseline.cc
   LINK ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
-if(OnnxRuntime_FOUND)
-  memplan_executable(ort_bench PROTOBUF SOURCES ort_bench.cc USES execute LINK memplan::onnxruntime)
-endif()

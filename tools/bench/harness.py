@@ -16,6 +16,7 @@ BIN = ROOT / "build/bin"
 SCRATCH = ROOT / "build/bench"
 DATA = Path(os.environ.get("MEMPLAN_BENCH_DATA", ROOT.parent / "shared"))
 MIB = 1 << 20
+PEERS = ("omnimalloc==1.0.0", "onnxsim==0.8.1", "huggingface_hub")
 
 SAMPLE_DIMS = {
     "residual_cnn": {"batch": 4},
@@ -94,12 +95,13 @@ def models() -> list[Model]:
 
 
 def peers_python() -> Path:
-    """An interpreter that has the other planners, installed on first use."""
+    """An interpreter that has PEERS, installed on first use."""
     folder = ROOT / "build/peers"
-    if not (folder / "ready").exists():
+    stamp = folder / "+".join(PEERS)
+    if not stamp.exists():
         measure(sys.executable, "-m", "venv", folder)
-        measure(folder / "bin/pip", "install", "omnimalloc==1.0.0", "onnxsim==0.8.1")
-        (folder / "ready").touch()
+        measure(folder / "bin/pip", "install", *PEERS)
+        stamp.touch()
     return folder / "bin/python"
 
 

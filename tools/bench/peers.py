@@ -1,4 +1,4 @@
-"""Runs another planner, printing JSON: peers.py omnimalloc CSV SECONDS | onnxsim MODEL JSON"""
+"""Runs what only the benchmarks install, printing JSON: peers.py FUNCTION ARGUMENTS..."""
 
 import csv
 import json
@@ -58,5 +58,12 @@ def onnxsim(path: str, plan_json: str) -> dict[str, Any]:
     return {"bytes": plan.arena_bytes, "unplanned": len(plan.unplanned)}
 
 
+def download(repository: str, file: str) -> dict[str, Any]:
+    from huggingface_hub import hf_hub_download
+
+    return {"path": hf_hub_download(repository, file)}
+
+
 if __name__ == "__main__":
-    print(json.dumps({"omnimalloc": omnimalloc, "onnxsim": onnxsim}[sys.argv[1]](*sys.argv[2:])))
+    function = {"omnimalloc": omnimalloc, "onnxsim": onnxsim, "download": download}[sys.argv[1]]
+    print(json.dumps(function(*sys.argv[2:])))

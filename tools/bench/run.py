@@ -2,6 +2,7 @@
 
 import sys
 
+import models_served
 import packing
 import planning
 import serving
@@ -18,7 +19,9 @@ BENCHMARKS = {
     "pools": serving.pools,
     "contention": serving.contention,
     "soak": serving.soak,
-    "adapter": serving.adapter,
+    "servers": models_served.servers,
+    "small-requests": models_served.small_requests,
+    "session-soak": models_served.session_soak,
     "packing": packing.instances,
     "tilings": packing.tilings,
 }

@@ -1,4 +1,4 @@
-"""Benchmarks of the runtime: lookups, pools, and the ONNX Runtime adapter."""
+"""Benchmarks of the runtime: lookups, resolving and pools."""
 
 import subprocess
 import timeit
@@ -9,14 +9,6 @@ from typing import Any
 import memplan
 import numpy as np
 from harness import BIN, MIB, Model, measure, models, table
-
-ADAPTER_DIMS = {
-    "resnet50": {"batch": 4},
-    "bert_base": {"batch": 4, "seq": 128},
-    "mobilenet_v2": {},
-    "densenet121": {},
-    "whisper_tiny_encoder": {"batch": 1},
-}
 
 
 def _runtime_bench(mode: str, model: Model) -> Any:
@@ -124,38 +116,3 @@ def soak() -> None:
         "MiB held after each million operations:", *(f"{held / MIB:.1f}" for held in result["held"])
     )
     print(f"Live peak {result['peak'] / MIB:.1f} MiB; {result['leaked']} bytes left at the end\n")
-
-
-def adapter() -> None:
-    chosen = [
-        replace(model, dims=ADAPTER_DIMS[model.name])
-        for model in models()
-        if model.name in ADAPTER_DIMS
-    ]
-    rows = []
-    for model in chosen or models():
-        run = measure(BIN / "ort_bench", model.path, *model.bindings()).json()
-        rows.append(
-            [
-                " ".join([model.name, *model.bindings()]),
-                *(size / MIB for size in (*run["own"], run["arena"], run["dynamic"])),
-                f"{run['arena'] / run['peak']:.3f}",
-                f"{run['ns'][2] / min(run['ns'][:2]):.3f}",
-                run["unexpected"],
-                run["identical"],
-            ]
-        )
-    table(
-        [
-            "Model (MiB)",
-            "Own arena, pattern on",
-            "Pattern off",
-            "Adapter's arena",
-            "Held for outputs",
-            "Arena / live peak",
-            "Latency ratio",
-            "Unexpected",
-            "Bit-identical",
-        ],
-        rows,
-    )
