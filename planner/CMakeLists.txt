@@ -15,12 +15,14 @@ memplan_library(shapes PROTOBUF USES read LINK absl::node_hash_map
   SOURCES shapes/call.cc shapes/fact.cc shapes/formula_call.cc shapes/interpreter.cc
     shapes/library.cc shapes/program.cc shapes/trace.cc shapes/tracer.cc)
 memplan_library(operators PROTOBUF USES shapes
-  SOURCES operators/arithmetic_evaluators.cc operators/attention_rules.cc operators/contrib_rules.cc
-    operators/control_flow_rules.cc operators/element_math.cc operators/fusion_rules.cc
+  SOURCES operators/arithmetic_evaluators.cc operators/attention_rules.cc operators/axis_flow.cc
+    operators/contrib_rules.cc operators/control_flow_rules.cc operators/element_math.cc
+    operators/flow_call.cc operators/fusion_rules.cc operators/math_flows.cc
     operators/math_formulas.cc operators/ml_rules.cc operators/movement_evaluators.cc
-    operators/movement_formulas.cc operators/nchwc_rules.cc operators/newer_rules.cc
-    operators/sequence_rules.cc operators/standard_rules.cc operators/state_rules.cc
-    operators/table.cc operators/token_rules.cc operators/value_formulas.cc
+    operators/movement_flows.cc operators/movement_formulas.cc operators/nchwc_rules.cc
+    operators/newer_rules.cc operators/product_flows.cc operators/sequence_rules.cc
+    operators/standard_rules.cc operators/state_rules.cc operators/table.cc
+    operators/token_rules.cc operators/value_formulas.cc operators/window_flows.cc
     operators/window_formulas.cc)
 memplan_library(infer PROTOBUF USES engine operators
   SOURCES infer/collect.cc infer/refiner.cc infer/shape_inference.cc infer/study.cc infer/subject.cc

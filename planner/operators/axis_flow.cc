@@ -1,0 +1,62 @@
+#include "planner/operators/axis_flow.h"
+
+#include <numeric>
+
+#include "planner/formula/bounds.h"
+#include "planner/operators/flow_call.h"
+#include "planner/read/proto_walk.h"
+
+namespace memplan {
+
+bool can_be_cut(const TensorShape& shape) {
+  return shape.is_dense() && !shape.is_sampled() && is_number_type(shape.dtype);
+}
+
+std::optional<Formula> exact_quotient(Formula dividend, Formula divisor) {
+  if (dividend.is_known() && divisor.is_known() && flows::is_always(dividend, divisor)) return 1;
+  const Formula quotient = floor_divide(dividend, divisor);
+  return flows::is_always(quotient * divisor, dividend) ? std::optional(quotient) : std::nullopt;
+}
+
+bool is_never_empty(Formula size) { return less(0, size) == 1; }
+
+int standard_opset(const Model& model) {
+  for (const onnx::OperatorSetIdProto& opset : model.proto->opset_import()) {
+    if (canonical_domain(opset.domain()).empty()) return static_cast<int>(opset.version());
+  }
+  return 0;
+}
+
+std::optional<AxisFlow> flow_through(const Model& model, const Shapes& shapes, NodeId id, Cut cut) {
+  const Node& node = model.graph.nodes[id];
+  const flows::FlowRule rule = flows::rules_of(node).flow;
+  if (rule == nullptr || !node.is_deterministic || node.input(0) == kNoTensor ||
+      node.outputs.empty() || node.outputs[0] == kNoTensor)
+    return std::nullopt;
+  bool is_possible = true;
+  node.for_each_read([&](TensorId input) {
+    is_possible = is_possible && shapes[input].is_dense() && !shapes[input].is_sampled();
+  });
+  const TensorShape& first = shapes[node.outputs[0]];
+  node.for_each_output([&](TensorId id) {
+    const TensorShape& output = shapes[id];
+    is_possible = is_possible && can_be_cut(output) && cut.axis < std::ssize(*output.dims) &&
+                  output.dims->size() == first.dims->size() &&
+                  output.sizes()[cut.axis] == first.sizes()[cut.axis];
+  });
+  std::optional<AxisFlow> flow = is_possible ? rule({model, shapes, id, cut}) : std::nullopt;
+  for (std::size_t i = 0; flow && i < node.inputs.size(); ++i) {
+    if (flow->inputs[i] && !can_be_cut(shapes[node.inputs[i]])) return std::nullopt;
+  }
+  return flow;
+}
+
+double multiply_adds(const Node& node, DimsOf dims_of) {
+  const flows::WorkRule rule = flows::rules_of(node).work;
+  if (rule == nullptr) return 0;
+  const Dims output = dims_of(node.outputs[0]);
+  return std::accumulate(output.begin(), output.end(), static_cast<double>(rule(node, dims_of)),
+                         std::multiplies());
+}
+
+}  // namespace memplan

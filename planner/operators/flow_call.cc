@@ -1,0 +1,157 @@
+#include "planner/operators/flow_call.h"
+
+#include "planner/formula/bounds.h"
+
+namespace memplan::flows {
+namespace {
+
+const onnx::TensorProto* constant_proto(const Model& model, TensorId tensor) {
+  const onnx::GraphProto& graph = model.proto->graph();
+  // The graph numbers the dense initializers first.
+  if (model.graph.tensors[tensor].origin == TensorOrigin::kInitializer)
+    return tensor < graph.initializer_size() ? &graph.initializer(tensor) : nullptr;
+  const NodeId producer = model.graph.producers[tensor];
+  if (producer == kNoNode || model.graph.nodes[producer].op != "Constant") return nullptr;
+  const onnx::AttributeProto& value = graph.node(producer).attribute(0);
+  return value.has_t() ? &value.t() : nullptr;
+}
+
+}  // namespace
+
+FlowCall::FlowCall(const Model& model, const Shapes& shapes, NodeId id, Cut cut)
+    : model_(model),
+      shapes_(shapes),
+      node_(model.graph.nodes[id]),
+      proto_(model.proto->graph().node(id)),
+      cut_(cut) {}
+
+bool FlowCall::has_one_output() const {
+  return std::ranges::count(node_.outputs, kNoTensor) + 1 == std::ssize(node_.outputs);
+}
+
+std::int64_t FlowCall::int_attribute(const char* name, std::int64_t fallback) const {
+  return ints_attribute(name, {fallback}).front();
+}
+
+Ints FlowCall::ints_attribute(const char* name, Ints fallback) const {
+  const Ints* values = node_.attribute(name);
+  return values != nullptr && !values->empty() ? *values : std::move(fallback);
+}
+
+std::string FlowCall::string_attribute(const char* name, const std::string& fallback) const {
+  const auto found = std::ranges::find(proto_.attribute(), name, &onnx::AttributeProto::name);
+  return found != proto_.attribute().end() ? found->s() : fallback;
+}
+
+int FlowCall::axis_attribute(std::int64_t fallback) const {
+  const std::int64_t axis = int_attribute("axis", fallback);
+  return static_cast<int>(axis < 0 ? axis + rank(0) : axis);
+}
+
+std::optional<std::vector<Number>> FlowCall::constant(std::size_t input) const {
+  const TensorShape& shape = shapes_[node_.inputs[input]];
+  const onnx::TensorProto* tensor = constant_proto(model_, node_.inputs[input]);
+  if (tensor == nullptr || !is_number_type(shape.dtype)) return std::nullopt;
+  const absl::StatusOr<std::string> bytes = load_tensor_bytes(*tensor, model_.source);
+  return bytes.ok() ? std::optional(decode_numbers(shape.dtype, *bytes)) : std::nullopt;
+}
+
+std::optional<Formulas> FlowCall::operand(const char* attribute, std::size_t input) const {
+  if (!has(input)) {
+    const Ints values = ints_attribute(attribute);
+    return Formulas(values.begin(), values.end());
+  }
+  if (const auto& known = shapes_[node_.inputs[input]].values) return known;
+  const auto numbers = constant(input);
+  if (!numbers) return std::nullopt;
+  Formulas values;
+  for (const Number number : *numbers) values.emplace_back(static_cast<std::int64_t>(number));
+  return values;
+}
+
+std::optional<Ints> FlowCall::axes(std::size_t input) const {
+  const std::optional<Formulas> named = operand("axes", input);
+  if (!named || !std::ranges::all_of(*named, &Formula::is_constant)) return std::nullopt;
+  Ints axes;
+  for (const Formula axis : *named)
+    axes.push_back(axis.constant() < 0 ? axis.constant() + rank(0) : axis.constant());
+  return axes;
+}
+
+Setting FlowCall::replacement(const char* attribute, std::size_t input, Formulas values) const {
+  const bool is_attribute = node_.attribute(attribute) != nullptr;
+  return {is_attribute ? Setting::Kind::kInts : Setting::Kind::kOperand, attribute, input,
+          std::move(values)};
+}
+
+BlockFlow::BlockFlow(const FlowCall& call, Formula blocks)
+    : call_(call), block_sizes_(call.node().inputs.size()) {
+  flow_.inputs.resize(block_sizes_.size());
+  flow_.blocks = blocks;
+}
+
+BlockFlow& BlockFlow::cut(std::size_t input, Cut cut) {
+  if (!call_.has(input)) return *this;
+  if (cut.axis < 0 || cut.axis >= call_.rank(input)) return only_if(false);
+  const Formula dim = call_.dims(input)[cut.axis];
+  const Formula blocks = cut.outer * flow_.blocks;
+  flow_.inputs[input] = cut;
+  block_sizes_[input] = exact_quotient(dim, blocks).value_or(Formula());
+  return only_if(block_sizes_[input].is_known());
+}
+
+BlockFlow& BlockFlow::cut_unless_broadcast(std::size_t input, int axis, Formula full) {
+  if (!call_.has(input) || axis < 0 || axis >= call_.rank(input)) return *this;
+  const Formula dim = call_.dims(input)[axis];
+  return is_always(dim, full) ? cut(input, axis) : only_if(is_always(dim, 1));
+}
+
+BlockFlow& BlockFlow::broadcast(std::size_t input) {
+  if (!call_.has(input)) return *this;
+  return cut_unless_broadcast(input, call_.axis() + call_.rank(input) - call_.output_rank(),
+                              call_.output_dims()[call_.axis()]);
+}
+
+BlockFlow& BlockFlow::replacing(InputMask inputs, Adjust adjust) {
+  flow_.replaced_inputs = inputs;
+  adjust_ = std::move(adjust);
+  return *this;
+}
+
+BlockFlow& BlockFlow::never_empty() {
+  takes_empty_ = false;
+  return only_if(is_never_empty(flow_.blocks));
+}
+
+BlockFlow& BlockFlow::only_if(bool condition) {
+  is_possible_ = is_possible_ && condition;
+  return *this;
+}
+
+Flow BlockFlow::done() const {
+  const std::optional<Formula> output_block = exact_quotient(call_.length(), flow_.blocks);
+  if (!is_possible_ || !output_block || !is_never_empty(*output_block)) return std::nullopt;
+  AxisFlow flow = flow_;
+  flow.piece_for = [blocks = flow_.blocks, block = *output_block, sizes = block_sizes_,
+                    adjust = adjust_, takes_empty = takes_empty_](Range wanted) {
+    Range taken = {floor_divide(wanted.begin, block), ceil_divide(wanted.end, block)};
+    if (!takes_empty) taken = with_an_element(taken, blocks);
+    Piece piece{taken.times(block)};
+    for (const Formula size : sizes) piece.inputs.push_back(taken.times(size));
+    if (adjust) adjust(piece, taken.size());
+    return piece;
+  };
+  return flow;
+}
+
+Range with_an_element(Range range, Formula length) {
+  if (is_never_empty(range.size())) return range;
+  const Formula begin = min(range.begin, length - 1);
+  return {begin, max(range.end, begin + 1)};
+}
+
+Formula clamp(Formula value, Formula low, Formula high) { return min(max(value, low), high); }
+
+bool is_always(Formula value, Formula other) { return equal(value, other) == 1; }
+
+}  // namespace memplan::flows

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+#include "planner/operators/axis_flow.h"
+#include "planner/read/tensor_data.h"
+
+namespace memplan::flows {
+
+using Flow = std::optional<AxisFlow>;
+using Ints = std::vector<std::int64_t>;
+
+// A node as a flow rule sees it, with a cut of its outputs. Every tensor of it has dims.
+class FlowCall {
+ public:
+  FlowCall(const Model& model, const Shapes& shapes, NodeId id, Cut cut);
+
+  const Node& node() const { return node_; }
+  const onnx::NodeProto& proto() const { return proto_; }
+  int opset() const { return standard_opset(model_); }
+  const Cut& cut() const { return cut_; }
+  int axis() const { return cut_.axis; }
+  bool is_plain() const { return cut_.outer == 1; }
+  Formula length() const { return cut_.length_in(shapes_[node_.outputs[0]]); }
+
+  bool has(std::size_t input) const { return node_.input(input) != kNoTensor; }
+  bool has_one_output() const;
+  Formulas dims(std::size_t input) const { return shapes_[node_.inputs[input]].sizes(); }
+  int rank(std::size_t input) const { return std::ssize(*shapes_[node_.inputs[input]].dims); }
+  Formulas output_dims() const { return shapes_[node_.outputs[0]].sizes(); }
+  int output_rank() const { return std::ssize(*shapes_[node_.outputs[0]].dims); }
+
+  std::int64_t int_attribute(const char* name, std::int64_t fallback) const;
+  Ints ints_attribute(const char* name, Ints fallback = {}) const;
+  std::string string_attribute(const char* name, const std::string& fallback) const;
+  // The attribute "axis", counted from the front of input 0.
+  int axis_attribute(std::int64_t fallback) const;
+
+  // Nothing unless the input is an initializer or a Constant.
+  std::optional<std::vector<Number>> constant(std::size_t input) const;
+  // A list that older opsets give as an attribute: empty if absent, nothing if unknown.
+  std::optional<Formulas> operand(const char* attribute, std::size_t input) const;
+  // The same for axes of input 0, which are counted from the front.
+  std::optional<Ints> axes(std::size_t input) const;
+  Setting replacement(const char* attribute, std::size_t input, Formulas values) const;
+
+ private:
+  const Model& model_;
+  const Shapes& shapes_;
+  const Node& node_;
+  const onnx::NodeProto& proto_;
+  Cut cut_;
+};
+
+// Builds a flow in which each block of the outputs needs only the same block of some inputs.
+class BlockFlow {
+ public:
+  using Adjust = std::function<void(Piece&, Formula block_count)>;
+
+  explicit BlockFlow(const FlowCall& call) : BlockFlow(call, call.length()) {}
+  BlockFlow(const FlowCall& call, Formula blocks);
+
+  // These four pass over an absent input.
+  BlockFlow& cut(std::size_t input, Cut cut);
+  BlockFlow& cut(std::size_t input, int axis) { return cut(input, Cut{axis, call_.cut().outer}); }
+  // Cuts an axis that has the dim `full`, and leaves the input whole if it is absent or 1.
+  BlockFlow& cut_unless_broadcast(std::size_t input, int axis, Formula full);
+  BlockFlow& broadcast(std::size_t input);  // Aligned with the output's last axis.
+
+  BlockFlow& replacing(InputMask inputs, Adjust adjust);
+  BlockFlow& never_empty();  // For kernels that refuse an empty tensor.
+  BlockFlow& only_if(bool condition);
+  Flow done() const;
+
+ private:
+  const FlowCall& call_;
+  AxisFlow flow_;
+  Formulas block_sizes_;  // By input.
+  Adjust adjust_;
+  bool takes_empty_ = true;
+  bool is_possible_ = true;
+};
+
+// The range, or one element beside it where it is empty. `length` is never 0.
+Range with_an_element(Range range, Formula length);
+Formula clamp(Formula value, Formula low, Formula high);
+bool is_always(Formula value, Formula other);
+
+using FlowRule = Flow (*)(const FlowCall&);
+using WorkRule = std::int64_t (*)(const Node&, DimsOf);  // For each element of the first output.
+
+struct Rules {
+  FlowRule flow = nullptr;
+  WorkRule work = nullptr;
+};
+
+// From the operator's row in table.cc.
+Rules rules_of(const Node& node);
+
+}  // namespace memplan::flows
