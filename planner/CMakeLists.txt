@@ -43,6 +43,7 @@ memplan_library(buffers USES sharing LINK memplan::pack SOURCES buffers/layout.c
 memplan_library(arrange USES buffers order SOURCES arrange/arrange.cc)
 memplan_library(state USES operators SOURCES state/holding.cc state/pairing.cc)
 memplan_library(emit USES arrange SOURCES emit/emit.cc)
+memplan_library(write PROTOBUF USES read SOURCES write/write_model.cc)
 
 memplan_library(planner PUBLIC_HEADERS USES advice audit emit state survey
   SOURCES budget.cc options.cc pipeline.cc planner.cc)

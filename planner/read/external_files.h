@@ -7,6 +7,9 @@
 
 namespace memplan {
 
+// The entries that name the model's external files, as they stand in it.
+std::vector<std::string*> external_locations(onnx::ModelProto& model);
+
 // Every path at which a model that was read from a file may keep external data.
 std::set<std::string> external_files(const Model& model);
 

@@ -257,12 +257,17 @@ absl::StatusOr<Model> read_model(const ModelSource& source) {
   const auto arena = std::make_shared<google::protobuf::Arena>();
   onnx::ModelProto& proto = *google::protobuf::Arena::Create<onnx::ModelProto>(arena.get());
   MEMPLAN_RETURN_IF_ERROR(parse_without_weights(source, proto));
+  return model_of({arena, &proto}, source);
+}
+
+absl::StatusOr<Model> model_of(std::shared_ptr<const onnx::ModelProto> proto,
+                               const ModelSource& source) {
   GraphBuilder builder;
-  MEMPLAN_ASSIGN_OR_RETURN(Graph graph, builder.build(proto));
+  MEMPLAN_ASSIGN_OR_RETURN(Graph graph, builder.build(*proto));
   // Before version 4, every initializer had to be listed as an input.
-  if (proto.ir_version() < 4) builder.overridable.clear();
-  graph.fingerprint = fingerprint_of(proto, source);
-  return Model{source, {arena, &proto}, std::move(graph), std::move(builder.overridable)};
+  if (proto->ir_version() < 4) builder.overridable.clear();
+  graph.fingerprint = fingerprint_of(*proto, source);
+  return Model{source, std::move(proto), std::move(graph), std::move(builder.overridable)};
 }
 
 void override_initializers(Model& model, absl::FunctionRef<bool(const GraphInput&)> is_chosen) {

@@ -28,6 +28,10 @@ struct Model {
 // Reads an ONNX model's structure. Memory and time do not depend on the size of its weights.
 absl::StatusOr<Model> read_model(const ModelSource& source);
 
+// For a proto that was made from one of `source`, and whose skipped tensors are still there.
+absl::StatusOr<Model> model_of(std::shared_ptr<const onnx::ModelProto> proto,
+                               const ModelSource& source);
+
 // Makes graph inputs of the overridable initializers that are chosen.
 void override_initializers(Model& model, absl::FunctionRef<bool(const GraphInput&)> is_chosen);
 

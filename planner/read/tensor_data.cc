@@ -27,22 +27,8 @@ const std::string* external_entry(const onnx::TensorProto& tensor, absl::string_
   return nullptr;
 }
 
-absl::StatusOr<std::string> read_range(const fs::path& path, Bytes offset, Bytes length) {
-  std::error_code error;
-  const auto size = static_cast<Bytes>(fs::file_size(path, error));
-  if (error || offset < 0 || length < 0 || offset > size || length > size - offset) {
-    return invalid(quote(path.filename().string()), " does not hold ", length, " bytes at offset ",
-                   offset);
-  }
-  std::string bytes(length, '\0');
-  std::ifstream file(path, std::ios::binary);
-  if (!file.seekg(offset).read(bytes.data(), length))
-    return invalid("cannot read ", quote(path.filename().string()));
-  return bytes;
-}
-
 absl::StatusOr<std::string> read_own_range(const ModelSource& source, Bytes offset, Bytes length) {
-  if (!source.bytes) return read_range(source.path, offset, length);
+  if (!source.bytes) return read_range(source.path, {offset, length});
   return std::string(absl::ClippedSubstr(*source.bytes, offset, length));
 }
 
@@ -59,22 +45,8 @@ absl::StatusOr<std::string> read_external(const onnx::TensorProto& tensor, Bytes
   if (location == nullptr || (offset_text != nullptr && !absl::SimpleAtoi(*offset_text, &offset))) {
     return invalid("its external data entry is malformed");
   }
-  if (source.bytes && source.data_folder.empty())
-    return absl::NotFoundError(quote(*location) +
-                               " is absent: no folder was given for external data");
-  std::error_code error;
-  const fs::path folder = fs::canonical(
-      source.bytes ? fs::path(source.data_folder) : fs::absolute(source.path).parent_path(), error);
-  if (error) return invalid("the folder of its external data cannot be opened: ", error.message());
-  const fs::path named = (folder / *location).lexically_normal();
-  const auto outside = [&] { return invalid(quote(*location), " is outside the model's folder"); };
-  if (!is_inside(named, folder)) return outside();
-  const fs::path file = fs::canonical(named, error);
-  if (error) return absl::NotFoundError(quote(*location) + " is absent");
-  // Model caches link both files into one store, so the folder of the link's target counts too.
-  const fs::path store = source.bytes ? folder : fs::canonical(source.path, error).parent_path();
-  if (!is_inside(file, folder) && !is_inside(file, store)) return outside();
-  return read_range(file, offset, length);
+  MEMPLAN_ASSIGN_OR_RETURN(const std::string file, find_external_file(*location, source));
+  return read_range(file, {offset, length});
 }
 
 template <typename Field>
@@ -140,22 +112,64 @@ Decoder decoder_for(DatumType type) {
 
 }  // namespace
 
+absl::StatusOr<std::string> read_range(const fs::path& path, FileRange range) {
+  const auto [offset, length] = range;
+  std::error_code error;
+  const auto size = static_cast<Bytes>(fs::file_size(path, error));
+  if (error || offset < 0 || length < 0 || offset > size || length > size - offset) {
+    return invalid(quote(path.filename().string()), " does not hold ", length, " bytes at offset ",
+                   offset);
+  }
+  std::string bytes(length, '\0');
+  std::ifstream file(path, std::ios::binary);
+  if (!file.seekg(offset).read(bytes.data(), length))
+    return invalid("cannot read ", quote(path.filename().string()));
+  return bytes;
+}
+
+absl::StatusOr<std::string> find_external_file(const std::string& location,
+                                               const ModelSource& source) {
+  if (source.bytes && source.data_folder.empty())
+    return absl::NotFoundError(quote(location) +
+                               " is absent: no folder was given for external data");
+  std::error_code error;
+  const fs::path folder = fs::canonical(
+      source.bytes ? fs::path(source.data_folder) : fs::absolute(source.path).parent_path(), error);
+  if (error) return invalid("the folder of its external data cannot be opened: ", error.message());
+  const fs::path named = (folder / location).lexically_normal();
+  const auto outside = [&] { return invalid(quote(location), " is outside the model's folder"); };
+  if (!is_inside(named, folder)) return outside();
+  const fs::path file = fs::canonical(named, error);
+  if (error) return absl::NotFoundError(quote(location) + " is absent");
+  // Model caches link both files into one store, so the folder of the link's target counts too.
+  const fs::path store = source.bytes ? folder : fs::canonical(source.path, error).parent_path();
+  if (!is_inside(file, folder) && !is_inside(file, store)) return outside();
+  return file.string();
+}
+
 bool has_inline_data(const onnx::TensorProto& tensor) {
   return tensor.data_location() != onnx::TensorProto::EXTERNAL &&
          external_entry(tensor, kSkippedTensorKey) == nullptr;
 }
 
-absl::StatusOr<onnx::TensorProto> restore_skipped(const onnx::TensorProto& tensor,
-                                                  const ModelSource& source) {
+absl::StatusOr<std::optional<FileRange>> skipped_range(const onnx::TensorProto& tensor) {
   const std::string* marker = external_entry(tensor, kSkippedTensorKey);
-  if (marker == nullptr) return tensor;
-  const std::pair<std::string, std::string> range = absl::StrSplit(*marker, ':');
-  Bytes offset = 0;
-  Bytes length = 0;
-  if (!absl::SimpleAtoi(range.first, &offset) || !absl::SimpleAtoi(range.second, &length)) {
+  if (marker == nullptr) return std::nullopt;
+  const std::pair<std::string, std::string> numbers = absl::StrSplit(*marker, ':');
+  FileRange range;
+  if (!absl::SimpleAtoi(numbers.first, &range.offset) ||
+      !absl::SimpleAtoi(numbers.second, &range.length)) {
     return invalid("its external data entry is malformed");
   }
-  MEMPLAN_ASSIGN_OR_RETURN(const std::string bytes, read_own_range(source, offset, length));
+  return range;
+}
+
+absl::StatusOr<onnx::TensorProto> restore_skipped(const onnx::TensorProto& tensor,
+                                                  const ModelSource& source) {
+  MEMPLAN_ASSIGN_OR_RETURN(const std::optional<FileRange> range, skipped_range(tensor));
+  if (!range) return tensor;
+  MEMPLAN_ASSIGN_OR_RETURN(const std::string bytes,
+                           read_own_range(source, range->offset, range->length));
   onnx::TensorProto whole;
   if (!whole.ParseFromString(bytes)) return invalid("its data is damaged");
   return whole;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <limits>
 #include <string>
 #include <vector>
@@ -16,6 +17,18 @@ namespace memplan {
 // An element of any type that shape arithmetic uses. Holds every int64 and double exactly.
 using Number = long double;
 static_assert(std::numeric_limits<Number>::digits >= 64);
+
+struct FileRange {
+  Bytes offset = 0;
+  Bytes length = 0;
+};
+
+absl::StatusOr<std::string> read_range(const std::filesystem::path& path, FileRange range);
+// NotFound if it is absent. One outside the model's folder is refused.
+absl::StatusOr<std::string> find_external_file(const std::string& location,
+                                               const ModelSource& source);
+// Where the whole tensor is in the model file, if its contents were skipped.
+absl::StatusOr<std::optional<FileRange>> skipped_range(const onnx::TensorProto& tensor);
 
 bool has_inline_data(const onnx::TensorProto& tensor);
 

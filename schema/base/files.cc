@@ -78,15 +78,24 @@ std::optional<int> descriptor_named(const std::string& path) {
 }
 
 absl::Status write_file_atomically(const std::string& path, absl::string_view contents) {
-  if (const std::optional<int> open = descriptor_named(path))
-    return write_all(*open, contents) ? absl::OkStatus() : file_error("write", path);
+  return write_file_atomically(path, [&](const ByteSink& sink) { return sink(contents); });
+}
+
+absl::Status write_file_atomically(const std::string& path,
+                                   absl::FunctionRef<absl::Status(const ByteSink&)> produce) {
+  const auto write_to = [&](int file) {
+    return produce([&](absl::string_view part) {
+      return write_all(file, part) ? absl::OkStatus() : file_error("write", path);
+    });
+  };
+  if (const std::optional<int> open = descriptor_named(path)) return write_to(*open);
   struct stat existing{};
   const bool exists = ::stat(path.c_str(), &existing) == 0;
   if (exists && !S_ISREG(existing.st_mode)) {
     const int file = ::open(path.c_str(), O_WRONLY | O_CLOEXEC);
     if (file < 0) return file_error("write", path);
     const absl::Cleanup close_file = [file] { ::close(file); };
-    return write_all(file, contents) ? absl::OkStatus() : file_error("write", path);
+    return write_to(file);
   }
 
   std::error_code unresolved;
@@ -98,13 +107,11 @@ absl::Status write_file_atomically(const std::string& path, absl::string_view co
   if (file < 0) return file_error("write", path);
   const absl::Cleanup close_file = [file] { ::close(file); };
   if (exists) ::fchmod(file, existing.st_mode & 0777);
-  if (write_all(file, contents) && ::fsync(file) == 0 &&
-      ::rename(temporary.c_str(), target.c_str()) == 0) {
-    return absl::OkStatus();
-  }
-  absl::Status failure = file_error("write", path);
-  ::unlink(temporary.c_str());
-  return failure;
+  absl::Status status = write_to(file);
+  if (status.ok() && (::fsync(file) != 0 || ::rename(temporary.c_str(), target.c_str()) != 0))
+    status = file_error("write", path);
+  if (!status.ok()) ::unlink(temporary.c_str());
+  return status;
 }
 
 }  // namespace memplan

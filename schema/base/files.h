@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>
 #include <absl/strings/string_view.h>
@@ -23,5 +24,9 @@ std::optional<int> descriptor_named(const std::string& path);
 // Readers of `path` see the old contents or the new ones, never a part. A link is followed. A
 // device, a pipe or an open descriptor is written to, not replaced.
 absl::Status write_file_atomically(const std::string& path, absl::string_view contents);
+// The same for contents that are given to a sink a part at a time.
+using ByteSink = absl::FunctionRef<absl::Status(absl::string_view)>;
+absl::Status write_file_atomically(const std::string& path,
+                                   absl::FunctionRef<absl::Status(const ByteSink&)> produce);
 
 }  // namespace memplan
