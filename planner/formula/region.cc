@@ -57,6 +57,14 @@ void Region::add_condition(Condition condition, bool is_limit) {
   is_limit_.push_back(is_limit);
 }
 
+std::vector<Condition> Region::limits() const {
+  std::vector<Condition> limits;
+  for (std::size_t i = 0; i < conditions_.size(); ++i) {
+    if (is_limit_[i]) limits.push_back(conditions_[i]);
+  }
+  return limits;
+}
+
 void Region::set_witness(Point witness) {
   witness_ = std::move(witness);
   witness_box_ = box_of(witness_);

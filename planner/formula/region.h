@@ -34,6 +34,7 @@ class Region {
 
   const std::vector<Interval>& box() const { return box_; }
   const std::vector<Condition>& conditions() const { return conditions_; }
+  std::vector<Condition> limits() const;
   const std::vector<FormulaStep>& steps() const { return steps_; }
   const Point& witness() const { return witness_; }
   Interval bounds(FormulaId id) const { return bounds_[id]; }  // Over the whole box.

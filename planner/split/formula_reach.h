@@ -1,0 +1,31 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include "planner/infer/study.h"
+
+namespace memplan::split {
+
+// Which of a study's formulas a model can compute for itself, from the shapes of its inputs.
+class FormulaReach {
+ public:
+  struct Source {
+    TensorId input = kNoTensor;
+    std::int64_t axis = 0;
+  };
+
+  FormulaReach(const Graph& graph, const Study& study, int opset);
+
+  bool has(Formula formula);
+  bool has(const Formulas& formulas);
+  bool has_step(FormulaId step);
+  const Source* source_of(FormulaId step) const;  // Null unless it is an input's dim.
+
+ private:
+  const Region& region_;
+  int opset_;
+  absl::flat_hash_map<FormulaId, Source> sources_;
+  std::vector<bool> is_within_;  // By step. The algebra gains steps as it is used.
+};
+
+}  // namespace memplan::split

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include <onnx/onnx_pb.h>
+
+#include "planner/split/formula_reach.h"
+
+namespace memplan::split {
+
+void set_attribute(onnx::NodeProto& node, const std::string& name, std::int64_t value);
+void set_attribute(onnx::NodeProto& node, const std::string& name,
+                   const std::vector<std::int64_t>& values);
+void remove_attribute(onnx::NodeProto& node, const std::string& name);
+
+// Appends nodes to a graph, and among them those that compute formulas from the inputs' shapes.
+class NodeWriter {
+ public:
+  // No name of the model may start with `prefix`.
+  NodeWriter(const Model& model, const Study& study, FormulaReach& reach, std::string prefix,
+             onnx::GraphProto& graph);
+
+  int opset() const { return opset_; }
+  std::string new_name(const std::string& hint);
+
+  onnx::NodeProto& add_copy(const onnx::NodeProto& node);
+  // It has one output, with a new name.
+  onnx::NodeProto& add(const std::string& op, const std::vector<std::string>& inputs);
+  std::string result_of(const std::string& op, const std::vector<std::string>& inputs) {
+    return add(op, inputs).output(0);
+  }
+  // Engines fuse and lay out only what they know the shape of.
+  void declare(const std::string& name, DatumType dtype, const Formulas& dims);
+
+  // These give the name of an int64 vector, which is computed only once.
+  std::string constant(const std::vector<std::int64_t>& values);
+  std::string list(const Formulas& values);
+  std::string step(FormulaId id);
+  std::string dim_of(TensorId input, std::int64_t axis);
+  std::string joined(const std::vector<std::string>& vectors);
+
+  // For an attribute.
+  std::vector<std::int64_t> constants(const Formulas& values);
+
+  // Says that the graph is of no use, as when a formula is out of reach. Writing goes on.
+  void give_up() { ++failures_; }
+  int failures() const { return failures_; }
+
+ private:
+  std::string compute(FormulaId id);
+  std::string divide(const FormulaStep& step);
+  std::string choose_by_size(const FormulaStep& step);
+  std::string cast(const std::string& name, onnx::TensorProto::DataType type);
+
+  const Graph& source_;
+  const Region& region_;
+  FormulaReach& reach_;
+  const std::string prefix_;
+  const int opset_;
+  onnx::GraphProto& graph_;
+  int names_ = 0;
+  int failures_ = 0;
+  std::map<std::vector<std::int64_t>, std::string> constants_;
+  std::map<std::vector<std::string>, std::string> joins_;
+  std::map<FormulaId, std::string> steps_;
+  std::map<TensorId, std::string> shapes_;
+};
+
+}  // namespace memplan::split
