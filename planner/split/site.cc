@@ -1,0 +1,180 @@
+#include "planner/split/site.h"
+
+#include "planner/split/guard.h"
+
+namespace memplan::split {
+namespace {
+
+// Slices of a weight that something else reads too would be a second copy of it.
+constexpr Bytes kLargestWeightToCopy = 4096;
+constexpr int kOpsetOfComputedSlices = 10;
+
+double work_of(const Node& node, const Shapes& shapes) {
+  bool is_known = true;
+  const auto check = [&](TensorId tensor) { is_known = is_known && shapes[tensor].is_dense(); };
+  node.for_each_read(check);
+  node.for_each_output(check);
+  const auto dims_of = [&](TensorId tensor) {
+    Dims dims = *shapes[tensor].dims;
+    const Formulas& formulas = shapes[tensor].formulas;
+    for (std::size_t axis = 0; axis < formulas.size(); ++axis)
+      dims[axis] = formulas[axis].at_witness();
+    return dims;
+  };
+  return is_known ? multiply_adds(node, dims_of) : 0;
+}
+
+}  // namespace
+
+double multiply_adds(const Graph& graph, const Shapes& shapes) {
+  double total = 0;
+  for (const Node& node : graph.nodes) total += work_of(node, shapes);
+  return total;
+}
+
+Site::Site(const Subject& subject, const Study& study, const Point& point, const Workload& workload,
+           const Arrangement& arrangement, const FeatureSet& features)
+    : subject_(subject),
+      study_(study),
+      point_(point),
+      workload_(workload),
+      arrangement_(arrangement),
+      may_join_in_place_(features.has(Feature::kConcat, "Concat")),
+      reach_(subject.graph(), study, standard_opset(subject.model())),
+      tensors_(graph().tensors.size()),
+      flows_(graph().nodes.size()) {
+  const std::vector<TensorRole>& roles = arrangement.roles.tensors;
+  for (TensorId id = 0; id < std::ssize(tensors_); ++id) {
+    Tensor& tensor = tensors_[id];
+    tensor.value = roles[id].value;
+    tensor.held = roles[tensor.value].padded_bytes;
+    tensor.bytes = std::max<Bytes>(workload.shapes[id].bytes, 0);
+    tensor.is_folded = roles[id].placement == Placement::kConstant && features.has(Feature::kFold);
+    tensors_[tensor.value].views.push_back(id);
+  }
+  add_steps();
+  add_live_bytes();
+}
+
+void Site::add_steps() {
+  const Layout& layout = arrangement_.layout;
+  std::vector<Bytes> change(layout.order.size() + 2);
+  for (const Buffer& buffer : layout.buffers) {
+    change[buffer.lower] += buffer.size;
+    change[buffer.upper] -= buffer.size;
+  }
+  Bytes live = 0;
+  for (std::size_t position = 0; position < layout.order.size(); ++position) {
+    live += change[position];
+    const NodeId id = layout.order[position];
+    const Node& node = graph().nodes[id];
+    if (shape_read_by(id) != nullptr) continue;
+    bool has_data = node.op == "Shape" || node.op == "Size";
+    node.for_each_output([&](TensorId output) {
+      const bool is_constant = arrangement_.roles.tensors[output].placement == Placement::kConstant;
+      has_data = has_data || (!is_constant && !shape(output).is_shape_arithmetic);
+    });
+    node.for_each_read([&](TensorId input) { ++tensors_[input].readers; });
+    if (!has_data) continue;
+
+    const int step = static_cast<int>(steps_.size());
+    steps_.push_back({.node = id, .live = live, .work = work_of(node, workload_.shapes)});
+    double bytes = 0;
+    node.for_each_read([&](TensorId input) {
+      tensors_[input].last_read = step;
+      bytes += node.op == "Gather" ? 0 : static_cast<double>(tensors_[input].bytes);
+    });
+    node.for_each_output([&](TensorId output) {
+      tensors_[output].made = step;
+      bytes += static_cast<double>(tensors_[output].bytes);
+    });
+    if (layout.nodes[id].action == NodeAction::kRun)
+      cost_ += steps_.back().work + bytes * kCostOfAByte + kCostOfACall;
+  }
+}
+
+void Site::add_live_bytes() {
+  const int end = static_cast<int>(steps_.size());
+  for (TensorId id = 0; id < std::ssize(tensors_); ++id) {
+    const TensorInfo& info = graph().tensors[id];
+    if (info.is_graph_output || info.origin == TensorOrigin::kGraphInput)
+      tensors_[id].last_read = end;
+  }
+  std::vector<Bytes> change(end + 1);
+  for (const Tensor& value : tensors_) {
+    int last = 0;
+    for (const TensorId view : value.views) last = std::max(last, tensors_[view].last_read);
+    const int first = std::max(value.made, 0);
+    if (last <= first) continue;
+    change[first] += value.held;
+    change[last] -= value.held;
+  }
+  Bytes live = 0;
+  for (int step = 0; step < end; ++step) {
+    live += change[step];
+    steps_[step].live_after = live;
+  }
+}
+
+std::int64_t Site::size_of(Formula formula) {
+  if (formula.term() == nullptr) return formula.constant();
+  const FormulaId step = formula.term()->step;
+  if (step >= std::ssize(at_point_)) at_point_ = study_.algebra->region().evaluate(point_);
+  return at_point_[step].high;
+}
+
+const Formulas* Site::shape_read_by(NodeId id) {
+  const Node& node = graph().nodes[id];
+  if (node.op != "Shape" || node.outputs[0] == kNoTensor) return nullptr;
+  const std::optional<Formulas>& values = shape(node.outputs[0]).values;
+  return values && reach_.has(*values) ? &*values : nullptr;
+}
+
+// A state is held by what writes it, and the engine file finds things by their names.
+bool Site::must_stay_whole(NodeId id) const {
+  const Node& node = graph().nodes[id];
+  bool is_named = subject_.engine().node_workspaces.contains(node.name);
+  node.for_each_output([&](TensorId output) {
+    is_named = is_named || subject_.engine().tensors.contains(graph().tensors[output].name) ||
+               std::ranges::count(graph().states, output, &StatePair::output) > 0;
+  });
+  return is_named || is_guard(node);
+}
+
+bool Site::can_use(const Node& node, const AxisFlow& flow, Cut cut) {
+  const auto can_slice = [&](TensorId tensor, Cut along) {
+    const Formula length = along.length_in(shape(tensor));
+    return length.is_constant() ||
+           (reach_.has(length) && standard_opset(model()) >= kOpsetOfComputedSlices);
+  };
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    if (!flow.inputs[i]) continue;
+    const Tensor& input = tensors_[node.inputs[i]];
+    const bool is_shared_weight =
+        input.is_folded && input.readers > 1 && input.bytes > kLargestWeightToCopy;
+    if (is_shared_weight || !can_slice(node.inputs[i], *flow.inputs[i])) return false;
+  }
+  return can_slice(node.outputs[0], cut) && size_of(flow.blocks) > 1;
+}
+
+const AxisFlow* Site::flow(NodeId id, Cut cut) {
+  auto& known = flows_[id];
+  auto found = std::ranges::find_if(known, [&](const auto& entry) { return entry.first == cut; });
+  if (found == known.end()) {
+    std::optional<AxisFlow> flow =
+        must_stay_whole(id) ? std::nullopt : flow_through(model(), study_.shapes, id, cut);
+    if (flow && !can_use(graph().nodes[id], *flow, cut)) flow.reset();
+    known.emplace_back(cut, std::move(flow));
+    found = std::prev(known.end());
+  }
+  return found->second ? &*found->second : nullptr;
+}
+
+bool Site::joins_in_place(TensorId tensor, Cut cut) const {
+  const TensorShape& own = workload_.shapes[tensor];
+  const auto before = absl::MakeConstSpan(*own.dims).first(cut.axis);
+  return may_join_in_place_ && own.is_fixed() && cut.outer == 1 &&
+         std::ranges::count(before, 1) == cut.axis;
+}
+
+}  // namespace memplan::split

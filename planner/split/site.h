@@ -1,0 +1,84 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "planner/arrange/arrange.h"
+#include "planner/operators/axis_flow.h"
+#include "planner/split/formula_reach.h"
+
+namespace memplan::split {
+
+// What running something costs, as the multiply-adds that a processor does in that time. These only
+// weigh one way of splitting against another.
+inline constexpr double kCostOfACall = 1e5;
+inline constexpr double kCostOfAByte = 2;  // Read or written.
+
+// A model with its present plan, as the search and the rewrite see it.
+class Site {
+ public:
+  // A node that handles data, at its place in the plan's order.
+  struct Step {
+    NodeId node = kNoNode;
+    Bytes live = 0;
+    Bytes live_after = 0;
+    double work = 0;
+  };
+  struct Tensor {
+    TensorId value = kNoTensor;  // What it is a view of, or itself.
+    Bytes held = 0;              // By that value, in the arena.
+    Bytes bytes = 0;
+    bool is_folded = false;  // So its slices are outside the arena too.
+    int made = -1;           // These two are steps.
+    int last_read = -1;
+    int readers = 0;
+    std::vector<TensorId> views;  // Of a value, with itself.
+  };
+
+  // `study` covers all profiles. The rest is of the one with the largest arena, whose `point` is
+  // given in the study's dims.
+  Site(const Subject& subject, const Study& study, const Point& point, const Workload& workload,
+       const Arrangement& arrangement, const FeatureSet& features);
+
+  const Model& model() const { return subject_.model(); }
+  const Graph& graph() const { return subject_.graph(); }
+  const Study& study() const { return study_; }
+  const TensorShape& shape(TensorId tensor) const { return study_.shapes[tensor]; }
+  const Arrangement& arrangement() const { return arrangement_; }
+  const std::vector<Step>& steps() const { return steps_; }
+  const Tensor& tensor(TensorId id) const { return tensors_[id]; }
+  FormulaReach& reach() { return reach_; }
+  double cost() const { return cost_; }
+
+  std::int64_t size_of(Formula formula);  // At the point.
+  // Null if the node must stay whole, or cannot be cut so.
+  const AxisFlow* flow(NodeId node, Cut cut);
+  // What a Shape or Size node gives, if that can be computed without its input.
+  const Formulas* shape_read_by(NodeId node);
+  // Whether the pieces of a tensor can be written straight into it.
+  bool joins_in_place(TensorId tensor, Cut cut) const;
+
+ private:
+  void add_steps();
+  void add_live_bytes();
+  bool must_stay_whole(NodeId id) const;
+  bool can_use(const Node& node, const AxisFlow& flow, Cut cut);
+
+  const Subject& subject_;
+  const Study& study_;
+  Point point_;
+  const Workload& workload_;
+  const Arrangement& arrangement_;
+  bool may_join_in_place_;
+  FormulaReach reach_;
+  std::vector<Step> steps_;
+  std::vector<Tensor> tensors_;
+  std::vector<Interval> at_point_;                                          // By formula step.
+  std::vector<std::deque<std::pair<Cut, std::optional<AxisFlow>>>> flows_;  // By node.
+  double cost_ = 0;
+};
+
+// Of the whole graph, at the largest point.
+double multiply_adds(const Graph& graph, const Shapes& shapes);
+
+}  // namespace memplan::split
