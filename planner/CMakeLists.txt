@@ -44,7 +44,7 @@ memplan_library(arrange USES buffers order SOURCES arrange/arrange.cc)
 memplan_library(state USES operators SOURCES state/holding.cc state/pairing.cc)
 memplan_library(emit USES arrange SOURCES emit/emit.cc)
 memplan_library(split PROTOBUF USES arrange survey
-  SOURCES split/choice.cc split/formula_reach.cc split/guard.cc split/node_writer.cc split/site.cc split/sweep.cc)
+  SOURCES split/choice.cc split/formula_reach.cc split/guard.cc split/node_writer.cc split/rewrite.cc split/site.cc split/sweep.cc split/zone_writer.cc)
 memplan_library(write PROTOBUF USES read SOURCES write/write_model.cc)
 
 memplan_library(planner PUBLIC_HEADERS USES advice audit emit state survey

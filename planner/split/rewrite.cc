@@ -1,0 +1,100 @@
+#include "planner/split/rewrite.h"
+
+#include <absl/container/flat_hash_set.h>
+#include <absl/strings/str_cat.h>
+
+#include "planner/read/proto_walk.h"
+#include "planner/split/guard.h"
+#include "planner/split/zone_writer.h"
+
+namespace memplan::split {
+namespace {
+
+using Names = absl::flat_hash_set<std::string>;
+
+std::string unused_prefix(const onnx::ModelProto& model) {
+  const std::string bytes = model.SerializeAsString();
+  int number = 1;
+  while (bytes.find(absl::StrCat("split", number, "_")) != std::string::npos) ++number;
+  return absl::StrCat("split", number, "_");
+}
+
+void add_reads(const onnx::NodeProto& node, Names& names) {
+  names.insert(node.input().begin(), node.input().end());
+  for_each_subgraph(node, [&](const onnx::GraphProto& inner) {
+    for (const onnx::ValueInfoProto& output : inner.output()) names.insert(output.name());
+    for (const onnx::NodeProto& each : inner.node()) add_reads(each, names);
+  });
+}
+
+template <typename List, typename Predicate>
+void keep_if(List& list, const Predicate& is_kept) {
+  list.erase(std::stable_partition(list.begin(), list.end(), is_kept), list.end());
+}
+
+// What nothing read before either is left alone.
+void remove_unread(const Graph& old, onnx::GraphProto& graph) {
+  std::vector<bool> was_read(old.tensors.size());
+  for (const Node& node : old.nodes)
+    node.for_each_read([&](TensorId tensor) { was_read[tensor] = true; });
+  Names needed;
+  for (std::size_t id = 0; id < was_read.size(); ++id) {
+    if (!was_read[id] || old.tensors[id].is_graph_output) needed.insert(old.tensors[id].name);
+  }
+  for (const onnx::ValueInfoProto& input : graph.input()) needed.insert(input.name());
+  const auto is_needed = [&](const std::string& name) {
+    return !name.empty() && needed.contains(name);
+  };
+  Names defined;
+  for (auto node = graph.mutable_node()->rbegin(); node != graph.mutable_node()->rend(); ++node) {
+    if (!node->output().empty() && std::ranges::none_of(node->output(), is_needed)) node->Clear();
+    add_reads(*node, needed);
+    defined.insert(node->output().begin(), node->output().end());
+  }
+  keep_if(*graph.mutable_node(), [](const onnx::NodeProto& node) { return node.has_op_type(); });
+  keep_if(*graph.mutable_initializer(),
+          [&](const onnx::TensorProto& tensor) { return is_needed(tensor.name()); });
+  for (const onnx::TensorProto& tensor : graph.initializer()) defined.insert(tensor.name());
+  keep_if(*graph.mutable_value_info(),
+          [&](const onnx::ValueInfoProto& info) { return defined.contains(info.name()); });
+}
+
+}  // namespace
+
+Rewritten rewrite(Site& site, const std::vector<Zone>& zones, bool adds_guard) {
+  const Graph& old = site.graph();
+  const auto proto = std::make_shared<onnx::ModelProto>(*site.model().proto);
+  proto->mutable_graph()->clear_node();
+  NodeWriter writer(site.model(), site.study(), site.reach(), unused_prefix(*site.model().proto),
+                    *proto->mutable_graph());
+  const Gate gate = [&](const std::string& tensor, std::size_t rank) {
+    return std::exchange(adds_guard, false) ? add_guard(writer, old, site.study(), tensor, rank)
+                                            : tensor;
+  };
+
+  std::vector<const Zone*> zone_of(old.nodes.size());
+  for (const Zone& zone : zones) {
+    for (const Zone::Member& member : zone.members) zone_of[member.node] = &zone;
+  }
+  const auto is_in_pieces = [&](TensorId tensor) {
+    return old.producers[tensor] != kNoNode && zone_of[old.producers[tensor]] != nullptr;
+  };
+  Rewritten result{proto};
+  for (const NodeId id : site.arrangement().layout.order) {
+    const Node& node = old.nodes[id];
+    if (const Zone* zone = zone_of[id]) {
+      const int failures = writer.failures();
+      if (id == zone->members.front().node) write_zone(site, *zone, gate, writer);
+      if (writer.failures() > failures) result.failed_zones.push_back(zone - zones.data());
+    } else if (const Formulas* dims = site.shape_read_by(id);
+               dims != nullptr && is_in_pieces(node.inputs[0])) {
+      writer.add("Identity", {writer.list(*dims)}).set_output(0, old.tensors[node.outputs[0]].name);
+    } else {
+      writer.add_copy(site.model().proto->graph().node(static_cast<int>(id)));
+    }
+  }
+  remove_unread(old, *proto->mutable_graph());
+  return result;
+}
+
+}  // namespace memplan::split
