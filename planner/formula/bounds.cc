@@ -7,6 +7,8 @@
 namespace memplan {
 namespace {
 
+constexpr int kMostNestedCases = 5;
+
 // Factors that are maximized together, since they share a dim or a limit.
 struct Group {
   DimSet dims;
@@ -48,12 +50,38 @@ FormulaId product_step(Algebra& algebra, const Formulas& factors) {
   return step;
 }
 
-bool is_surely_at_most(Formula formula, std::int64_t limit) {
+// The outermost minimum or maximum that is a term of its own.
+const Polynomial::value_type* last_extreme(const Term& term) {
+  const Polynomial::value_type* last = nullptr;
+  for (const auto& entry : term.polynomial) {
+    const Atom* atom = term.algebra->atom_in(entry.first);
+    if (atom != nullptr && (atom->op == FormulaOp::kMin || atom->op == FormulaOp::kMax))
+      last = &entry;
+  }
+  return last;
+}
+
+bool is_surely_at_most(Formula formula, std::int64_t limit, int cases_left = kMostNestedCases) {
   if (!formula.is_known()) return false;
   if (formula.bounds().high <= limit) return true;
   if (formula.is_constant()) return false;
-  return formula.term()->algebra->maximum(formula.term()->step, limit, Effort::kQuick).bound <=
-         limit;
+  Algebra& algebra = *formula.term()->algebra;
+  const Maximum& found = algebra.maximum(formula.term()->step, limit, Effort::kQuick);
+  if (found.bound <= limit || found.reached > limit) return found.bound <= limit;
+
+  // Intervals cannot see that a - max(a, b) is never positive, but each case can be put in its
+  // place.
+  const Polynomial::value_type* extreme = cases_left > 0 ? last_extreme(*formula.term()) : nullptr;
+  if (extreme == nullptr) return false;
+  const Atom atom = *algebra.atom_in(extreme->first);
+  const std::int64_t factor = extreme->second;
+  const Formula rest = formula - algebra.from_polynomial(Polynomial{*extreme});
+  const auto holds_with = [&](Formula operand) {
+    return is_surely_at_most(rest + factor * operand, limit, cases_left - 1);
+  };
+  const bool needs_both = (atom.op == FormulaOp::kMax) == (factor > 0);
+  return needs_both ? holds_with(atom.operands[0]) && holds_with(atom.operands[1])
+                    : holds_with(atom.operands[0]) || holds_with(atom.operands[1]);
 }
 
 std::int64_t highest(Formula formula) {
