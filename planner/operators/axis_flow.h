@@ -56,7 +56,10 @@ struct AxisFlow {
   InputMask replaced_inputs = 0;           // or not at all.
   Formula blocks;                          // A piece has a whole number of these equal parts.
   std::int64_t overlap = 0;                // Of neighbouring pieces, in elements of input 0.
-  std::function<Piece(Range)> piece_for;   // The range may be empty.
+  // A kernel that refuses an empty piece is given an element more. With more pieces than this,
+  // small inputs would take several times as long.
+  std::int64_t most_pieces = INT64_MAX;
+  std::function<Piece(Range)> piece_for;  // The range may be empty.
 };
 
 // Holds at every size that `shapes` stand for. Nothing if the node cannot be cut so.

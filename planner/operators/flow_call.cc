@@ -120,6 +120,7 @@ BlockFlow& BlockFlow::replacing(InputMask inputs, Adjust adjust) {
 
 BlockFlow& BlockFlow::never_empty() {
   takes_empty_ = false;
+  if (flow_.blocks.is_known()) flow_.most_pieces = range_of(flow_.blocks).low;
   return only_if(is_never_empty(flow_.blocks));
 }
 
@@ -148,6 +149,12 @@ Range with_an_element(Range range, Formula length) {
   if (is_never_empty(range.size())) return range;
   const Formula begin = min(range.begin, length - 1);
   return {begin, max(range.end, begin + 1)};
+}
+
+std::int64_t most_pieces_of_image(Formula length) {
+  constexpr std::int64_t kLeastRowsOfLargest = 8;
+  const Interval rows = range_of(length);
+  return std::max(rows.low, rows.high / kLeastRowsOfLargest);
 }
 
 Formula clamp(Formula value, Formula low, Formula high) { return min(max(value, low), high); }

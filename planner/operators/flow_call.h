@@ -69,6 +69,10 @@ class BlockFlow {
 
   BlockFlow& replacing(InputMask inputs, Adjust adjust);
   BlockFlow& never_empty();  // For kernels that refuse an empty tensor.
+  BlockFlow& empty_only_in_batch() { return call_.axis() == 0 ? *this : never_empty(); }
+  BlockFlow& empty_only_in_rows() {
+    return call_.axis() + 1 < call_.output_rank() ? *this : never_empty();
+  }
   BlockFlow& only_if(bool condition);
   Flow done() const;
 
@@ -83,6 +87,8 @@ class BlockFlow {
 
 // The range, or one element beside it where it is empty. `length` is never 0.
 Range with_an_element(Range range, Formula length);
+// For AxisFlow::most_pieces. The smallest images cost so little that a few rows more do not matter.
+std::int64_t most_pieces_of_image(Formula length);
 Formula clamp(Formula value, Formula low, Formula high);
 bool is_always(Formula value, Formula other);
 

@@ -8,6 +8,7 @@ namespace memplan::flows {
 Flow elementwise(const FlowCall& call);
 Flow first_input(const FlowCall& call);
 Flow batch_only(const FlowCall& call);
+Flow group_norm(const FlowCall& call);
 Flow but_last_axis(const FlowCall& call);
 Flow but_channels(const FlowCall& call);
 Flow with_bias(const FlowCall& call);

@@ -91,7 +91,7 @@ Flow expand(const FlowCall& call) {
     piece.settings = {{Setting::Kind::kOperand, "", 1, shape}};
     piece.settings[0].values[cut.axis] = cut.outer * piece.output.size();
   };
-  return BlockFlow(call).broadcast(0).never_empty().replacing(0b10, adjust).done();
+  return BlockFlow(call).broadcast(0).replacing(0b10, adjust).done();
 }
 
 Flow gather(const FlowCall& call) {
@@ -107,7 +107,7 @@ Flow change_depth(const FlowCall& call) {
   return BlockFlow(call, blocks)
       .only_if(call.axis() != 1 && call.is_plain())
       .cut(0, call.axis())
-      .never_empty()
+
       .done();
 }
 
@@ -139,6 +139,7 @@ Flow slice(const FlowCall& call) {
   if (call.has(4)) settings.push_back(call.replacement("", 4, *steps));
   AxisFlow flow = through_first_input(call);
   flow.replaced_inputs = 0b11110;
+  flow.most_pieces = most_pieces_of_image(call.length());
   flow.piece_for = [=, length = call.length()](Range wanted) {
     const Range taken = with_an_element(wanted, length);
     return Piece{
@@ -154,17 +155,22 @@ Flow pad(const FlowCall& call) {
   if (axes->empty()) axes = first_axes(call.rank(0));
   const std::size_t index = std::ranges::find(*axes, call.axis()) - axes->begin();
   const std::size_t end_index = index + axes->size();
-  if (index == axes->size() || ((*pads)[index] == 0 && (*pads)[end_index] == 0))
-    return BlockFlow(call).cut(0, call.axis()).never_empty().done();
+  const std::string mode = call.string_attribute("mode", "constant");
+  if (index == axes->size() || ((*pads)[index] == 0 && (*pads)[end_index] == 0)) {
+    BlockFlow flow(call);
+    return (mode == "constant" ? flow.empty_only_in_batch() : flow.never_empty())
+        .cut(0, call.axis())
+        .done();
+  }
 
   const Formula size = call.dims(0)[call.axis()];
   const Formula before = (*pads)[index];
   const Formula after = (*pads)[end_index];
-  const std::string mode = call.string_attribute("mode", "constant");
   if (!call.is_plain() || !is_never_empty(size) || mode == "wrap") return std::nullopt;
   AxisFlow flow = through_first_input(call);
   if (mode != "constant") {
     if (!is_never_empty(before + 1) || !is_never_empty(after + 1)) return std::nullopt;
+    flow.most_pieces = most_pieces_of_image(call.length());
     flow.piece_for = [=](Range wanted) { return with_both_pads(wanted, size, before, after); };
     return flow;
   }

@@ -27,7 +27,7 @@ Flow multiply(const FlowCall& call, Factors factors) {
   }
   for (std::size_t input = 1; input < call.node().inputs.size(); ++input) {
     if (input == factors.second || !call.has(input)) continue;
-    flow.never_empty().broadcast(input);
+    flow.empty_only_in_rows().broadcast(input);
     if (!has_input(factors.column_operands, input)) flow.only_if(product(call.dims(input)) == 1);
   }
   return flow.done();
@@ -116,7 +116,7 @@ Flow multi_head_attention(const FlowCall& call) {
 // A mask with one axis may have more than a length for each of the batch.
 Flow projected_attention(const FlowCall& call) {
   BlockFlow flow(call);
-  flow.only_if(call.axis() == 0 && !call.has(4) && has_none_from(call, 6)).never_empty().cut(0, 0);
+  flow.only_if(call.axis() == 0 && !call.has(4) && has_none_from(call, 6)).cut(0, 0);
   const Formula batch = call.dims(0)[0];
   return flow.cut_unless_broadcast(3, 0, batch).cut_unless_broadcast(5, 0, batch).done();
 }

@@ -243,7 +243,7 @@ constexpr Row kRows[] = {
      {},
      kByElement},
     {"GridSample", kOnnx, formulas::grid_sample},
-    {"GroupNormalization", kByFormula, formulas::like_input, {}, {}, {flows::batch_only}},
+    {"GroupNormalization", kByFormula, formulas::like_input, {}, {}, {flows::group_norm}},
     {"HammingWindow", kOnnx, formulas::signal_window},
     {"HannWindow", kOnnx, formulas::signal_window},
     {"HardSigmoid", kOnnx, formulas::like_input, {}, {}, kByElement},

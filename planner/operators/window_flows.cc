@@ -99,7 +99,8 @@ Piece as_smaller_image(const Slide& slide, Range taken) {
 AxisFlow along_image(const FlowCall& call, std::int64_t overlap) {
   AxisFlow flow{.inputs = std::vector<std::optional<Cut>>(call.node().inputs.size()),
                 .blocks = call.length(),
-                .overlap = std::max<std::int64_t>(overlap, 0)};
+                .overlap = std::max<std::int64_t>(overlap, 0),
+                .most_pieces = most_pieces_of_image(call.length())};
   flow.inputs[0] = call.cut();
   return flow;
 }
@@ -138,7 +139,7 @@ Flow convolve(const FlowCall& call, const Operands& operands) {
   const std::int64_t groups = call.int_attribute("group", 1);
   const bool cuts_groups = call.axis() == channel_axis && groups > 1;
   BlockFlow flow(call, cuts_groups ? groups : call.length());
-  flow.never_empty().only_if(call.has_one_output());
+  flow.empty_only_in_batch().only_if(call.has_one_output());
   if (operands.addend != 0) flow.cut(operands.addend, call.axis());
   if (call.axis() == 0 || operands.weights == 0) return flow.cut(0, call.axis()).done();
 
@@ -196,7 +197,6 @@ Flow conv_transpose(const FlowCall& call) {
   if (call.axis() == 0)
     return BlockFlow(call)
         .cut(0, 0)
-        .never_empty()
         .only_if(call.node().attribute("output_shape") == nullptr)
         .done();
   const Window window(call, 1, 2);
@@ -246,11 +246,12 @@ Flow resize(const FlowCall& call) {
   };
   Flow flow = BlockFlow(call, floor_divide(call.length(), *factor))
                   .cut(0, call.axis())
-                  .never_empty()
+                  .empty_only_in_batch()
                   .replacing(0b1000, adjust)
                   .done();
   if (!flow || *factor == 1) return flow;
   flow->overlap = 2 * *reach;
+  flow->most_pieces = most_pieces_of_image(size);
   flow->piece_for = [inner = flow->piece_for, margin = *factor * *reach,
                      length = call.length()](Range wanted) {
     return inner({max(wanted.begin - margin, 0), min(wanted.end + margin, length)});

@@ -5,6 +5,8 @@ namespace {
 
 constexpr int kOpsetOfIntegerComparisons = 10;
 
+}  // namespace
+
 bool has_operator(FormulaOp op, int opset) {
   switch (op) {
     case FormulaOp::kConstant:
@@ -16,8 +18,6 @@ bool has_operator(FormulaOp op, int opset) {
     default: return opset >= kOpsetOfIntegerComparisons;
   }
 }
-
-}  // namespace
 
 FormulaReach::FormulaReach(const Graph& graph, const Study& study, int opset)
     : region_(study.algebra->region()), opset_(opset) {

@@ -6,6 +6,8 @@
 
 namespace memplan::split {
 
+bool has_operator(FormulaOp op, int opset);
+
 // Which of a study's formulas a model can compute for itself, from the shapes of its inputs.
 class FormulaReach {
  public:

@@ -31,11 +31,20 @@ std::vector<Bound> bounds_of(NodeWriter& writer, const Graph& graph, const Study
             {writer.dim_of(input.tensor, static_cast<std::int64_t>(axis)), size.bounds()});
     }
   }
-  const Region& region = study.algebra->region();
-  for (const Condition& limit : region.limits())
-    bounds.push_back(
-        {writer.step(limit.formula), intersection(limit.allowed, region.bounds(limit.formula))});
   return bounds;
+}
+
+// 1 where a limit is broken. The planner can show a comparison to be 0 within limits, but no
+// quotient.
+std::vector<std::string> breaches_of(NodeWriter& writer, const Region& region) {
+  std::vector<std::string> breaches;
+  for (const Condition& limit : region.limits()) {
+    const std::string value = writer.step(limit.formula);
+    const Interval allowed = intersection(limit.allowed, region.bounds(limit.formula));
+    breaches.push_back(writer.is_less(value, writer.constant({allowed.low})));
+    breaches.push_back(writer.is_less(writer.constant({allowed.high}), value));
+  }
+  return breaches;
 }
 
 }  // namespace
@@ -44,7 +53,7 @@ std::vector<Bound> bounds_of(NodeWriter& writer, const Graph& graph, const Study
 // least one is more outside it, and Gather refuses that as an index.
 std::string add_guard(NodeWriter& writer, const Graph& graph, const Study& study,
                       const std::string& tensor, std::size_t rank) {
-  std::vector<std::string> indices;
+  std::vector<std::string> indices = breaches_of(writer, study.algebra->region());
   for (const auto& [size, allowed] : bounds_of(writer, graph, study)) {
     const std::string count = writer.constant({allowed.high - allowed.low + 1});
     const std::string above = writer.result_of("Sub", {size, writer.constant({allowed.low})});

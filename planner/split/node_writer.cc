@@ -18,6 +18,13 @@ onnx::AttributeProto& new_attribute(onnx::NodeProto& node, const std::string& na
   return attribute;
 }
 
+// ONNX's inference can be wrong for such a pool, and would then contradict the sizes that we
+// declare.
+bool rounds_up(const Node& node) {
+  const std::vector<std::int64_t>* mode = node.attribute("ceil_mode");
+  return mode != nullptr && *mode == std::vector<std::int64_t>{1};
+}
+
 }  // namespace
 
 void set_attribute(onnx::NodeProto& node, const std::string& name, std::int64_t value) {
@@ -44,6 +51,7 @@ NodeWriter::NodeWriter(const Model& model, const Study& study, FormulaReach& rea
       reach_(reach),
       prefix_(std::move(prefix)),
       opset_(standard_opset(model)),
+      hides_image_sizes_(std::ranges::any_of(model.graph.nodes, rounds_up)),
       graph_(graph) {}
 
 std::string NodeWriter::new_name(const std::string& hint) {
@@ -70,6 +78,7 @@ void NodeWriter::declare(const std::string& name, DatumType dtype, const Formula
   type.set_elem_type(static_cast<int>(dtype));
   for (const Formula size : dims) {
     onnx::TensorShapeProto::Dimension& dim = *type.mutable_shape()->add_dim();
+    if (hides_image_sizes_ && type.shape().dim_size() > 2) continue;
     if (size.is_constant()) dim.set_dim_value(size.constant());
     if (size.term() != nullptr) dim.set_dim_param(absl::StrCat(prefix_, "dim", size.term()->step));
   }
@@ -132,6 +141,11 @@ std::string NodeWriter::cast(const std::string& name, onnx::TensorProto::DataTyp
   onnx::NodeProto& node = add("Cast", {name});
   set_attribute(node, "to", type);
   return node.output(0);
+}
+
+std::string NodeWriter::is_less(const std::string& a, const std::string& b) {
+  if (!has_operator(FormulaOp::kLess, opset_)) give_up();
+  return cast(result_of("Less", {a, b}), onnx::TensorProto::INT64);
 }
 
 // Div rounds towards zero, so a dividend that may be negative is first raised by whole divisors.

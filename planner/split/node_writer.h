@@ -39,6 +39,7 @@ class NodeWriter {
   std::string list(const Formulas& values);
   std::string step(FormulaId id);
   std::string dim_of(TensorId input, std::int64_t axis);
+  std::string is_less(const std::string& a, const std::string& b);
   std::string joined(const std::vector<std::string>& vectors);
 
   // For an attribute.
@@ -59,6 +60,7 @@ class NodeWriter {
   FormulaReach& reach_;
   const std::string prefix_;
   const int opset_;
+  const bool hides_image_sizes_;
   onnx::GraphProto& graph_;
   int names_ = 0;
   int failures_ = 0;

@@ -7,6 +7,7 @@ namespace {
 
 // Slices of a weight that something else reads too would be a second copy of it.
 constexpr Bytes kLargestWeightToCopy = 4096;
+constexpr double kSpeedupOfIntegers = 4;
 constexpr int kOpsetOfComputedSlices = 10;
 
 double work_of(const Node& node, const Shapes& shapes) {
@@ -52,8 +53,26 @@ Site::Site(const Subject& subject, const Study& study, const Point& point, const
     tensor.is_folded = roles[id].placement == Placement::kConstant && features.has(Feature::kFold);
     tensors_[tensor.value].views.push_back(id);
   }
+  mark_fusions();
   add_steps();
   add_live_bytes();
+}
+
+void Site::mark_fusions() {
+  for (auto id = graph().file_order.rbegin(); id != graph().file_order.rend(); ++id) {
+    const Node& node = graph().nodes[*id];
+    if (node.op.ends_with("DequantizeLinear")) tensors_[node.outputs[0]].is_within_fusion = true;
+    const bool is_clamp = node.op == "Relu" || node.op == "Clip";
+    if (node.op == "QuantizeLinear" || (is_clamp && tensors_[node.outputs[0]].is_within_fusion))
+      tensors_[node.inputs[0]].is_within_fusion = graph().producers[node.inputs[0]] != kNoNode;
+  }
+}
+
+double Site::speedup_of(const Node& node) const {
+  const TensorId input = node.input(0);
+  const bool is_on_integers = input != kNoTensor && (tensors_[input].is_within_fusion ||
+                                                     bit_width(shape(input).dtype) == 8);
+  return is_on_integers ? kSpeedupOfIntegers : 1;
 }
 
 void Site::add_steps() {
@@ -88,8 +107,9 @@ void Site::add_steps() {
       tensors_[output].made = step;
       bytes += static_cast<double>(tensors_[output].bytes);
     });
+    const double cost = steps_.back().work + bytes * kCostOfAByte;
     if (layout.nodes[id].action == NodeAction::kRun)
-      cost_ += steps_.back().work + bytes * kCostOfAByte + kCostOfACall;
+      cost_ += cost / speedup_of(node) + kCostOfACall;
   }
 }
 
@@ -154,7 +174,7 @@ bool Site::can_use(const Node& node, const AxisFlow& flow, Cut cut) {
         input.is_folded && input.readers > 1 && input.bytes > kLargestWeightToCopy;
     if (is_shared_weight || !can_slice(node.inputs[i], *flow.inputs[i])) return false;
   }
-  return can_slice(node.outputs[0], cut) && size_of(flow.blocks) > 1;
+  return can_slice(node.outputs[0], cut) && size_of(flow.blocks) > 1 && flow.most_pieces > 1;
 }
 
 const AxisFlow* Site::flow(NodeId id, Cut cut) {

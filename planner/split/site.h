@@ -29,7 +29,10 @@ class Site {
     Bytes held = 0;              // By that value, in the arena.
     Bytes bytes = 0;
     bool is_folded = false;  // So its slices are outside the arena too.
-    int made = -1;           // These two are steps.
+    // Engines run a DequantizeLinear, its reader and the next QuantizeLinear as one integer kernel,
+    // which a Slice or a Concat between them would prevent.
+    bool is_within_fusion = false;
+    int made = -1;  // These two are steps.
     int last_read = -1;
     int readers = 0;
     std::vector<TensorId> views;  // Of a value, with itself.
@@ -61,6 +64,8 @@ class Site {
  private:
   void add_steps();
   void add_live_bytes();
+  void mark_fusions();
+  double speedup_of(const Node& node) const;
   bool must_stay_whole(NodeId id) const;
   bool can_use(const Node& node, const AxisFlow& flow, Cut cut);
 

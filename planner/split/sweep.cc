@@ -5,7 +5,10 @@
 namespace memplan::split {
 namespace {
 
+// Of the nodes that run before the pieces, those with a negligible share of the peak are not
+// counted.
 constexpr std::size_t kMostRunBefore = 48;
+constexpr Bytes kNegligibleShare = 128;
 
 // The two pieces of a single cut each have half of the halo.
 double halo_share(int pieces) { return pieces == 2 ? 0.5 : 1; }
@@ -66,6 +69,7 @@ void Sweep::ask_for(TensorId tensor, Cut cut, double halo) {
   close(tensor);
   change_hold(tensor, 0, 1);
   Demand& demand = demand_of(tensor);
+  fusions_cut_ += !demand.cut && site_.tensor(tensor).is_within_fusion ? 1 : 0;
   demand.is_needed_whole |= demand.cut && *demand.cut != cut;
   demand.cut = cut;
   demand.halo = std::min(std::max(demand.halo, halo), 1.0);
@@ -116,7 +120,10 @@ void Sweep::run_before(NodeId id) {
   const Node& node = site_.graph().nodes[id];
   node.for_each_output([&](TensorId output) { close(output); });
   node.for_each_read([&](TensorId input) { demand_of(input).is_needed_whole = true; });
-  before_.push_back(id);
+  Bytes bytes = 0;
+  node.for_each_read([&](TensorId input) { bytes += site_.tensor(input).held; });
+  node.for_each_output([&](TensorId output) { bytes += site_.tensor(output).held; });
+  if (bytes > site_.arrangement().layout.peak / kNegligibleShare) before_.push_back(id);
   if (before_.size() > kMostRunBefore) open_count_ = 0;
 }
 
@@ -146,6 +153,7 @@ void Sweep::add_result(TensorId tensor, Cut cut) {
   const Site::Tensor& result = site_.tensor(tensor);
   const bool is_first = zone_.results.empty();
   zone_.results.emplace_back(tensor, cut);
+  fusions_cut_ += result.is_within_fusion ? 1 : 0;
   result_bytes_ += result.bytes;
   joining_bytes_ = std::max(joining_bytes_, result.held);
   joins_in_place_ = joins_in_place_ && result.held > 0 && site_.joins_in_place(tensor, cut);
@@ -159,11 +167,13 @@ void Sweep::join(const Site::Step& step, Cut cut, const AxisFlow& flow) {
   const Node& node = site_.graph().nodes[step.node];
   zone_.members.push_back({step.node, cut, &flow});
   coarsen(flow.blocks);
+  most_pieces_ = std::min({most_pieces_, blocks_, flow.most_pieces});
   double halo = 0;
   double output_bytes = 0;
   node.for_each_output([&](TensorId output) {
     if (is_read_later(output)) add_result(output, cut);
     const Demand demand = demand_of(output);
+    fusions_cut_ -= demand.cut && site_.tensor(output).is_within_fusion ? 1 : 0;
     halo = std::max(halo, demand.halo);
     output_bytes += piece_bytes(site_.tensor(output));
     change_hold(output, -demand.keeps, -demand.slices);
@@ -239,13 +249,14 @@ Bytes Sweep::peak_before_pieces() const {
 }
 
 std::vector<Estimate> Sweep::estimates() const {
+  if (fusions_cut_ > 0) return {};
   const auto kept = static_cast<double>(kept_bytes_);
   const auto sliced = static_cast<double>(sliced_bytes_);
   const auto results = static_cast<double>(result_bytes_);
   const auto before = static_cast<double>(peak_before_pieces());
   const auto slices = static_cast<double>(open_count_ + 1);
   std::vector<Estimate> estimates;
-  for (std::size_t i = 0; i < kPieceCounts.size() && kPieceCounts[i] <= blocks_; ++i) {
+  for (std::size_t i = 0; i < kPieceCounts.size() && kPieceCounts[i] <= most_pieces_; ++i) {
     const int pieces = kPieceCounts[i];
     const double cuts = pieces - 1;
     const double one = results / pieces;

@@ -88,12 +88,14 @@ class Sweep {
   int next_;
   Zone zone_;
   std::int64_t blocks_ = INT32_MAX;
+  std::int64_t most_pieces_ = INT64_MAX;
   absl::flat_hash_map<TensorId, Demand> demands_;
   absl::flat_hash_map<TensorId, Hold> holds_;
   std::vector<NodeId> before_;
 
   // Tensors of which a piece is wanted, and that no member makes so far.
   int open_count_ = 1;
+  int fusions_cut_ = 0;
   double open_bytes_ = 0;
   double open_halo_bytes_ = 0;
   std::array<double, kPieceCounts.size()> piece_peaks_{};
