@@ -44,8 +44,9 @@ memplan_library(arrange USES buffers order SOURCES arrange/arrange.cc)
 memplan_library(state USES operators SOURCES state/holding.cc state/pairing.cc)
 memplan_library(emit USES arrange SOURCES emit/emit.cc)
 memplan_library(split PROTOBUF USES arrange survey
-  SOURCES split/choice.cc split/formula_reach.cc split/guard.cc split/node_writer.cc split/rewrite.cc split/site.cc split/sweep.cc split/zone_writer.cc)
+  SOURCES split/choice.cc split/formula_reach.cc split/guard.cc split/node_writer.cc split/rewrite.cc
+    split/search.cc split/site.cc split/sweep.cc split/trial.cc split/zone_writer.cc)
 memplan_library(write PROTOBUF USES read SOURCES write/write_model.cc)
 
-memplan_library(planner PUBLIC_HEADERS USES advice audit emit state survey
-  SOURCES budget.cc options.cc pipeline.cc planner.cc)
+memplan_library(planner PUBLIC_HEADERS USES advice audit emit split state survey
+  SOURCES budget.cc options.cc pipeline.cc planner.cc split_model.cc)

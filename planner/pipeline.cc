@@ -6,16 +6,41 @@
 #include "planner/advice/hints.h"
 #include "planner/advice/ties.h"
 #include "planner/audit/audit.h"
+#include "planner/dims/dim_text.h"
 #include "planner/emit/emit.h"
 #include "planner/options.h"
 #include "planner/state/holding.h"
+#include "planner/state/pairing.h"
 #include "planner/survey/survey.h"
+#include "schema/arithmetic.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/describe.h"
 
 namespace memplan {
 namespace {
+
+// By --shape, or by a --dim that no ordinary input accounts for.
+void override_what_is_bound(Model& model, const ProfileDims& profiles, const PlanOptions& options) {
+  std::set<std::string> own_dims;
+  for (const std::vector<DimRange>& dims : profiles) {
+    for (const DimRange& dim : dims) own_dims.insert(dim.name);
+  }
+  for (const GraphInput& input : model.graph.inputs) {
+    for (const DeclaredDim& dim : input.shape.value_or(std::vector<DeclaredDim>()))
+      own_dims.erase(dim.name);
+  }
+  const std::vector<std::string> shapes = input_shapes_of(options);
+  override_initializers(model, [&](const GraphInput& input) {
+    const auto is_its_shape = [&](const std::string& text) {
+      const auto assignment = split_assignment(text, "");
+      return assignment.ok() && assignment->first == model.graph.tensors[input.tensor].name;
+    };
+    const auto is_own = [&](const DeclaredDim& dim) { return own_dims.contains(dim.name); };
+    return std::ranges::any_of(shapes, is_its_shape) ||
+           (input.shape && std::ranges::any_of(*input.shape, is_own));
+  });
+}
 
 class Pipeline {
  public:
@@ -169,6 +194,15 @@ class Pipeline {
 };
 
 }  // namespace
+
+absl::StatusOr<std::unique_ptr<const Subject>> open_subject(Model model,
+                                                            const ProfileDims& profiles,
+                                                            const PlanOptions& options) {
+  MEMPLAN_RETURN_IF_ERROR(check_alignment(options.alignment));
+  override_what_is_bound(model, profiles, options);
+  MEMPLAN_ASSIGN_OR_RETURN(model.graph.states, pair_states(model.graph, options.state));
+  return Subject::open(std::move(model), options.engine_json, options.bound_dynamic);
+}
 
 absl::StatusOr<PlanResult> run_stages(const Subject& subject, const ProfileDims& profiles,
                                       const PlanOptions& options, Purpose purpose) {

@@ -15,6 +15,10 @@ enum class Purpose : std::uint8_t {
   kTrial,  // Only the arena's size matters, so nothing is verified or explained.
 };
 
+absl::StatusOr<std::unique_ptr<const Subject>> open_subject(Model model,
+                                                            const ProfileDims& profiles,
+                                                            const PlanOptions& options);
+
 // Runs the stages for each profile. OutOfRange if the model is invalid at one's top corner.
 absl::StatusOr<PlanResult> run_stages(const Subject& subject, const ProfileDims& profiles,
                                       const PlanOptions& options, Purpose purpose);

@@ -127,6 +127,16 @@ absl::StatusOr<Arrangement> arrange(const Workload& workload, const FeatureSet& 
   return *std::move(best);
 }
 
+absl::StatusOr<Arrangement> arrange_quickly(const Workload& workload, const FeatureSet& allowed) {
+  MEMPLAN_RETURN_IF_ERROR(check_total_bytes(workload));
+  Arrangement arrangement =
+      *lay_out_under(workload, restricted(allowed, effective_features(workload, allowed)),
+                     INT64_MAX, kScheduleWork);
+  MEMPLAN_ASSIGN_OR_RETURN(arrangement.packing,
+                           pack(arrangement.layout.buffers, {.effort = kPackEffort}));
+  return arrangement;
+}
+
 std::vector<PeakEstimate> estimate_features(const Workload& workload) {
   std::vector<PeakEstimate> estimates;
   const auto estimate = [&](std::string label, const FeatureSet& features) {

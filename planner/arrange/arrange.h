@@ -22,6 +22,9 @@ struct Arrangement {
 absl::StatusOr<Arrangement> arrange(const Workload& workload, const FeatureSet& allowed,
                                     bool reuse);
 
+// The same for all of `allowed` alone.
+absl::StatusOr<Arrangement> arrange_quickly(const Workload& workload, const FeatureSet& allowed);
+
 struct PeakEstimate {
   std::string features;
   Bytes peak_bytes = 0;

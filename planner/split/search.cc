@@ -1,0 +1,192 @@
+#include "planner/split/search.h"
+
+#include <cmath>
+
+#include "planner/split/choice.h"
+#include "planner/split/rewrite.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+
+namespace memplan::split {
+namespace {
+
+constexpr int kMostRounds = 3;
+constexpr int kMostTrialsOfARound = 4;
+constexpr int kMostRewritesOfATrial = 12;
+
+// These hold without a budget, where the last bytes are not worth any number of pieces.
+constexpr double kLeastGain = 0.05;
+constexpr double kMostNodeGrowth = 6;
+constexpr double kOverheadOfAHalving = 0.15;
+constexpr double kPeakStep = 1.04;
+
+SplitRegion describe(const Site& site, const Zone& zone) {
+  const auto output_of = [&](const Zone::Member& member) {
+    return site.graph().nodes[member.node].outputs[0];
+  };
+  const TensorId last = output_of(zone.members.front());
+  const Dims& dims = *site.shape(last).dims;
+  return {site.graph().tensors[output_of(zone.members.back())].name,
+          site.graph().tensors[last].name,
+          std::ssize(zone.members),
+          {dims.begin(), dims.end()},
+          zone.members.front().cut.axis,
+          zone.pieces};
+}
+
+double cost_of(const std::vector<Pick>& picks) {
+  double cost = 0;
+  for (const Pick& pick : picks) cost += pick.estimate.overhead + pick.estimate.extra_work;
+  return cost;
+}
+
+Bytes scaled(Bytes bytes, double factor) {
+  return static_cast<Bytes>(static_cast<double>(bytes) * factor);
+}
+
+class Search {
+ public:
+  Search(std::unique_ptr<Trial> original, const Brief& brief, const Goal& goal)
+      : brief_(brief),
+        goal_(goal),
+        nodes_(static_cast<double>(original->subject().graph().nodes.size())),
+        without_formula_(original->tensors_without_formula()),
+        best_{std::move(original)} {
+    for (std::size_t profile = 0; profile < brief.profiles.size(); ++profile)
+      work_.push_back(best_.trial->multiply_adds(profile));
+  }
+
+  absl::StatusOr<Version> run() {
+    for (int round = 0; round < kMostRounds && !fits(best_); ++round) {
+      MEMPLAN_ASSIGN_OR_RETURN(Site * site, best_.trial->site());
+      if (round == 0) cost_ = site->cost();
+      goal_.report("looking for a split below " + format_bytes(best_.trial->arena_bytes()));
+      MEMPLAN_ASSIGN_OR_RETURN(std::optional<Version> better, improve(*site));
+      if (!better) break;
+      best_ = *std::move(better);
+    }
+    return std::move(best_);
+  }
+
+ private:
+  bool fits(const Version& version) const {
+    return goal_.budget && version.trial->arena_bytes() <= *goal_.budget;
+  }
+
+  Allowance allowance_left() const {
+    const Trial& trial = *best_.trial;
+    const double work = work_[trial.largest_profile()];
+    const auto nodes = static_cast<double>(trial.subject().graph().nodes.size());
+    return {work * (1 + goal_.max_extra_work) - trial.multiply_adds(trial.largest_profile()),
+            goal_.budget ? INFINITY : kMostNodeGrowth * nodes_ - nodes};
+  }
+
+  // The peak at which memory and time together are best, if each halving is worth a share of the
+  // time.
+  Bytes worthwhile_peak(const Choices& choices, const Allowance& allowance, Bytes lowest) const {
+    const Bytes present = best_.trial->arena_bytes();
+    Bytes best_peak = present;
+    double best_value = 0;
+    for (Bytes peak = lowest; peak < present; peak = scaled(peak, kPeakStep) + 1) {
+      const std::optional<std::vector<Pick>> picks = choices.under(peak, allowance);
+      if (!picks) continue;
+      const double halvings = std::log2(static_cast<double>(present) / static_cast<double>(peak));
+      const double value = halvings * kOverheadOfAHalving - cost_of(*picks) / cost_;
+      if (value <= best_value) continue;
+      best_value = value;
+      best_peak = peak;
+    }
+    return best_peak;
+  }
+
+  absl::StatusOr<std::optional<Version>> improve(Site& site) {
+    Allowance allowance = allowance_left();
+    Choices choices(site, allowance.work);
+    const Bytes present = best_.trial->arena_bytes();
+    const Bytes enough = goal_.budget ? present - 1 : scaled(present, 1 - kLeastGain);
+    std::optional<Version> best;
+    Bytes wanted = goal_.budget.value_or(0);
+    for (int trial = 0; trial < kMostTrialsOfARound; ++trial) {
+      const Bytes lowest = choices.lowest_peak(allowance);
+      const Bytes peak =
+          std::max(wanted, goal_.budget ? lowest : worthwhile_peak(choices, allowance, lowest));
+      if (peak > enough) break;
+      MEMPLAN_ASSIGN_OR_RETURN(std::optional<Version> version,
+                               try_peak(site, choices, allowance, peak));
+      if (!version) continue;
+      const Bytes reached = version->trial->arena_bytes();
+      if (version->extra_work > goal_.max_extra_work) {
+        allowance.work *= 0.95 * (goal_.max_extra_work - best_.extra_work) /
+                          (version->extra_work - best_.extra_work);
+        continue;
+      }
+      const bool is_gain = reached <= enough && (!best || reached < best->trial->arena_bytes());
+      if (is_gain) best = std::move(version);
+      if (best && (!goal_.budget || fits(*best) || peak == lowest)) break;
+      const double miss =
+          static_cast<double>(goal_.budget.value_or(0)) / static_cast<double>(reached);
+      wanted =
+          goal_.budget && peak > lowest ? scaled(peak, std::min(miss, 0.95)) : (peak + present) / 2;
+    }
+    return best;
+  }
+
+  // Nothing if the zones for that peak are of no use. They are then ruled out.
+  absl::StatusOr<std::optional<Version>> try_peak(Site& site, Choices& choices,
+                                                  const Allowance& allowance, Bytes peak) {
+    for (int attempt = 0; attempt < kMostRewritesOfATrial; ++attempt) {
+      const std::optional<std::vector<Pick>> picks = choices.under(peak, allowance);
+      if (!picks || picks->empty()) break;
+      std::vector<Zone> zones;
+      for (const Pick& pick : *picks) zones.push_back(choices.zone_of(pick));
+      Rewritten rewritten = rewrite(site, zones, /*adds_guard=*/best_.regions.empty());
+      for (const std::size_t zone : rewritten.failed_zones) choices.rule_out((*picks)[zone]);
+      if (!rewritten.failed_zones.empty()) continue;
+
+      goal_.report("planning a split for " + format_bytes(peak));
+      MEMPLAN_ASSIGN_OR_RETURN(Version version, plan(std::move(rewritten.proto)));
+      if (version.trial->tensors_without_formula() > without_formula_) {
+        for (const Pick& pick : *picks) choices.rule_out(pick);
+        break;
+      }
+      for (const Zone& zone : zones) version.regions.push_back(describe(site, zone));
+      return version;
+    }
+    return std::nullopt;
+  }
+
+  absl::StatusOr<Version> plan(std::shared_ptr<const onnx::ModelProto> proto) const {
+    absl::StatusOr<std::unique_ptr<const Subject>> subject = goal_.open(std::move(proto));
+    absl::StatusOr<std::unique_ptr<Trial>> trial =
+        subject.ok() ? Trial::run(*std::move(subject), brief_) : subject.status();
+    if (!trial.ok())
+      return absl::InternalError(
+          absl::StrCat("the split model is invalid: ", trial.status().message()));
+    Version version{*std::move(trial), best_.regions};
+    for (std::size_t profile = 0; profile < work_.size(); ++profile) {
+      if (work_[profile] > 0)
+        version.extra_work = std::max(version.extra_work,
+                                      version.trial->multiply_adds(profile) / work_[profile] - 1);
+    }
+    return version;
+  }
+
+  const Brief& brief_;
+  const Goal& goal_;
+  // Of the original.
+  const double nodes_;
+  const std::int64_t without_formula_;
+  std::vector<double> work_;
+  double cost_ = 0;
+
+  Version best_;
+};
+
+}  // namespace
+
+absl::StatusOr<Version> search(std::unique_ptr<Trial> original, const Brief& brief,
+                               const Goal& goal) {
+  return Search(std::move(original), brief, goal).run();
+}
+
+}  // namespace memplan::split

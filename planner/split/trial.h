@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "planner/split/site.h"
+#include "planner/survey/survey.h"
+
+namespace memplan::split {
+
+// What every version of the model is planned for.
+struct Brief {
+  std::vector<DimOptions> profiles;
+  FeatureSet features;
+  Bytes alignment = 0;
+  bool inputs_in_arena = false;
+  bool outputs_in_arena = false;
+};
+
+// One version of the model, planned quickly: its real plan is no larger.
+class Trial {
+ public:
+  static absl::StatusOr<std::unique_ptr<Trial>> run(std::unique_ptr<const Subject> subject,
+                                                    const Brief& brief);
+
+  const Subject& subject() const { return *subject_; }
+  Bytes arena_bytes() const { return largest_->arrangement.packing.height; }
+  double multiply_adds(std::size_t profile) const { return multiply_adds_[profile]; }
+  std::size_t largest_profile() const { return largest_profile_; }
+  std::int64_t tensors_without_formula() const;
+
+  absl::StatusOr<Site*> site();
+
+ private:
+  struct Planned {
+    Study study;
+    Survey survey;
+    std::optional<Workload> workload;
+    Arrangement arrangement;
+  };
+
+  Trial(std::unique_ptr<const Subject> subject, const Brief& brief)
+      : subject_(std::move(subject)), brief_(brief) {}
+  absl::StatusOr<Study> study(const DimOptions& dims) const;
+  absl::StatusOr<std::unique_ptr<Planned>> plan(const DimOptions& dims) const;
+
+  std::unique_ptr<const Subject> subject_;
+  const Brief& brief_;
+  std::unique_ptr<Planned> largest_;
+  std::size_t largest_profile_ = 0;
+  std::vector<double> multiply_adds_;
+  std::optional<Study> all_profiles_;
+  std::optional<Site> site_;
+};
+
+}  // namespace memplan::split
