@@ -13,15 +13,17 @@ target_include_directories(memplan_csv SYSTEM PRIVATE ${MEMPLAN_BOOST_INCLUDE_DI
 
 if(TARGET memplan_session)
   memplan_library(execute PROTOBUF USES audit ort_arena session
-    SOURCES execute/audited_model.cc execute/compare.cc execute/corners.cc execute/ladder.cc
-      execute/record.cc execute/run_plan.cc execute/run_session.cc execute/seeded_data.cc execute/step_auditor.cc execute/test_data.cc)
+    SOURCES execute/audited_model.cc execute/compare.cc execute/compare_models.cc
+      execute/corners.cc execute/ladder.cc execute/record.cc execute/run_plan.cc
+      execute/run_session.cc execute/seeded_data.cc execute/step_auditor.cc execute/test_data.cc)
 else()
   memplan_library(execute USES schema SOURCES execute/without_ort.cc)
 endif()
 
-memplan_executable(memplan_cli USES audit csv execute report LINK memplan::runtime CLI11::CLI11
+memplan_executable(memplan_cli USES csv execute planner report write
+  LINK memplan::runtime CLI11::CLI11
   SOURCES cli/main.cc cli/pack_command.cc cli/plan_commands.cc cli/progress.cc
-    cli/record_command.cc)
+    cli/record_command.cc cli/split_command.cc)
 target_compile_definitions(memplan_cli PRIVATE MEMPLAN_VERSION="${PROJECT_VERSION}")
 set_target_properties(memplan_cli PROPERTIES OUTPUT_NAME memplan)
 

@@ -32,6 +32,16 @@ struct PlanArguments {
   bool json = false;
 };
 absl::Status plan(PlanArguments arguments);
+// Claims the output, and reads the engine file into the options.
+absl::Status prepare_to_plan(PlanArguments& arguments);
+std::optional<std::string> what_the_budget_omits(const DeviceResolvedMemSchema& schema);
+
+struct SplitArguments {
+  PlanArguments plan;
+  double max_extra_work = 0.1;
+  bool runs = false;
+};
+absl::Status split(SplitArguments arguments);
 
 struct ResolveArguments {
   std::string plan_file;

@@ -1,4 +1,5 @@
 #include <array>
+#include <cmath>
 #include <functional>
 #include <iostream>
 
@@ -68,6 +69,7 @@ class CommandLine {
     });
     app_.require_subcommand(0, 1);
     add_plan();
+    add_split();
     add_resolve();
     add_run();
     add_record();
@@ -100,6 +102,33 @@ class CommandLine {
                 ->callback([this, action] { action_ = action; });
   }
 
+  // Those that `plan` and `split` share.
+  void add_plan_options(CLI::App& command, PlanArguments& arguments) {
+    PlanOptions& options = arguments.options;
+    add_input_sizes(command, options.dims, options.shapes);
+    add_repeatable(command, "--profile", options.profiles, "DIMS",
+                   "Add a profile: batch=1,seq=1..128");
+    add_repeatable(command, "--limit", options.limits, "LIMIT",
+                   "Cut the ranges down: \"batch*seq<=4096\"");
+    add_repeatable(
+        command, "--allow", allowed_, "LIST",
+        "What the engine supports: views, inplace, inplace-norm, concat, reorder, fold, or all")
+        ->each([&options](const std::string& list) {
+          const FeatureSet named = or_usage_error("features", FeatureSet::parse(list));
+          for (const auto& entry : named.entries()) options.allow.add(entry.first);
+        });
+    add_repeatable(command, "--state", options.state, "INPUT=OUTPUT",
+                   "Hold an output as the next run's input: \"past_key_values.*=present.*\"");
+    command.add_option("--engine", arguments.engine_file,
+                       "A JSON file of what the engine needs and permits");
+    add_place(command, "--inputs", options.inputs_in_arena, "Where graph inputs live (external)");
+    add_place(command, "--outputs", options.outputs_in_arena, "Where graph outputs live (arena)");
+    add_size(command, "--align", options.alignment, "The alignment of every offset (256)");
+    command.add_flag("--strict", options.strict, "Fail if any tensor is dynamic");
+    command.add_flag("--bound-dynamic", options.bound_dynamic,
+                     "Plan data-dependent tensors at their operators' bounds");
+  }
+
   void add_plan() {
     CLI::App& command = add_command(
         "plan", "Plan an ONNX model's memory",
@@ -110,31 +139,10 @@ class CommandLine {
         ->required();
     command.add_option("-o,--output", plan_.output,
                        "The plan file; without it, only the summary is printed");
-    add_input_sizes(command, options.dims, options.shapes);
-    add_repeatable(command, "--profile", options.profiles, "DIMS",
-                   "Add a profile: batch=1,seq=1..128");
-    add_repeatable(command, "--limit", options.limits, "LIMIT",
-                   "Cut the ranges down: \"batch*seq<=4096\"");
-    add_repeatable(
-        command, "--allow", allowed_, "LIST",
-        "What the engine supports: views, inplace, inplace-norm, concat, reorder, fold, or all")
-        ->each([this](const std::string& list) {
-          const FeatureSet named = or_usage_error("features", FeatureSet::parse(list));
-          for (const auto& entry : named.entries()) plan_.options.allow.add(entry.first);
-        });
-    add_repeatable(command, "--state", options.state, "INPUT=OUTPUT",
-                   "Hold an output as the next run's input: \"past_key_values.*=present.*\"");
-    command.add_option("--engine", plan_.engine_file,
-                       "A JSON file of what the engine needs and permits");
-    add_place(command, "--inputs", options.inputs_in_arena, "Where graph inputs live (external)");
-    add_place(command, "--outputs", options.outputs_in_arena, "Where graph outputs live (arena)");
-    add_size(command, "--align", options.alignment, "The alignment of every offset (256)");
+    add_plan_options(command, plan_);
     command.add_flag_callback(
         "--no-reuse", [&options] { options.reuse = false; },
         "Never reuse a dead tensor's bytes, for debugging an engine");
-    command.add_flag("--strict", options.strict, "Fail if any tensor is dynamic");
-    command.add_flag("--bound-dynamic", options.bound_dynamic,
-                     "Plan data-dependent tensors at their operators' bounds");
     CLI::Option* budget = add_size(command, "--budget", options.budget,
                                    "Exit with 3 and write nothing if the arena is larger: 64MiB");
     command
@@ -143,6 +151,34 @@ class CommandLine {
         ->type_name("DIM")
         ->needs(budget);
     command.add_flag("--json", plan_.json, "Print the plan as JSON");
+  }
+
+  void add_split() {
+    CLI::App& command =
+        add_command("split", "Rewrite a model into tiles and chunks, for a smaller arena",
+                    "bert.onnx --dim batch=1 --dim seq=1..512 --allow all -o small.onnx",
+                    [this] { return split(split_); });
+    PlanArguments& arguments = split_.plan;
+    command.add_option("MODEL", arguments.model, "An ONNX file; its weights need not be there")
+        ->required();
+    command.add_option("-o,--output", arguments.output,
+                       "The new model; without it, only the summary is printed");
+    add_plan_options(command, arguments);
+    add_size(command, "--budget", arguments.options.budget,
+             "Split only as far as this arena needs, or exit with 3: 64MiB");
+    command
+        .add_option_function<double>(
+            "--max-extra-work",
+            [this](double share) {
+              if (!std::isfinite(share) || share < 0)
+                throw CLI::ValidationError("--max-extra-work",
+                                           "it must be 0 or more, such as 0.1 for 10%");
+              split_.max_extra_work = share;
+            },
+            "The share of the multiply-adds that may be repeated (0.1)")
+        ->type_name("SHARE");
+    command.add_flag("--run", split_.runs, "Compare both models in ONNX Runtime before writing");
+    command.add_flag("--json", arguments.json, "Print the summary as JSON");
   }
 
   void add_resolve() {
@@ -265,6 +301,7 @@ class CommandLine {
   CLI::App app_;
   std::function<absl::Status()> action_;
   PlanArguments plan_;
+  SplitArguments split_;
   ResolveArguments resolve_;
   RecordArguments record_;
   PackArguments pack_;

@@ -38,14 +38,9 @@ absl::Status check_budget(const DeviceResolvedMemSchema& schema, std::optional<B
       absl::StrCat("the arena needs ", format_bytes(largest.arena_bytes), " (", largest.arena_bytes,
                    " bytes), ", format_bytes(largest.arena_bytes - *budget), " over the budget of ",
                    format_bytes(*budget), would_fit.empty() ? "" : "\n  it would fit with ",
-                   absl::StrJoin(would_fit, ", or with ", append_flag), "\n",
+                   absl::StrJoin(would_fit, ", or with ", append_flag),
+                   "\n  `memplan split` with this --budget tries to rewrite the model to fit\n",
                    absl::StripTrailingAsciiWhitespace(report::peak_text(schema, largest))));
-}
-
-std::optional<std::string> what_the_budget_omits(const DeviceResolvedMemSchema& schema) {
-  const std::string unplanned = report::unplanned_text(schema, report::largest_profile(schema));
-  if (unplanned.empty()) return std::nullopt;
-  return "the budget counts the arena alone, and not " + unplanned;
 }
 
 std::string verdict_text(const Profile& profile, const Verdict& verdict) {
@@ -117,7 +112,13 @@ std::vector<std::string> files_of_model(const std::string& model, const std::str
   return files;
 }
 
-absl::Status plan(PlanArguments arguments) {
+std::optional<std::string> what_the_budget_omits(const DeviceResolvedMemSchema& schema) {
+  const std::string unplanned = report::unplanned_text(schema, report::largest_profile(schema));
+  if (unplanned.empty()) return std::nullopt;
+  return "the budget counts the arena alone, and not " + unplanned;
+}
+
+absl::Status prepare_to_plan(PlanArguments& arguments) {
   std::vector<std::string> inputs = files_of_model(arguments.model, arguments.output);
   inputs.push_back(arguments.engine_file);
   MEMPLAN_RETURN_IF_ERROR(claim_output(arguments.output, inputs));
@@ -127,6 +128,11 @@ absl::Status plan(PlanArguments arguments) {
     if (arguments.options.engine_json.empty())
       return invalid(printable(arguments.engine_file), ": the file is empty");
   }
+  return absl::OkStatus();
+}
+
+absl::Status plan(PlanArguments arguments) {
+  MEMPLAN_RETURN_IF_ERROR(prepare_to_plan(arguments));
   MEMPLAN_ASSIGN_OR_RETURN(PlanResult result,
                            plan_with_progress(arguments.model, arguments.options));
   const std::optional<Bytes> budget = arguments.options.budget;

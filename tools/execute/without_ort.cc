@@ -1,4 +1,5 @@
 #include "schema/base/errors.h"
+#include "tools/execute/compare_models.h"
 #include "tools/execute/record.h"
 #include "tools/execute/run_plan.h"
 
@@ -27,6 +28,11 @@ absl::StatusOr<std::vector<std::string>> run_session(const std::string& /*model_
 
 absl::StatusOr<std::vector<std::vector<RecordedInput>>> sizes_to_record(
     const std::string& /*model_path*/, const RecordOptions& /*options*/) {
+  return unavailable();
+}
+
+absl::StatusOr<std::vector<std::string>> compare_models(const PlannedModel& /*original*/,
+                                                        const PlannedModel& /*rewritten*/) {
   return unavailable();
 }
 

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include <memplan/schema.h>
+
+namespace memplan {
+struct Model;
+}
+
+namespace memplan::execute {
+
+struct PlannedModel {
+  const Model& model;
+  const DeviceResolvedMemSchema& plan;
+};
+
+// Runs both as `verify --run` does, at each profile's corners, and compares their outputs. Returns
+// a line about each run.
+absl::StatusOr<std::vector<std::string>> compare_models(const PlannedModel& original,
+                                                        const PlannedModel& rewritten);
+
+}  // namespace memplan::execute
