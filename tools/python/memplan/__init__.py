@@ -22,6 +22,7 @@ from ._pools import (
 )
 from ._record import record
 from ._session import Session, SessionStats
+from ._split import SplitRegion, SplitResult, split
 from ._state import State, StateRun
 from ._tensor import DeviceTensor
 
@@ -53,6 +54,8 @@ __all__ = [
     "Recording",
     "Session",
     "SessionStats",
+    "SplitRegion",
+    "SplitResult",
     "State",
     "StateRun",
     "Tensor",
@@ -60,4 +63,5 @@ __all__ = [
     "pack",
     "plan",
     "record",
+    "split",
 ]

@@ -95,7 +95,7 @@ def size_flags(
     ]
 
 
-def _model_file(model: PathLike | ModelProto, folder: str) -> str:
+def model_file(model: PathLike | ModelProto, folder: str) -> str:
     if isinstance(model, str | os.PathLike):
         return argument(model)
     Path(folder, "model.onnx").write_bytes(model.SerializeToString())
@@ -142,7 +142,7 @@ class Plan:
         flags = ["--run"] * run + ([f"--dim={_bindings(dims)}"] if dims else [])
         flags += [] if data is None else ["--data", argument(data)]
         with tempfile.TemporaryDirectory() as folder:
-            execute("verify", _model_file(model, folder), self._file_in(folder), *flags)
+            execute("verify", model_file(model, folder), self._file_in(folder), *flags)
 
     def resolve(self, dims: Mapping[str, int]) -> "Plan":
         """The plan for these sizes alone, with exact shapes and offsets. It needs no model."""
@@ -170,6 +170,38 @@ class Plan:
             return Path(folder, "plan.svg").read_text("utf-8")
 
 
+def plan_flags(
+    folder: str,
+    *,
+    dims: Mapping[str, Size] | None,
+    shapes: Mapping[str, Sequence[Size]] | None,
+    profiles: Iterable[Mapping[str, Size]],
+    allow: str | Iterable[str],
+    engine: PathLike | Mapping[str, Any] | None,
+    inputs: Place,
+    outputs: Place,
+    align: int,
+    strict: bool,
+    budget: int | str | None,
+    limits: str | Iterable[str],
+    bound_dynamic: bool,
+    state: Mapping[str, str] | None,
+) -> list[str]:
+    """Those that `plan` and `split` share. An engine that is no file is written to `folder`."""
+    flags = [f"--inputs={inputs}", f"--outputs={outputs}", f"--align={align}"]
+    flags += size_flags(dims, shapes)
+    flags += [f"--profile={_bindings(profile)}" for profile in profiles]
+    flags += [f"--allow={name}" for name in ([allow] if isinstance(allow, str) else allow) if name]
+    flags += ["--strict"] * strict + ["--bound-dynamic"] * bound_dynamic
+    flags += [] if budget is None else [f"--budget={budget}"]
+    flags += [f"--limit={limit}" for limit in ([limits] if isinstance(limits, str) else limits)]
+    flags += [f"--state={past}={present}" for past, present in (state or {}).items()]
+    if isinstance(engine, Mapping):
+        Path(folder, "engine.json").write_text(json.dumps(dict(engine)))
+        engine = f"{folder}/engine.json"
+    return flags + ([] if engine is None else ["--engine", argument(engine)])
+
+
 def plan(
     model: PathLike | ModelProto,
     *,
@@ -190,22 +222,26 @@ def plan(
     state: Mapping[str, str] | None = None,
 ) -> Plan:
     """Plans an ONNX file or an onnx.ModelProto. The options are those of `memplan plan`."""
-    flags = [f"--inputs={inputs}", f"--outputs={outputs}", f"--align={align}"]
-    flags += size_flags(dims, shapes)
-    flags += [f"--profile={_bindings(profile)}" for profile in profiles]
-    flags += [f"--allow={name}" for name in ([allow] if isinstance(allow, str) else allow) if name]
-    flags += ["--no-reuse"] * (not reuse) + ["--strict"] * strict
-    flags += [] if budget is None else [f"--budget={budget}"]
-    flags += [f"--limit={limit}" for limit in ([limits] if isinstance(limits, str) else limits)]
-    flags += [] if maximize is None else [f"--maximize={maximize}"]
-    flags += ["--bound-dynamic"] * bound_dynamic
-    flags += [f"--state={past}={present}" for past, present in (state or {}).items()]
     with tempfile.TemporaryDirectory() as folder:
-        if isinstance(engine, Mapping):
-            Path(folder, "engine.json").write_text(json.dumps(dict(engine)))
-            engine = f"{folder}/engine.json"
-        flags += [] if engine is None else ["--engine", argument(engine)]
-        source = _model_file(model, folder)
+        flags = plan_flags(
+            folder,
+            dims=dims,
+            shapes=shapes,
+            profiles=profiles,
+            allow=allow,
+            engine=engine,
+            inputs=inputs,
+            outputs=outputs,
+            align=align,
+            strict=strict,
+            budget=budget,
+            limits=limits,
+            bound_dynamic=bound_dynamic,
+            state=state,
+        )
+        flags += ["--no-reuse"] * (not reuse)
+        flags += [] if maximize is None else [f"--maximize={maximize}"]
+        source = model_file(model, folder)
         file = Path(folder, f"{Path(source).stem}.memplan")
         return Plan(file, execute("plan", source, "-o", str(file), "--json", *flags), model)
 
