@@ -6,6 +6,7 @@ import models_served
 import packing
 import planning
 import serving
+import splitting
 from harness import SCRATCH
 
 BENCHMARKS = {
@@ -22,6 +23,7 @@ BENCHMARKS = {
     "servers": models_served.servers,
     "small-requests": models_served.small_requests,
     "session-soak": models_served.session_soak,
+    "split": splitting.split,
     "packing": packing.instances,
     "tilings": packing.tilings,
 }
