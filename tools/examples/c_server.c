@@ -29,7 +29,8 @@ static float compute(const char* op, float a, float b) {
 }
 
 /* Returns the last element of the last node's output. */
-static float run(const memplan_pool* pool, const memplan_plan* plan, const float* x, int64_t count) {
+static float run(const memplan_pool* pool, const memplan_plan* plan, const float* x,
+                 int64_t count) {
   memplan_plan_info info = MEMPLAN_INIT(memplan_plan_info);
   int64_t input = 0;
   check(memplan_plan_describe(plan, &info));
@@ -42,7 +43,8 @@ static float run(const memplan_pool* pool, const memplan_plan* plan, const float
     memplan_node_info node = MEMPLAN_INIT(memplan_node_info);
     void* address = NULL;
     check(memplan_plan_node(plan, info.order[step], &node));
-    check(memplan_pool_address_for_node(pool, info.order[step], 0, 1 /* float */, &count, 1, &address));
+    check(memplan_pool_address_for_node(pool, info.order[step], 0, 1 /* float */, &count, 1,
+                                        &address));
     const float* a = values[node.inputs[0]];
     const float* b = values[node.inputs[node.input_count - 1]];
     float* out = address;
