@@ -123,10 +123,14 @@ class Search {
       const bool is_gain = reached <= enough && (!best || reached < best->trial->arena_bytes());
       if (is_gain) best = std::move(version);
       if (best && (!goal_.budget || fits(*best) || peak == lowest)) break;
-      const double miss =
-          static_cast<double>(goal_.budget.value_or(0)) / static_cast<double>(reached);
-      wanted =
-          goal_.budget && peak > lowest ? scaled(peak, std::min(miss, 0.95)) : (peak + present) / 2;
+      if (!goal_.budget || peak == lowest) {
+        wanted = (peak + present) / 2;
+      } else if (trial + 2 == kMostTrialsOfARound) {
+        wanted = 0;  // No budget is refused before the lowest peak has been tried.
+      } else {
+        const double miss = static_cast<double>(*goal_.budget) / static_cast<double>(reached);
+        wanted = scaled(peak, std::min(miss, 0.95));
+      }
     }
     return best;
   }
