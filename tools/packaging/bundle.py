@@ -14,6 +14,7 @@ ROOT = Path(__file__).resolve().parents[2]
 TOOLCHAIN = ROOT / ".toolchain"
 C_LIBRARY = "libmemplan.so.1"
 PYTHON_BRIDGE = "libmemplan_python.so"
+PROTOBUF_CLEANUP = "libprotobuf_cleanup.so"
 MOST_GPU_BUNDLE_BYTES = 60_000_000
 GPU_FILES = [
     "models/transformer_encoder.onnx",
@@ -57,6 +58,9 @@ def add_c_library(folder: Path) -> None:
         if not library.name.startswith("libgcc_s"):
             copies.append(folder / "lib" / FOLDER / library.name)
             copy_binary(library, copies[-1])
+    copies.append(folder / "lib" / FOLDER / PROTOBUF_CLEANUP)
+    copy_binary(ROOT / "build/lib" / PROTOBUF_CLEANUP, copies[-1])
+    output_of("patchelf", "--add-needed", PROTOBUF_CLEANUP, copy)
     privatize(copy, copies)
 
 
