@@ -63,8 +63,7 @@ struct AxisFlow {
 };
 
 // Holds at every size that `shapes` stand for. Nothing if the node cannot be cut so.
-std::optional<AxisFlow> flow_through(const Model& model, const Shapes& shapes, NodeId node,
-                                     Cut cut);
+std::optional<AxisFlow> flow_through(const Model& model, const Shapes& shapes, NodeId id, Cut cut);
 
 // Of convolutions, matrix products and attention; 0 for the rest.
 using DimsOf = absl::FunctionRef<Dims(TensorId)>;

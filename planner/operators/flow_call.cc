@@ -33,9 +33,9 @@ std::int64_t FlowCall::int_attribute(const char* name, std::int64_t fallback) co
   return ints_attribute(name, {fallback}).front();
 }
 
-Ints FlowCall::ints_attribute(const char* name, Ints fallback) const {
+Ints FlowCall::ints_attribute(const char* name, const Ints& fallback) const {
   const Ints* values = node_.attribute(name);
-  return values != nullptr && !values->empty() ? *values : std::move(fallback);
+  return values != nullptr && !values->empty() ? *values : fallback;
 }
 
 std::string FlowCall::string_attribute(const char* name, const std::string& fallback) const {

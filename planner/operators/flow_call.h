@@ -31,7 +31,7 @@ class FlowCall {
   int output_rank() const { return std::ssize(*shapes_[node_.outputs[0]].dims); }
 
   std::int64_t int_attribute(const char* name, std::int64_t fallback) const;
-  Ints ints_attribute(const char* name, Ints fallback = {}) const;
+  Ints ints_attribute(const char* name, const Ints& fallback = {}) const;
   std::string string_attribute(const char* name, const std::string& fallback) const;
   // The attribute "axis", counted from the front of input 0.
   int axis_attribute(std::int64_t fallback) const;

@@ -20,7 +20,7 @@ class FormulaReach {
 
   bool has(Formula formula);
   bool has(const Formulas& formulas);
-  bool has_step(FormulaId step);
+  bool has_step(FormulaId wanted);
   const Source* source_of(FormulaId step) const;  // Null unless it is an input's dim.
 
  private:

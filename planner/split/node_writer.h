@@ -51,8 +51,8 @@ class NodeWriter {
 
  private:
   std::string compute(FormulaId id);
-  std::string divide(const FormulaStep& step);
-  std::string choose_by_size(const FormulaStep& step);
+  std::string divide(const FormulaStep& own);
+  std::string choose_by_size(const FormulaStep& own);
   std::string cast(const std::string& name, onnx::TensorProto::DataType type);
 
   const Graph& source_;

@@ -55,9 +55,9 @@ class Site {
 
   std::int64_t size_of(Formula formula);  // At the point.
   // Null if the node must stay whole, or cannot be cut so.
-  const AxisFlow* flow(NodeId node, Cut cut);
+  const AxisFlow* flow(NodeId id, Cut cut);
   // What a Shape or Size node gives, if that can be computed without its input.
-  const Formulas* shape_read_by(NodeId node);
+  const Formulas* shape_read_by(NodeId id);
   // Whether the pieces of a tensor can be written straight into it.
   bool joins_in_place(TensorId tensor, Cut cut) const;
 

@@ -212,7 +212,7 @@ absl::StatusOr<std::shared_ptr<OrtRun>> OrtArenaCore::begin(std::shared_ptr<Know
       MEMPLAN_RETURN_IF_ERROR(loan.status());
     if (loan.ok()) run->replay = std::make_shared<Replay>(recording, *std::move(loan));
     lock.lock();
-    counts_.runs_without_arena += loan.ok() ? 0 : 1;
+    counts_.runs_without_arena += run->replay != nullptr ? 0 : 1;
     lock.unlock();
   }
   run->known = std::move(known);

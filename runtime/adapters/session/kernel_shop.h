@@ -41,9 +41,9 @@ class KernelShop {
   static absl::StatusOr<KernelShop> open(const Recipe& recipe);
 
   // Equal nodes with the same weights share a kernel. Nodes must come in an order that can run.
-  absl::StatusOr<KernelCall> make_call(NodeId node, const std::vector<bool>& is_constant);
+  absl::StatusOr<KernelCall> make_call(NodeId id, const std::vector<bool>& is_constant);
   // Works out the outputs of a node that reads constants alone.
-  absl::Status fold(NodeId node);
+  absl::Status fold(NodeId id);
 
   absl::Status keep(TensorId constant);  // For use at run time.
   void drop_unless_kept(TensorId constant);
@@ -60,7 +60,7 @@ class KernelShop {
                                                    const std::string& name) const;
   bool goes_into_kernel(TensorId constant, const NodeInfo& node, Bytes held) const;
   onnx::TypeProto type_of(TensorId tensor) const;
-  absl::StatusOr<Draft> draft(NodeId node, const std::vector<bool>& is_constant) const;
+  absl::StatusOr<Draft> draft(NodeId id, const std::vector<bool>& is_constant) const;
   absl::StatusOr<std::shared_ptr<const Kernel>> build(Draft& draft) const;
   const TensorSlot& slot(TensorId id) const { return recipe_.schema.profiles.front().tensors[id]; }
 
