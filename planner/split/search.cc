@@ -2,6 +2,9 @@
 
 #include <cmath>
 
+#include <absl/container/flat_hash_set.h>
+#include <absl/strings/match.h>
+
 #include "planner/split/choice.h"
 #include "planner/split/rewrite.h"
 #include "schema/base/errors.h"
@@ -20,14 +23,24 @@ constexpr double kMostNodeGrowth = 6;
 constexpr double kOverheadOfAHalving = 0.15;
 constexpr double kPeakStep = 1.04;
 
-SplitRegion describe(const Site& site, const Zone& zone) {
+using Names = absl::flat_hash_set<std::string>;
+
+// A piece's tensor is named PREFIX/NAME, after the tensor that it is a piece of.
+std::string name_in_original(const std::string& name, const Names& original) {
+  for (absl::string_view rest = name;; rest.remove_prefix(rest.find('/') + 1)) {
+    if (original.contains(rest)) return std::string(rest);
+    if (!absl::StrContains(rest, '/')) return name;
+  }
+}
+
+SplitRegion describe(const Site& site, const Zone& zone, const Names& original) {
   const auto output_of = [&](const Zone::Member& member) {
     return site.graph().nodes[member.node].outputs[0];
   };
   const TensorId last = output_of(zone.members.front());
   const Dims& dims = *site.shape(last).dims;
-  return {site.graph().tensors[output_of(zone.members.back())].name,
-          site.graph().tensors[last].name,
+  return {name_in_original(site.graph().tensors[output_of(zone.members.back())].name, original),
+          name_in_original(site.graph().tensors[last].name, original),
           std::ssize(zone.members),
           {dims.begin(), dims.end()},
           zone.members.front().cut.axis,
@@ -54,6 +67,7 @@ class Search {
         best_{std::move(original)} {
     for (std::size_t profile = 0; profile < brief.profiles.size(); ++profile)
       work_.push_back(best_.trial->multiply_adds(profile));
+    for (const auto& tensor : best_.trial->subject().graph().tensors) names_.insert(tensor.name);
   }
 
   absl::StatusOr<Version> run() {
@@ -153,7 +167,7 @@ class Search {
         for (const Pick& pick : *picks) choices.rule_out(pick);
         break;
       }
-      for (const Zone& zone : zones) version.regions.push_back(describe(site, zone));
+      for (const Zone& zone : zones) version.regions.push_back(describe(site, zone, names_));
       return version;
     }
     return std::nullopt;
@@ -181,6 +195,7 @@ class Search {
   const double nodes_;
   const std::int64_t without_formula_;
   std::vector<double> work_;
+  Names names_;
   double cost_ = 0;
 
   Version best_;

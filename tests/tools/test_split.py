@@ -256,3 +256,14 @@ def test_python_raises_over_budget(ws):
     with pytest.raises(memplan.BudgetError) as caught:
         memplan.split(mlp(), ws.folder / "split.onnx", dims={"n": 1, "t": 512}, budget=100)
     assert caught.value.needed_bytes > caught.value.budget_bytes == 100
+
+
+def test_regions_within_pieces_have_the_originals_names_and_one_line(ws):
+    model = onnx.load(ROOT / "models/transformer_encoder.onnx")
+    flags = "--dim batch=1..2 --dim seq=1..24 --allow all"
+    flags += f" --budget={split(ws, model, f'{flags} --budget=1', status=3)['arena_bytes']}"
+    regions = split(ws, model, flags)["regions"]
+    names = {name for node in model.graph.node for name in node.output}
+    assert {region["last_tensor"] for region in regions} <= names
+    summary = ws.cli("split", ws.model, *flags.split()).stdout
+    assert summary.count("along axis") == len(set(map(json.dumps, regions))) < len(regions)

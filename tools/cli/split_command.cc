@@ -1,3 +1,5 @@
+#include <map>
+
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_format.h>
 #include <nlohmann/json.hpp>
@@ -19,15 +21,26 @@ Bytes arena_of(const DeviceResolvedMemSchema& schema) {
   return report::largest_profile(schema).arena_bytes;
 }
 
+// A region within another's pieces comes once for each of them.
+std::string regions_text(const std::vector<SplitRegion>& regions) {
+  std::vector<std::string> lines;
+  std::map<std::string, int> times;
+  for (const SplitRegion& region : regions) {
+    const std::string line = absl::StrFormat(
+        "%2d pieces along axis %d of %s: %d node(s), from %s to %s", region.pieces, region.axis,
+        format_shape(region.shape), region.nodes, quote(region.from), quote(region.to));
+    if (++times[line] == 1) lines.push_back(line);
+  }
+  std::string text;
+  for (const std::string& line : lines)
+    text += line + (times[line] > 1 ? absl::StrCat(", ", times[line], " times\n") : "\n");
+  return text;
+}
+
 std::string summary_of(const SplitResult& result) {
   const Bytes before = arena_of(result.before);
   const Bytes after = arena_of(result.after.schema);
-  std::string text;
-  for (const SplitRegion& region : result.regions) {
-    absl::StrAppendFormat(&text, "%2d pieces along axis %d of %s: %d node(s), from %s to %s\n",
-                          region.pieces, region.axis, format_shape(region.shape), region.nodes,
-                          quote(region.from), quote(region.to));
-  }
+  std::string text = regions_text(result.regions);
   absl::StrAppendFormat(&text,
                         "  arena       %s -> %s (%.2fx)\n  extra work  %.1f%% of the "
                         "multiply-adds\n  nodes       %d -> %d\n",
