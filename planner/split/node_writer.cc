@@ -18,8 +18,8 @@ onnx::AttributeProto& new_attribute(onnx::NodeProto& node, const std::string& na
   return attribute;
 }
 
-// ONNX's inference can be wrong for such a pool, and would then contradict the sizes that we
-// declare.
+// ONNX's inference can be wrong for such a pool, and would then contradict the numbers that we
+// declare. It cannot contradict a name.
 bool rounds_up(const Node& node) {
   const std::vector<std::int64_t>* mode = node.attribute("ceil_mode");
   return mode != nullptr && *mode == std::vector<std::int64_t>{1};
@@ -78,8 +78,9 @@ void NodeWriter::declare(const std::string& name, DatumType dtype, const Formula
   type.set_elem_type(static_cast<int>(dtype));
   for (const Formula size : dims) {
     onnx::TensorShapeProto::Dimension& dim = *type.mutable_shape()->add_dim();
-    if (hides_image_sizes_ && type.shape().dim_size() > 2) continue;
     if (size.is_constant()) dim.set_dim_value(size.constant());
+    if (size.is_constant() && hides_image_sizes_ && type.shape().dim_size() > 2)
+      dim.set_dim_param(absl::StrCat(prefix_, "size", size.constant()));
     if (size.term() != nullptr) dim.set_dim_param(absl::StrCat(prefix_, "dim", size.term()->step));
   }
 }

@@ -130,13 +130,18 @@ class ZoneWriter {
       if (own_cut == cut && slice.range == range) return slice.name;
     }
     const Range within = {range.begin - from.range.begin, range.end - from.range.begin};
-    std::string name = cut.outer == 1
-                           ? sliced(from.name, cut.axis, within)
-                           : reshaped(sliced(reshaped(from.name, tensor, cut, {cut.outer, -1}),
-                                             cut.axis + 1, within),
-                                      tensor, cut, {-1});
+    const bool is_plain = cut.outer == 1;
+    std::string name = is_plain ? from.name : reshaped(from.name, tensor, cut, {cut.outer, -1});
+    name = sliced(name, is_plain ? cut.axis : cut.axis + 1, within);
+    // Opset 10 would infer the name of the whole axis, and ONNX Runtime shares buffers by names.
+    Formulas dims = site_.shape(tensor).sizes();
+    dims[cut.axis] = range.size();
+    if (!is_plain) dims.insert(dims.begin() + cut.axis, cut.outer);
+    writer_.declare(name, site_.shape(tensor).dtype, dims);
+    const std::string declared = name;
+    if (!is_plain) name = reshaped(name, tensor, cut, {-1});
     if (!site_.tensor(tensor).is_folded) name = gate_(name, site_.shape(tensor).dims->size());
-    declare(name, tensor, cut, range);
+    if (name != declared) declare(name, tensor, cut, range);
     slices.emplace_back(cut, Part{name, range});
     return name;
   }

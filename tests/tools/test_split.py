@@ -267,3 +267,19 @@ def test_regions_within_pieces_have_the_originals_names_and_one_line(ws):
     assert {region["last_tensor"] for region in regions} <= names
     summary = ws.cli("split", ws.model, *flags.split()).stdout
     assert summary.count("along axis") == len(set(map(json.dumps, regions))) < len(regions)
+
+
+def test_opset_10_slices_do_not_inherit_the_name_of_the_axis_they_cut(ws):
+    """ONNX Runtime shares a buffer between tensors whose dims have the same names."""
+    text = """(float[1, 2, h, w] x) => (float[1, 2, ?, ?] y) {
+        a = Conv<pads = [1, 1, 1, 1]>(x, first)
+        b = MaxPool<kernel_shape = [3, 3], ceil_mode = 1>(a)
+        y = Conv(b, second) }"""
+    model = parse(text, 10, first=floats(32, 2, 3, 3), second=floats(2, 32, 1, 1))
+    assert split(ws, model, "--dim h=61,w=48 --budget 150KiB")["regions"]
+    graph = onnx.shape_inference.infer_shapes(onnx.load(ws.folder / "split.onnx")).graph
+    slices = {node.output[0] for node in graph.node if node.op_type == "Slice"}
+    shapes = [info.type.tensor_type.shape.dim for info in graph.value_info if info.name in slices]
+    assert shapes
+    assert all([dim.dim_param for dim in dims[2:]] != ["h", "w"] for dims in shapes)
+    assert_equivalent(ws, [{"h": 61, "w": 48}])
