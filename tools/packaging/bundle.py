@@ -17,9 +17,11 @@ PYTHON_BRIDGE = "libmemplan_python.so"
 PROTOBUF_CLEANUP = "libprotobuf_cleanup.so"
 MOST_GPU_BUNDLE_BYTES = 60_000_000
 GPU_FILES = [
+    "models/residual_cnn.onnx",
     "models/transformer_encoder.onnx",
-    "tests/gpu/run.sh",
+    "tests/gpu/test_cuda_provider.py",
     "tests/gpu/test_dlpack.py",
+    "tools/bench/cuda_server.py",
     "tools/examples/encoder_engine.py",
 ]
 
@@ -87,7 +89,9 @@ def make_gpu_bundle(folder: Path) -> None:
     add_python_libraries(folder)
     shutil.copytree(ROOT / "tools/python/memplan", folder / "memplan")
     for file in GPU_FILES:
-        shutil.copy(ROOT / file, folder)
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / file, folder / file)
+    shutil.copy(ROOT / "tests/gpu/run.sh", folder)
     size = sum(path.stat().st_size for path in folder.rglob("*"))
     if size > MOST_GPU_BUNDLE_BYTES:
         sys.exit(f"the bundle has {size} bytes, over the limit of {MOST_GPU_BUNDLE_BYTES}")
