@@ -260,7 +260,7 @@ absl::StatusOr<ArenaShelf::Loan> ArenaShelf::borrow_growing(Bytes bytes, Deadlin
   MEMPLAN_ASSIGN_OR_RETURN(
       Extent * extent,
       take({.bytes = bytes, .deadline = deadline, .stream = stream, .may_grow = true}));
-  const absl::Status grown = extent->is_whole ? grow(*extent, bytes) : absl::OkStatus();
+  absl::Status grown = extent->is_whole ? grow(*extent, bytes) : absl::OkStatus();
   if (grown.ok()) return loan_of(extent);
   StorageRef given_back(extent);
   given_back = StorageRef();

@@ -25,7 +25,7 @@ class Outstanding {
   // `tensor` is empty for a block of the heap.
   void* add(void* pointer, DeviceTensor tensor) {
     const std::scoped_lock lock(mutex_);
-    blocks_.try_emplace(pointer, std::move(tensor));
+    blocks_[pointer] = std::move(tensor);
     return pointer;
   }
 
