@@ -145,6 +145,13 @@ Flow BlockFlow::done() const {
   return flow;
 }
 
+AxisFlow through_first_input(const FlowCall& call) {
+  AxisFlow flow{.inputs = std::vector<std::optional<Cut>>(call.node().inputs.size()),
+                .blocks = call.length()};
+  flow.inputs[0] = call.cut();
+  return flow;
+}
+
 Range with_an_element(Range range, Formula length) {
   if (is_never_empty(range.size())) return range;
   const Formula begin = min(range.begin, length - 1);

@@ -103,4 +103,7 @@ struct Rules {
 // From the operator's row in table.cc.
 Rules rules_of(const Node& node);
 
+// The first input is cut as the output is. The caller says which range a piece needs.
+AxisFlow through_first_input(const FlowCall& call);
+
 }  // namespace memplan::flows

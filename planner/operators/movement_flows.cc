@@ -13,13 +13,6 @@ Ints first_axes(std::size_t count) {
   return axes;
 }
 
-AxisFlow through_first_input(const FlowCall& call) {
-  AxisFlow flow{.inputs = std::vector<std::optional<Cut>>(call.node().inputs.size()),
-                .blocks = call.length()};
-  flow.inputs[0] = call.cut();
-  return flow;
-}
-
 Piece crop_or_fill(Range wanted, Formula size, Formula before) {
   const Range input = {clamp(wanted.begin - before, 0, size), clamp(wanted.end - before, 0, size)};
   return {wanted, {input}};

@@ -97,11 +97,9 @@ Piece as_smaller_image(const Slide& slide, Range taken) {
 }
 
 AxisFlow along_image(const FlowCall& call, std::int64_t overlap) {
-  AxisFlow flow{.inputs = std::vector<std::optional<Cut>>(call.node().inputs.size()),
-                .blocks = call.length(),
-                .overlap = std::max<std::int64_t>(overlap, 0),
-                .most_pieces = most_pieces_of_image(call.length())};
-  flow.inputs[0] = call.cut();
+  AxisFlow flow = through_first_input(call);
+  flow.overlap = std::max<std::int64_t>(overlap, 0);
+  flow.most_pieces = most_pieces_of_image(call.length());
   return flow;
 }
 
