@@ -105,6 +105,8 @@ class CommandLine {
   // Those that `plan` and `split` share.
   void add_plan_options(CLI::App& command, PlanArguments& arguments) {
     PlanOptions& options = arguments.options;
+    command.add_option("MODEL", arguments.model, "An ONNX file; its weights need not be there")
+        ->required();
     add_input_sizes(command, options.dims, options.shapes);
     add_repeatable(command, "--profile", options.profiles, "DIMS",
                    "Add a profile: batch=1,seq=1..128");
@@ -135,8 +137,6 @@ class CommandLine {
         "bert.onnx --dim batch=1..8 --dim seq=1..512 --allow views,inplace -o bert.memplan",
         [this] { return plan(plan_); });
     PlanOptions& options = plan_.options;
-    command.add_option("MODEL", plan_.model, "An ONNX file; its weights need not be there")
-        ->required();
     command.add_option("-o,--output", plan_.output,
                        "The plan file; without it, only the summary is printed");
     add_plan_options(command, plan_);
@@ -159,8 +159,6 @@ class CommandLine {
                     "bert.onnx --dim batch=1 --dim seq=1..512 --allow all -o small.onnx",
                     [this] { return split(split_); });
     PlanArguments& arguments = split_.plan;
-    command.add_option("MODEL", arguments.model, "An ONNX file; its weights need not be there")
-        ->required();
     command.add_option("-o,--output", arguments.output,
                        "The new model; without it, only the summary is printed");
     add_plan_options(command, arguments);
