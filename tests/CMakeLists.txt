@@ -16,7 +16,7 @@ function(memplan_test name)
 endfunction()
 
 # Its definitions come before the static cudart's, so the linker never takes those.
-add_library(fake_cudart OBJECT support/fake_cudart.cc)
+add_library(fake_cudart OBJECT support/cuda/cuda_test.cc support/cuda/fake_cudart.cc)
 memplan_configure(fake_cudart)
 target_include_directories(fake_cudart PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(fake_cudart PUBLIC memplan::runtime Cudart::headers GTest::gtest)

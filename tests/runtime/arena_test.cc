@@ -3,7 +3,7 @@
 
 #include <thread>
 
-#include "tests/support/fake_cudart.h"
+#include "tests/support/cuda/cuda_test.h"
 #include "tests/support/plans.h"
 #include "tests/support/status.h"
 

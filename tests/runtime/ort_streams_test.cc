@@ -6,7 +6,7 @@
 
 #include <onnxruntime_c_api.h>
 
-#include "tests/support/fake_cudart.h"
+#include "tests/support/cuda/cuda_test.h"
 #include "tests/support/status.h"
 
 namespace memplan::test {

@@ -6,7 +6,7 @@
 #include <random>
 #include <thread>
 
-#include "tests/support/fake_cudart.h"
+#include "tests/support/cuda/cuda_test.h"
 #include "tests/support/plans.h"
 #include "tests/support/status.h"
 

@@ -4,7 +4,7 @@
 #include <random>
 #include <thread>
 
-#include "tests/support/fake_cudart.h"
+#include "tests/support/cuda/cuda_test.h"
 #include "tests/support/plans.h"
 #include "tests/support/status.h"
 #include "tools/examples/executor.h"

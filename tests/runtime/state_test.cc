@@ -1,6 +1,6 @@
 #include <memplan/state.h>
 
-#include "tests/support/fake_cudart.h"
+#include "tests/support/cuda/cuda_test.h"
 #include "tests/support/plans.h"
 #include "tests/support/status.h"
 

@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "tests/support/fake_cudart.h"
+#include "tests/support/cuda/cuda_test.h"
 #include "tests/support/status.h"
 
 namespace memplan::test {

@@ -1,12 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
+#include <vector>
 
 #include <cuda_runtime_api.h>
-#include <gtest/gtest.h>
-
-#include <memplan/device.h>
 
 // A stand-in for the CUDA runtime, linked in place of it. Its pointers fault if the host touches
 // them, it has two devices, and a stream's work runs only when something waits for it.
@@ -40,12 +39,15 @@ void destroy(cudaGraph_t graph);
 // From now on, any call ends the process.
 void shut_down();
 
-// Fails a test that leaks device memory, breaks a rule of CUDA's or leaves an error pending.
-class CudaTest : public testing::Test {
- protected:
-  void SetUp() override;
-  void TearDown() override;
-  static Device cuda(int ordinal = 0);
-};
+// For the libraries that stand on the runtime. Work reaches device memory through bytes_at(), which
+// gives null, and notes a violation, unless all of those bytes are allocated.
+void queue(cudaStream_t stream, std::function<void()> work);
+std::uint8_t* bytes_at(const void* pointer, std::size_t count);
+void finish_work_when_polled();
+
+void reset();
+void finish_all_work();
+// The rules of CUDA's that have been broken since the last call.
+std::vector<std::string> take_violations();
 
 }  // namespace memplan::fake

@@ -1,4 +1,4 @@
-#include "tests/support/fake_cudart.h"
+#include "tests/support/cuda/fake_cudart.h"
 
 #include <sys/mman.h>
 
@@ -10,24 +10,29 @@
 #include <mutex>
 #include <set>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <cuda.h>
 
-#include "runtime/device/allocation.h"
-
 // NOLINTBEGIN(readability-identifier-naming): CUDA's names.
+struct CUgraphNode_st {
+  void* to;
+  void* from;
+};
 struct CUgraph_st {
   unsigned long long id = 0;
   bool is_valid = true;
   std::vector<std::function<void()>> work;
   std::vector<cudaUserObject_t> objects;
+  std::vector<CUgraphNode_st> copies;
 };
 struct CUstream_st {
   unsigned long long id = 0;
   std::deque<std::function<void()>> queue;
   std::int64_t finished = 0;
   CUgraph_st* capture = nullptr;
+  int polls = 0;
 };
 struct CUevent_st {
   CUstream_st* stream = nullptr;
@@ -70,6 +75,8 @@ struct World {
   cudaError_t injected = cudaSuccess;
   cudaError_t sticky = cudaSuccess;
   bool is_shut_down = false;
+  bool finishes_when_polled = false;
+  std::map<const void*, std::size_t> pinned;
 };
 
 World& world() {
@@ -83,7 +90,15 @@ thread_local cudaError_t last_error = cudaSuccess;
 thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
 
 CUstream_st& resolve(cudaStream_t stream) {
-  return stream != nullptr ? *stream : world().streams.front();
+  const bool is_default =
+      stream == nullptr || stream == cudaStreamLegacy || stream == cudaStreamPerThread;
+  return is_default ? world().streams.front() : *stream;
+}
+
+void enqueue(cudaStream_t handle, std::function<void()> work) {
+  CUstream_st& stream = resolve(handle);
+  if (stream.capture != nullptr) return stream.capture->work.push_back(std::move(work));
+  stream.queue.push_back(std::move(work));
 }
 
 template <typename Body>
@@ -134,10 +149,27 @@ std::uint8_t* contents(const void* pointer, std::size_t bytes) {
 }
 
 void run_until(CUstream_st& stream, std::int64_t position) {
-  for (; stream.finished < position && !stream.queue.empty(); ++stream.finished) {
-    stream.queue.front()();
+  while (stream.finished < position && !stream.queue.empty()) {
+    const std::function<void()> work = std::move(stream.queue.front());
     stream.queue.pop_front();
+    ++stream.finished;
+    work();
   }
+}
+
+// A real GPU gets on by itself, so where that is asked for, polling sees the work end in time.
+cudaError_t poll(CUstream_st& stream, std::int64_t position) {
+  constexpr int kPollsUntilDone = 3;
+  if (world().finishes_when_polled && ++stream.polls % kPollsUntilDone == 0)
+    run_until(stream, position);
+  return stream.finished >= position ? cudaSuccess : cudaErrorNotReady;
+}
+
+bool is_pinned(const void* pointer) {
+  const auto above = world().pinned.upper_bound(pointer);
+  if (above == world().pinned.begin()) return false;
+  const auto& [start, bytes] = *std::prev(above);
+  return pointer < static_cast<const std::uint8_t*>(start) + bytes;
 }
 
 CUresult get_device(CUdevice* device, int ordinal) { return *device = ordinal, CUDA_SUCCESS; }
@@ -226,6 +258,7 @@ cudaError_t cudaMalloc(void** pointer, std::size_t size) {
 // but that would hide faults, so only the single byte that is freed for the purpose does. An
 // injected error is reported, but the memory is freed all the same.
 cudaError_t cudaFree(void* pointer) {
+  if (pointer == nullptr) return cudaSuccess;
   const std::scoped_lock lock(world().mutex);
   auto region = world().regions.extract(static_cast<std::uint8_t*>(pointer));
   if (region.empty())
@@ -241,7 +274,9 @@ cudaError_t cudaFree(void* pointer) {
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
   return call(__func__, [&] {
     attributes->device = memplan::fake::device_of(pointer);
-    attributes->type = attributes->device < 0 ? cudaMemoryTypeUnregistered : cudaMemoryTypeDevice;
+    attributes->type = attributes->device >= 0 ? cudaMemoryTypeDevice
+                       : is_pinned(pointer)    ? cudaMemoryTypeHost
+                                               : cudaMemoryTypeUnregistered;
     return cudaSuccess;
   });
 }
@@ -253,14 +288,102 @@ cudaError_t cudaMemsetAsync(void* pointer, int value, std::size_t bytes, cudaStr
   });
 }
 
-cudaError_t cudaMemcpyAsync(void* host, const void* pointer, std::size_t bytes,
-                            cudaMemcpyKind /*kind*/, cudaStream_t stream) {
-  return call(__func__, [&] {
-    resolve(stream).queue.emplace_back([=] {
-      if (const std::uint8_t* source = contents(pointer, bytes)) std::memcpy(host, source, bytes);
-    });
+cudaError_t cudaMallocHost(void** pointer, std::size_t size) {
+  return unsafe_call(__func__, [&] {
+    *pointer = std::aligned_alloc(256, (size + 255) / 256 * 256);
+    world().pinned[*pointer] = size;
     return cudaSuccess;
   });
+}
+cudaError_t cudaFreeHost(void* pointer) {
+  return call(__func__, [&] {
+    run_all();
+    world().pinned.erase(pointer);
+    std::free(pointer);
+    return cudaSuccess;
+  });
+}
+
+// As in CUDA, pageable bytes are read at once, and a copy to them waits for its stream.
+cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind /*kind*/,
+                            cudaStream_t stream) {
+  return call(__func__, [&] {
+    const auto* first = static_cast<const std::uint8_t*>(from);
+    const bool is_from_host = memplan::fake::device_of(from) < 0;
+    const bool is_to_host = memplan::fake::device_of(to) < 0;
+    const bool is_staged = is_from_host && !is_pinned(from);
+    const std::vector<std::uint8_t> staged(first, first + (is_staged ? bytes : 0));
+    enqueue(stream, [=] {
+      const std::uint8_t* source = is_staged      ? staged.data()
+                                   : is_from_host ? first
+                                                  : contents(from, bytes);
+      void* target = is_to_host ? to : contents(to, bytes);
+      if (source != nullptr && target != nullptr) std::memmove(target, source, bytes);
+    });
+    if (CUgraph_st* graph = resolve(stream).capture) {
+      graph->copies.push_back({to, const_cast<void*>(from)});
+    } else if (is_to_host && !is_pinned(to)) {
+      run_until(resolve(stream), INT64_MAX);
+    }
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
+  return call(__func__, [&] { return *stream = memplan::fake::create_stream(), cudaSuccess; });
+}
+cudaError_t cudaStreamDestroy(cudaStream_t /*stream*/) {
+  return call(__func__, [] { return cudaSuccess; });
+}
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  return call(__func__, [&] {
+    CUstream_st& own = resolve(stream);
+    return poll(own, own.finished + std::ssize(own.queue));
+  });
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
+  return call(__func__, [&] { return memplan::fake::begin_capture(stream), cudaSuccess; });
+}
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  return call(__func__, [&] {
+    *graph = memplan::fake::end_capture(stream);
+    return *graph != nullptr ? cudaSuccess : cudaErrorStreamCaptureInvalidated;
+  });
+}
+
+// Only copies are listed as nodes.
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* nodes, std::size_t* count) {
+  *count = graph->copies.size();
+  for (std::size_t i = 0; nodes != nullptr && i < *count; ++i) nodes[i] = &graph->copies[i];
+  return cudaSuccess;
+}
+cudaError_t cudaGraphNodeGetType(cudaGraphNode_t /*node*/, cudaGraphNodeType* type) {
+  return *type = cudaGraphNodeTypeMemcpy, cudaSuccess;
+}
+cudaError_t cudaGraphMemcpyNodeGetParams(cudaGraphNode_t node, cudaMemcpy3DParms* copy) {
+  copy->dstPtr.ptr = node->to;
+  copy->srcPtr.ptr = node->from;
+  return cudaSuccess;
+}
+
+// The instance takes the graph's work and objects over.
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* instance, cudaGraph_t graph,
+                                 unsigned long long /*flags*/) {
+  *instance = reinterpret_cast<cudaGraphExec_t>(new CUgraph_st(std::exchange(*graph, {})));
+  return cudaSuccess;
+}
+cudaError_t cudaGraphLaunch(cudaGraphExec_t instance, cudaStream_t stream) {
+  return call(__func__, [&] {
+    for (const auto& work : reinterpret_cast<cudaGraph_t>(instance)->work) enqueue(stream, work);
+    return cudaSuccess;
+  });
+}
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  return memplan::fake::destroy(graph), cudaSuccess;
+}
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t instance) {
+  return cudaGraphDestroy(reinterpret_cast<cudaGraph_t>(instance));
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
@@ -299,7 +422,9 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatu
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
-  return call(__func__, [&] { return *event = &world().events.emplace_back(), cudaSuccess; });
+  return call(__func__, [&] {
+    return *event = &world().events.emplace_back(&resolve(nullptr)), cudaSuccess;
+  });
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
@@ -322,9 +447,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
-  return unsafe_call(__func__, [&] {
-    return event->stream->finished >= event->position ? cudaSuccess : cudaErrorNotReady;
-  });
+  return unsafe_call(__func__, [&] { return poll(*event->stream, event->position); });
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
@@ -371,10 +494,10 @@ std::int64_t live_bytes() {
 
 int device_of(const void* pointer) {
   const std::scoped_lock lock(world().mutex);
-  for (const auto& [start, region] : world().regions) {
-    if (pointer >= start && pointer < start + region.bytes.size()) return region.device;
-  }
-  return -1;
+  const auto above = world().regions.upper_bound(static_cast<const std::uint8_t*>(pointer));
+  if (above == world().regions.begin()) return -1;
+  const auto& [start, region] = *std::prev(above);
+  return pointer < start + region.bytes.size() ? region.device : -1;
 }
 
 bool has_context(int device) {
@@ -408,11 +531,9 @@ void recreate_stream(cudaStream_t stream) {
 
 void queue_write(cudaStream_t stream, void* pointer, std::uint8_t value, std::int64_t bytes) {
   const std::scoped_lock lock(world().mutex);
-  const auto write = [=] {
+  enqueue(stream, [=] {
     if (std::uint8_t* target = contents(pointer, bytes)) std::memset(target, value, bytes);
-  };
-  resolve(stream).capture != nullptr ? resolve(stream).capture->work.emplace_back(write)
-                                     : resolve(stream).queue.emplace_back(write);
+  });
 }
 
 std::uint8_t peek(const void* pointer) {
@@ -425,7 +546,9 @@ void begin_capture(cudaStream_t stream) { stream->capture = new CUgraph_st{world
 
 cudaGraph_t end_capture(cudaStream_t stream) {
   cudaGraph_t graph = std::exchange(stream->capture, nullptr);
-  return graph->is_valid ? graph : nullptr;
+  if (graph->is_valid) return graph;
+  destroy(graph);
+  return nullptr;
 }
 
 void launch(cudaGraph_t graph) {
@@ -437,9 +560,19 @@ void destroy(cudaGraph_t graph) {
   delete graph;
 }
 
-Device CudaTest::cuda(int ordinal) { return Device::cuda(ordinal).value(); }
+void queue(cudaStream_t stream, std::function<void()> work) {
+  const std::scoped_lock lock(world().mutex);
+  enqueue(stream, std::move(work));
+}
 
-void CudaTest::SetUp() {
+std::uint8_t* bytes_at(const void* pointer, std::size_t count) {
+  const std::scoped_lock lock(world().mutex);
+  return contents(pointer, count);
+}
+
+void finish_work_when_polled() { world().finishes_when_polled = true; }
+
+void reset() {
   world().calls.clear();
   world().contexts.clear();
   world().violations.clear();
@@ -449,14 +582,14 @@ void CudaTest::SetUp() {
   set_device_count(2);
 }
 
-void CudaTest::TearDown() {
-  fail_call(0, cudaSuccess);
+void finish_all_work() {
+  const std::scoped_lock lock(world().mutex);
   run_all();
-  internal::Allocation::retire(nullptr, {});  // Frees what graphs held.
-  EXPECT_EQ(world().violations, std::vector<std::string>());
-  EXPECT_EQ(live_bytes(), 0);
-  EXPECT_EQ(cudaGetLastError(), cudaSuccess);
-  EXPECT_EQ(capture_mode, cudaStreamCaptureModeGlobal);
+}
+
+std::vector<std::string> take_violations() {
+  const std::scoped_lock lock(world().mutex);
+  return std::exchange(world().violations, {});
 }
 
 }  // namespace memplan::fake
