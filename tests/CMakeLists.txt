@@ -24,7 +24,8 @@ target_link_libraries(fake_cudart PUBLIC memplan::runtime Cudart::headers GTest:
 memplan_test(schema_tests LABEL schema SOURCES schema/schema_test.cc LINK memplan::schema)
 memplan_test(arena_tests LABEL threads SOURCES runtime/arena_test.cc LINK fake_cudart dlpack::dlpack)
 memplan_test(pool_tests LABEL pools
-  SOURCES runtime/pools_test.cc runtime/streams_test.cc LINK fake_cudart)
+  SOURCES runtime/device_stream_test.cc runtime/pools_test.cc runtime/streams_test.cc
+  LINK fake_cudart)
 memplan_test(serving_tests LABEL serving SOURCES runtime/serving_test.cc runtime/state_test.cc LINK fake_cudart)
 memplan_test(c_api_tests LABEL threads SOURCES runtime/c_api_test.cc LINK fake_cudart memplan::c_entries)
 memplan_test(gpu_tests LABEL gpu SOURCES gpu/gpu_test.cc LINK memplan::runtime Cudart::cudart)

@@ -3,17 +3,21 @@
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
+#include <memory>
 #include <mutex>
 #include <thread>
+
+#include "runtime/device/fork.h"
 
 namespace memplan::internal {
 
 // A mutex if its holders may block, as in a CUDA call. Otherwise critical sections last
 // nanoseconds, and unlocking is a plain store, where a mutex needs a second atomic exchange that
 // would double the cost of a warm allocation.
-class PoolLock {
+class PoolLock final : public ForkSafeLock {
  public:
-  explicit PoolLock(bool holders_may_block) : holders_may_block_(holders_may_block) {}
+  explicit PoolLock(bool holders_may_block) : holders_may_block_(holders_may_block) { enlist(); }
+  ~PoolLock() { delist(); }
 
   void lock() {
     if (holders_may_block_) return mutex_.lock();
@@ -24,6 +28,16 @@ class PoolLock {
   void unlock() {
     if (holders_may_block_) return mutex_.unlock();
     is_locked_.store(false, std::memory_order_release);
+  }
+
+  void lock_for_fork() override { lock(); }
+  // The threads that were waiting, of which one may have held the queue, are not in the child.
+  void unlock_after_fork(bool is_child) override {
+    unlock();
+    if (!is_child) return;
+    std::construct_at(&mutex_);
+    first_ = nullptr;
+    last_ = nullptr;
   }
 
  private:

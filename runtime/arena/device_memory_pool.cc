@@ -28,7 +28,10 @@ absl::Status check_adopted(absl::Span<std::byte> memory, const internal::LoadedP
   if (address == 0 || address % alignment != 0)
     return invalid("the adopted memory at 0x", absl::Hex(address), " is null or not aligned to ",
                    alignment);
-  return backend.check_owns(memory.data());
+  MEMPLAN_ASSIGN_OR_RETURN(const internal::MemoryKind kind, backend.kind_of(memory.data()));
+  return kind != internal::MemoryKind::kPageable
+             ? absl::OkStatus()
+             : invalid("the memory does not belong to cuda:", backend.ordinal());
 }
 
 absl::Status not_in_arena(const DeviceResolvedMemSchema& schema, const TensorSlot& slot,

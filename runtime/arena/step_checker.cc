@@ -137,7 +137,7 @@ absl::Status StepChecker::add_guard(const DeviceResolvedMemSchema& schema, const
         backend_->fill(&arena_[start], kGuardPattern, dead_end - start, stream_));
   Guard guard{std::move(owner), offset, start, std::vector<std::uint8_t>(end - start)};
   MEMPLAN_RETURN_IF_ERROR(
-      backend_->read(guard.contents.data(), &arena_[start], end - start, stream_));
+      backend_->copy(guard.contents.data(), &arena_[start], end - start, stream_));
   guards_.push_back(std::move(guard));
   return absl::OkStatus();
 }
@@ -146,7 +146,7 @@ absl::Status StepChecker::check_guards() {
   for (const Guard& guard : std::exchange(guards_, {})) {
     std::vector<std::uint8_t> now(guard.contents.size());
     MEMPLAN_RETURN_IF_ERROR(
-        backend_->read(now.data(), &arena_[guard.offset], std::ssize(now), stream_));
+        backend_->copy(now.data(), &arena_[guard.offset], std::ssize(now), stream_));
     if (now == guard.contents) continue;
     return absl::DataLossError(absl::StrCat(step_name_, " wrote past the end of ", guard.owner,
                                             ", which has ", guard.offset - guard.owner_offset,

@@ -5,6 +5,7 @@
 
 #include <mutex>
 
+#include "runtime/device/fork.h"
 #include "schema/arithmetic.h"
 #include "schema/base/errors.h"
 
@@ -12,8 +13,10 @@ namespace memplan::internal {
 namespace {
 
 // Allocations whose owners are gone, but which a captured graph may still use.
-class Orphans {
+class Orphans final : public ForkSafeLock {
  public:
+  Orphans() { enlist(); }
+
   static Orphans& instance() {
     static auto* const orphans = new Orphans();
     return *orphans;
@@ -31,6 +34,9 @@ class Orphans {
     }
     std::erase_if(entries_, [](const auto& entry) { return entry.first == nullptr; });
   }
+
+  void lock_for_fork() override { mutex_.lock(); }
+  void unlock_after_fork(bool /*is_child*/) override { mutex_.unlock(); }
 
  private:
   std::mutex mutex_;

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>
 
@@ -15,6 +17,10 @@ namespace memplan::internal {
 
 // What every allocation from a device is aligned to.
 inline constexpr Bytes kDeviceAlignment = 256;
+// For a wait on a device that something else must be able to end.
+inline constexpr std::chrono::microseconds kPollInterval(50);
+
+enum class MemoryKind : std::uint8_t { kDevice, kPinned, kPageable };
 
 // A point in a stream's work, or the end of a captured graph's life. Thread-safe.
 class Fence {
@@ -52,6 +58,16 @@ struct StreamMark {
   std::shared_ptr<Fence> fence;
 };
 
+class CapturedGraph {
+ public:
+  CapturedGraph() = default;
+  CapturedGraph(const CapturedGraph&) = delete;
+  CapturedGraph& operator=(const CapturedGraph&) = delete;
+  virtual ~CapturedGraph() = default;
+
+  virtual absl::Status launch(Stream stream) = 0;
+};
+
 // One device. Lives until the process ends. Thread-safe.
 class Backend {
  public:
@@ -66,11 +82,17 @@ class Backend {
   // `bytes` is positive. ResourceExhausted means that freeing memory may help; nothing else does.
   virtual absl::StatusOr<void*> allocate(Bytes bytes) = 0;
   virtual void release(void* pointer) = 0;
-  virtual absl::Status check_owns(const void* pointer) = 0;
+  // Memory of another device is an error. To the host, all memory is its own.
+  virtual absl::StatusOr<MemoryKind> kind_of(const void* pointer) = 0;
 
   virtual absl::Status fill(void* pointer, std::uint8_t value, Bytes bytes, Stream stream) = 0;
-  // Waits for the stream.
-  virtual absl::Status read(void* host, const void* pointer, Bytes bytes, Stream stream) = 0;
+  // These serve DeviceStream, which describes them.
+  virtual absl::Status copy(void* to, const void* from, Bytes bytes, Stream stream) = 0;
+  virtual absl::StatusOr<std::shared_ptr<CUstream_st>> create_stream() = 0;
+  virtual absl::Status synchronize(Stream stream) = 0;
+  virtual absl::StatusOr<bool> is_idle(Stream stream) = 0;
+  virtual absl::StatusOr<std::shared_ptr<CapturedGraph>> capture(
+      Stream stream, absl::FunctionRef<absl::Status()> queue_work) = 0;
 
   virtual absl::StatusOr<StreamId> identify(Stream stream) = 0;
   // Cannot fail: if the stream is unusable, or is no longer the one `expected`, the fence stands

@@ -5,6 +5,7 @@
 #include "runtime/access.h"
 #include "runtime/device/backend.h"
 #include "runtime/device/cuda_calls.h"
+#include "runtime/device/cuda_graph.h"
 #include "schema/base/errors.h"
 
 namespace memplan::internal {
@@ -23,8 +24,8 @@ class EventPool {
       }
     }
     cudaEvent_t event = nullptr;
-    MEMPLAN_RETURN_IF_ERROR(
-        cuda_status(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate"));
+    MEMPLAN_RETURN_IF_ERROR(cuda_status(
+        cudart().cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate"));
     return event;
   }
 
@@ -44,8 +45,8 @@ class EventFence final : public Fence {
       : ordinal_(ordinal), event_(event), pool_(pool) {}
   ~EventFence() override { pool_.give_back(event_); }
 
-  bool has_passed() override { return check(cudaEventQuery); }
-  bool wait() override { return check(cudaEventSynchronize); }
+  bool has_passed() override { return check(cudart().cudaEventQuery); }
+  bool wait() override { return check(cudart().cudaEventSynchronize); }
 
  private:
   bool check(cudaError_t (*call)(cudaEvent_t)) {
@@ -84,13 +85,13 @@ class DeviceFence final : public Fence {
  private:
   bool take_byte() {
     const CudaScope scope(ordinal_);
-    return scope.status().ok() && cuda_status(cudaMalloc(&byte_, 1), "cudaMalloc").ok();
+    return scope.status().ok() && cuda_status(cudart().cudaMalloc(&byte_, 1), "cudaMalloc").ok();
   }
 
   bool free_byte() {
     const CudaScope scope(ordinal_);
     return scope.status().ok() &&
-           cuda_status(cudaFree(std::exchange(byte_, nullptr)), "cudaFree").ok();
+           cuda_status(cudart().cudaFree(std::exchange(byte_, nullptr)), "cudaFree").ok();
   }
 
   int ordinal_;
@@ -112,18 +113,18 @@ class GraphFence final : public Fence {
       (*owner)->is_dropped_ = true;
     };
     cudaUserObject_t object = nullptr;
-    if (!cuda_status(cudaUserObjectCreate(&object, held.get(), on_destroy, 1,
-                                          cudaUserObjectNoDestructorSync),
+    if (!cuda_status(cudart().cudaUserObjectCreate(&object, held.get(), on_destroy, 1,
+                                                   cudaUserObjectNoDestructorSync),
                      "cudaUserObjectCreate")
              .ok())
       return fence;
     static_cast<void>(held.release());  // NOLINT(bugprone-unused-return-value): CUDA owns it now.
     fence->is_attached_ =
-        cuda_status(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove),
+        cuda_status(cudart().cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove),
                     "cudaGraphRetainUserObject")
             .ok();
     if (!fence->is_attached_)
-      cuda_status(cudaUserObjectRelease(object, 1), "cudaUserObjectRelease").IgnoreError();
+      cuda_status(cudart().cudaUserObjectRelease(object, 1), "cudaUserObjectRelease").IgnoreError();
     return fence;
   }
 
@@ -141,7 +142,8 @@ class CudaBackend final : public Backend {
 
   absl::StatusOr<void*> allocate(Bytes bytes) override {
     void* pointer = nullptr;
-    MEMPLAN_RETURN_IF_ERROR(call("cudaMalloc", [&] { return cudaMalloc(&pointer, bytes); }));
+    MEMPLAN_RETURN_IF_ERROR(
+        cuda_call(ordinal(), "cudaMalloc", cudart().cudaMalloc, &pointer, bytes));
     std::call_once(has_context_, watch_for_exit);
     return pointer;
   }
@@ -149,29 +151,54 @@ class CudaBackend final : public Backend {
   // The pointer names its device, so this goes ahead even if the scope could not be entered.
   void release(void* pointer) override {
     const CudaScope scope(ordinal());
-    if (cuda_is_usable()) cuda_status(cudaFree(pointer), "cudaFree").IgnoreError();
+    if (cuda_is_usable()) cuda_status(cudart().cudaFree(pointer), "cudaFree").IgnoreError();
   }
 
-  absl::Status check_owns(const void* pointer) override {
-    cudaPointerAttributes attributes{};
-    MEMPLAN_RETURN_IF_ERROR(call("cudaPointerGetAttributes",
-                                 [&] { return cudaPointerGetAttributes(&attributes, pointer); }));
-    if (attributes.type == cudaMemoryTypeUnregistered ||
-        (attributes.type == cudaMemoryTypeDevice && attributes.device != ordinal())) {
-      return invalid("the memory does not belong to cuda:", ordinal());
-    }
-    return absl::OkStatus();
+  absl::StatusOr<MemoryKind> kind_of(const void* pointer) override {
+    return cuda_memory_kind(ordinal(), pointer);
   }
 
   absl::Status fill(void* pointer, std::uint8_t value, Bytes bytes, Stream stream) override {
-    return call("cudaMemsetAsync", [&] { return cudaMemsetAsync(pointer, value, bytes, stream); });
+    return cuda_call(ordinal(), "cudaMemsetAsync", cudart().cudaMemsetAsync, pointer, value, bytes,
+                     stream);
   }
 
-  absl::Status read(void* host, const void* pointer, Bytes bytes, Stream stream) override {
-    MEMPLAN_RETURN_IF_ERROR(call("cudaMemcpyAsync", [&] {
-      return cudaMemcpyAsync(host, pointer, bytes, cudaMemcpyDeviceToHost, stream);
-    }));
-    return call("cudaStreamSynchronize", [&] { return cudaStreamSynchronize(stream); });
+  // CUDA has taken pageable bytes by the time that it returns, but reads pinned ones later.
+  absl::Status copy(void* to, const void* from, Bytes bytes, Stream stream) override {
+    MEMPLAN_ASSIGN_OR_RETURN(const MemoryKind source, kind_of(from));
+    MEMPLAN_ASSIGN_OR_RETURN(const MemoryKind target, kind_of(to));
+    MEMPLAN_RETURN_IF_ERROR(cuda_call(ordinal(), "cudaMemcpyAsync", cudart().cudaMemcpyAsync, to,
+                                      from, bytes, cudaMemcpyDefault, stream));
+    const bool must_wait = target != MemoryKind::kDevice || source == MemoryKind::kPinned;
+    return must_wait ? synchronize(stream) : absl::OkStatus();
+  }
+
+  absl::StatusOr<std::shared_ptr<CUstream_st>> create_stream() override {
+    Stream stream = nullptr;
+    MEMPLAN_RETURN_IF_ERROR(cuda_call(ordinal(), "cudaStreamCreate",
+                                      cudart().cudaStreamCreateWithFlags, &stream,
+                                      cudaStreamNonBlocking));
+    return std::shared_ptr<CUstream_st>(stream, [this](Stream own) {
+      cuda_call(ordinal(), "cudaStreamDestroy", cudart().cudaStreamDestroy, own).IgnoreError();
+    });
+  }
+
+  absl::Status synchronize(Stream stream) override {
+    return cuda_call(ordinal(), "cudaStreamSynchronize", cudart().cudaStreamSynchronize, stream);
+  }
+
+  absl::StatusOr<bool> is_idle(Stream stream) override {
+    const CudaScope scope(ordinal());
+    MEMPLAN_RETURN_IF_ERROR(scope.status());
+    const cudaError_t result = cudart().cudaStreamQuery(stream);
+    if (result == cudaErrorNotReady) return false;
+    MEMPLAN_RETURN_IF_ERROR(cuda_status(result, "cudaStreamQuery"));
+    return true;
+  }
+
+  absl::StatusOr<std::shared_ptr<CapturedGraph>> capture(
+      Stream stream, absl::FunctionRef<absl::Status()> queue_work) override {
+    return capture_cuda_graph(ordinal(), stream, queue_work);
   }
 
   absl::StatusOr<StreamId> identify(Stream stream) override {
@@ -191,12 +218,13 @@ class CudaBackend final : public Backend {
 
   absl::Status order_after(Stream later, Stream earlier) override {
     MEMPLAN_ASSIGN_OR_RETURN(const StreamId id, identify(earlier));
-    if (!id) return refused("the tensor's stream is capturing, so no other can wait for it");
+    if (!id) return refused("the stream is capturing, so no other can wait for it");
     const CudaScope scope(ordinal());
     MEMPLAN_ASSIGN_OR_RETURN(cudaEvent_t event, events_.take());
     const EventFence owner(ordinal(), event, events_);
-    MEMPLAN_RETURN_IF_ERROR(cuda_status(cudaEventRecord(event, earlier), "cudaEventRecord"));
-    return cuda_status(cudaStreamWaitEvent(later, event), "cudaStreamWaitEvent");
+    MEMPLAN_RETURN_IF_ERROR(
+        cuda_status(cudart().cudaEventRecord(event, earlier), "cudaEventRecord"));
+    return cuda_status(cudart().cudaStreamWaitEvent(later, event, 0), "cudaStreamWaitEvent");
   }
 
   absl::Status wait_for_device() override {
@@ -212,24 +240,19 @@ class CudaBackend final : public Backend {
     cudaGraph_t graph = nullptr;
   };
 
-  template <typename Call>
-  absl::Status call(const char* name, const Call& body) {
-    const CudaScope scope(ordinal());
-    return scope.status().ok() ? cuda_status(body(), name) : scope.status();
-  }
-
   // Asking a capturing stream for its id would invalidate the capture.
   static absl::StatusOr<StreamState> inspect(Stream stream) {
     StreamState state;
     cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
     MEMPLAN_RETURN_IF_ERROR(
-        cuda_status(cudaStreamGetCaptureInfo(stream, &status, &state.capture, &state.graph),
+        cuda_status(cudart().cudaStreamGetCaptureInfo(stream, &status, &state.capture, &state.graph,
+                                                      nullptr, nullptr, nullptr),
                     "cudaStreamGetCaptureInfo"));
     if (status == cudaStreamCaptureStatusInvalidated)
       return refused("the stream's graph capture has been invalidated");
     if (status == cudaStreamCaptureStatusActive) return state;
     unsigned long long id = 0;
-    MEMPLAN_RETURN_IF_ERROR(cuda_status(cudaStreamGetId(stream, &id), "cudaStreamGetId"));
+    MEMPLAN_RETURN_IF_ERROR(cuda_status(cudart().cudaStreamGetId(stream, &id), "cudaStreamGetId"));
     state.id = id;
     return state;
   }
@@ -240,7 +263,8 @@ class CudaBackend final : public Backend {
     if (expected && expected != state.id) return refused("the handle now names another stream");
     MEMPLAN_ASSIGN_OR_RETURN(cudaEvent_t event, events_.take());
     auto fence = std::make_shared<EventFence>(ordinal(), event, events_);
-    MEMPLAN_RETURN_IF_ERROR(cuda_status(cudaEventRecord(event, stream), "cudaEventRecord"));
+    MEMPLAN_RETURN_IF_ERROR(
+        cuda_status(cudart().cudaEventRecord(event, stream), "cudaEventRecord"));
     return StreamMark{state.id, std::move(fence)};
   }
 
@@ -263,15 +287,18 @@ class CudaBackend final : public Backend {
 
 absl::StatusOr<Device> open_device(std::optional<int> ordinal) {
   if (!cuda_is_usable()) return absl::UnavailableError("the process is exiting");
+  choose_cudart();
   int count = 0;
-  const absl::Status counted = cuda_status(cudaGetDeviceCount(&count), "cudaGetDeviceCount");
+  const absl::Status counted =
+      cuda_status(cudart().cudaGetDeviceCount(&count), "cudaGetDeviceCount");
   if (!counted.ok() || count == 0) {
     return absl::UnavailableError(
         absl::StrCat("there is no usable CUDA device", counted.ok() ? "" : ": ", counted.message(),
                      R"(; to use host memory, ask for Device::host() or the device "cpu")"));
   }
   int chosen = ordinal.value_or(0);
-  if (!ordinal) MEMPLAN_RETURN_IF_ERROR(cuda_status(cudaGetDevice(&chosen), "cudaGetDevice"));
+  if (!ordinal)
+    MEMPLAN_RETURN_IF_ERROR(cuda_status(cudart().cudaGetDevice(&chosen), "cudaGetDevice"));
   if (chosen < 0 || chosen >= count)
     return invalid("there is no CUDA device ", chosen, "; this machine has ", count);
 

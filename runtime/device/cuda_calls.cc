@@ -60,8 +60,10 @@ class ContextStack {
     constexpr unsigned kDriverVersion = 12000;
     if (function != nullptr) return absl::OkStatus();
     void* address = nullptr;
-    MEMPLAN_RETURN_IF_ERROR(cuda_status(
-        cudaGetDriverEntryPointByVersion(name, &address, kDriverVersion, cudaEnableDefault), name));
+    MEMPLAN_RETURN_IF_ERROR(
+        cuda_status(cudart().cudaGetDriverEntryPointByVersion(name, &address, kDriverVersion,
+                                                              cudaEnableDefault, nullptr),
+                    name));
     function = reinterpret_cast<Function*>(address);
     return function != nullptr ? absl::OkStatus()
                                : absl::UnavailableError(absl::StrCat("the driver lacks ", name));
@@ -99,14 +101,26 @@ ContextStack& contexts() {
 
 absl::Status cuda_status(cudaError_t error, const char* call) {
   if (error == cudaSuccess) return absl::OkStatus();
-  cudaGetLastError();
-  const std::string message = absl::StrCat(call, " failed: ", cudaGetErrorString(error),
+  cudart().cudaGetLastError();
+  const std::string message = absl::StrCat(call, " failed: ", cudart().cudaGetErrorString(error),
                                            " (CUDA error ", static_cast<int>(error), ")");
   if (error == cudaErrorMemoryAllocation) return absl::ResourceExhaustedError(message);
   if (is_sticky(error))
     return absl::InternalError(
         message + "; an earlier kernel faulted, and CUDA is unusable until the process restarts");
   return absl::UnavailableError(message);
+}
+
+absl::StatusOr<MemoryKind> cuda_memory_kind(int ordinal, const void* pointer) {
+  cudaPointerAttributes attributes{};
+  MEMPLAN_RETURN_IF_ERROR(cuda_call(ordinal, "cudaPointerGetAttributes",
+                                    cudart().cudaPointerGetAttributes, &attributes, pointer));
+  if (attributes.type == cudaMemoryTypeUnregistered) return MemoryKind::kPageable;
+  if (attributes.type == cudaMemoryTypeHost) return MemoryKind::kPinned;
+  if (attributes.type == cudaMemoryTypeDevice && attributes.device != ordinal)
+    return invalid("the memory does not belong to cuda:", ordinal,
+                   ", but to cuda:", attributes.device);
+  return MemoryKind::kDevice;
 }
 
 void watch_for_exit() {
@@ -118,14 +132,14 @@ bool cuda_is_usable() { return !is_exiting.load(std::memory_order_relaxed); }
 
 CudaScope::CudaScope(int ordinal) {
   int current = 0;
-  status_ = cuda_is_usable() ? cuda_status(cudaGetDevice(&current), "cudaGetDevice")
+  status_ = cuda_is_usable() ? cuda_status(cudart().cudaGetDevice(&current), "cudaGetDevice")
                              : absl::UnavailableError("the process is exiting");
   if (status_.ok() && current != ordinal) {
     status_ = contexts().push(ordinal);
     has_pushed_context_ = status_.ok();
   }
   if (!cuda_is_usable()) return;
-  const absl::Status exchanged = cuda_status(cudaThreadExchangeStreamCaptureMode(&mode_),
+  const absl::Status exchanged = cuda_status(cudart().cudaThreadExchangeStreamCaptureMode(&mode_),
                                              "cudaThreadExchangeStreamCaptureMode");
   is_relaxed_ = exchanged.ok();
   status_.Update(exchanged);
@@ -133,7 +147,8 @@ CudaScope::CudaScope(int ordinal) {
 
 CudaScope::~CudaScope() {
   if (is_relaxed_)
-    cuda_status(cudaThreadExchangeStreamCaptureMode(&mode_), "cudaThreadExchangeStreamCaptureMode")
+    cuda_status(cudart().cudaThreadExchangeStreamCaptureMode(&mode_),
+                "cudaThreadExchangeStreamCaptureMode")
         .IgnoreError();
   if (has_pushed_context_) contexts().pop();
 }

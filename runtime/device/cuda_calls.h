@@ -1,7 +1,9 @@
 #pragma once
 
 #include <absl/status/status.h>
-#include <cuda_runtime_api.h>
+
+#include "runtime/device/backend.h"
+#include "runtime/device/cudart.h"
 
 namespace memplan::internal {
 
@@ -30,5 +32,15 @@ class CudaScope {
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
   bool is_relaxed_ = false;
 };
+
+// One call of cudart(), within a CudaScope.
+template <typename Function, typename... Arguments>
+absl::Status cuda_call(int ordinal, const char* name, Function* function, Arguments... arguments) {
+  const CudaScope scope(ordinal);
+  return scope.status().ok() ? cuda_status(function(arguments...), name) : scope.status();
+}
+
+// As Backend::kind_of.
+absl::StatusOr<MemoryKind> cuda_memory_kind(int ordinal, const void* pointer);
 
 }  // namespace memplan::internal

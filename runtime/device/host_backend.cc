@@ -25,16 +25,26 @@ class HostBackend final : public internal::Backend {
   }
 
   void release(void* pointer) override { std::free(pointer); }
-  absl::Status check_owns(const void* /*pointer*/) override { return absl::OkStatus(); }
+  absl::StatusOr<internal::MemoryKind> kind_of(const void* /*pointer*/) override {
+    return internal::MemoryKind::kDevice;
+  }
 
   absl::Status fill(void* pointer, std::uint8_t value, Bytes bytes, Stream /*stream*/) override {
     std::memset(pointer, value, bytes);
     return absl::OkStatus();
   }
 
-  absl::Status read(void* host, const void* pointer, Bytes bytes, Stream /*stream*/) override {
-    std::memcpy(host, pointer, bytes);
+  absl::Status copy(void* to, const void* from, Bytes bytes, Stream /*stream*/) override {
+    std::memmove(to, from, bytes);
     return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::shared_ptr<CUstream_st>> create_stream() override { return nullptr; }
+  absl::Status synchronize(Stream /*stream*/) override { return absl::OkStatus(); }
+  absl::StatusOr<bool> is_idle(Stream /*stream*/) override { return true; }
+  absl::StatusOr<std::shared_ptr<internal::CapturedGraph>> capture(
+      Stream /*stream*/, absl::FunctionRef<absl::Status()> /*queue_work*/) override {
+    return absl::UnimplementedError("the host cannot capture work");
   }
 
   absl::StatusOr<internal::StreamId> identify(Stream /*stream*/) override {

@@ -14,9 +14,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// An event cannot wake a condition variable, and waiting on one would ignore the others.
-constexpr std::chrono::microseconds kPollInterval(50);
-
 void sleep_until(std::condition_variable& turn, std::unique_lock<std::mutex>& lock,
                  ArenaShelf::Deadline deadline) {
   if (deadline == ArenaShelf::Deadline::max()) return turn.wait(lock);

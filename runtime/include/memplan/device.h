@@ -5,6 +5,7 @@
 #include <string>
 
 #include <absl/status/statusor.h>
+#include <absl/strings/string_view.h>
 
 #include <memplan/datum_type.h>
 
@@ -27,10 +28,13 @@ class Device {
   static Device host();
   // The calling thread's current device unless `ordinal` is given. Unavailable without a GPU.
   static absl::StatusOr<Device> cuda(std::optional<int> ordinal = std::nullopt);
+  static absl::StatusOr<Device> named(absl::string_view name);  // "cpu", "cuda" or "cuda:1"
 
   bool is_cuda() const;
   int ordinal() const;       // 0 for the host.
   std::string name() const;  // "host", "cuda:0"
+  // Whether its kernels read that address as their own memory. That of another GPU is an error.
+  absl::StatusOr<bool> owns(const void* address) const;
   bool operator==(const Device&) const = default;
 
  private:

@@ -5,6 +5,7 @@
 
 #include <absl/container/inlined_vector.h>
 #include <absl/status/status.h>
+#include <absl/status/statusor.h>
 
 #include <memplan/datum_type.h>
 #include <memplan/device.h>
@@ -27,6 +28,8 @@ class OpaqueFact {
 class DeviceTensor {
  public:
   DeviceTensor() = default;
+  // Uninitialized uint8 in a device allocation of its own, outside any pool or budget: for weights.
+  static absl::StatusOr<DeviceTensor> allocate(const Device& device, Bytes bytes);
 
   explicit operator bool() const { return storage_.get() != nullptr; }
   void* data() const { return *this ? data_ : nullptr; }
@@ -40,6 +43,9 @@ class DeviceTensor {
   std::optional<Device> device() const {
     return *this ? std::optional(storage_.get()->device()) : std::nullopt;
   }
+
+  // Some of its bytes as another tensor, which shares the memory.
+  absl::StatusOr<DeviceTensor> view(Bytes offset, DatumType dtype, ShapeView shape) const;
 
   // Keeps the memory from being freed or given to another owner until the work now queued on
   // `stream` has run. While the stream is capturing: until the graph and its instances are

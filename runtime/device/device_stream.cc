@@ -1,0 +1,72 @@
+#include <memplan/device_stream.h>
+
+#include <thread>
+
+#include "runtime/access.h"
+#include "runtime/device/backend.h"
+#include "schema/base/errors.h"
+
+namespace memplan {
+
+using internal::Access;
+
+absl::Status WaitLimit::check() const {
+  if (stop.stop_requested()) return absl::CancelledError("it was cancelled");
+  if (is_set() && std::chrono::steady_clock::now() >= deadline)
+    return absl::DeadlineExceededError("the timeout has passed");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<DeviceStream> DeviceStream::create(const Device& device) {
+  return without_exceptions([&]() -> absl::StatusOr<DeviceStream> {
+    DeviceStream stream(device);
+    MEMPLAN_ASSIGN_OR_RETURN(stream.handle_, Access::backend(device)->create_stream());
+    return stream;
+  });
+}
+
+absl::Status DeviceStream::copy(void* to, const void* from, Bytes bytes) const {
+  if (bytes <= 0 || to == from) return absl::OkStatus();
+  return Access::backend(device_)->copy(to, from, bytes, handle());
+}
+
+absl::Status DeviceStream::fill(void* to, std::uint8_t value, Bytes bytes) const {
+  return bytes <= 0 ? absl::OkStatus() : Access::backend(device_)->fill(to, value, bytes, handle());
+}
+
+absl::Status DeviceStream::follow(Stream earlier) const {
+  return Access::backend(device_)->order_after(handle(), earlier);
+}
+
+absl::Status DeviceStream::precede(Stream later) const {
+  return Access::backend(device_)->order_after(later, handle());
+}
+
+// CUDA has no wait that can be interrupted, so one with a limit polls.
+absl::Status DeviceStream::synchronize(const WaitLimit& limit) const {
+  internal::Backend& backend = *Access::backend(device_);
+  if (!limit.is_set()) return backend.synchronize(handle());
+  while (true) {
+    MEMPLAN_ASSIGN_OR_RETURN(const bool is_idle, backend.is_idle(handle()));
+    if (is_idle) return absl::OkStatus();
+    MEMPLAN_RETURN_IF_ERROR(limit.check());
+    std::this_thread::sleep_for(internal::kPollInterval);
+  }
+}
+
+absl::StatusOr<DeviceGraph> DeviceStream::capture(
+    absl::FunctionRef<absl::Status()> queue_work) const {
+  return without_exceptions([&]() -> absl::StatusOr<DeviceGraph> {
+    DeviceGraph graph;
+    MEMPLAN_ASSIGN_OR_RETURN(graph.graph_, Access::backend(device_)->capture(handle(), [&] {
+      return without_exceptions(queue_work);
+    }));
+    return graph;
+  });
+}
+
+absl::Status DeviceStream::launch(const DeviceGraph& graph) const {
+  return graph.graph_->launch(handle());
+}
+
+}  // namespace memplan
