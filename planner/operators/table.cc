@@ -759,6 +759,7 @@ struct Revision {
 };
 
 constexpr Revision kRevisions[] = {
+    {"Attention", 25, formulas::attention},
     {"SpaceToDepth", 28, formulas::space_to_depth},
     {"SwiGLU", 28, formulas::broadcast},
     {"CausalConvWithState", 29, state::causal_conv},
