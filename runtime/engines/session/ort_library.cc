@@ -1,0 +1,64 @@
+#include "runtime/engines/session/ort_library.h"
+
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <map>
+#include <vector>
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+
+#include "runtime/engines/session/process_locks.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+
+namespace memplan::session {
+namespace {
+
+// A later library's table only has more entries, which are used where is_at_least() allows.
+constexpr std::uint32_t kOldestApi = 17;
+
+absl::Status cannot_open() {
+  return refused("running a model needs ONNX Runtime: ", dlerror(),
+                 "\n  install it, or set MEMPLAN_ONNXRUNTIME to the path of libonnxruntime.so");
+}
+
+}  // namespace
+
+absl::StatusOr<const OrtLibrary*> OrtLibrary::open(const std::string& path) {
+  const char* chosen = std::getenv("MEMPLAN_ONNXRUNTIME");
+  const std::string name = !path.empty()       ? path
+                           : chosen != nullptr ? chosen
+                                               : "libonnxruntime.so.1";
+  void* library = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = library != nullptr ? dlsym(library, "OrtGetApiBase") : nullptr;
+  if (entry == nullptr) return cannot_open();
+  return of(reinterpret_cast<decltype(&OrtGetApiBase)>(entry)());
+}
+
+absl::StatusOr<const OrtLibrary*> OrtLibrary::of(const OrtApiBase* base) {
+  const std::scoped_lock lock(process_locks().loading);
+  static auto* const started = new std::map<const OrtApiBase*, OrtLibrary>();
+  if (const auto found = started->find(base); found != started->end()) return &found->second;
+  OrtLibrary library(base);
+  MEMPLAN_RETURN_IF_ERROR(library.start());
+  return &started->emplace(base, library).first->second;
+}
+
+absl::Status OrtLibrary::start() {
+  const std::vector<std::string> numbers = absl::StrSplit(version(), '.');
+  api_ = base_->GetApi(kOldestApi);
+  if (api_ == nullptr || numbers.size() < 2 || !absl::SimpleAtoi(numbers[1], &minor_version_))
+    return refused("memplan needs ONNX Runtime 1.", kOldestApi, " or later, not ", version());
+  MEMPLAN_RETURN_IF_ERROR(
+      check(api_->CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &host_memory_)));
+  return check(api_->CreateEnv(ORT_LOGGING_LEVEL_ERROR, "memplan", &environment_));
+}
+
+absl::Status OrtLibrary::refusal(OrtStatus* status) const {
+  const Owned<OrtStatus> owner(status, {api_->ReleaseStatus});
+  return invalid(printable(api_->GetErrorMessage(status)));
+}
+
+}  // namespace memplan::session

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include <absl/status/statusor.h>
+#include <onnxruntime_c_api.h>
+
+namespace memplan::session {
+
+inline constexpr std::uint32_t kCustomOpVersion = 16;  // The first whose kernels return a status.
+
+// An object of ONNX Runtime's, with the function that releases it.
+template <typename Object>
+struct Release {
+  void (*release)(Object*) = nullptr;
+  void operator()(Object* object) const { release(object); }
+};
+template <typename Object>
+using Owned = std::unique_ptr<Object, Release<Object>>;
+
+// An ONNX Runtime and its one environment, which the application may share. Lives until the process
+// ends. Thread-safe.
+class OrtLibrary {
+ public:
+  // `path` may be empty, for the default of SessionOptions.
+  static absl::StatusOr<const OrtLibrary*> open(const std::string& path);
+  static absl::StatusOr<const OrtLibrary*> of(const OrtApiBase* base);
+
+  const char* version() const { return base_->GetVersionString(); }
+  bool is_at_least(int minor_version) const { return minor_version_ >= minor_version; }
+  const OrtApi& api() const { return *api_; }
+  OrtEnv* environment() const { return environment_; }
+  const OrtMemoryInfo* host_memory() const { return host_memory_; }
+
+  // Takes `status` over.
+  absl::Status check(OrtStatus* status) const {
+    return status == nullptr ? absl::OkStatus() : refusal(status);
+  }
+
+  // Calls a function whose last argument is the place for an object that it makes.
+  template <typename Object, typename Make, typename... Arguments>
+  absl::StatusOr<Owned<Object>> make(void (*release)(Object*), Make function,
+                                     Arguments... arguments) const {
+    Object* object = nullptr;
+    if (OrtStatus* status = function(arguments..., &object)) return refusal(status);
+    return Owned<Object>(object, {release});
+  }
+
+ private:
+  explicit OrtLibrary(const OrtApiBase* base) : base_(base) {}
+  absl::Status start();
+  absl::Status refusal(OrtStatus* status) const;
+
+  const OrtApiBase* base_;
+  int minor_version_ = 0;
+  const OrtApi* api_ = nullptr;
+  OrtEnv* environment_ = nullptr;
+  OrtMemoryInfo* host_memory_ = nullptr;
+};
+
+}  // namespace memplan::session

@@ -1,0 +1,216 @@
+#include "runtime/engines/session/plain_session.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <absl/cleanup/cleanup.h>
+#include <absl/strings/match.h>
+
+#include "schema/base/errors.h"
+#include "schema/base/files.h"
+#include "schema/base/text.h"
+
+namespace memplan::session {
+namespace {
+
+constexpr int kFirstToTellPlacements = 23;
+
+// ONNX Runtime shows its final graph only by saving it, here to a file in memory. It would save the
+// nodes of a graph that it has not changed in their old order, unless it is also given a file for
+// large weights.
+class FinalModelFile {
+ public:
+  FinalModelFile() = default;
+  FinalModelFile(const FinalModelFile&) = delete;
+  FinalModelFile& operator=(const FinalModelFile&) = delete;
+  ~FinalModelFile() {
+    ::close(model_);
+    ::close(weights_);
+  }
+
+  absl::Status ask_for(const OrtLibrary& ort, OrtSessionOptions* options) const {
+    if (model_ < 0 || weights_ < 0)
+      return absl::ErrnoToStatus(errno, "cannot make a file in memory");
+    MEMPLAN_RETURN_IF_ERROR(
+        ort.check(ort.api().SetOptimizedModelFilePath(options, path().c_str())));
+    return ort.check(ort.api().AddSessionConfigEntry(
+        options, "session.optimized_model_external_initializers_file_name",
+        std::to_string(weights_).c_str()));
+  }
+
+  absl::Status read(onnx::ModelProto& model) const {
+    MEMPLAN_ASSIGN_OR_RETURN(const std::string saved, read_file(path()));
+    if (model.ParseFromString(saved) && model.has_graph()) return absl::OkStatus();
+    return absl::InternalError("ONNX Runtime did not save the graph that it will run");
+  }
+
+ private:
+  std::string path() const { return absl::StrCat("/proc/self/fd/", model_); }
+
+  int model_ = memfd_create("memplan model", MFD_CLOEXEC);
+  int weights_ = memfd_create("memplan weights", MFD_CLOEXEC);
+};
+
+absl::Status check_cuda_option(const std::string& key) {
+  const bool is_ours = key == "device_id" || key == "enable_cuda_graph" ||
+                       absl::StrContains(key, "stream") || key.starts_with("gpu_");
+  if (!is_ours) return absl::OkStatus();
+  return invalid("the CUDA option ", quote(key),
+                 " cannot be set, since a session decides its device, stream, memory and graphs");
+}
+
+absl::Status add_cuda_provider(const Provider& provider, OrtSessionOptions* options) {
+  const OrtLibrary& ort = *provider.ort;
+  const OrtApi& api = ort.api();
+  if (!ort.is_at_least(kFirstToTellPlacements))
+    return refused("CUDA needs ONNX Runtime 1.", kFirstToTellPlacements, " or later, not ",
+                   ort.version());
+  const auto unavailable = [&](const absl::Status& status) {
+    return absl::UnavailableError(absl::StrCat(
+        "ONNX Runtime ", ort.version(), " cannot use its CUDA provider: ", status.message(),
+        "\n  install onnxruntime-gpu in place of onnxruntime, with the CUDA libraries that it "
+        "needs"));
+  };
+  const auto cuda = ort.make(api.ReleaseCUDAProviderOptions, api.CreateCUDAProviderOptions);
+  if (!cuda.ok()) return unavailable(cuda.status());
+  const std::string ordinal = std::to_string(provider.device().ordinal());
+  std::vector<const char*> keys = {"device_id"};
+  std::vector<const char*> values = {ordinal.c_str()};
+  for (const auto& [key, value] : provider.cuda_options) {
+    MEMPLAN_RETURN_IF_ERROR(check_cuda_option(key));
+    keys.push_back(key.c_str());
+    values.push_back(value.c_str());
+  }
+  // The first call loads the provider, so that its failure is not taken for a bad option.
+  const absl::Status loaded =
+      ort.check(api.UpdateCUDAProviderOptions(cuda->get(), keys.data(), values.data(), 1));
+  if (!loaded.ok()) return unavailable(loaded);
+  MEMPLAN_RETURN_IF_ERROR(ort.check(
+      api.UpdateCUDAProviderOptions(cuda->get(), keys.data(), values.data(), keys.size())));
+  MEMPLAN_RETURN_IF_ERROR(ort.check(api.UpdateCUDAProviderOptionsWithValue(
+      cuda->get(), "user_compute_stream", provider.stream.handle())));
+  const absl::Status added =
+      ort.check(api.SessionOptionsAppendExecutionProvider_CUDA_V2(options, cuda->get()));
+  return added.ok() ? added : unavailable(added);
+}
+
+}  // namespace
+
+absl::StatusOr<Owned<OrtSessionOptions>> PlainSession::options_for(const Provider& provider) const {
+  const OrtApi& api = ort_.api();
+  MEMPLAN_ASSIGN_OR_RETURN(Owned<OrtSessionOptions> owner,
+                           ort_.make(api.ReleaseSessionOptions, api.CreateSessionOptions));
+  OrtSessionOptions* options = owner.get();
+  absl::Status status;
+  for (OrtStatus* result :
+       {api.SetSessionGraphOptimizationLevel(options, ORT_DISABLE_ALL),
+        api.SetSessionLogSeverityLevel(options, ORT_LOGGING_LEVEL_FATAL),
+        api.SetIntraOpNumThreads(options, provider.threads), api.DisableCpuMemArena(options),
+        api.DisableMemPattern(options),
+        api.AddSessionConfigEntry(options, "session.use_env_allocators", "1"),
+        // Otherwise each reader of a DequantizeLinear gets a copy of it, which runs out of turn.
+        api.AddSessionConfigEntry(options, "session.disable_quant_qdq", "1"),
+        api.AddCustomOpDomain(options, markers_->domain()),
+        api.AddCustomOpDomain(options, rowwise_.domain.get())})
+    status.Update(ort_.check(result));
+  MEMPLAN_RETURN_IF_ERROR(status);
+  for (const std::string& path : provider.custom_op_libraries) {
+    MEMPLAN_RETURN_IF_ERROR(
+        with_context("custom operator library " + quote(path),
+                     ort_.check(api.RegisterCustomOpsLibrary_V2(options, path.c_str()))));
+  }
+  if (provider.device().is_cuda()) MEMPLAN_RETURN_IF_ERROR(add_cuda_provider(provider, options));
+  return owner;
+}
+
+absl::Status PlainSession::add_weights(OrtSessionOptions* options,
+                                       absl::Span<const Weight> weights) const {
+  for (const Weight& weight : weights) {
+    const char* name = weight.name.c_str();
+    MEMPLAN_RETURN_IF_ERROR(
+        ort_.check(ort_.api().AddExternalInitializers(options, &name, &weight.value, 1)));
+    if (weight.shared != nullptr)
+      MEMPLAN_RETURN_IF_ERROR(ort_.check(ort_.api().AddInitializer(options, name, weight.shared)));
+  }
+  return absl::OkStatus();
+}
+
+// A node's provider does not tell this: a CUDA kernel may take or give some tensors on the host.
+absl::Status PlainSession::find_placements(bool of_inputs) {
+  const OrtApi& api = ort_.api();
+  const auto get_count = of_inputs ? api.SessionGetInputCount : api.SessionGetOutputCount;
+  const auto get_name = of_inputs ? api.SessionGetInputName : api.SessionGetOutputName;
+  const auto get_memories =
+      of_inputs ? api.SessionGetMemoryInfoForInputs : api.SessionGetMemoryInfoForOutputs;
+  std::size_t count = 0;
+  MEMPLAN_RETURN_IF_ERROR(ort_.check(get_count(session_.get(), &count)));
+  if (count == 0) return absl::OkStatus();
+  std::vector<const OrtMemoryInfo*> memories(count);
+  MEMPLAN_RETURN_IF_ERROR(ort_.check(get_memories(session_.get(), memories.data(), count)));
+  OrtAllocator* heap = nullptr;
+  MEMPLAN_RETURN_IF_ERROR(ort_.check(api.GetAllocatorWithDefaultOptions(&heap)));
+  for (std::size_t i = 0; i < count; ++i) {
+    int difference = -1;
+    if (memories[i] != nullptr) {
+      MEMPLAN_RETURN_IF_ERROR(
+          ort_.check(api.CompareMemoryInfo(memories[i], device_memory(), &difference)));
+    }
+    if (difference == 0) continue;
+    char* name = nullptr;
+    MEMPLAN_RETURN_IF_ERROR(ort_.check(get_name(session_.get(), i, heap, &name)));
+    const absl::Cleanup free_name = [&] { heap->Free(heap, name); };
+    elsewhere_.emplace(name);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<PlainSession>> PlainSession::open(const Provider& provider,
+                                                                 const onnx::ModelProto& model,
+                                                                 const Options& options) {
+  const OrtLibrary& ort = *provider.ort;
+  const OrtApi& api = ort.api();
+  if (model.ByteSizeLong() > INT32_MAX)
+    return refused("its subgraphs and functions hold over 2 GiB of weights");
+  const std::string bytes = model.SerializeAsString();
+  std::unique_ptr<PlainSession> made(new PlainSession(ort));
+  MEMPLAN_ASSIGN_OR_RETURN(made->allocator_, KernelAllocator::of(ort, provider.device()));
+  MEMPLAN_ASSIGN_OR_RETURN(made->markers_,
+                           MarkerOperator::create(ort, provider.device().is_cuda()));
+  MEMPLAN_ASSIGN_OR_RETURN(made->rowwise_, rowwise_operators(ort));
+  MEMPLAN_ASSIGN_OR_RETURN(const Owned<OrtSessionOptions> own, made->options_for(provider));
+  MEMPLAN_RETURN_IF_ERROR(made->add_weights(own.get(), options.weights));
+
+  std::optional<FinalModelFile> final_model;
+  if (options.final_model != nullptr)
+    MEMPLAN_RETURN_IF_ERROR(final_model.emplace().ask_for(ort, own.get()));
+
+  MEMPLAN_RETURN_IF_ERROR(made->allocator_->while_registered([&]() -> absl::Status {
+    MEMPLAN_ASSIGN_OR_RETURN(
+        made->session_,
+        options.prepacked != nullptr
+            ? ort.make(api.ReleaseSession, api.CreateSessionFromArrayWithPrepackedWeightsContainer,
+                       ort.environment(), bytes.data(), bytes.size(), own.get(), options.prepacked)
+            : ort.make(api.ReleaseSession, api.CreateSessionFromArray, ort.environment(),
+                       bytes.data(), bytes.size(), own.get()));
+    return absl::OkStatus();
+  }));
+  // The CPU provider has only the host's memory.
+  if (provider.device().is_cuda()) {
+    MEMPLAN_RETURN_IF_ERROR(made->find_placements(/*of_inputs=*/true));
+    MEMPLAN_RETURN_IF_ERROR(made->find_placements(/*of_inputs=*/false));
+  }
+  if (final_model) MEMPLAN_RETURN_IF_ERROR(final_model->read(*options.final_model));
+  return made;
+}
+
+absl::Status PlainSession::run(const OrtRunOptions* options,
+                               absl::Span<const char* const> input_names,
+                               const OrtValue* const* inputs,
+                               absl::Span<const char* const> output_names,
+                               OrtValue** outputs) const {
+  return ort_.check(ort_.api().Run(session_.get(), options, input_names.data(), inputs,
+                                   input_names.size(), output_names.data(), output_names.size(),
+                                   outputs));
+}
+
+}  // namespace memplan::session

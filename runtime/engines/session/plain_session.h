@@ -1,0 +1,73 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include <absl/container/flat_hash_set.h>
+#include <onnx/onnx_pb.h>
+
+#include <memplan/device_stream.h>
+
+#include "runtime/engines/session/kernel_allocator.h"
+#include "runtime/engines/session/rowwise_operator.h"
+#include "runtime/engines/session/step_marker.h"
+
+namespace memplan::session {
+
+// Where kernels run: the CPU provider, or the CUDA provider on `stream`.
+struct Provider {
+  const OrtLibrary* ort = nullptr;
+  DeviceStream stream;
+  int threads = 1;
+  std::vector<std::string> custom_op_libraries = {};
+  std::map<std::string, std::string> cuda_options = {};
+
+  const Device& device() const { return stream.device(); }
+};
+
+// The contents of an initializer that a graph only declares.
+struct Weight {
+  std::string name;
+  const OrtValue* value = nullptr;   // On the host. The session copies it.
+  const OrtValue* shared = nullptr;  // If set, the session keeps using this one instead.
+};
+
+// An ONNX Runtime session that runs a graph as it stands, and allocates with memplan.
+class PlainSession {
+ public:
+  struct Options {
+    absl::Span<const Weight> weights;
+    OrtPrepackedWeightsContainer* prepacked = nullptr;  // For those that are shared.
+    // Gets the graph as ONNX Runtime will run it, in its order and with the nodes that it added.
+    onnx::ModelProto* final_model = nullptr;
+  };
+  static absl::StatusOr<std::unique_ptr<PlainSession>> open(const Provider& provider,
+                                                            const onnx::ModelProto& model,
+                                                            const Options& options);
+
+  // An output that is null is allocated by ONNX Runtime, on the host, and is the caller's.
+  absl::Status run(const OrtRunOptions* options, absl::Span<const char* const> input_names,
+                   const OrtValue* const* inputs, absl::Span<const char* const> output_names,
+                   OrtValue** outputs) const;
+
+  // Whether kernels read that input, or write that output, in the memory of the provider's device.
+  bool is_on_device(const std::string& name) const { return !elsewhere_.contains(name); }
+  const OrtMemoryInfo* device_memory() const { return allocator_->memory(); }
+  const MarkerOperator& markers() const { return *markers_; }
+
+ private:
+  explicit PlainSession(const OrtLibrary& ort) : ort_(ort) {}
+  absl::StatusOr<Owned<OrtSessionOptions>> options_for(const Provider& provider) const;
+  absl::Status add_weights(OrtSessionOptions* options, absl::Span<const Weight> weights) const;
+  absl::Status find_placements(bool of_inputs);
+
+  const OrtLibrary& ort_;
+  KernelAllocator* allocator_ = nullptr;
+  std::unique_ptr<MarkerOperator> markers_;
+  RowwiseOperators rowwise_;
+  Owned<OrtSession> session_;
+  absl::flat_hash_set<std::string> elsewhere_;
+};
+
+}  // namespace memplan::session

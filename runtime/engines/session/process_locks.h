@@ -1,0 +1,38 @@
+#pragma once
+
+#include <mutex>
+
+#include <absl/status/status.h>
+
+// What sessions share across the process, and what fork() does to it.
+namespace memplan::session {
+
+// Both are taken before a fork, in this order, so that the child finds them free.
+struct ProcessLocks {
+  std::mutex loading;  // Held while ONNX Runtime starts, or makes a session.
+  std::mutex blocks;   // Of the table of what ONNX Runtime has allocated.
+};
+ProcessLocks& process_locks();
+
+// Counts a call that is in progress, since it may hold locks inside ONNX Runtime.
+class RunInProgress {
+ public:
+  RunInProgress();
+  RunInProgress(const RunInProgress&) = delete;
+  RunInProgress& operator=(const RunInProgress&) = delete;
+  ~RunInProgress();
+};
+
+// Tells whether something that is made now can still be used, after any forks since.
+class ForkWitness {
+ public:
+  // With `has_threads`, it has threads of its own or a CUDA context, which no child inherits.
+  explicit ForkWitness(bool has_threads);
+  absl::Status check() const;
+
+ private:
+  bool has_threads_;
+  int generation_;
+};
+
+}  // namespace memplan::session
