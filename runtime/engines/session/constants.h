@@ -1,0 +1,46 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include <memplan/session_value.h>
+
+#include "runtime/engines/session/plain_session.h"
+#include "runtime/engines/session/planned_model.h"
+
+namespace memplan::session {
+
+// A model's initializers, the outputs of its Constant nodes, and what its plan folds from those.
+// Small ones are written into a graph, where shape inference can read them. Large ones are only
+// declared there, so that protobuf's 2 GiB do not limit them.
+class Constants {
+ public:
+  explicit Constants(const PlannedModel& model);
+
+  // Works out those of `needed` that nodes compute, in one run of those nodes.
+  absl::Status fold(const Provider& provider, absl::Span<const TensorId> needed);
+
+  bool is_folded(TensorId id) const;  // Whether fold() is what gives it.
+  bool is_large(TensorId id) const;
+  // With `as_input` a large one becomes a graph input, for a session that is given no weights.
+  absl::Status add_to(onnx::GraphProto& graph, TensorId id, bool as_input) const;
+  // The contents of dense ones, on the host. They share a block, which is freed in one piece.
+  absl::StatusOr<std::vector<DeviceTensor>> load(absl::Span<const TensorId> ids) const;
+
+  // The default of a graph input, if it has one.
+  absl::StatusOr<std::optional<SessionValue>> initializer(TensorId id) const;
+
+ private:
+  onnx::TensorProto declaration_of(TensorId id) const;
+  absl::StatusOr<onnx::ModelProto> folding_model(absl::Span<const TensorId> outputs,
+                                                 std::vector<TensorId>& inputs) const;
+
+  const PlannedModel& model_;
+  std::vector<NodeId> producers_;                 // By TensorId, as is the next.
+  std::vector<const onnx::TensorProto*> stored_;  // Initializers, and tensors of Constant nodes.
+  std::map<TensorId, const onnx::SparseTensorProto*> sparse_;
+  std::map<TensorId, DeviceTensor> folded_;
+};
+
+}  // namespace memplan::session

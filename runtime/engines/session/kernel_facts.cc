@@ -1,0 +1,57 @@
+#include "runtime/engines/session/kernel_facts.h"
+
+#include <absl/container/flat_hash_set.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_split.h>
+
+#include "planner/read/proto_walk.h"
+
+namespace memplan::session {
+namespace {
+
+using Operators = absl::flat_hash_set<std::string>;
+
+Operators* operators(absl::string_view names) { return new Operators(absl::StrSplit(names, ' ')); }
+
+}  // namespace
+
+// The tests run each of the CPU's kernels here in place, for each of its types. Those for CUDA are
+// listed from their source: a thread reads an element before it writes that element, and where a
+// kernel reduces a row, the row's threads meet before any of them writes.
+bool is_safe_in_place(const std::string& op, DatumType dtype, const Device& device) {
+  static const Operators* const on_both = operators(
+      "Abs Add And Cast Ceil Clip Cos Div Elu Erf Exp Floor HardSigmoid LeakyRelu Log Max Min Mod "
+      "Mul Neg Not Or Pow PRelu Reciprocal Relu Round ScatterElements ScatterND Selu Shrink "
+      "Sigmoid Sign Sin Softmax Softplus Softsign Sqrt Sub Tanh ThresholdedRelu Where Xor "
+      "LayerNormalization RMSNormalization SimplifiedLayerNormalization com.microsoft:BiasGelu "
+      "com.microsoft:SkipLayerNormalization com.microsoft:SkipSimplifiedLayerNormalization");
+  static const Operators* const on_cpu = operators(
+      "Acos Acosh Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Celu "
+      "Cosh HardSwish Mish Sinh Sum Tan BatchNormalization GroupNormalization "
+      "InstanceNormalization LpNormalization com.microsoft.nchwc:Conv");
+  // In double precision the CPU's kernel uses its output as scratch, and then reads the input.
+  if (op == "LogSoftmax") return device.is_cuda() || dtype == DatumType::kFloat32;
+  return on_both->contains(op) || (!device.is_cuda() && on_cpu->contains(op));
+}
+
+bool may_alias_input(const std::string& op) {
+  static const Operators* const aliasing = operators(
+      "Flatten Identity Optional OptionalGetElement Reshape Squeeze Unsqueeze "
+      "com.microsoft:ExpandDims");
+  return aliasing->contains(op) || is_custom_op(op);
+}
+
+bool reads_only_shape(const std::string& op) { return op == "Shape" || op == "Size"; }
+
+bool is_custom_op(const std::string& op) {
+  return absl::StrContains(op, ':') && !op.starts_with("com.microsoft") &&
+         !op.starts_with("com.ms.") && !op.starts_with("ai.onnx.ml:");
+}
+
+// A random kernel's seed is among the arguments that a graph repeats.
+bool is_replayable(const std::string& op) {
+  return !is_random_op(op) && !op.ends_with("Dropout") && !op.starts_with("Memcpy") &&
+         !is_custom_op(op);
+}
+
+}  // namespace memplan::session

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "runtime/engines/session/confirm_order.h"
+#include "runtime/engines/session/ort_values.h"
+
+namespace memplan::session {
+
+// Whether a step's kernels get scratch in the arena.
+enum class Lending : std::uint8_t { kNever, kOnceSeenToReturnIt, kAlways };
+
+// How one profile of a plan runs. Only `lending` changes once it is made.
+struct ProfileProgram {
+  const DeviceResolvedMemSchema* schema = nullptr;
+  const Profile* profile = nullptr;
+  Bindings bindings;
+  GraphInterface interface;
+  std::vector<Step> steps;
+  std::shared_ptr<const PlainSession> session;  // Profiles with the same graph share one.
+
+  std::vector<TensorId> to_place;  // Written, alias and computed tensors, each after its source.
+  std::vector<bool> needs_device;  // By TensorId: whether a kernel reads it, or its alias, on CUDA.
+  std::vector<bool> has_aliases;   // Likewise: whether another tensor counts on its address.
+  std::int64_t kernel_calls = 0;
+  std::int64_t unbound_tensors = 0;
+  bool can_be_captured = false;
+  mutable std::vector<std::atomic<Lending>> lending;  // By step.
+};
+
+struct ProgramOptions {
+  std::vector<bool> is_replaceable;  // By TensorId: initializers that a request may give.
+  bool rounds_float16 = false;       // As in BindingRules.
+  // For a plan of one profile, in place of what its formulas guarantee.
+  const std::vector<TensorGuarantee>* guarantees = nullptr;
+};
+
+// A model's ONNX Runtime sessions, with its plan's order and placements confirmed. Thread-safe.
+class Program {
+ public:
+  // `plan` is the model's, or one with the same tensors and nodes. It must outlive the program.
+  static absl::StatusOr<std::unique_ptr<Program>> create(const Provider& provider,
+                                                         const PlannedModel& model,
+                                                         Constants& constants,
+                                                         const DeviceResolvedMemSchema& plan,
+                                                         const ProgramOptions& options);
+
+  const Provider& provider() const { return provider_; }
+  const std::vector<ProfileProgram>& profiles() const { return profiles_; }
+
+  // Set for good if a kernel has held on to scratch in the arena, which other tensors overwrite.
+  mutable std::atomic<bool> is_spoiled = false;
+
+ private:
+  explicit Program(Provider provider) : provider_(std::move(provider)) {}
+
+  // In this order, since the sessions use what is above them.
+  Provider provider_;
+  std::shared_ptr<const void> shared_weights_;
+  std::vector<ProfileProgram> profiles_;
+};
+
+}  // namespace memplan::session
