@@ -1,0 +1,31 @@
+#pragma once
+
+#include <list>
+#include <optional>
+#include <vector>
+
+#include "runtime/engines/session/run_tensors.h"
+
+namespace memplan::session {
+
+// The CUDA graphs of the requests that came last. A graph repeats addresses and kernel arguments,
+// so it serves only requests with the same sizes, lease and state. Not thread-safe.
+class GraphCache {
+ public:
+  using Key = std::vector<std::int64_t>;
+  struct Entry {
+    Buffers buffers;  // Its inputs and outputs.
+    std::optional<DeviceGraph> graph;
+    bool is_refused = false;  // Capturing it has failed.
+  };
+
+  // Null the first time. That request runs as usual, so that libraries can choose and load their
+  // kernels, and a size that never repeats costs nothing.
+  Entry* find(const Key& key);
+
+ private:
+  std::list<Key> seen_once_;  // Both have the latest first.
+  std::list<std::pair<Key, Entry>> entries_;
+};
+
+}  // namespace memplan::session

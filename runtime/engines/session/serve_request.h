@@ -1,0 +1,24 @@
+#pragma once
+
+#include "runtime/engines/session/graph_cache.h"
+#include "runtime/engines/session/signature.h"
+
+namespace memplan::session {
+
+// What a session serves its requests with.
+struct Server {
+  const Program& program;
+  const ArenaSet& arenas;
+  GraphCache* graphs = nullptr;  // Null unless it replays CUDA graphs.
+  // Whether ONNX Runtime must wait for the GPU, also if the caller would not.
+  bool must_synchronize = false;
+};
+
+// From the lease to the outputs. Adds what it did to `counts`. On CUDA, the caller has the
+// session's stream to itself.
+absl::StatusOr<std::vector<SessionValue>> serve_request(const Server& server,
+                                                        const Request& request,
+                                                        const RunOptions& options,
+                                                        SessionStats& counts);
+
+}  // namespace memplan::session
