@@ -14,7 +14,8 @@ target_include_directories(memplan_csv SYSTEM PRIVATE ${MEMPLAN_BOOST_INCLUDE_DI
 if(TARGET memplan_session)
   memplan_library(execute PROTOBUF USES audit ort_arena session
     SOURCES execute/audited_model.cc execute/compare.cc execute/compare_models.cc
-      execute/corners.cc execute/ladder.cc execute/record.cc execute/run_plan.cc
+      execute/corners.cc execute/ladder.cc execute/private_plan.cc
+      execute/record.cc execute/run_plan.cc
       execute/run_session.cc execute/seeded_data.cc execute/step_auditor.cc execute/test_data.cc)
 else()
   memplan_library(execute USES schema SOURCES execute/without_ort.cc)

@@ -76,6 +76,7 @@ class ShapeSources {
   }
 
   bool contains(std::string_view name) const { return sources_.contains(name); }
+  const Names& names() const { return sources_; }
 
  private:
   static bool reads_only_shape(const onnx::NodeProto& node) {
@@ -234,6 +235,11 @@ class Hasher {
 };
 
 }  // namespace
+
+std::vector<std::string> shape_sources_of(const onnx::ModelProto& model) {
+  const ShapeSources sources(model);
+  return {sources.names().begin(), sources.names().end()};
+}
 
 std::uint64_t fingerprint_of(const onnx::ModelProto& model, const ModelSource& source) {
   return Hasher(model, source).value();

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include <onnx/onnx_pb.h>
 
@@ -12,5 +13,8 @@ namespace memplan {
 // A hash of all that a plan depends on, and of no weight value. Plans store it, so what goes into
 // it is part of the file format (docs/plan-format.md) and must not change.
 std::uint64_t fingerprint_of(const onnx::ModelProto& model, const ModelSource& source);
+
+// The tensors from whose contents an operand that decides a shape or a view is computed.
+std::vector<std::string> shape_sources_of(const onnx::ModelProto& model);
 
 }  // namespace memplan

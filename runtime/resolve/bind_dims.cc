@@ -20,13 +20,13 @@ FormulaId formula_of_axis(const Profile& profile, TensorId tensor, std::size_t a
 class Binder {
  public:
   Binder(const DeviceResolvedMemSchema& schema, const Profile& profile,
-         absl::Span<const InputShape> inputs)
+         absl::Span<const FedShape> inputs)
       : schema_(schema), profile_(profile), inputs_(inputs), bound_by_(profile.dims.size()) {
     for (const DimRange& dim : profile.dims) ranges_.push_back({dim.min, dim.max});
   }
 
-  absl::StatusOr<Binding> bind(ResolutionCache& resolutions) {
-    for (const InputShape& input : inputs_) MEMPLAN_RETURN_IF_ERROR(read_axes(input));
+  absl::StatusOr<ResolvedPlan> bind(ResolutionCache& resolutions) {
+    for (const FedShape& input : inputs_) MEMPLAN_RETURN_IF_ERROR(read_axes(input));
     std::vector<DimSize> dims;
     for (std::size_t dim = 0; dim < ranges_.size(); ++dim) {
       if (!profile_.dims[dim].expression.empty()) continue;
@@ -36,18 +36,18 @@ class Binder {
     // What one profile derives, another may need to be given.
     if (schema_.profiles.size() > 1) add_derived(dims);
     MEMPLAN_ASSIGN_OR_RETURN(auto resolution, resolutions.resolve(dims));
-    Binding binding{std::move(dims), Access::resolved_plan(std::move(resolution))};
-    for (const InputShape& input : inputs_) MEMPLAN_RETURN_IF_ERROR(check(input, binding));
-    return binding;
+    ResolvedPlan plan = Access::resolved_plan(std::move(resolution));
+    for (const FedShape& input : inputs_) MEMPLAN_RETURN_IF_ERROR(check(input, plan, dims));
+    return plan;
   }
 
  private:
-  std::string describe(const InputShape& input) const {
+  std::string describe(const FedShape& input) const {
     return absl::StrCat("input ", quote(schema_.tensors[input.tensor].name), " is ",
                         format_shape(input.shape));
   }
 
-  absl::Status read_axes(const InputShape& input) {
+  absl::Status read_axes(const FedShape& input) {
     const auto& planned = profile_.tensors[input.tensor].shape;
     if (planned && planned->size() != input.shape.size())
       return invalid(describe(input), ", and the plan has it of rank ", planned->size());
@@ -106,24 +106,25 @@ class Binder {
     }
   }
 
-  absl::Status check(const InputShape& input, const Binding& binding) const {
-    MEMPLAN_ASSIGN_OR_RETURN(const ResolvedTensor planned, binding.plan.tensor(input.tensor));
+  absl::Status check(const FedShape& input, const ResolvedPlan& plan,
+                     absl::Span<const DimSize> dims) const {
+    MEMPLAN_ASSIGN_OR_RETURN(const ResolvedTensor planned, plan.tensor(input.tensor));
     const auto agrees = [&](std::int64_t given, std::int64_t dim) {
       return given == kUnknownDim || dim == kUnknownDim || given == dim ||
              (!planned.is_exact && given < dim);
     };
     if (!planned.shape || std::ranges::equal(input.shape, *planned.shape, agrees))
       return absl::OkStatus();
-    return absl::OutOfRangeError(
-        absl::StrCat(describe(input), ", and the plan has ", format_shape(*planned.shape),
-                     binding.dims.empty() ? "" : " at ", format_sizes(binding.dims)));
+    return absl::OutOfRangeError(absl::StrCat(describe(input), ", and the plan has ",
+                                              format_shape(*planned.shape),
+                                              dims.empty() ? "" : " at ", format_sizes(dims)));
   }
 
   const DeviceResolvedMemSchema& schema_;
   const Profile& profile_;
-  absl::Span<const InputShape> inputs_;
+  absl::Span<const FedShape> inputs_;
   absl::InlinedVector<Interval, 4> ranges_;  // What each of the profile's dims may still be.
-  absl::InlinedVector<const InputShape*, 4> bound_by_;
+  absl::InlinedVector<const FedShape*, 4> bound_by_;
 };
 
 }  // namespace
@@ -141,12 +142,12 @@ const DimRange* dim_of_axis(const Profile& profile, TensorId tensor, std::size_t
   return nullptr;
 }
 
-absl::StatusOr<Binding> bind_dims(const DeviceResolvedMemSchema& schema,
-                                  ResolutionCache& resolutions,
-                                  absl::Span<const InputShape> inputs) {
+absl::StatusOr<ResolvedPlan> bind_dims(ResolutionCache& resolutions,
+                                       absl::Span<const FedShape> inputs) {
+  const DeviceResolvedMemSchema& schema = resolutions.schema();
   std::string problems;
   for (const Profile& profile : schema.profiles) {
-    absl::StatusOr<Binding> binding = Binder(schema, profile, inputs).bind(resolutions);
+    absl::StatusOr<ResolvedPlan> binding = Binder(schema, profile, inputs).bind(resolutions);
     if (binding.ok() || schema.profiles.size() == 1) return binding;
     absl::StrAppend(&problems, "\n  ", format_range(profile), ": ", binding.status().message());
   }

@@ -33,6 +33,7 @@ class Resolution {
   const PreparedProfile& prepared() const { return *prepared_; }
   const ProfileResolver& resolver() const { return prepared_->resolver; }
   const ResolvedSizes& sizes() const { return sizes_; }
+  absl::Span<const DimSize> dims() const { return dims_; }
   absl::Span<const FastSlot> first_outputs() const { return first_outputs_; }
   // Made on first use, since it costs far more than the rest.
   const Profile& profile() const;
@@ -52,6 +53,7 @@ class ResolutionCache {
   explicit ResolutionCache(std::shared_ptr<const DeviceResolvedMemSchema> schema);
 
   absl::StatusOr<std::shared_ptr<const Resolution>> resolve(absl::Span<const DimSize> dims);
+  const DeviceResolvedMemSchema& schema() const { return *schema_; }
 
  private:
   using Key = absl::InlinedVector<std::pair<std::size_t, std::int64_t>, 4>;  // Names and sizes.

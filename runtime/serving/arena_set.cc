@@ -64,14 +64,14 @@ absl::StatusOr<ArenaSet> ArenaSet::create(std::vector<DeviceResolvedMemSchema> p
   });
 }
 
-absl::StatusOr<Lease> ArenaSet::lease(Bytes bytes, bool is_by_size, ArenaShelf::Deadline deadline,
+absl::StatusOr<Lease> ArenaSet::lease(Bytes bytes, bool is_by_size, const WaitLimit& limit,
                                       Stream stream) const {
   return without_exceptions([&]() -> absl::StatusOr<Lease> {
     ArenaShelf& shelf = *state_->shelf;
     const Bytes guarded = bytes + state_->guard_bytes;
-    MEMPLAN_ASSIGN_OR_RETURN(ArenaShelf::Loan loan,
-                             is_by_size ? shelf.borrow_part(guarded, deadline, stream)
-                                        : shelf.borrow(guarded, deadline, stream));
+    MEMPLAN_ASSIGN_OR_RETURN(ArenaShelf::Loan loan, is_by_size
+                                                        ? shelf.borrow_part(guarded, limit, stream)
+                                                        : shelf.borrow(guarded, limit, stream));
     Lease lease;
     lease.set_ = state_;
     lease.storage_ = std::move(loan.storage);
@@ -87,11 +87,19 @@ absl::StatusOr<Lease> ArenaSet::lease(Bytes bytes, bool is_by_size, ArenaShelf::
 absl::StatusOr<Lease> ArenaSet::acquire_for(std::size_t model, absl::Span<const DimSize> dims,
                                             Stream stream, ArenaShelf::Deadline deadline) const {
   MEMPLAN_ASSIGN_OR_RETURN(const auto resolution, resolve_in(*state_, model, dims));
-  return lease(resolution->sizes().arena_bytes, /*is_by_size=*/true, deadline, stream);
+  return lease(resolution->sizes().arena_bytes, /*is_by_size=*/true, {deadline}, stream);
+}
+
+absl::StatusOr<Lease> ArenaSet::acquire_for(const ResolvedPlan& plan, Stream stream,
+                                            const WaitLimit& limit) const {
+  if (plan.arena_bytes() > state_->arena_bytes)
+    return invalid("the plan needs ", plan.arena_bytes(), " bytes, and the set's arenas have ",
+                   state_->arena_bytes);
+  return lease(plan.arena_bytes(), /*is_by_size=*/true, limit, stream);
 }
 
 absl::StatusOr<Lease> ArenaSet::acquire_until(ArenaShelf::Deadline deadline, Stream stream) const {
-  return lease(state_->arena_bytes, /*is_by_size=*/false, deadline, stream);
+  return lease(state_->arena_bytes, /*is_by_size=*/false, {deadline}, stream);
 }
 absl::StatusOr<Lease> ArenaSet::acquire(Stream stream) const {
   return acquire_until(ArenaShelf::Deadline::max(), stream);
@@ -99,6 +107,24 @@ absl::StatusOr<Lease> ArenaSet::acquire(Stream stream) const {
 absl::StatusOr<Lease> ArenaSet::try_acquire(Stream stream) const {
   return acquire_until(ArenaShelf::Deadline::min(), stream);
 }
+
+absl::StatusOr<Resolver> ArenaSet::resolver(const DeviceResolvedMemSchema& plan) const {
+  for (const auto& own : state_->plans) {
+    if (*own->schema == plan) return Resolver({own, own->resolutions.get()});
+  }
+  return invalid("the set of arenas was not made with this plan");
+}
+
+absl::StatusOr<DeviceTensor> ArenaSet::allocate(DatumType dtype, ShapeView shape,
+                                                Stream stream) const {
+  return without_exceptions(
+      [&] { return state_->fallback->allocate_tensor(dtype, shape, stream, /*zeroed=*/false); });
+}
+
+void ArenaSet::trim_pool() const { state_->fallback->release_idle(/*may_wait=*/false); }
+
+Device ArenaSet::device() const { return Access::device(state_->backend); }
+const std::optional<MemoryBudget>& ArenaSet::budget() const { return state_->budget; }
 
 ArenaSetStats ArenaSet::stats() const {
   ArenaSetStats stats = state_->shelf->stats();

@@ -44,6 +44,7 @@ void ArenaShelf::Extent::on_last_release() noexcept {
   --owner->stats_.leased;
   owner->stats_.leased_bytes -= bytes;
   owner->wake_first();
+  --owner->users_;
 }
 
 ArenaShelf::ArenaShelf(Allocation::Source source, int count)
@@ -140,7 +141,8 @@ const ArenaShelf::Extent* ArenaShelf::find_returned(bool (*matches)(const Extent
   return nullptr;
 }
 
-// For the first in the queue: waits until a loan comes back, or queued work may have run.
+// For the first in the queue: waits until a loan comes back, or queued work may have run. That is
+// polled, since an event cannot wake a condition variable.
 void ArenaShelf::watch_device(const Request& request, std::unique_lock<std::mutex>& lock) {
   const bool is_capturing = !request.stream_id;
   const Extent* stuck = find_returned(
@@ -154,8 +156,8 @@ void ArenaShelf::watch_device(const Request& request, std::unique_lock<std::mute
   }
   const bool has_work_queued = find_returned([](const Extent&) { return true; }) != nullptr;
   sleep_until(queue_.front(), lock,
-              has_work_queued ? std::min(request.deadline, Clock::now() + kPollInterval)
-                              : request.deadline);
+              has_work_queued ? std::min(request.limit.deadline, Clock::now() + kPollInterval)
+                              : request.limit.deadline);
 }
 
 ArenaShelf::Extent* ArenaShelf::take_after_waiting(const Request& request,
@@ -168,11 +170,11 @@ ArenaShelf::Extent* ArenaShelf::take_after_waiting(const Request& request,
     wake_first();
     stats_.time_waited += Clock::now() - start;
   };
-  while (Clock::now() < request.deadline) {
+  while (request.limit.check().ok()) {
     if (turn == queue_.begin()) {
       watch_device(request, lock);
     } else {
-      sleep_until(*turn, lock, request.deadline);
+      sleep_until(*turn, lock, request.limit.deadline);
     }
     Extent* extent = turn == queue_.begin() ? try_take(request) : nullptr;
     if (extent != nullptr) return extent;
@@ -180,12 +182,29 @@ ArenaShelf::Extent* ArenaShelf::take_after_waiting(const Request& request,
   return nullptr;
 }
 
+// The threads that used it when the process forked would never give anything back in the child.
+absl::Status ArenaShelf::check_not_inherited_in_use() {
+  if (generation_ == fork_generation()) return absl::OkStatus();
+  if (users_ > 0)
+    return refused("the arenas were in use when the process forked; make new ones in the child");
+  generation_ = fork_generation();
+  return absl::OkStatus();
+}
+
 absl::StatusOr<ArenaShelf::Extent*> ArenaShelf::take(Request request) {
+  MEMPLAN_RETURN_IF_ERROR(check_not_inherited_in_use());
   MEMPLAN_ASSIGN_OR_RETURN(request.stream_id, source_.backend->identify(request.stream));
+  ++users_;
+  absl::Cleanup leave = [&] { --users_; };
+  const std::stop_callback wake_all(request.limit.stop, [&] {
+    const std::scoped_lock lock(mutex_);
+    for (std::condition_variable& waiter : queue_) waiter.notify_one();
+  });
   std::unique_lock lock(mutex_);
   Extent* extent = queue_.empty() ? try_take(request) : nullptr;
   if (extent == nullptr) extent = take_after_waiting(request, lock);
   if (extent == nullptr) {
+    if (request.limit.stop.stop_requested()) return request.limit.check();
     ++stats_.timeouts;
     if (!request.is_whole) {
       return absl::DeadlineExceededError(
@@ -197,6 +216,7 @@ absl::StatusOr<ArenaShelf::Extent*> ArenaShelf::take(Request request) {
         absl::StrCat("no arena is ready: ", stats_.leased, " of ", arenas_.size(),
                      " are leased or held by a tensor, and the rest have work queued"));
   }
+  std::move(leave).Cancel();
   ++stats_.acquisitions;
   stats_.peak_leased = std::max(stats_.peak_leased, stats_.leased);
   stats_.peak_leased_bytes = std::max(stats_.peak_leased_bytes, stats_.leased_bytes);
@@ -241,14 +261,15 @@ ArenaShelf::Loan ArenaShelf::loan_of(Extent* extent) {
   return {StorageRef(extent), absl::MakeSpan(start, extent->bytes), extent->arena};
 }
 
-absl::StatusOr<ArenaShelf::Loan> ArenaShelf::borrow(Bytes bytes, Deadline deadline, Stream stream) {
-  MEMPLAN_ASSIGN_OR_RETURN(Extent * extent, take({bytes, /*is_whole=*/true, deadline, stream}));
+absl::StatusOr<ArenaShelf::Loan> ArenaShelf::borrow(Bytes bytes, const WaitLimit& limit,
+                                                    Stream stream) {
+  MEMPLAN_ASSIGN_OR_RETURN(Extent * extent, take({bytes, /*is_whole=*/true, limit, stream}));
   return loan_of(extent);
 }
 
-absl::StatusOr<ArenaShelf::Loan> ArenaShelf::borrow_part(Bytes bytes, Deadline deadline,
+absl::StatusOr<ArenaShelf::Loan> ArenaShelf::borrow_part(Bytes bytes, const WaitLimit& limit,
                                                          Stream stream) {
-  MEMPLAN_ASSIGN_OR_RETURN(Extent * extent, take({bytes, /*is_whole=*/false, deadline, stream}));
+  MEMPLAN_ASSIGN_OR_RETURN(Extent * extent, take({bytes, /*is_whole=*/false, limit, stream}));
   return loan_of(extent);
 }
 
@@ -256,7 +277,7 @@ absl::StatusOr<ArenaShelf::Loan> ArenaShelf::borrow_growing(Bytes bytes, Deadlin
                                                             Stream stream) {
   MEMPLAN_ASSIGN_OR_RETURN(
       Extent * extent,
-      take({.bytes = bytes, .deadline = deadline, .stream = stream, .may_grow = true}));
+      take({.bytes = bytes, .limit = {deadline}, .stream = stream, .may_grow = true}));
   absl::Status grown = extent->is_whole ? grow(*extent, bytes) : absl::OkStatus();
   if (grown.ok()) return loan_of(extent);
   StorageRef given_back(extent);
@@ -270,7 +291,7 @@ absl::StatusOr<ArenaShelf::Loan> ArenaShelf::borrow_growing(Bytes bytes, Deadlin
   });
   lock.unlock();
   if (!one_exists) return grown;
-  return borrow_part(bytes, deadline, stream);
+  return borrow_part(bytes, {deadline}, stream);
 }
 
 void ArenaShelf::write_off(const StorageRef& storage) {

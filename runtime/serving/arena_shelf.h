@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <list>
@@ -11,6 +12,7 @@
 #include <memplan/arena_set.h>
 
 #include "runtime/device/allocation.h"
+#include "runtime/device/fork.h"
 
 namespace memplan::internal {
 
@@ -29,9 +31,10 @@ class ArenaShelf final : public Cache, public std::enable_shared_from_this<Arena
   ArenaShelf(Allocation::Source source, int count);
   ~ArenaShelf() override;
 
-  absl::StatusOr<Loan> borrow(Bytes bytes, Deadline deadline, Stream stream);  // A whole arena.
+  absl::StatusOr<Loan> borrow(Bytes bytes, const WaitLimit& limit,
+                              Stream stream);  // A whole arena.
   // The first gap that holds `bytes`, which must be no more than reserve() was given.
-  absl::StatusOr<Loan> borrow_part(Bytes bytes, Deadline deadline, Stream stream);
+  absl::StatusOr<Loan> borrow_part(Bytes bytes, const WaitLimit& limit, Stream stream);
   // The same for any size: if there is no such gap, an idle arena is replaced by a larger one.
   absl::StatusOr<Loan> borrow_growing(Bytes bytes, Deadline deadline, Stream stream);
   // Replaces each idle arena that is smaller.
@@ -75,12 +78,13 @@ class ArenaShelf final : public Cache, public std::enable_shared_from_this<Arena
   struct Request {
     Bytes bytes = 0;
     bool is_whole = false;
-    Deadline deadline;
+    WaitLimit limit;
     Stream stream = nullptr;
     StreamId stream_id;
     bool may_grow = false;
   };
 
+  absl::Status check_not_inherited_in_use();
   absl::StatusOr<Extent*> take(Request request);
   Extent* try_take(const Request& request);
   Extent* take_idle_arena(const Request& request);
@@ -101,6 +105,8 @@ class ArenaShelf final : public Cache, public std::enable_shared_from_this<Arena
   std::list<std::condition_variable> queue_;  // One for each waiting thread, so that one is woken.
   ArenaSetStats stats_;
   Bytes held_bytes_ = 0;
+  std::atomic<int> users_ = 0;  // Loans, and threads that are asking for one.
+  std::atomic<int> generation_ = fork_generation();
 };
 
 }  // namespace memplan::internal

@@ -35,6 +35,11 @@ absl::StatusOr<std::vector<DimSize>> State::dims() const {
   return without_exceptions([&] { return slots_->dims(); });
 }
 
+absl::StatusOr<State::InputShapes> State::input_shapes(
+    const DeviceResolvedMemSchema& schema) const {
+  return without_exceptions([&] { return slots_->next_shapes(schema); });
+}
+
 absl::StatusOr<StateRun> State::begin_run(const ResolvedPlan& plan, Stream stream) const {
   MEMPLAN_RETURN_IF_ERROR(without_exceptions([&] { return slots_->begin(plan, stream); }));
   return StateRun(slots_);

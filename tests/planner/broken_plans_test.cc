@@ -250,7 +250,7 @@ TEST(BrokenRangedPlan, ConcatInPlaceStretchedToALargerBatch) {
   plan.slot("a").offset = plan.slot("y").offset;
   plan.profile().nodes[2].inputs_in_place = {0};
   plan.expect_caught("with n=2: at step 2, node 2 (Concat): \"a\" is not at its place",
-                     "\"y\" differs");
+                     "\"a\" is not at its place in \"y\"");
 }
 
 TEST(BrokenRangedPlan, SlotTooSmallOnlyWhereNoSampleFalls) {

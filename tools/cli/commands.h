@@ -53,9 +53,10 @@ absl::Status resolve_plan(const ResolveArguments& arguments);
 
 absl::Status inspect(const std::string& plan_file, bool json);
 absl::Status verify(const std::string& model, const std::string& plan_file, bool run,
-                    const execute::Requests& requests);
+                    const execute::Requests& requests, const execute::Kernels& kernels);
 absl::Status run_model(const std::string& model, const std::string& plan_file,
-                       const execute::Requests& requests, int threads);
+                       const execute::Requests& requests, const execute::Kernels& kernels,
+                       int threads);
 absl::Status write_report(const std::string& plan_file, const std::string& output,
                           std::optional<int> profile);
 absl::Status diff(const std::string& old_file, const std::string& new_file,

@@ -1,4 +1,3 @@
-#include <array>
 #include <cmath>
 #include <functional>
 #include <iostream>
@@ -191,24 +190,39 @@ class CommandLine {
     command.add_flag("--json", resolve_.json, "Print the resolved plan as JSON");
   }
 
-  std::array<CLI::Option*, 2> add_requests(CLI::App& command, const std::string& by_default) {
+  // Those that `run` and `verify --run` share.
+  std::vector<CLI::Option*> add_run_options(CLI::App& command, const std::string& by_default) {
     CLI::Option* dims = add_repeatable(command, "--dim", requests_.dims, "NAME=SIZE",
                                        "Run at these sizes, not at each profile's " + by_default);
-    return {dims, command
-                      .add_option("--data", requests_.data_folder,
-                                  "Run on input_N.pb, and compare with any output_N.pb")
-                      ->type_name("FOLDER")
-                      ->excludes(dims)};
+    CLI::Option* data = command
+                            .add_option("--data", requests_.data_folder,
+                                        "Run on input_N.pb, and compare with any output_N.pb")
+                            ->type_name("FOLDER")
+                            ->excludes(dims);
+    CLI::Option* device =
+        command.add_option("--device", kernels_.device, "cpu, cuda or cuda:N (cpu)");
+    CLI::Option* libraries = add_repeatable(command, "--custom-ops", kernels_.custom_op_libraries,
+                                            "LIBRARY", "A library of custom operators");
+    CLI::Option* cuda_options =
+        add_repeatable(command, "--cuda-option", cuda_options_, "KEY=VALUE",
+                       "An option of ONNX Runtime's CUDA provider: use_tf32=0")
+            ->each([this](const std::string& text) {
+              const std::size_t sign = text.find('=');
+              if (sign == std::string::npos) throw CLI::ValidationError("expected KEY=VALUE");
+              kernels_.cuda_options[text.substr(0, sign)] = text.substr(sign + 1);
+            })
+            ->needs(device);
+    return {dims, data, device, libraries, cuda_options};
   }
 
   void add_run() {
-    CLI::App& command =
-        add_command("run", "Run a model from its plan, as a server would",
-                    "bert.onnx bert.memplan --data test_data_set_0",
-                    [this] { return run_model(other_file_, plan_file_, requests_, threads_); });
+    CLI::App& command = add_command(
+        "run", "Run a model from its plan, as a server would",
+        "bert.onnx bert.memplan --data test_data_set_0",
+        [this] { return run_model(other_file_, plan_file_, requests_, kernels_, threads_); });
     command.add_option("MODEL", other_file_)->required();
     command.add_option("PLAN", plan_file_)->required();
-    add_requests(command, "largest");
+    add_run_options(command, "largest");
     command.add_option("--threads", threads_, "For each kernel (one for each core)")
         ->check(CLI::Range(1, 4096));
   }
@@ -240,12 +254,12 @@ class CommandLine {
 
     CLI::App& check =
         add_command("verify", "Check a plan against its model", "bert.onnx bert.memplan --run",
-                    [this] { return verify(other_file_, plan_file_, runs_, requests_); });
+                    [this] { return verify(other_file_, plan_file_, runs_, requests_, kernels_); });
     check.add_option("MODEL", other_file_)->required();
     check.add_option("PLAN", plan_file_)->required();
     CLI::Option* run = check.add_flag(
-        "--run", runs_, "Also run the model out of the arena, with ONNX Runtime's CPU kernels");
-    for (CLI::Option* option : add_requests(check, "top and bottom corners")) option->needs(run);
+        "--run", runs_, "Also run the model out of the arena, with ONNX Runtime's kernels");
+    for (CLI::Option* option : add_run_options(check, "top and bottom corners")) option->needs(run);
 
     CLI::App& draw = add_command("report", "Draw a plan", "bert.memplan -o bert.html", [this] {
       return write_report(plan_file_, other_file_, profile_);
@@ -307,6 +321,8 @@ class CommandLine {
   std::string other_file_;
   std::vector<std::string> allowed_;
   execute::Requests requests_;
+  execute::Kernels kernels_;
+  std::vector<std::string> cuda_options_;
   int threads_ = 0;
   std::optional<Bytes> budget_;
   std::optional<int> profile_;

@@ -170,7 +170,7 @@ absl::Status inspect(const std::string& plan_file, bool json) {
 }
 
 absl::Status verify(const std::string& model, const std::string& plan_file, bool run,
-                    const execute::Requests& requests) {
+                    const execute::Requests& requests, const execute::Kernels& kernels) {
   MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema schema, load_schema(plan_file));
   const absl::StatusOr<std::vector<Verdict>> verdicts = audit_file(model, schema);
   MEMPLAN_RETURN_IF_ERROR(with_context(printable(model), verdicts.status()));
@@ -181,16 +181,17 @@ absl::Status verify(const std::string& model, const std::string& plan_file, bool
     print(verdict_text(schema.profiles[i], (*verdicts)[i]));
   if (!run) return absl::OkStatus();
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<std::string> lines,
-                           execute::run_plan(model, schema, requests));
+                           execute::run_plan(model, schema, requests, kernels));
   for (const std::string& line : lines) print(line + "\n");
   return absl::OkStatus();
 }
 
 absl::Status run_model(const std::string& model, const std::string& plan_file,
-                       const execute::Requests& requests, int threads) {
+                       const execute::Requests& requests, const execute::Kernels& kernels,
+                       int threads) {
   MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema schema, load_schema(plan_file));
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<std::string> lines,
-                           execute::run_session(model, schema, requests, threads));
+                           execute::run_session(model, schema, requests, kernels, threads));
   for (const std::string& line : lines) print(line + "\n");
   return absl::OkStatus();
 }

@@ -12,17 +12,19 @@
 namespace memplan::execute {
 namespace {
 
-using session::Value;
-
 // Two runs may take different paths in a kernel.
 constexpr double kTolerance = 1e-3;
-// A whole run keeps single precision between nodes, where a stepped one rounds at each.
+// ONNX Runtime keeps single precision between nodes, where a run under audit rounds at each.
 constexpr double kToleranceOf16Bits = 3e-2;
 
-std::vector<Number> numbers_of(const Value& value) {
-  if (value.bytes <= 0) return {};
-  return decode_numbers(is_number_type(value.dtype) ? value.dtype : DatumType::kUint8,
-                        std::string(reinterpret_cast<const char*>(value.data), value.bytes));
+std::vector<Number> numbers_of(const DeviceTensor& value) {
+  if (value.bytes() == 0) return {};
+  std::string bytes(value.data_as<char>(), value.bytes());
+  // The spare bits after an odd number of 4-bit elements are anyone's.
+  std::int64_t bits = bit_width(value.dtype());
+  for (const std::int64_t dim : value.shape()) bits *= dim;
+  if (bits % 8 != 0) bytes.back() = static_cast<char>(bytes.back() & ((1 << bits % 8) - 1));
+  return decode_numbers(is_number_type(value.dtype()) ? value.dtype() : DatumType::kUint8, bytes);
 }
 
 Number scale_of(const std::vector<Number>& numbers) {
@@ -44,17 +46,6 @@ Number largest_error(const std::vector<Number>& actual, const std::vector<Number
 
 }  // namespace
 
-bool have_same_bits(const Value& a, const Value& b) {
-  if (a.bytes != b.bytes || a.shape != b.shape) return false;
-  if (a.bytes <= 0 || a.data == b.data) return true;
-  // The spare bits after an odd number of 4-bit elements are anyone's.
-  std::int64_t bits = bit_width(a.dtype);
-  for (const std::int64_t dim : a.shape) bits *= dim;
-  const std::byte spare_mask{static_cast<std::uint8_t>((1 << bits % 8) - 1)};
-  return std::memcmp(a.data, b.data, bits / 8) == 0 &&
-         ((a.data[a.bytes - 1] ^ b.data[a.bytes - 1]) & spare_mask) == std::byte{0};
-}
-
 double tolerance_for(const DeviceResolvedMemSchema& schema) {
   return std::ranges::any_of(schema.profiles.front().tensors, shapes::is_16_bit_float,
                              &TensorSlot::dtype)
@@ -62,11 +53,12 @@ double tolerance_for(const DeviceResolvedMemSchema& schema) {
              : kTolerance;
 }
 
-absl::StatusOr<double> compare_values(const Value& actual, const Value& expected, double tolerance,
-                                      const std::string& differs) {
-  if (actual.dtype != expected.dtype) return absl::DataLossError(differs + " in type");
-  if (actual.shape != expected.shape) return absl::DataLossError(differs + " in shape");
-  if (have_same_bits(actual, expected)) return 0;
+absl::StatusOr<double> compare_values(const DeviceTensor& actual, const DeviceTensor& expected,
+                                      double tolerance, const std::string& differs) {
+  if (actual.dtype() != expected.dtype()) return absl::DataLossError(differs + " in type");
+  if (actual.shape() != expected.shape()) return absl::DataLossError(differs + " in shape");
+  if (actual.bytes() == 0 || std::memcmp(actual.data(), expected.data(), actual.bytes()) == 0)
+    return 0;
   const std::vector<Number> numbers = numbers_of(expected);
   const Number scale = scale_of(numbers);
   const Number error = largest_error(numbers_of(actual), numbers);
@@ -76,8 +68,6 @@ absl::StatusOr<double> compare_values(const Value& actual, const Value& expected
                       error, scale, tolerance * scale));
 }
 
-bool is_informative(const Value& value) {
-  return !value.is_dense() || scale_of(numbers_of(value)) > 0;
-}
+bool is_informative(const DeviceTensor& value) { return scale_of(numbers_of(value)) > 0; }
 
 }  // namespace memplan::execute

@@ -14,7 +14,7 @@ namespace {
 // A difference in the last bit can move a quantized value by a whole step.
 constexpr double kToleranceOfQuantized = 5e-2;
 
-using Outputs = std::map<std::string, session::Value>;
+using Outputs = std::map<std::string, DeviceTensor>;
 
 absl::StatusOr<std::unique_ptr<const Subject>> subject_of(const PlannedModel& planned) {
   return Subject::open(planned.model, planned.plan.engine_json, planned.plan.bounds_dynamic);
@@ -23,18 +23,13 @@ absl::StatusOr<std::unique_ptr<const Subject>> subject_of(const PlannedModel& pl
 absl::StatusOr<Outputs> outputs_of(const PlannedModel& planned, std::size_t profile,
                                    const DimPoint& point) {
   MEMPLAN_ASSIGN_OR_RETURN(const auto subject, subject_of(planned));
-  MEMPLAN_ASSIGN_OR_RETURN(const session::Values inputs, seeded_inputs(*subject, point));
+  MEMPLAN_ASSIGN_OR_RETURN(const Values inputs, seeded_inputs(*subject, point));
   MEMPLAN_ASSIGN_OR_RETURN(const auto audited,
                            AuditedModel::open(planned.model, planned.plan, profile));
   MEMPLAN_ASSIGN_OR_RETURN(const AuditedModel::Result result, audited->run(inputs));
   Outputs outputs;
   for (std::size_t id = 0; id < result.outputs.size(); ++id) {
-    const session::Value& value = result.outputs[id];
-    if (!planned.plan.tensors[id].is_graph_output || !value.is_dense()) continue;
-    // The value may lie in the arena, which goes with the audited model.
-    session::Value& copy = outputs[planned.plan.tensors[id].name] =
-        session::allocate_value(value.dtype, value.shape);
-    session::copy_bytes(value, copy.data);
+    if (result.outputs[id]) outputs[planned.plan.tensors[id].name] = result.outputs[id];
   }
   return outputs;
 }

@@ -1,9 +1,9 @@
 #include "tools/execute/corners.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "planner/dims/dim_text.h"
+#include "runtime/engines/session/ort_values.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/choose_profile.h"
@@ -66,10 +66,10 @@ absl::StatusOr<std::optional<Corners>> corners_at(const Subject& subject,
   return std::nullopt;
 }
 
-absl::StatusOr<session::Values> seeded_inputs(const Subject& subject, const DimPoint& point) {
+absl::StatusOr<Values> seeded_inputs(const Subject& subject, const DimPoint& point) {
   MEMPLAN_ASSIGN_OR_RETURN(const Shapes shapes, subject.inference().run(point));
   const Graph& graph = subject.graph();
-  session::Values values(graph.tensors.size());
+  Values values(graph.tensors.size());
   for (const GraphInput& input : graph.inputs) {
     const TensorShape& shape = shapes[input.tensor];
     const std::string& name = graph.tensors[input.tensor].name;
@@ -77,8 +77,9 @@ absl::StatusOr<session::Values> seeded_inputs(const Subject& subject, const DimP
       return refused("no value can be made up for input ", quote(name),
                      ", which is not a tensor of numbers");
     const std::string bytes = seeded_input(name, shape.dtype, *shape.dims);
-    values[input.tensor] = session::allocate_value(shape.dtype, *shape.dims);
-    std::memcpy(values[input.tensor].data, bytes.data(), bytes.size());
+    MEMPLAN_ASSIGN_OR_RETURN(values[input.tensor],
+                             session::allocate_on_host(shape.dtype, *shape.dims));
+    std::ranges::copy(bytes, values[input.tensor].data_as<char>());
   }
   return values;
 }

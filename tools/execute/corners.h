@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "planner/audit/audit.h"
-#include "runtime/adapters/session/value.h"
+#include "tools/execute/compare.h"
 
 // The sizes to run at when no data is given, and seeded inputs for them.
 namespace memplan::execute {
@@ -25,7 +25,7 @@ absl::StatusOr<std::optional<Corners>> corners_at(const Subject& subject,
                                                   const DeviceResolvedMemSchema& schema,
                                                   absl::Span<const DimSize> dims);
 
-absl::StatusOr<session::Values> seeded_inputs(const Subject& subject, const DimPoint& point);
+absl::StatusOr<Values> seeded_inputs(const Subject& subject, const DimPoint& point);
 
 std::string label_of(const DimPoint& point);
 

@@ -4,7 +4,7 @@
 #include <onnxruntime_cxx_api.h>
 
 #include "runtime/adapters/onnxruntime/recorded_model.h"
-#include "runtime/adapters/session/ort_library.h"
+#include "runtime/engines/session/ort_values.h"
 #include "schema/base/text.h"
 #include "tools/execute/corners.h"
 #include "tools/execute/ladder.h"
@@ -23,23 +23,27 @@ class Recorder {
       : subject_(subject), ort_(ort), arena_(std::move(arena)) {
     environment_.RegisterAllocator(arena_.allocator());
     Ort::SessionOptions options;
-    options.SetIntraOpNumThreads(threads).DisableMemPattern().AddConfigEntry(
-        "session.use_env_allocators", "1");
+    options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL)
+        .SetIntraOpNumThreads(threads)
+        .DisableMemPattern()
+        .AddConfigEntry("session.use_env_allocators", "1");
     session_ = Ort::Session(environment_, subject.model().source.path.c_str(), options);
     environment_.UnregisterAllocator(arena_.allocator()->Info(arena_.allocator()));
   }
 
   // Records it if `model` is given.
   absl::Status run(const DimPoint& point, internal::OrtModelCore* model) {
-    MEMPLAN_ASSIGN_OR_RETURN(session::Values values, seeded_inputs(subject_, point));
+    MEMPLAN_ASSIGN_OR_RETURN(const Values values, seeded_inputs(subject_, point));
     std::vector<OrtInputShape> shapes;
     std::vector<const char*> input_names;
+    std::vector<session::Owned<OrtValue>> owners;
     std::vector<const OrtValue*> inputs;
     for (const GraphInput& input : subject_.graph().inputs) {
-      session::Value& value = values[input.tensor];
+      const SessionValue value = SessionValue::of(values[input.tensor]);
       input_names.push_back(subject_.graph().tensors[input.tensor].name.c_str());
-      shapes.push_back({input_names.back(), {value.shape.begin(), value.shape.end()}});
-      MEMPLAN_ASSIGN_OR_RETURN(inputs.emplace_back(), ort_.wrap(value));
+      shapes.push_back({input_names.back(), value.shape});
+      MEMPLAN_ASSIGN_OR_RETURN(owners.emplace_back(), session::to_ort(ort_, value));
+      inputs.push_back(owners.back().get());
     }
     std::vector<const char*> output_names;
     for (const TensorInfo& tensor : subject_.graph().tensors) {
@@ -84,7 +88,7 @@ absl::StatusOr<Recorded> record_all(const std::string& path, const RecordOptions
   MEMPLAN_ASSIGN_OR_RETURN(const auto subject, open_subject(path));
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<DimPoint> points,
                            ladder_of(*subject, options.dims, options.shapes));
-  MEMPLAN_ASSIGN_OR_RETURN(const session::OrtLibrary* ort, session::OrtLibrary::open("", 1));
+  MEMPLAN_ASSIGN_OR_RETURN(const session::OrtLibrary* ort, session::OrtLibrary::open(""));
   Ort::InitApi(&ort->api());
   MEMPLAN_ASSIGN_OR_RETURN(const OrtArena arena,
                            OrtArena::create(ort->api(), {.device = Device::host()}));

@@ -5,7 +5,6 @@
 
 #include <absl/strings/str_format.h>
 
-#include "runtime/resolve/bind_dims.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "tools/execute/audited_model.h"
@@ -15,14 +14,12 @@
 namespace memplan::execute {
 namespace {
 
-using session::Values;
-
 constexpr int kRunsOfAConversation = 3;
 
 class Runner {
  public:
-  Runner(const Subject& subject, const DeviceResolvedMemSchema& schema)
-      : subject_(subject), schema_(schema) {}
+  Runner(const Subject& subject, const DeviceResolvedMemSchema& schema, const Kernels& kernels)
+      : subject_(subject), schema_(schema), kernels_(kernels) {}
 
   absl::Status run_corners(const std::vector<std::string>& dims) {
     MEMPLAN_ASSIGN_OR_RETURN(const std::vector<Corners> all, corners_of(subject_, schema_, dims));
@@ -53,7 +50,8 @@ class Runner {
                                            const State* state = nullptr) {
     if (audited_ == nullptr || audited_profile_ != profile) {
       audited_.reset();
-      MEMPLAN_ASSIGN_OR_RETURN(audited_, AuditedModel::open(subject_.model(), schema_, profile));
+      MEMPLAN_ASSIGN_OR_RETURN(audited_,
+                               AuditedModel::open(subject_.model(), schema_, profile, kernels_));
       audited_profile_ = profile;
     }
     return audited_->run(inputs, state);
@@ -63,7 +61,11 @@ class Runner {
     return absl::StrCat(schema_.nodes.size(), " nodes ran out of a ",
                         format_bytes(schema_.profiles[profile].arena_bytes),
                         " arena, bit-identical to private buffers",
-                        result.slots_were_exact ? "; every slot was filled exactly" : "");
+                        result.slots_were_exact ? "; every slot was filled exactly" : "",
+                        result.unbound_tensors > 0
+                            ? absl::StrCat("; ", result.unbound_tensors,
+                                           " tensor(s) could not be bound to their slots")
+                            : "");
   }
 
   absl::Status run_at(std::size_t profile, const DimPoint& point) {
@@ -82,7 +84,8 @@ class Runner {
 
   // The reference gets private copies of the last run's outputs, where the execution has the State.
   absl::Status converse() {
-    MEMPLAN_ASSIGN_OR_RETURN(const State state, State::create(schema_, {.device = Device::host()}));
+    MEMPLAN_ASSIGN_OR_RETURN(const Device device, Device::named(kernels_.device));
+    MEMPLAN_ASSIGN_OR_RETURN(const State state, State::create(schema_, {.device = device}));
     Values last;
     int runs = 0;
     for (; runs < kRunsOfAConversation; ++runs) {
@@ -94,8 +97,8 @@ class Runner {
       MEMPLAN_ASSIGN_OR_RETURN(Values inputs,
                                seeded_inputs(subject_, corners->bottom.value_or(corners->top)));
       for (const StatePair& pair : schema_.profiles.front().states) {
-        session::Value& input = inputs[pair.input];
-        std::memset(input.data, 0, input.bytes);
+        DeviceTensor& input = inputs[pair.input];
+        std::memset(input.data(), 0, input.bytes());
         if (runs > 0) input = last[pair.output];
       }
       MEMPLAN_ASSIGN_OR_RETURN(AuditedModel::Result result, run(corners->profile, inputs, &state));
@@ -109,19 +112,19 @@ class Runner {
   }
 
   absl::StatusOr<std::size_t> profile_for(const Values& inputs) const {
-    std::vector<internal::InputShape> shapes;
+    std::vector<FedShape> shapes;
     for (const GraphInput& input : subject_.graph().inputs)
-      shapes.push_back({input.tensor, inputs[input.tensor].shape});
+      shapes.push_back({input.tensor, inputs[input.tensor].shape()});
     if (!schema_.profiles.front().formulas)
       return refused("--data needs a plan of format 2; plan the model again");
-    internal::ResolutionCache resolutions(std::make_shared<DeviceResolvedMemSchema>(schema_));
-    MEMPLAN_ASSIGN_OR_RETURN(const internal::Binding binding,
-                             bind_dims(schema_, resolutions, shapes));
-    return &binding.plan.ranged_profile() - binding.plan.schema().profiles.data();
+    MEMPLAN_ASSIGN_OR_RETURN(const Resolver resolver, Resolver::create(schema_));
+    MEMPLAN_ASSIGN_OR_RETURN(const ResolvedPlan plan, resolver.resolve_inputs(shapes));
+    return plan.profile_index();
   }
 
   const Subject& subject_;
   const DeviceResolvedMemSchema& schema_;
+  const Kernels& kernels_;
   std::unique_ptr<AuditedModel> audited_;
   std::size_t audited_profile_ = 0;
 };
@@ -130,10 +133,11 @@ class Runner {
 
 absl::StatusOr<std::vector<std::string>> run_plan(const std::string& model_path,
                                                   const DeviceResolvedMemSchema& schema,
-                                                  const Requests& requests) {
+                                                  const Requests& requests,
+                                                  const Kernels& kernels) {
   return without_exceptions([&]() -> absl::StatusOr<std::vector<std::string>> {
     MEMPLAN_ASSIGN_OR_RETURN(const auto subject, open_subject_of(schema, {model_path}));
-    Runner runner(*subject, schema);
+    Runner runner(*subject, schema, kernels);
     if (requests.data_folder.empty()) {
       MEMPLAN_RETURN_IF_ERROR(runner.run_corners(requests.dims));
       return runner.lines;

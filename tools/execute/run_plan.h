@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -15,16 +16,25 @@ struct Requests {
   std::string data_folder;        // See test_data.h.
 };
 
+// Which kernels to run.
+struct Kernels {
+  std::string device = "cpu";
+  std::vector<std::string> custom_op_libraries;
+  std::map<std::string, std::string> cuda_options;
+};
+
 // Runs the executor of Session under watch. Every tensor must equal, bit for bit, that of a run
-// with private buffers, and the outputs must be close to a whole-model run. A plan with state also
-// runs a short conversation. Returns a line about each run.
+// with private buffers, and the outputs must be close to a run without a plan. A plan with state
+// also runs a short conversation. Returns a line about each run.
 absl::StatusOr<std::vector<std::string>> run_plan(const std::string& model_path,
                                                   const DeviceResolvedMemSchema& schema,
-                                                  const Requests& requests = {});
+                                                  const Requests& requests = {},
+                                                  const Kernels& kernels = {});
 
 // Runs a Session as a server would, and returns lines about the outputs, memory and time.
 absl::StatusOr<std::vector<std::string>> run_session(const std::string& model_path,
                                                      const DeviceResolvedMemSchema& schema,
-                                                     const Requests& requests, int threads);
+                                                     const Requests& requests,
+                                                     const Kernels& kernels, int threads);
 
 }  // namespace memplan::execute

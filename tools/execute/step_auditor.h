@@ -1,55 +1,65 @@
 #pragma once
 
-#include <set>
+#include <optional>
+#include <vector>
 
-#include "planner/verify/liveness.h"
-#include "runtime/adapters/session/execution.h"
+#include "runtime/engines/session/execution.h"
 
 namespace memplan::execute {
 
-using session::Value;
-using session::Values;
+// What a tensor held, in few enough bytes to keep for every tensor of a model.
+struct Digest {
+  DatumType dtype = DatumType::kUndefined;
+  std::vector<std::int64_t> shape;
+  std::size_t hash = 0;
+  bool operator==(const Digest&) const = default;
+};
+using Digests = std::vector<std::optional<Digest>>;  // By TensorId.
 
-// Runs every node a second time, into private buffers, and compares each tensor of an execution
-// when it is written and whenever it is read. Bytes are poisoned as they die.
-class StepAuditor final : public session::Observer {
+// Notes each tensor of an execution as it is written.
+class StepRecorder final : public session::Observer {
  public:
-  // `inputs` are private copies of those that the execution has.
-  StepAuditor(const Graph& graph, const verify::Liveness& liveness,
-              const session::Execution& execution, const DeviceMemoryPool& pool, Values inputs,
-              bool has_state);
+  explicit StepRecorder(const session::RunTensors& tensors);
 
-  absl::Status before(const session::Step& step) override;
-  std::optional<ShapeView> foresee_shape(TensorId tensor) const override;
-  absl::Status on_placed(const session::Step& step) override;
-  absl::Status after(const session::Step& step) override;
+  absl::Status start() override;
+  absl::Status after(std::size_t step, absl::Span<const session::TensorView> marked) override;
 
-  absl::Status check_end() const;
-  const Values& outputs() const { return expected_; }
-  // Whether every arena tensor had the planned type and shape.
-  bool slots_were_exact() const { return slots_were_exact_; }
+  Digests digests;
 
  private:
-  const Value& actual(TensorId id) const { return execution_.value(id); }
-  bool is_state_input(TensorId id) const;
-  absl::Status compare(TensorId id, const char* fault) const;
-  absl::Status run_privately(const session::Step& step);
-  absl::Status dirty_workspace(NodeId node) const;
-  void note_live(TensorId id);
-  void retire(TensorId id);
-
-  const Graph& graph_;
-  const verify::Liveness& liveness_;
-  const session::Execution& execution_;
-  const DeviceMemoryPool& pool_;
-  const Profile& profile_;
-  absl::Span<const StatePair> states_;
-  Values expected_;
-  std::int64_t step_ = 0;
-  bool slots_were_exact_ = true;
-  std::set<TensorId> live_;  // In the arena.
+  const session::RunTensors& tensors_;
 };
 
-void poison(absl::Span<std::byte> bytes);
+// Holds each tensor of an execution against those of a reference run: when it is written, before
+// each read, and at the end. Bytes are poisoned as they die.
+class StepAuditor final : public session::Observer {
+ public:
+  // The tensors are in `pool`. With `has_state`, a state's inputs may be overwritten once read.
+  StepAuditor(const session::RunTensors& tensors, const DeviceMemoryPool& pool, Digests expected,
+              bool has_state);
+
+  absl::Status start() override;
+  absl::Status after(std::size_t step, absl::Span<const session::TensorView> marked) override;
+
+ private:
+  absl::Status compare(TensorId id, const session::TensorView& view, const char* fault) const;
+  absl::Status check_new(TensorId id, const session::TensorView& view);
+  absl::Status check_pieces(std::size_t step) const;
+  absl::Status prepare_for(std::size_t step) const;
+  absl::Status check_end() const;
+  absl::Status poison_workspace(std::size_t step) const;
+  absl::Status poison_dead(std::size_t step) const;
+
+  const session::RunTensors& tensors_;
+  const session::ProfileProgram& own_;
+  const DeviceMemoryPool& pool_;
+  const Digests expected_;
+  const bool has_state_;
+  std::vector<bool> exists_;                    // By TensorId, as is the next.
+  std::vector<std::vector<TensorId>> aliases_;  // Of each source: those that are ever read.
+};
+
+// NaN as a float, and -1 as an index.
+absl::Status poison(const DeviceStream& stream, session::ByteRange bytes);
 
 }  // namespace memplan::execute

@@ -1,14 +1,13 @@
 #include "tools/execute/test_data.h"
 
 #include <algorithm>
-#include <cstring>
 #include <filesystem>
 #include <fstream>
 
 #include "planner/read/tensor_data.h"
+#include "runtime/engines/session/ort_values.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
-#include "tools/execute/compare.h"
 
 namespace memplan::execute {
 namespace {
@@ -17,7 +16,7 @@ namespace fs = std::filesystem;
 
 absl::Status read_tensor(const fs::path& file, std::size_t number,
                          const std::vector<TensorId>& candidates, const Graph& graph,
-                         session::Values& values) {
+                         Values& values) {
   onnx::TensorProto tensor;
   std::ifstream stream(file, std::ios::binary);
   if (!tensor.ParseFromIstream(&stream) || tensor.data_type() == 0)
@@ -30,16 +29,15 @@ absl::Status read_tensor(const fs::path& file, std::size_t number,
   const auto dtype = static_cast<DatumType>(tensor.data_type());
   MEMPLAN_RETURN_IF_ERROR(tensor_bytes(dtype, tensor.dims()).status());
   MEMPLAN_ASSIGN_OR_RETURN(const std::string bytes, load_tensor_bytes(tensor, {file}));
-  session::Value& value = values[candidates[number]];
-  value = session::allocate_value(dtype, tensor.dims());
-  std::memcpy(value.data, bytes.data(), bytes.size());
+  DeviceTensor& value = values[candidates[number]];
+  MEMPLAN_ASSIGN_OR_RETURN(value, session::allocate_on_host(dtype, tensor.dims()));
+  std::ranges::copy(bytes, value.data_as<char>());
   return absl::OkStatus();
 }
 
-absl::StatusOr<session::Values> read_all(const fs::path& folder, const char* kind,
-                                         const std::vector<TensorId>& candidates,
-                                         const Graph& graph) {
-  session::Values values(graph.tensors.size());
+absl::StatusOr<Values> read_all(const fs::path& folder, const char* kind,
+                                const std::vector<TensorId>& candidates, const Graph& graph) {
+  Values values(graph.tensors.size());
   for (std::size_t number = 0; number <= candidates.size(); ++number) {
     const fs::path file = folder / absl::StrCat(kind, "_", number, ".pb");
     if (fs::exists(file))
@@ -62,7 +60,7 @@ absl::StatusOr<TestData> read_set(const fs::path& folder, const Model& model) {
   MEMPLAN_ASSIGN_OR_RETURN(data.inputs, read_all(folder, "input", inputs, graph));
   MEMPLAN_ASSIGN_OR_RETURN(data.outputs, read_all(folder, "output", outputs, graph));
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (data.inputs[inputs[i]].is_set()) continue;
+    if (data.inputs[inputs[i]]) continue;
     return invalid(printable(data.folder), ": there is no input_", i, ".pb for ",
                    quote(graph.tensors[inputs[i]].name));
   }
@@ -88,12 +86,11 @@ absl::StatusOr<std::vector<TestData>> read_test_data(const std::string& folder,
   return sets;
 }
 
-absl::StatusOr<std::optional<double>> compare_with(const TestData& data,
-                                                   const session::Values& outputs,
+absl::StatusOr<std::optional<double>> compare_with(const TestData& data, const Values& outputs,
                                                    const DeviceResolvedMemSchema& schema) {
   std::optional<double> largest;
   for (std::size_t id = 0; id < data.outputs.size(); ++id) {
-    if (!data.outputs[id].is_set()) continue;
+    if (!data.outputs[id]) continue;
     MEMPLAN_ASSIGN_OR_RETURN(
         const double error,
         compare_values(outputs[id], data.outputs[id], tolerance_for(schema),

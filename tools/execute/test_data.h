@@ -6,15 +6,15 @@
 #include <absl/status/statusor.h>
 
 #include "planner/read/model.h"
-#include "runtime/adapters/session/value.h"
+#include "tools/execute/compare.h"
 
 namespace memplan::execute {
 
 // A request, and the outputs that are expected of it. Both are by TensorId.
 struct TestData {
   std::string folder;
-  session::Values inputs;
-  session::Values outputs;
+  Values inputs;
+  Values outputs;
 };
 
 // Reads input_N.pb and output_N.pb from the folder, or from each test_data_set_N in it. A tensor
@@ -22,8 +22,7 @@ struct TestData {
 absl::StatusOr<std::vector<TestData>> read_test_data(const std::string& folder, const Model& model);
 
 // The largest error, or nothing if no output is expected.
-absl::StatusOr<std::optional<double>> compare_with(const TestData& data,
-                                                   const session::Values& outputs,
+absl::StatusOr<std::optional<double>> compare_with(const TestData& data, const Values& outputs,
                                                    const DeviceResolvedMemSchema& schema);
 
 }  // namespace memplan::execute

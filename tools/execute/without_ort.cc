@@ -15,14 +15,15 @@ absl::Status unavailable() {
 
 absl::StatusOr<std::vector<std::string>> run_plan(const std::string& /*model_path*/,
                                                   const DeviceResolvedMemSchema& /*schema*/,
-                                                  const Requests& /*requests*/) {
+                                                  const Requests& /*requests*/,
+                                                  const Kernels& /*kernels*/) {
   return unavailable();
 }
 
 absl::StatusOr<std::vector<std::string>> run_session(const std::string& /*model_path*/,
                                                      const DeviceResolvedMemSchema& /*schema*/,
                                                      const Requests& /*requests*/,
-                                                     int /*threads*/) {
+                                                     const Kernels& /*kernels*/, int /*threads*/) {
   return unavailable();
 }
 

@@ -1,5 +1,6 @@
 memplan_library(ort_arena PUBLIC_HEADERS USES runtime LINK memplan::pack $<BUILD_INTERFACE:OnnxRuntime::headers>
-  SOURCES arena_core.cc ort_arena.cc recorded_model.cc recording.cc recording_file.cc replay.cc)
+  SOURCES ../../engines/own_memory_type.h
+    arena_core.cc ort_arena.cc recorded_model.cc recording.cc recording_file.cc replay.cc)
 memplan_flatbuffers(memplan_ort_arena recordings)
 
 memplan_library(onnxruntime SOURCES linked_api.cc LINK memplan::ort_arena OnnxRuntime::onnxruntime)

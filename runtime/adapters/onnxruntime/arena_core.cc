@@ -76,14 +76,15 @@ OrtArenaCore::OrtArenaCore(const OrtApi& api, Backend* backend, const OrtArenaOp
 }
 
 absl::StatusOr<std::shared_ptr<OrtArenaCore>> OrtArenaCore::create(const OrtApi& api,
-                                                                   const OrtArenaOptions& options) {
+                                                                   const OrtArenaOptions& options,
+                                                                   OrtMemType memory_type) {
   if (options.arenas < 1 || options.max_recordings < 1)
     return invalid("arenas and max_recordings must be 1 or more");
   MEMPLAN_ASSIGN_OR_RETURN(Backend * backend, backend_for(options.device));
   auto core = std::make_shared<OrtArenaCore>(api, backend, options);
-  MEMPLAN_RETURN_IF_ERROR(core->check(
-      api.CreateMemoryInfo(backend->is_cuda() ? "Cuda" : "Cpu", OrtDeviceAllocator,
-                           backend->ordinal(), OrtMemTypeDefault, &core->memory_info_)));
+  MEMPLAN_RETURN_IF_ERROR(
+      core->check(api.CreateMemoryInfo(backend->is_cuda() ? "Cuda" : "Cpu", OrtDeviceAllocator,
+                                       backend->ordinal(), memory_type, &core->memory_info_)));
   return core;
 }
 

@@ -37,8 +37,10 @@ class OrtRun {
 // The allocator that ONNX Runtime calls. It lives for as long as anything that it gave out does.
 class OrtArenaCore : public OrtAllocator, public std::enable_shared_from_this<OrtArenaCore> {
  public:
-  static absl::StatusOr<std::shared_ptr<OrtArenaCore>> create(const OrtApi& api,
-                                                              const OrtArenaOptions& options);
+  // `memory_type` is what it is registered under.
+  static absl::StatusOr<std::shared_ptr<OrtArenaCore>> create(
+      const OrtApi& api, const OrtArenaOptions& options,
+      OrtMemType memory_type = OrtMemTypeDefault);
   OrtArenaCore(const OrtApi& api, Backend* backend, const OrtArenaOptions& options);
   OrtArenaCore(const OrtArenaCore&) = delete;
   OrtArenaCore& operator=(const OrtArenaCore&) = delete;

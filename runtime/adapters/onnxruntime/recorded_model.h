@@ -47,6 +47,11 @@ class OrtModelCore {
 
 // The adapter's own way into the private parts of its public types.
 struct OrtAccess {
+  static OrtArena arena(std::shared_ptr<OrtArenaCore> core) {
+    OrtArena made;
+    made.core_ = std::move(core);
+    return made;
+  }
   static OrtArena::Run run(std::shared_ptr<OrtRun> run) { return OrtArena::Run(std::move(run)); }
   static OrtArena::Model model(std::shared_ptr<OrtModelCore> core) {
     return OrtArena::Model(std::move(core));

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <memplan/device_memory_pool.h>
+#include <memplan/device_stream.h>
 
 namespace memplan {
 
@@ -96,13 +97,27 @@ class ArenaSet {
                                     std::chrono::steady_clock::time_point deadline =
                                         std::chrono::steady_clock::time_point::max()) const;
 
+  // The same for sizes that resolver() has resolved.
+  absl::StatusOr<Lease> acquire_for(const ResolvedPlan& plan, Stream stream = nullptr,
+                                    const WaitLimit& limit = {}) const;
+
+  // That of the set's own copy of `plan`. It is an error if the set was not made with that plan.
+  absl::StatusOr<Resolver> resolver(const DeviceResolvedMemSchema& plan) const;
+  // Uninitialized memory of the fallback pool, under the set's budget: for outputs and scratch.
+  absl::StatusOr<DeviceTensor> allocate(DatumType dtype, ShapeView shape,
+                                        Stream stream = nullptr) const;
+  // Gives the idle memory of that pool back to the device.
+  void trim_pool() const;
+
+  Device device() const;
+  const std::optional<MemoryBudget>& budget() const;
   ArenaSetStats stats() const;
 
  private:
   friend struct internal::Access;
   ArenaSet() = default;
-  absl::StatusOr<Lease> lease(Bytes bytes, bool is_by_size,
-                              std::chrono::steady_clock::time_point deadline, Stream stream) const;
+  absl::StatusOr<Lease> lease(Bytes bytes, bool is_by_size, const WaitLimit& limit,
+                              Stream stream) const;
 
   std::shared_ptr<const internal::ArenaSetState> state_;
 };

@@ -45,12 +45,30 @@ class ResolvedPlan {
 
   const DeviceResolvedMemSchema& schema() const;
   const Profile& ranged_profile() const;
+  std::size_t profile_index() const { return &ranged_profile() - schema().profiles.data(); }
+  absl::Span<const DimSize> dims() const;  // The size of each of the profile's dims.
 
  private:
   friend struct internal::Access;
   explicit ResolvedPlan(std::shared_ptr<const internal::Resolution> resolution)
       : resolution_(std::move(resolution)) {}
   std::shared_ptr<const internal::Resolution> resolution_;
+};
+
+// What a ResolvedPlan tells of a tensor at every size of a profile, so that an engine can count on
+// it before any request has come.
+struct TensorGuarantee {
+  bool has_exact_shape = false;
+  bool has_values = false;
+  // Set if the shape is exact, with kUnknownDim for each dim that changes.
+  std::optional<std::vector<std::int64_t>> fixed_dims = std::nullopt;
+};
+// By TensorId. A profile of format 1 guarantees nothing.
+std::vector<TensorGuarantee> guarantees_of(const Profile& profile);
+
+struct FedShape {
+  TensorId tensor = kNoTensor;
+  ShapeView shape;  // kUnknownDim where any size will do.
 };
 
 // Resolves one plan for request after request, and remembers the latest 128 sizes. Thread-safe;
@@ -60,9 +78,15 @@ class Resolver {
   static absl::StatusOr<Resolver> create(DeviceResolvedMemSchema schema);
 
   absl::StatusOr<ResolvedPlan> resolve(absl::Span<const DimSize> dims) const;
+  // At the sizes that these graph inputs imply. A dim that they leave open gets its largest size.
+  // An error names the input at fault.
+  absl::StatusOr<ResolvedPlan> resolve_inputs(absl::Span<const FedShape> inputs) const;
+
+  const DeviceResolvedMemSchema& schema() const;
 
  private:
-  Resolver() = default;
+  friend class ArenaSet;
+  explicit Resolver(std::shared_ptr<internal::ResolutionCache> cache) : cache_(std::move(cache)) {}
   std::shared_ptr<internal::ResolutionCache> cache_;
 };
 

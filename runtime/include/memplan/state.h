@@ -51,6 +51,10 @@ class State {
   // The named dims that the state decides for the next run, such as `past`. An error if it is
   // full or unusable. The names last as long as the state.
   absl::StatusOr<std::vector<DimSize>> dims() const;
+  // What the next run of `schema` reads: each input of a pair and its shape, with kUnknownDim for
+  // what that run may choose.
+  using InputShapes = std::vector<std::pair<TensorId, absl::InlinedVector<std::int64_t, 8>>>;
+  absl::StatusOr<InputShapes> input_shapes(const DeviceResolvedMemSchema& schema) const;
   // `plan` is resolved at the run's sizes. If this fails, the state is unchanged.
   absl::StatusOr<StateRun> begin_run(const ResolvedPlan& plan, Stream stream = nullptr) const;
 
@@ -62,7 +66,6 @@ class State {
   Device device() const;
 
  private:
-  friend struct internal::Access;
   State() = default;
   std::shared_ptr<internal::StateSlots> slots_;
 };

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include <memplan/arena_set.h>
+#include <memplan/session_value.h>
+#include <memplan/state.h>
+
+struct OrtApiBase;
+
+namespace memplan {
+
+struct SessionOptions {
+  int threads = 0;               // For each kernel; by default one for each core.
+  std::optional<Device> device;  // By default that of `arenas`, or else the host.
+  // A set that was made with this plan, among others. Without one, the session makes its own.
+  std::optional<ArenaSet> arenas;
+  int arena_count = 1;                 // Of its own set.
+  std::optional<MemoryBudget> budget;  // Likewise. It covers arenas, pools, outputs and states.
+  // The library's path. By default $MEMPLAN_ONNXRUNTIME, or else libonnxruntime.so.1.
+  std::string onnxruntime;
+  // That of an ONNX Runtime that the process has already, from OrtGetApiBase(). It is used in place
+  // of the library.
+  const OrtApiBase* onnxruntime_api = nullptr;
+  std::vector<std::string> custom_op_libraries = {};  // Paths.
+  // Those of ONNX Runtime's CUDA provider, such as {"use_tf32", "0"}.
+  std::map<std::string, std::string> cuda_options = {};
+  // Replays a size that repeats as a CUDA graph, where the model can be captured.
+  bool cuda_graphs = false;
+};
+
+// Dense and row-major, on the host or on the session's device. It is borrowed for the run, and
+// never written.
+struct SessionInput {
+  std::string name;
+  DatumType dtype = DatumType::kUndefined;
+  std::vector<std::int64_t> shape;
+  const void* data = nullptr;
+};
+
+struct NamedValue {
+  std::string name;
+  SessionValue value;
+};
+
+struct RunOptions {
+  std::vector<std::string> outputs;  // By default all, but for those that `state` keeps.
+  std::optional<State> state;        // Then the inputs leave the state's out.
+  // These end the wait for room in an arena, and the run before its next kernel.
+  std::chrono::steady_clock::time_point deadline = std::chrono::steady_clock::time_point::max();
+  std::stop_token stop = {};
+  // On CUDA, the run comes after the work now on this stream, and later work there comes after the
+  // run. Device inputs must stay as they are until then. Without a stream, the run follows the
+  // default stream, and has ended when the call returns.
+  std::optional<Stream> stream = std::nullopt;
+  // By default outputs are on the GPU if any input is.
+  std::optional<bool> outputs_on_device = std::nullopt;
+};
+
+struct SessionStats {
+  std::int64_t runs = 0;
+  std::int64_t kernel_calls = 0;
+  // What kernels allocated: scratch that fitted in dead bytes of the arena, and all else.
+  std::int64_t allocations_in_arena = 0;
+  std::int64_t allocations_in_pool = 0;
+  // Tensors that have a slot but come from the pool, in the profile that has most of them.
+  std::int64_t unbound_tensors = 0;
+  std::int64_t graph_replays = 0;
+};
+
+namespace internal {
+class SessionCore;
+}
+
+// Runs a model from its plan on the host or on CUDA, with ONNX Runtime's kernels writing into the
+// arena. Thread-safe, and copies share everything. The model's files or bytes are not needed once
+// it is made.
+class Session {
+ public:
+  static absl::StatusOr<Session> create(const std::string& model_path,
+                                        const DeviceResolvedMemSchema& plan,
+                                        const SessionOptions& options = {});
+  static absl::StatusOr<Session> create_in_memory(absl::string_view model_bytes,
+                                                  const std::string& external_data_folder,
+                                                  const DeviceResolvedMemSchema& plan,
+                                                  const SessionOptions& options = {});
+
+  // The outputs are outside the arena, so holding them stalls no other request.
+  absl::StatusOr<std::vector<DeviceTensor>> run(absl::Span<const SessionInput> inputs,
+                                                const RunOptions& options = {}) const;
+  // The same for a model that also takes or gives strings, sequences, maps or optionals.
+  absl::StatusOr<std::vector<SessionValue>> run_values(absl::Span<const NamedValue> inputs,
+                                                       const RunOptions& options = {}) const;
+
+  absl::StatusOr<State> new_state() const;
+
+  // In the model's order.
+  const std::vector<std::string>& input_names() const;
+  const std::vector<std::string>& output_names(bool with_state = false) const;
+  // Such as "seq(tensor(float32))". Empty if the model has no such input.
+  const std::string& input_type(const std::string& name) const;
+  const ArenaSet& arenas() const;
+  SessionStats stats() const;
+
+ private:
+  explicit Session(std::shared_ptr<internal::SessionCore> core) : core_(std::move(core)) {}
+  std::shared_ptr<internal::SessionCore> core_;
+};
+
+}  // namespace memplan
