@@ -18,17 +18,12 @@ struct Access {
   }
   static const auto& plan(const DeviceMemoryPool& pool) { return pool.plan_; }
   static const auto& resolution(const DeviceMemoryPool& pool) { return pool.resolution_; }
-  static void move_into(DeviceMemoryPool& pool, const DeviceTensor& block) {
-    pool.storage_ = block.storage_;
-    pool.base_ = block.data_as<std::byte>();
-  }
   static DeviceTensor view_in(const DeviceTensor& block, void* data, DatumType dtype,
                               ShapeView shape) {
     return {block.storage_, data, dtype, shape, tensor_bytes_or_negative(dtype, shape)};
   }
   static bool is_checked(const DeviceMemoryPool& pool) { return pool.checker_ != nullptr; }
   static const ArenaSetState& contents(const ArenaSet& set) { return *set.state_; }
-  static StateSlots& slots(const State& state) { return *state.slots_; }
   static TensorSource byte_source(const GpuMemoryPool& pool) {
     return {DatumType::kUint8, pool.allocator_};
   }
