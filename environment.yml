@@ -40,4 +40,6 @@ dependencies:
   - ruff=0.16
   - mypy=2.3
   - pip:
+      - huggingface_hub
+      - ml_dtypes
       - onnxruntime==1.32.0 # Shape rules are compared with its kernels.

@@ -54,6 +54,11 @@ memplan_test(planner_tests LABEL planner
 target_compile_definitions(planner_tests PRIVATE
   MEMPLAN_ONNX_NODE_TESTS="${onnx_package}/backend/test/data/node")
 
+add_library(custom_ops MODULE support/custom_ops.cc)
+memplan_configure(custom_ops)
+target_link_libraries(custom_ops PRIVATE OnnxRuntime::headers)
+set_target_properties(custom_ops PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
 file(GLOB_RECURSE python_tests CONFIGURE_DEPENDS test_*.py)
 foreach(path IN LISTS python_tests)
   cmake_path(GET path STEM name)

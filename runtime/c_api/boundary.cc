@@ -3,11 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
-#include <absl/strings/strip.h>
-
-#include "schema/base/text.h"
 
 namespace memplan::c {
 namespace {
@@ -83,15 +79,7 @@ int small_count(std::int64_t count, const char* name) {
   return static_cast<int>(count);
 }
 
-Device device_of(const char* name) {
-  absl::string_view text = name != nullptr ? name : "cuda";
-  if (text == "cpu") return Device::host();
-  std::optional<int> ordinal;
-  if (text != "cuda" &&
-      !(absl::ConsumePrefix(&text, "cuda:") && absl::SimpleAtoi(text, &ordinal.emplace())))
-    must(invalid("the device ", quote(name), R"( is not "cpu", "cuda" or "cuda:N")"));
-  return must(Device::cuda(ordinal));
-}
+Device device_of(const char* name) { return must(Device::named(name != nullptr ? name : "cuda")); }
 
 FeatureSet features_of(const char* list) {
   FeatureSet features;

@@ -1,5 +1,7 @@
 #include "runtime/c_api/handles.h"
 
+#include <pthread.h>
+
 #include <mutex>
 
 #include "schema/base/errors.h"
@@ -12,6 +14,8 @@ constexpr std::uint32_t kNoSlot = UINT32_MAX;
 std::mutex mutex;
 std::uint32_t slot_count = 0;
 std::uint32_t first_free = kNoSlot;
+const int kIsForkSafe =
+    pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
 
 const char* name_of(Kind kind) {
   switch (kind) {
@@ -28,6 +32,8 @@ const char* name_of(Kind kind) {
     case Kind::kState: return "memplan_state";
     case Kind::kStateRun: return "memplan_state_run";
     case Kind::kSession: return "memplan_session";
+    case Kind::kCancellation: return "memplan_cancellation";
+    case Kind::kResults: return "memplan_results";
     case Kind::kOrtArena: return "memplan_ort_arena";
     case Kind::kOrtModel: return "memplan_ort_model";
     case Kind::kOrtRun: return "memplan_ort_run";

@@ -4,6 +4,7 @@
 
 #include "runtime/adapters/onnxruntime/recorded_model.h"
 #include "runtime/c_api/boundary.h"
+#include "runtime/engines/own_memory_type.h"
 #include "schema/base/files.h"
 
 namespace memplan::c {
@@ -69,10 +70,12 @@ memplan_status* memplan_ort_arena_create(const OrtApiBase* api,
     const memplan_ort_arena_options given = options_of(options);
     const OrtApi* own = required(api, "the API")->GetApi(kOldestApi);
     if (own == nullptr) must(refused("memplan needs ONNX Runtime 1.", kOldestApi, " or later"));
-    const OrtArena made = must(OrtArena::create(
-        *own, {.device = device_of(given.device),
-               .budget = budget_of(given.budget),
-               .arenas = given.arenas == 0 ? 1 : small_count(given.arenas, "arenas")}));
+    const OrtArena made = OrtAccess::arena(must(internal::OrtArenaCore::create(
+        *own,
+        {.device = device_of(given.device),
+         .budget = budget_of(given.budget),
+         .arenas = given.arenas == 0 ? 1 : small_count(given.arenas, "arenas")},
+        internal::kOwnMemoryType)));
     OrtEnv* environment = nullptr;
     must(OrtAccess::core(made)->check(
         own->CreateEnv(ORT_LOGGING_LEVEL_WARNING, "memplan", &environment)));

@@ -11,7 +11,9 @@ import onnx.parser
 
 ROOT = Path(__file__).parents[2]
 MEMPLAN = Path(os.environ.setdefault("MEMPLAN_EXECUTABLE", str(ROOT / "build/bin/memplan")))
-os.environ["PYTHONPATH"] = str(ROOT / "tools/python")
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(ROOT / "tools/python"), os.environ.get("PYTHONPATH")])
+)
 
 
 def parse(graph, opset=21, **constants):

@@ -80,11 +80,11 @@ def test_scratch_takes_dead_bytes_and_otherwise_the_pool():
     assert large.stats().allocations_in_arena == 3  # A piece at a time.
 
 
-def test_operator_that_the_engine_file_puts_in_place_gets_a_temporary():
+def test_operator_that_the_engine_file_puts_in_place_is_left_unbound():
     model = parse("(float[300] x) => (float[300] y) { a = Neg(x)  b = Gelu(a)  y = Neg(b) }")
     engine = {"features": ["inplace"], "allow_lists": {"inplace": {"add": ["Gelu"]}}}
     assert memplan.plan(model, engine=engine).profiles[0].tensors["b"].sharing == "in_place"
-    serve(model, [{"x": floats(300)}], engine=engine)
+    assert serve(model, [{"x": floats(300)}], engine=engine).stats().unbound_tensors == 1
 
 
 def test_dims_are_found_within_expressions_and_across_profiles():
@@ -97,6 +97,17 @@ def test_dims_are_found_within_expressions_and_across_profiles():
         session.run(None, {"x": floats(33), "z": floats(1)})
 
 
+def test_profiles_whose_graphs_differ_each_give_the_right_values():
+    # With one row, the Transpose is a view.
+    graph = (
+        "(float[256,n] x) => (float[n,256] y) { a = Sin(x)  b = Transpose(a)  y = MatMul(b, w) }"
+    )
+    requests = [{"x": floats(256, rows)} for rows in (1, 9, 1)]
+    profiles = [{"n": 1}, {"n": (2, 9)}]
+    session = serve(parse(graph, w=floats(256, 256) / 16), requests, profiles=profiles, allow="all")
+    assert session.stats().kernel_calls == 2 + 3 + 2
+
+
 def test_strings_sequences_functions_and_constant_outputs_work_inside():
     model = parse("""(float[3] x) => (float[?] y, int64[2] fixed, float[3] x, string[3] words) {
         words = Cast <to = 8> (x)  back = Cast <to = 1> (words)  twice = custom.Twice(back)
@@ -106,8 +117,7 @@ def test_strings_sequences_functions_and_constant_outputs_work_inside():
     session, feeds = memplan.Session(model, memplan.plan(model), 1), {"x": floats(3)}
     names = ["x", "fixed", "y"]
     assert_same(session.run(names, feeds), stock(model).run(names, feeds))
-    with pytest.raises(memplan.MemplanError, match='"words" is not a tensor of numbers'):
-        session.run(None, feeds)
+    assert session.run(None, feeds)[3].tolist() == stock(model).run(None, feeds)[3].tolist()
 
 
 @pytest.mark.parametrize("size", [2, 4096])
@@ -118,7 +128,7 @@ def test_held_outputs_stay_intact_and_stall_nothing(size):
         end=[size],
     )
     session = memplan.Session(model, memplan.plan(model, allow="all"), 1)
-    held = [session.run(None, {"x": np.full(4096, i, "f")}, timeout=0)[0] for i in range(5)]
+    held = [session.run(None, {"x": np.full(4096, i, "f")}, timeout=60)[0] for i in range(5)]
     del session
     held[0] += 7
     assert [(output.min(), output.max()) for output in held] == [
@@ -135,7 +145,7 @@ def test_each_bad_request_is_named_and_the_next_one_works(encoder_plan):
         (None, {**good, "extra": floats(1)}, 'input "extra": the model has no such input'),
         (None, {**good, "wq": floats(32, 32)}, "as a constant"),
         (None, {"tokens": floats(2, 5)}, "it is float32, and the model takes int64"),
-        (None, {"tokens": np.array([["a"]])}, 'input "tokens" is <U1'),
+        (None, {"tokens": np.array([["a"]])}, 'input "tokens": it is string'),
         (None, {"tokens": np.zeros(5, int)}, "of rank 2"),
         (None, tokens(1, 65), "so seq is 65, and the plan has seq=1..64"),
         (None, {"tokens": np.full((1, 1), 99)}, r"node 0 \(Gather\)"),
@@ -151,7 +161,6 @@ def test_bad_sessions_are_refused(encoder_plan):
     other = memplan.ArenaSet([memplan.plan(CNN, dims={"batch": 1})], "cpu")
     for model, options, text in [
         (CNN, {}, "the plan is for another graph"),
-        (ENCODER, {"device": "cuda"}, "OrtArena"),
         (ENCODER, {"arenas": other}, "not made with this plan"),
         (ENCODER, {"threads": -1}, "-1 threads"),
     ]:

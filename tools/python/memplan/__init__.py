@@ -7,7 +7,7 @@ dependencies are private, so it shares a process with any build of onnx, onnxrun
 from ._arena import ArenaStats, DeviceMemoryPool, Node
 from ._executable import BudgetError, MemplanError
 from ._leases import ArenaSet, ArenaSetStats, Lease
-from ._native import MemoryBudget
+from ._native import CancelledError, MemoryBudget
 from ._ort_arena import OrtArena, OrtArenaStats, Recording
 from ._pack import Buffer, Packing, pack
 from ._plan import Dim, Plan, Profile, Tensor, load, plan
@@ -21,7 +21,7 @@ from ._pools import (
     PoolStatistics,
 )
 from ._record import record
-from ._session import Session, SessionStats
+from ._session import Cancellation, Session, SessionStats
 from ._split import SplitRegion, SplitResult, split
 from ._state import State, StateRun
 from ._tensor import DeviceTensor
@@ -33,6 +33,8 @@ __all__ = [
     "ArenaStats",
     "BudgetError",
     "Buffer",
+    "Cancellation",
+    "CancelledError",
     "DeviceMemoryPool",
     "DeviceTensor",
     "Dim",

@@ -39,7 +39,15 @@ class _OutOfMemoryError(MemplanError, MemoryError):
     pass
 
 
-_ERRORS: dict[int, type[MemplanError]] = {4: _TimedOutError, 8: _OutOfMemoryError}
+class CancelledError(MemplanError):
+    """A run was ended by its Cancellation."""
+
+
+_ERRORS: dict[int, type[MemplanError]] = {
+    1: CancelledError,
+    4: _TimedOutError,
+    8: _OutOfMemoryError,
+}
 
 
 def library_path(name: str) -> Path:

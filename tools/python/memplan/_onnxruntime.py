@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import os
 import threading
 from ctypes import c_void_p
 from typing import Any
@@ -11,8 +12,14 @@ from ._native import bridge, library_path
 
 OLDEST = (1, 23)
 
-# Held while an allocator is registered in the module's environment, which has room for one.
+# Held while an allocator is registered in the module's environment, since a session that is made
+# meanwhile would take it. A child of fork() must find it free.
 registration_lock = threading.Lock()
+os.register_at_fork(
+    before=registration_lock.acquire,
+    after_in_parent=registration_lock.release,
+    after_in_child=registration_lock.release,
+)
 
 
 def module() -> Any:

@@ -134,6 +134,8 @@ class Plan:
         run: bool = False,
         dims: Mapping[str, int] | None = None,
         data: PathLike | None = None,
+        device: str | None = None,
+        custom_op_libraries: Iterable[PathLike] = (),
     ) -> None:
         """Raises unless the plan is safe for the model, by default the one it was made from."""
         model = self._model if model is None else model
@@ -141,6 +143,8 @@ class Plan:
             raise MemplanError("a loaded plan needs the model to verify against")
         flags = ["--run"] * run + ([f"--dim={_bindings(dims)}"] if dims else [])
         flags += [] if data is None else ["--data", argument(data)]
+        flags += [] if device is None else [f"--device={device}"]
+        flags += [f"--custom-ops={os.fspath(path)}" for path in custom_op_libraries]
         with tempfile.TemporaryDirectory() as folder:
             execute("verify", model_file(model, folder), self._file_in(folder), *flags)
 

@@ -1,23 +1,21 @@
 """Runs a model from its plan."""
 
-import functools
+import importlib.util
 import os
-import struct
-import sys
 from collections.abc import Iterable, Mapping
-from ctypes import byref, c_char_p, c_int64, c_void_p, pointer
+from ctypes import POINTER, byref, c_char_p, c_int64, c_void_p, pointer
 from dataclasses import dataclass
 from typing import Any
 
 from . import _native, _onnxruntime, _structs
 from ._executable import MemplanError, PathLike, onnxruntime_library
 from ._leases import ArenaSet, seconds
-from ._native import Handle, MemoryBudget, call, create, describe, int64, text
+from ._native import Handle, MemoryBudget, Stream, call, create, describe, int64, text
 from ._plan import ModelProto, Plan
 from ._state import State
-from ._tensor import DeviceTensor, dtype_number
+from ._tensor import DeviceTensor
 
-Array = Any  # NumPy's, which only running needs.
+_ON_DEVICE, _ON_HOST = 1, 2
 
 
 @dataclass(frozen=True)
@@ -26,40 +24,34 @@ class SessionStats:
     kernel_calls: int
     allocations_in_arena: int
     allocations_in_pool: int
+    unbound_tensors: int
+    graph_replays: int
 
 
-@functools.cache
-def _dtype_number(dtype: Any) -> int:
-    return dtype_number(dtype)
+class Cancellation:
+    """Ends the runs that it is given to, from any thread. It stays cancelled."""
+
+    def __init__(self) -> None:
+        self._handle = create("cancellation_create")
+
+    def cancel(self) -> None:
+        call("cancellation_cancel", self._handle)
 
 
-def _can_share_onnxruntime() -> bool:
-    imported = sys.modules.get("onnxruntime")
-    is_chosen = "MEMPLAN_ONNXRUNTIME" in os.environ
-    return imported is not None and not is_chosen and _onnxruntime.is_reachable(imported)
+def _modules_api() -> c_void_p | None:
+    """Only one copy of ONNX Runtime can load the CUDA provider, so the module's comes first."""
+    if "MEMPLAN_ONNXRUNTIME" in os.environ or importlib.util.find_spec("onnxruntime") is None:
+        return None
+    return _onnxruntime.api_base() if _onnxruntime.is_reachable(_onnxruntime.module()) else None
 
 
-class _Output:
-    """Gives NumPy a writable view, which DLPack does only in its newer versions."""
-
-    def __init__(self, name: bytes, handle: Handle, numpy: Any) -> None:
-        self._tensor = DeviceTensor(handle)
-        try:
-            kind = numpy.dtype(self._tensor.dtype)
-        except TypeError:
-            raise MemplanError(
-                f"output {name.decode()!r} is {self._tensor.dtype}, which NumPy lacks"
-            ) from None
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": self._tensor.shape,
-            "typestr": kind.str,
-            "data": (self._tensor.address, False),
-        }
+def _texts(texts: Iterable[str]) -> tuple[Any, int]:
+    encoded = [text(each) for each in texts]
+    return (c_char_p * len(encoded))(*encoded), len(encoded)
 
 
 class Session:
-    """ONNX Runtime's CPU kernels, writing into the plan's arena. Thread-safe.
+    """ONNX Runtime's kernels, writing into the plan's arena on the host or a GPU. Thread-safe.
 
     By default each kernel gets a thread for each core. Sessions share memory through `arenas`, a
     set that was made with their plans; otherwise each makes its own, of `arena_count` arenas.
@@ -71,79 +63,124 @@ class Session:
         plan: Plan | PathLike,
         threads: int = 0,
         *,
-        device: str = "cpu",
+        device: str | None = None,
         arenas: ArenaSet | None = None,
         arena_count: int = 1,
         budget: MemoryBudget | None = None,
+        custom_op_libraries: Iterable[PathLike] = (),
+        cuda_options: Mapping[str, str | int] | None = None,
+        cuda_graphs: bool = False,
     ) -> None:
-        import numpy
+        from . import _values  # Only running needs NumPy.
 
-        self._numpy = numpy
+        self._values = _values
         options = _structs.SessionOptions(
             threads=int64(threads),
-            device=text(device),
+            device=None if device is None else text(device),
             arenas=arenas._handle._as_parameter_ if arenas else None,
             arena_count=int64(arena_count),
             budget=_native.budget_pointer(budget),
             onnxruntime=text(onnxruntime_library() or ""),
+            onnxruntime_api=_modules_api(),
+            cuda_graphs=cuda_graphs,
+        )
+        options.custom_op_libraries, options.custom_op_library_count = _texts(
+            os.fspath(path) for path in custom_op_libraries
+        )
+        options.cuda_options, options.cuda_option_count = _texts(
+            f"{key}={int(value) if isinstance(value, bool) else value}"
+            for key, value in (cuda_options or {}).items()
         )
         path = text(os.fspath(model)) if isinstance(model, str | os.PathLike) else None
         if not isinstance(model, str | os.PathLike):
             serialized = model if isinstance(model, bytes) else model.SerializeToString()
             options.model_bytes, options.model_size = serialized, len(serialized)
-        if _can_share_onnxruntime():
-            options.onnxruntime_api = _onnxruntime.api_base()
         with _onnxruntime.registration_lock:
             self._handle = create("session_create", path, _native.load_plan(plan), byref(options))
         info = self._info()
         self.arenas = ArenaSet._of(create("session_arenas", self._handle))
+        self.device = "cpu" if info.cuda_device < 0 else f"cuda:{info.cuda_device}"
         self._outputs: list[bytes] = info.outputs[: info.output_count]
         self._beside_state: list[bytes] = info.outputs_beside_state[: info.beside_state_count]
         self.input_names = [_native.from_text(name) for name in info.inputs[: info.input_count]]
         self.output_names = [_native.from_text(name) for name in self._outputs]
+        self._types: dict[str, str] = {}
 
     def _info(self) -> Any:
         return describe(_structs.SessionInfo, "session_describe", self._handle)
 
-    def _input(self, name: str, feed: Array) -> _structs.Input:
-        array = self._numpy.asarray(feed, order="C")
-        array = array if array.flags.aligned else array.copy()
-        try:
-            dtype = _dtype_number(array.dtype)
-        except MemplanError:
-            raise MemplanError(f'input "{name}" is {array.dtype}, which ONNX lacks') from None
-        shape = struct.pack(f"{array.ndim}q", *array.shape)
-        address = array.__array_interface__["data"][0]
-        entry = _structs.Input(text(name), address, shape, array.ndim, dtype)
-        entry.owner = array
-        return entry
+    def _type_of(self, name: str) -> str:
+        if name not in self._types:
+            found = c_char_p()
+            call("session_input_type", self._handle, text(name), byref(found))
+            if not found.value:
+                return ""
+            self._types[name] = found.value.decode()
+        return self._types[name]
 
     def run(
         self,
         output_names: Iterable[str] | None,
-        input_feed: Mapping[str, Array],
+        input_feed: Mapping[str, Any],
         *,
         state: State | None = None,
         timeout: float | None = None,
-    ) -> list[Array]:
-        """As onnxruntime's. With a state, feeds and default outputs leave its tensors out."""
-        numpy = self._numpy
-        entries = [self._input(name, feed) for name, feed in input_feed.items()]
+        cancellation: Cancellation | None = None,
+        stream: Stream = None,
+        outputs_on_device: bool | None = None,
+    ) -> list[Any]:
+        """As onnxruntime's. With a state, feeds and default outputs leave its tensors out.
+
+        On CUDA, outputs are DeviceTensors if any input is on the GPU, or with `outputs_on_device`.
+        With a `stream` the run is queued in order with that stream's work; otherwise it has ended.
+        """
+        is_cuda = self.device != "cpu"
+        feeds = self._values.Feeds(stream, takes_gpu_tensors=is_cuda)
+        count = len(input_feed)
+        input_names, inputs = (c_char_p * count)(), (_structs.Value * count)()
+        for index, (name, feed) in enumerate(input_feed.items()):
+            input_names[index] = text(name)
+            try:
+                inputs[index] = feeds.describe(feed, self._type_of(name))
+            except MemplanError as error:
+                raise MemplanError(f'input "{name}": {error}') from None
         names = [text(name) for name in output_names or []] or (
             self._beside_state if state else self._outputs
         )
-        options = _structs.RunOptions(state=state._handle._as_parameter_ if state else None)
+        on_device = feeds.has_gpu_tensor if outputs_on_device is None else outputs_on_device
+        options = _structs.RunOptions(output_place=_ON_DEVICE if on_device else _ON_HOST)
+        if state is not None:
+            options.state = state._handle._as_parameter_
         if timeout is not None:
             options.timeout_seconds = pointer(seconds(timeout))
-        made = (c_void_p * len(names))()
-        inputs = (_structs.Input * len(entries))(*entries), c_int64(len(entries))
-        outputs = (c_char_p * len(names))(*names), c_int64(len(names))
-        call("session_run", self._handle, *inputs, *outputs, byref(options), made)
-        handles = [Handle(value) for value in made]
+        if cancellation is not None:
+            options.cancellation = cancellation._handle._as_parameter_
+        if stream is not None:
+            options.stream = _native.stream_pointer(stream)
+        values = POINTER(_structs.Value)()
+        results = create(
+            "session_run_values",
+            self._handle,
+            *(input_names, inputs, c_int64(count)),
+            *((c_char_p * len(names))(*names), c_int64(len(names))),
+            *(byref(options), byref(values)),
+        )
         return [
-            numpy.asarray(_Output(name, handle, numpy))
-            for name, handle in zip(names, handles, strict=True)
+            self._output(results, index, values[index], name, is_cuda and on_device)
+            for index, name in enumerate(names)
         ]
+
+    def _output(self, results: Handle, index: int, value: Any, name: bytes, on_gpu: bool) -> Any:
+        owner = results
+        if value.kind == self._values.TENSOR and value.dtype != self._values.STRING:
+            # A handle of its own, so that holding one output does not hold the others.
+            owner = create("results_tensor", results, c_int64(index))
+            if on_gpu:
+                return DeviceTensor(owner)
+        try:
+            return self._values.to_python(value, owner)
+        except MemplanError as error:
+            raise MemplanError(f'output "{_native.from_text(name)}": {error}') from None
 
     def new_state(self) -> State:
         return State._of(create("session_new_state", self._handle))

@@ -136,7 +136,30 @@ class SessionOptions(Sized):
         ("onnxruntime_api", c_void_p),
         ("model_bytes", c_char_p),
         ("model_size", c_size_t),
+        ("custom_op_libraries", POINTER(c_char_p)),
+        ("custom_op_library_count", c_size_t),
+        ("cuda_options", POINTER(c_char_p)),
+        ("cuda_option_count", c_size_t),
+        ("cuda_graphs", c_int64),
     )
+
+
+class String(Structure):
+    _fields_ = (("data", c_void_p), ("size", c_size_t))
+
+
+class Value(Structure):
+    pass
+
+
+Value._fields_ = (
+    *_all(c_int64, "kind dtype"),
+    ("shape", c_void_p),
+    ("rank", c_int64),
+    ("data", c_void_p),
+    ("items", POINTER(Value)),
+    ("item_count", c_size_t),
+)
 
 
 class Input(Structure):
@@ -149,7 +172,12 @@ class Input(Structure):
 
 
 class RunOptions(Sized):
-    _fields_ = (("state", c_void_p), ("timeout_seconds", POINTER(c_double)))
+    _fields_ = (
+        ("state", c_void_p),
+        ("timeout_seconds", POINTER(c_double)),
+        *_all(c_void_p, "cancellation stream"),
+        ("output_place", c_int64),
+    )
 
 
 class SessionInfo(Sized):
@@ -160,7 +188,8 @@ class SessionInfo(Sized):
         ("output_count", c_int64),
         ("outputs_beside_state", POINTER(c_char_p)),
         *_all(c_int64, "beside_state_count runs kernel_calls"),
-        *_all(c_int64, "allocations_in_arena allocations_in_pool"),
+        *_all(c_int64, "allocations_in_arena allocations_in_pool unbound_tensors"),
+        *_all(c_int64, "graph_replays cuda_device"),
     )
 
 

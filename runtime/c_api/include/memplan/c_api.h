@@ -40,6 +40,8 @@ typedef struct memplan_optimizer memplan_optimizer;
 typedef struct memplan_state memplan_state;
 typedef struct memplan_state_run memplan_state_run;
 typedef struct memplan_session memplan_session;
+typedef struct memplan_cancellation memplan_cancellation;
+typedef struct memplan_results memplan_results;
 typedef struct memplan_ort_arena memplan_ort_arena;
 typedef struct memplan_ort_model memplan_ort_model;
 typedef struct memplan_ort_run memplan_ort_run;
@@ -49,6 +51,7 @@ struct OrtApiBase;
 /* Numbered as in gRPC and Abseil, whose other codes may occur too. */
 enum {
   MEMPLAN_OK = 0,
+  MEMPLAN_CANCELLED = 1,
   MEMPLAN_INVALID_ARGUMENT = 3,
   MEMPLAN_DEADLINE_EXCEEDED = 4,
   MEMPLAN_NOT_FOUND = 5,
@@ -364,13 +367,13 @@ memplan_status* memplan_state_run_tensor(const memplan_state_run* run, int64_t t
                                          memplan_tensor** result);
 memplan_status* memplan_state_run_commit(const memplan_state_run* run);
 
-/* Runs a model from its plan with ONNX Runtime's CPU kernels: Session. A library that was built
+/* Runs a model from its plan with ONNX Runtime's kernels: Session. A library that was built
  * without ONNX or ONNX Runtime's headers lacks these functions. */
 
 typedef struct memplan_session_options {
   size_t struct_size;
   int64_t threads;    /* By default one for each core. */
-  const char* device; /* Only "cpu", which is the default here. */
+  const char* device; /* The default here is that of `arenas`, or else "cpu". */
   const memplan_arena_set* arenas;
   int64_t arena_count;
   const memplan_budget* budget;
@@ -379,8 +382,14 @@ typedef struct memplan_session_options {
   /* The model in memory. The path given is then its folder of external data, or NULL. */
   const void* model_bytes;
   size_t model_size;
+  const char* const* custom_op_libraries; /* Paths. */
+  size_t custom_op_library_count;
+  const char* const* cuda_options; /* Of ONNX Runtime's CUDA provider, such as "use_tf32=0". */
+  size_t cuda_option_count;
+  int64_t cuda_graphs; /* Replays a size that repeats as a CUDA graph. */
 } memplan_session_options;
 
+/* A dense tensor of numbers, on the host or on the session's device. */
 typedef struct memplan_input {
   const char* name;
   const void* data;
@@ -389,10 +398,37 @@ typedef struct memplan_input {
   int64_t dtype;
 } memplan_input;
 
+typedef struct memplan_string {
+  const char* data; /* UTF-8, with no null character at its end. */
+  size_t size;
+} memplan_string;
+
+enum { MEMPLAN_TENSOR, MEMPLAN_SEQUENCE, MEMPLAN_MAP, MEMPLAN_NONE };
+
+/* Anything that a model takes or gives. An optional is its contents, or MEMPLAN_NONE. */
+typedef struct memplan_value {
+  int64_t kind;
+  int64_t dtype; /* This and the next three are a tensor's. */
+  const int64_t* shape;
+  int64_t rank;
+  const void* data; /* For strings, an array of memplan_string. */
+  /* A sequence's members, or a map's keys and its values as two tensors. All are on the host. */
+  const struct memplan_value* items;
+  size_t item_count;
+} memplan_value;
+
+enum { MEMPLAN_LIKE_INPUTS, MEMPLAN_ON_DEVICE, MEMPLAN_ON_HOST };
+
 typedef struct memplan_run_options {
   size_t struct_size;
   const memplan_state* state;
-  const double* timeout_seconds; /* For the wait for room in an arena. */
+  /* These end the wait for room in an arena, and the run before its next kernel. */
+  const double* timeout_seconds;
+  const memplan_cancellation* cancellation;
+  /* On CUDA, the run is queued in order with this stream's work; cudaStreamLegacy names the default
+   * one. With NULL, the run follows the default stream, and has ended when the call returns. */
+  void* stream;
+  int64_t output_place; /* By default outputs are on the GPU if any input is. */
 } memplan_run_options;
 
 typedef struct memplan_session_info {
@@ -407,6 +443,9 @@ typedef struct memplan_session_info {
   int64_t kernel_calls;
   int64_t allocations_in_arena;
   int64_t allocations_in_pool;
+  int64_t unbound_tensors;
+  int64_t graph_replays;
+  int64_t cuda_device; /* -1 on the host. */
 } memplan_session_info;
 
 memplan_status* memplan_session_create(const char* model_path, const memplan_plan* plan,
@@ -417,6 +456,22 @@ memplan_status* memplan_session_run(const memplan_session* session, const mempla
                                     size_t input_count, const char* const* output_names,
                                     size_t output_count, const memplan_run_options* options,
                                     memplan_tensor** outputs);
+/* The same for values of any kind. `outputs` gets an array with one for each name, which lasts as
+ * long as `results`. */
+memplan_status* memplan_session_run_values(
+    const memplan_session* session, const char* const* input_names, const memplan_value* inputs,
+    size_t input_count, const char* const* output_names, size_t output_count,
+    const memplan_run_options* options, const memplan_value** outputs, memplan_results** results);
+/* An output that is a tensor of numbers, to keep after the results are freed. */
+memplan_status* memplan_results_tensor(const memplan_results* results, size_t index,
+                                       memplan_tensor** tensor);
+/* Such as "seq(tensor(float32))", and empty if the model has no such input. It lasts as long as the
+ * session. */
+memplan_status* memplan_session_input_type(const memplan_session* session, const char* name,
+                                           const char** type);
+memplan_status* memplan_cancellation_create(memplan_cancellation** cancellation);
+/* Ends the runs that have it, now or later, with MEMPLAN_CANCELLED. */
+memplan_status* memplan_cancellation_cancel(const memplan_cancellation* cancellation);
 memplan_status* memplan_session_new_state(const memplan_session* session, memplan_state** state);
 memplan_status* memplan_session_describe(const memplan_session* session,
                                          memplan_session_info* info);
@@ -471,7 +526,8 @@ memplan_status* memplan_ort_arena_create(const struct OrtApiBase* api,
                                          const memplan_ort_arena_options* options,
                                          memplan_ort_arena** arena);
 /* Registers its allocator with ONNX Runtime's environment, or takes it off again. Sessions made in
- * between keep it if they have "session.use_env_allocators"; free them before the arena. */
+ * between keep it if they have "session.use_env_allocators"; free them before the arena. An
+ * allocator that the application has registered stays. */
 memplan_status* memplan_ort_arena_register(const memplan_ort_arena* arena, int32_t is_registered);
 memplan_status* memplan_ort_arena_get_stats(const memplan_ort_arena* arena,
                                             memplan_ort_arena_stats* stats);
