@@ -21,6 +21,15 @@ memplan_configure(fake_cudart)
 target_include_directories(fake_cudart PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(fake_cudart PUBLIC memplan::runtime Cudart::headers GTest::gtest)
 
+# With stubs for all else that it imports, this carries ONNX Runtime's CUDA provider.
+add_library(cuda_stand_in STATIC support/cuda/fake_cudart.cc support/cuda/fake_kernels.cc
+  support/cuda/fake_libraries.cc)
+memplan_configure(cuda_stand_in)
+target_include_directories(cuda_stand_in PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(cuda_stand_in PRIVATE Cudart::headers)
+set_target_properties(cuda_stand_in PROPERTIES POSITION_INDEPENDENT_CODE ON
+  ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
 memplan_test(schema_tests LABEL schema SOURCES schema/schema_test.cc LINK memplan::schema)
 memplan_test(arena_tests LABEL threads SOURCES runtime/arena_test.cc LINK fake_cudart dlpack::dlpack)
 memplan_test(pool_tests LABEL pools
@@ -59,7 +68,15 @@ memplan_configure(custom_ops)
 target_link_libraries(custom_ops PRIVATE OnnxRuntime::headers)
 set_target_properties(custom_ops PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
+add_test(NAME cuda_provider_on_the_stand_in
+  COMMAND ${Python_EXECUTABLE} -m support.cuda.stand_in
+    -m pytest -q -p no:cacheprovider gpu/test_cuda_session.py stand_in
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+set_tests_properties(cuda_provider_on_the_stand_in PROPERTIES LABELS stand_in
+  ENVIRONMENT MEMPLAN_EXECUTABLE=$<TARGET_FILE:memplan_cli>)
+
 file(GLOB_RECURSE python_tests CONFIGURE_DEPENDS test_*.py)
+list(FILTER python_tests EXCLUDE REGEX "/tests/stand_in/")
 foreach(path IN LISTS python_tests)
   cmake_path(GET path STEM name)
   string(REPLACE "test_" "" label ${name})

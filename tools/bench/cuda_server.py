@@ -1,10 +1,11 @@
-"""Device memory and time on ONNX Runtime's CUDA provider, with and without an OrtArena.
+"""Device memory and time on ONNX Runtime's CUDA provider, stock and through memplan.
 
 python cuda_server.py MODEL batch=1..16 seq=1..256
 """
 
 import importlib
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -75,11 +76,16 @@ def main(model: str, *dims: str) -> None:
     requests = list(requests_for(defaults(), ranges))
     serve(defaults, requests)  # Loads the kernels, which stay on the device.
     recording = memplan.record(model, dims=ranges, providers=cuda())
+    folder, saving = tempfile.TemporaryDirectory(), onnxruntime.SessionOptions()
+    fused = saving.optimized_model_filepath = f"{folder.name}/fused.onnx"
+    onnxruntime.InferenceSession(model, saving, cuda())
+    plan = memplan.plan(fused, dims=ranges, allow="all")
     settings: dict[str, Callable[[], Any]] = {
         "defaults": defaults,
         "no pattern or reuse": lambda: onnxruntime.InferenceSession(model, lean, cuda()),
         "and exact growth": lambda: onnxruntime.InferenceSession(model, lean, exact),
         "OrtArena": lambda: memplan.OrtArena(recording, device="cuda").session(model, None, cuda()),
+        "Session": lambda: memplan.Session(fused, plan, device="cuda", cuda_options=cuda()[0][1]),
     }
     results = {name: serve(open_session, requests) for name, open_session in settings.items()}
     _, stock_seconds, expected = results["defaults"]

@@ -16,7 +16,7 @@ BIN = ROOT / "build/bin"
 SCRATCH = ROOT / "build/bench"
 DATA = Path(os.environ.get("MEMPLAN_BENCH_DATA", ROOT.parent / "shared"))
 MIB = 1 << 20
-PEERS = ("omnimalloc==1.0.0", "onnxsim==0.8.1", "huggingface_hub")
+PEERS = ("omnimalloc==1.0.0", "onnxsim==0.8.1")
 
 SAMPLE_DIMS = {
     "residual_cnn": {"batch": 4},

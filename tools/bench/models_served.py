@@ -10,7 +10,8 @@ import made_up
 import memplan
 import numpy as np
 import server
-from harness import MIB, ROOT, measure, models, peers_python, table
+from harness import MIB, ROOT, models, table
+from huggingface_hub import hf_hub_download
 
 Ranges = Mapping[str, tuple[int, int]]
 
@@ -24,9 +25,7 @@ CORPUS_RANGES = {
 
 
 def minilm() -> Path:
-    peers = Path(__file__).with_name("peers.py")
-    found = measure(peers_python(), peers, "download", "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    return Path(found.json()["path"])
+    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
 
 
 def _subjects() -> Iterator[tuple[str, Path, Ranges, int]]:

@@ -58,12 +58,6 @@ def onnxsim(path: str, plan_json: str) -> dict[str, Any]:
     return {"bytes": plan.arena_bytes, "unplanned": len(plan.unplanned)}
 
 
-def download(repository: str, file: str) -> dict[str, Any]:
-    from huggingface_hub import hf_hub_download
-
-    return {"path": hf_hub_download(repository, file)}
-
-
 if __name__ == "__main__":
-    function = {"omnimalloc": omnimalloc, "onnxsim": onnxsim, "download": download}[sys.argv[1]]
+    function = {"omnimalloc": omnimalloc, "onnxsim": onnxsim}[sys.argv[1]]
     print(json.dumps(function(*sys.argv[2:])))
