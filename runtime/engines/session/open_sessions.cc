@@ -10,15 +10,19 @@
 namespace memplan::session {
 namespace {
 
-// Puts what a session allocates as it starts side by side in one block, and whatever does not fit
-// there in allocations of its own. cudaMalloc rounds each large allocation up to 2 MiB.
+// Puts a session's weights side by side in one block, and whatever does not fit there in
+// allocations of its own. cudaMalloc rounds each large allocation up to 2 MiB. The host can give
+// one block huge pages, which a small request feels, since it spends its time streaming the
+// weights.
 class WeightMemory final : public KernelMemory {
  public:
   WeightMemory(const Device& device, DeviceTensor block)
       : KernelMemory(device), device_(device), block_(std::move(block)) {}
 
-  absl::StatusOr<DeviceTensor> allocate(Bytes bytes, bool /*is_lasting*/) override {
-    if (bytes > block_.bytes() - used_) return DeviceTensor::allocate(device_, bytes);
+  absl::StatusOr<DeviceTensor> allocate(Bytes bytes, bool is_lasting) override {
+    // The host's kernels free a weight once they have prepacked it, which would leave a hole.
+    const bool stays = is_lasting || device_.is_cuda();
+    if (!stays || bytes > block_.bytes() - used_) return DeviceTensor::allocate(device_, bytes);
     used_ += bytes;
     return block_.view(used_ - bytes, DatumType::kUint8, {bytes});
   }
@@ -77,10 +81,9 @@ class SessionOpener {
     return absl::OkStatus();
   }
 
-  // The host needs none, and there the weights that kernels prepack would leave holes in it.
+  // On the host, the part that stays unused is never touched, and so takes no memory.
   absl::StatusOr<DeviceTensor> allocate_block(const onnx::ModelProto& example) const {
     const Device& device = provider_.device();
-    if (!device.is_cuda()) return DeviceTensor();
     Bytes bytes = 0;
     for (const DeviceTensor& tensor : tensors_)
       bytes += KernelAllocator::padded(device, tensor.bytes());

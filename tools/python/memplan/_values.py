@@ -1,10 +1,10 @@
 """Between what Python users give and get, as ONNX Runtime has it, and the C interface's values."""
 
+import array as array_module
 import ctypes
 import functools
 import importlib
 import math
-import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -121,9 +121,9 @@ class Feeds:
             raise MemplanError(f"it cannot be made a tensor({element}): {error}") from None
 
     def _tensor(self, dtype: int, shape: Sequence[int], address: int, owner: object) -> Value:
-        dims = struct.pack(f"{len(shape)}q", *shape)
+        dims = array_module.array("q", shape)
         self._owners.append((dims, owner))
-        return Value(TENSOR, dtype, ctypes.cast(dims, ctypes.c_void_p), len(shape), address)  # type: ignore[arg-type]
+        return Value(TENSOR, dtype, *dims.buffer_info(), address)
 
     def _array(self, array: Array) -> Value:
         dtype, bits = _onnx_type(array.dtype)
