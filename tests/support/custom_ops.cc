@@ -17,7 +17,7 @@ class Kernel {
   Kernel(const Kernel&) = delete;
   Kernel& operator=(const Kernel&) = delete;
   ~Kernel() {
-    if (kept_ != nullptr) allocator_.Free(kept_);
+    if (kept_ != nullptr) static_cast<OrtAllocator*>(allocator_)->Free(allocator_, kept_);
   }
 
   void Compute(OrtKernelContext* raw) {  // NOLINT(readability-identifier-naming)

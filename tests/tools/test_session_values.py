@@ -45,7 +45,7 @@ def test_float16_keeps_single_precision_between_nodes():
     session, feeds = session_of(model, dims={"n": (1, 4)}), {"x": 300 * floats(3, 8)}
     assert_same(session.run(None, feeds), stock(model).run(None, feeds))
     assert 0.5 < abs(session.run(None, feeds)[0]).mean() < 1
-    assert session.stats().unbound_tensors == 6
+    assert session.stats().unbound_tensors == 7
 
 
 def test_tensor_that_is_read_later_than_planned_is_left_unbound():
@@ -265,3 +265,37 @@ def test_custom_operators_run_and_get_dead_bytes_only_if_they_give_them_back(ws)
         0,
     )
     plan.verify(run=True, custom_op_libraries=[CUSTOM_OPS])
+
+
+EDGE_CASES = {
+    "folded float16": """(float[n] x) => (float16[n] y) <float c = {300}> { h = Cast <to = 10> (c)
+        square = Mul(h, h)  small = Div(x, c)  half = Cast <to = 10> (small)  y = Mul(square, half) }""",
+    "float16 cast back": """(float[n] x) => (float[n] y) <int64 k = {0}> { h = Cast <to = 10> (x)  a = Exp(h)
+        c = CumSum(a, k)  f = Cast <to = 1> (c)  t = Transpose(c)  m = Max(t, t)  y = Neg(f) }""",
+    "constant output": """(float[n] x) => (float[n] y, float w) {
+        y = Neg(x)  w = Constant <value = float {1}> () }""",
+    "no node": "(float[n] x) => (float[n] x) {}",
+    "rounded range": """(float[n] x) => (float[?] y) <float tenth = {0.1}> {
+        size = Size(x)  end = Cast <to = 1> (size)  r = Range(tenth, end, tenth)  y = Neg(r) }""",
+    "no iteration": """(float[n] x) => (float[?] y, float[?, ?] z) <bool go = {1}, int64 zero = {0}> {
+        y, s = Loop(zero, go, x) <body = b (int64 i, bool c, float[?] v) => (bool d, float[?] w, float[?] o) {
+        d = Identity(c)  w = Neg(v)  o = Abs(v) }>  z = Neg(s) }""",
+    "invalid branch": """(float[n] x) => (float[] y) <int64[2] dims = {2, 4}, bool go = {0}> {
+        d = Abs(dims)  b = ConstantOfShape(d)  y = If(go) <then_branch = t () => (float[] p) {
+        a = Constant <value = int64[1] {1}> ()  p = Squeeze(b, a) },
+        else_branch = e () => (float[] q) { q = Identity(b) }> }""",
+}
+
+
+@pytest.mark.parametrize("allow", ["none", "all"])
+@pytest.mark.parametrize("case", EDGE_CASES)
+def test_edge_case_gives_the_values_of_stock(case, allow, monkeypatch):
+    monkeypatch.delenv("MEMPLAN_ONNXRUNTIME", raising=False)
+    model, feeds = parse(EDGE_CASES[case]), {"x": np.float32([1.1, 2.3, 3.7])}
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    expected = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    session = session_of(model, dims={"n": (1, 4)}, allow=allow)
+    for _ in range(2):
+        for found, other in zip(session.run(None, feeds), expected, strict=True):
+            np.testing.assert_array_equal(found, other, strict=True)

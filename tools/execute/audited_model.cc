@@ -271,7 +271,7 @@ absl::StatusOr<AuditedModel::Result> AuditedModel::run_planned(Trial& trial) {
 
 absl::StatusOr<AuditedModel::Result> AuditedModel::run(const Values& inputs, const State* state) {
   Trial trial{inputs, state};
-  if (const absl::Status status = run_unplanned(trial); !status.ok()) {
+  if (absl::Status status = run_unplanned(trial); !status.ok()) {
     for (auto* program : {&unplanned_, &private_, &planned_}) program->reset();
     return status;
   }

@@ -56,10 +56,15 @@ class Binder {
     const auto set_roles = [&](Role role) {
       for (const TensorId output : outputs) made_.roles[output] = role;
     };
-    if (is_constant(reads, outputs)) return set_roles(Role::kConstant);
-    if (std::ranges::all_of(outputs, [&](TensorId output) { return is_computable(output); }))
+    const bool is_literal = schema_.nodes[id].op == "Constant";
+    const bool may_fold = is_literal || !(rules_.keeps_graph_as_given || has_widened(outputs));
+    if (may_fold && is_constant(reads, outputs)) return set_roles(Role::kConstant);
+    if (has_widened(reads) || has_widened(outputs)) return run_as_given(id, outputs);
+    const bool may_skip = !rules_.keeps_graph_as_given;
+    if (may_skip &&
+        std::ranges::all_of(outputs, [&](TensorId output) { return is_computable(output); }))
       return set_roles(Role::kComputed);
-    if (can_leave_out(id, outputs)) {
+    if (may_skip && can_leave_out(id, outputs)) {
       set_roles(Role::kAlias);
       for (const TensorId output : outputs) made_.sources[output] = sources_of_alias(id, output);
       return;
@@ -68,6 +73,16 @@ class Binder {
     for (const TensorId output : outputs) {
       if (can_write(id, output)) give_address(output, Role::kWritten);
       if (can_mark(output)) made_.marked[id].push_back(output);
+    }
+  }
+
+  // Which casts ONNX Runtime drops around such a node depends on who else reads its tensors, and on
+  // whether they are outputs.
+  void run_as_given(NodeId id, const std::vector<TensorId>& outputs) {
+    made_.runs[id] = true;
+    for (const TensorId output : outputs) {
+      if (schema_.tensors[output].is_graph_output && can_write(id, output))
+        give_address(output, Role::kWritten);
     }
   }
 
@@ -85,15 +100,16 @@ class Binder {
            (dtype == DatumType::kInt64 || dtype == DatumType::kInt32 || dtype == DatumType::kBool);
   }
 
-  bool is_kept_in_float32(TensorId id) const {
-    return slot(id).dtype == DatumType::kFloat16 && !rules_.device.is_cuda() &&
-           !rules_.rounds_float16 && !schema_.tensors[id].is_graph_output;
+  // Whether the provider may compute one of them in float32, though it is float16.
+  bool has_widened(const std::vector<TensorId>& tensors) const {
+    const auto is_half = [&](TensorId id) { return slot(id).dtype == DatumType::kFloat16; };
+    return !rules_.device.is_cuda() && !rules_.rounds_float16 &&
+           std::ranges::any_of(tensors, is_half);
   }
 
   bool may_have_address(TensorId id) const {
     const Placement placement = slot(id).placement;
     return rules_.guarantees[id].has_exact_shape && !rules_.is_refused[id] &&
-           !is_kept_in_float32(id) &&
            (placement == Placement::kArena || placement == Placement::kExternal);
   }
 
@@ -134,7 +150,7 @@ class Binder {
   }
 
   bool can_mark(TensorId id) const {
-    return is_markable(slot(id).dtype) && !is_kept_in_float32(id) && !rules_.is_unmarkable[id];
+    return is_markable(slot(id).dtype) && !rules_.is_unmarkable[id];
   }
 
   const BindingRules& rules_;

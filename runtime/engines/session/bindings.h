@@ -27,6 +27,9 @@ struct BindingRules {
   // The CPU provider computes float16 in float32, and keeps that from node to node unless the
   // tensor between them is bound. This binds such tensors all the same, and so rounds each.
   bool rounds_float16 = false;
+  // Leaves no node out, and keeps the model's declarations, so that ONNX Runtime infers of a
+  // subgraph just what it would without a plan.
+  bool keeps_graph_as_given = false;
   // By TensorId: what ONNX Runtime turned out not to write, read or mark as planned.
   std::vector<bool> is_refused = std::vector<bool>(profile.tensors.size());
   std::vector<bool> is_unmarkable = is_refused;

@@ -44,7 +44,8 @@ class GraphWriter {
   absl::Status write(bool without_weights) {
     for (const Port& feed : parts_.interface.feeds) {
       const auto& dims = parts_.fixed_dims[feed.tensor];
-      if (parts_.bindings.roles[feed.tensor] == Role::kInput && !dims) {
+      const bool keeps_type = !dims || parts_.rules.keeps_graph_as_given;
+      if (parts_.bindings.roles[feed.tensor] == Role::kInput && keeps_type) {
         declare(*graph_.add_input(), feed.tensor, feed.name);
       } else {
         add_tensor_input(graph_, feed.name, parts_.rules.profile.tensors[feed.tensor].dtype, dims);
@@ -60,6 +61,7 @@ class GraphWriter {
       if (parts_.bindings.runs[id]) MEMPLAN_RETURN_IF_ERROR(add_node(id));
     }
     for (const Port& fetch : parts_.interface.fetches) graph_.add_output()->set_name(fetch.name);
+    if (graph_.node().empty()) add_idle_node();
     return absl::OkStatus();
   }
 
@@ -68,9 +70,21 @@ class GraphWriter {
     value.set_name(name);
     *value.mutable_type() = *declared_.at(id);
     // Declared sizes go stale, and a plan's --shape overrides them.
-    if (!value.type().tensor_type().has_shape()) return;
+    if (parts_.rules.keeps_graph_as_given || !value.type().tensor_type().has_shape()) return;
     for (auto& dim : *value.mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim())
       dim.Clear();
+  }
+
+  // ONNX Runtime refuses a graph that has no node.
+  void add_idle_node() {
+    onnx::TensorProto& flag = *graph_.add_initializer();
+    flag.set_name("memplan's flag");
+    flag.set_data_type(onnx::TensorProto::INT64);
+    flag.add_int64_data(0);
+    onnx::NodeProto& node = *graph_.add_node();
+    node.set_op_type("Shape");
+    node.add_input(flag.name());
+    node.add_output("memplan's idle output");
   }
 
   const std::string& name_when_written(TensorId id) const {
@@ -95,7 +109,8 @@ class GraphWriter {
       if (output == kNoTensor) continue;
       node.set_output(i, name_when_written(output));
       // A custom operator may leave its types to what the model declares.
-      if (is_custom_op(info.op) && declared_.contains(output))
+      if ((is_custom_op(info.op) || parts_.rules.keeps_graph_as_given) &&
+          declared_.contains(output))
         declare(*graph_.add_value_info(), output, node.output(i));
     }
     if (!parts_.rules.device.is_cuda() && info.outputs.size() == 1 && info.outputs[0] != kNoTensor)

@@ -15,9 +15,9 @@ Operators* operators(absl::string_view names) { return new Operators(absl::StrSp
 
 }  // namespace
 
-// The tests run each of the CPU's kernels here in place, for each of its types. Those for CUDA are
-// listed from their source: a thread reads an element before it writes that element, and where a
-// kernel reduces a row, the row's threads meet before any of them writes.
+// The tests run each of the CPU's kernels here in place, for each of its types. CUDA's have not
+// run so on a GPU. They are listed because a thread reads an element before it writes that element,
+// and where a kernel reduces a row, the row's threads meet before any of them writes.
 bool is_safe_in_place(const std::string& op, DatumType dtype, const Device& device) {
   static const Operators* const on_both = operators(
       "Abs Add And Cast Ceil Clip Cos Div Elu Erf Exp Floor HardSigmoid LeakyRelu Log Max Min Mod "

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/engines/session/disputed_sizes.h"
 #include "runtime/engines/session/open_sessions.h"
 #include "schema/base/errors.h"
 
@@ -11,6 +12,17 @@
 // comes last, and every run checks that its markers come in the confirmed order.
 namespace memplan::session {
 namespace {
+
+// The kernel of a Scan fails unless ONNX Runtime knows the shapes that its body gives.
+bool needs_inference(const onnx::NodeProto& node) {
+  const auto lacks_shape = [](const onnx::ValueInfoProto& output) {
+    return !output.type().tensor_type().has_shape();
+  };
+  return node.op_type() == "Scan" &&
+         std::ranges::any_of(node.attribute(), [&](const onnx::AttributeProto& attribute) {
+           return std::ranges::any_of(attribute.g().output(), lacks_shape);
+         });
+}
 
 class ProfileCompiler {
  public:
@@ -24,12 +36,18 @@ class ProfileCompiler {
         rules_(std::move(rules)) {
     made_.schema = &rules_.schema;
     made_.profile = &rules_.profile;
+    rules_.keeps_graph_as_given = std::ranges::any_of(model.proto.graph().node(), needs_inference);
   }
 
   absl::StatusOr<GraphWithWeights> settle_graph() {
     bool is_settled = false;
     while (!is_settled) {
-      MEMPLAN_ASSIGN_OR_RETURN(is_settled, try_bindings());
+      const absl::StatusOr<bool> result = try_bindings();
+      if (!result.ok() && (!has_control_flow() || rules_.keeps_graph_as_given))
+        return result.status();
+      // With the plan's sizes, ONNX Runtime may find fault with a branch that is never taken.
+      rules_.keeps_graph_as_given |= !result.ok();
+      is_settled = result.value_or(false);
     }
     MEMPLAN_ASSIGN_OR_RETURN(onnx::ModelProto graph, write_graph(/*without_weights=*/false));
     return GraphWithWeights{std::move(graph), made_.interface.constants};
@@ -51,6 +69,8 @@ class ProfileCompiler {
 
  private:
   Role role(TensorId id) const { return made_.bindings.roles[id]; }
+
+  bool has_control_flow() const { return model_.schema.inner_nodes > 0; }
 
   absl::StatusOr<onnx::ModelProto> write_graph(bool without_weights) const {
     return write_bound_graph({model_, constants_, options_.is_replaceable, fixed_dims_, rules_,
@@ -173,6 +193,14 @@ class ProfileCompiler {
   // seen on the first run that needs any.
   void decide_lending() {
     made_.lending = std::vector<std::atomic<Lending>>(made_.steps.size());
+    // ONNX Runtime copies an output that no kernel writes, before the first kernel or after the
+    // last.
+    const bool copies_outputs =
+        std::ranges::any_of(made_.interface.fetches, [&](const Port& fetch) {
+          return role(fetch.tensor) != Role::kWritten && role(fetch.tensor) != Role::kUnbound;
+        });
+    made_.steps.front().has_unbound_output |= copies_outputs;
+    made_.steps.back().has_unbound_output |= copies_outputs;
     for (std::size_t i = 0; i < made_.steps.size(); ++i) {
       const Step& step = made_.steps[i];
       const bool is_known = !rules_.device.is_cuda() && !step.has_custom_kernel;
@@ -211,6 +239,7 @@ absl::StatusOr<std::unique_ptr<Program>> Program::create(const Provider& provide
     BindingRules rules{plan, profile, provider.device(),
                        options.guarantees ? *options.guarantees : guarantees_of(profile),
                        options.rounds_float16};
+    MEMPLAN_RETURN_IF_ERROR(withdraw_disputed(model, constants, profile, rules.guarantees));
     compilers.emplace_back(provider, model, constants, options, fixed_dims, std::move(rules));
     MEMPLAN_ASSIGN_OR_RETURN(graphs.emplace_back(), compilers.back().settle_graph());
   }

@@ -56,7 +56,8 @@ Signature signature_of(const char* mangled) {
       if (!word.empty()) signature.name = std::exchange(word, "");
       signature.parameters = {""};
     } else if (depth == 0 && letter != '>' && letter != ')') {
-      word = letter == ' ' || letter == ':' ? "" : word + letter;
+      word += letter;
+      if (letter == ' ' || letter == ':') word.clear();
     } else if (depth == 1 && letter == ',') {
       signature.parameters.emplace_back();
     } else if (depth > 0) {
