@@ -5,13 +5,14 @@
 
 #include "planner/advice/hints.h"
 #include "planner/advice/ties.h"
+#include "planner/advice/valid_corner.h"
 #include "planner/audit/audit.h"
 #include "planner/dims/dim_text.h"
 #include "planner/emit/emit.h"
 #include "planner/options.h"
 #include "planner/state/holding.h"
+#include "planner/state/initial_values.h"
 #include "planner/state/pairing.h"
-#include "planner/survey/survey.h"
 #include "schema/arithmetic.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
@@ -20,7 +21,7 @@
 namespace memplan {
 namespace {
 
-// By --shape, or by a --dim that no ordinary input accounts for.
+// By --shape, by --state, or by a --dim that no ordinary input accounts for.
 void override_what_is_bound(Model& model, const ProfileDims& profiles, const PlanOptions& options) {
   std::set<std::string> own_dims;
   for (const std::vector<DimRange>& dims : profiles) {
@@ -38,6 +39,7 @@ void override_what_is_bound(Model& model, const ProfileDims& profiles, const Pla
     };
     const auto is_own = [&](const DeclaredDim& dim) { return own_dims.contains(dim.name); };
     return std::ranges::any_of(shapes, is_its_shape) ||
+           is_state_input(model.graph.tensors[input.tensor].name, options.state) ||
            (input.shape && std::ranges::any_of(*input.shape, is_own));
   });
 }
@@ -49,21 +51,29 @@ class Pipeline {
         graph_(subject.graph()),
         options_(options),
         is_final_(purpose == Purpose::kFinal),
-        allowed_(subject.engine().features_with(options.allow)),
-        result_{emit_graph(graph_, allowed_)} {
+        rules_(arena_rules(subject, options)),
+        result_{emit_graph(graph_, rules_.features)} {
     result_.schema.alignment = options.alignment;
     result_.schema.input_shapes = input_shapes_of(options);
     result_.schema.engine_json = subject.engine().canonical_json;
     result_.schema.bounds_dynamic = options.bound_dynamic;
   }
 
-  absl::StatusOr<PlanResult> run(const ProfileDims& profiles) {
+  absl::StatusOr<PlanResult> run(const ProfileDims& profiles, std::set<std::string>* distrusted) {
     for (const std::vector<DimRange>& dims : profiles) {
       MEMPLAN_ASSIGN_OR_RETURN(const DimSpace space, make_space(dims));
       report("planning " + format_dims(space.dims()));
-      MEMPLAN_RETURN_IF_ERROR(
-          with_study(subject_, space, [&](const Study& study) { return add_profile(study); }));
+      const absl::StatusOr<Study> study =
+          with_study(subject_, space, {}, [&](const Study& own) { return add_profile(own); });
+      if (is_final_ && absl::IsOutOfRange(study.status()) && space.limits().empty()) {
+        return absl::OutOfRangeError(
+            absl::StrCat(study.status().message(), suggest_valid_corner(subject_, space)));
+      }
+      MEMPLAN_RETURN_IF_ERROR(study.status());
+      if (distrusted != nullptr)
+        distrusted->insert(study->distrusted.begin(), study->distrusted.end());
     }
+    if (is_final_) MEMPLAN_RETURN_IF_ERROR(add_constants());
     add_remarks();
     return std::move(result_);
   }
@@ -71,17 +81,11 @@ class Pipeline {
  private:
   // The stages after the study, a line each.
   absl::Status add_profile(const Study& study) {
-    MEMPLAN_ASSIGN_OR_RETURN(const Survey survey, survey_profile(subject_, study));
+    MEMPLAN_ASSIGN_OR_RETURN(const auto arranged,
+                             ArrangedProfile::of(subject_, study, rules_, Thoroughness::kFull));
+    auto& [survey, workload, arrangement] = *arranged;
     if (options_.strict) MEMPLAN_RETURN_IF_ERROR(refuse_dynamic(study, survey.largest));
-    const Workload workload{graph_,
-                            survey.largest,
-                            survey.opportunities,
-                            study.workspace_bytes,
-                            options_.alignment,
-                            options_.inputs_in_arena,
-                            options_.outputs_in_arena};
-    MEMPLAN_ASSIGN_OR_RETURN(Arrangement arrangement, arrange(workload, allowed_, options_.reuse));
-    note_operators_used(graph_, arrangement, allowed_, result_.schema.features);
+    note_operators_used(graph_, arrangement, rules_.features, result_.schema.features);
     Profile profile =
         emit_profile(workload, std::move(arrangement), stored_formulas(study), options_.reuse);
     profile.dims = study.dims;
@@ -96,6 +100,16 @@ class Pipeline {
     if (is_final_ && std::ranges::all_of(result_.schema.profiles, is_smaller))
       explain_largest(study, workload);
     result_.schema.profiles.push_back(std::move(profile));
+    return absl::OkStatus();
+  }
+
+  absl::Status add_constants() {
+    const Model& model = subject_.model();
+    DeviceResolvedMemSchema& schema = result_.schema;
+    ConstantSet read = subject_.inference().constants_read();
+    MEMPLAN_ASSIGN_OR_RETURN(schema.initial_states, initial_states(model, schema.profiles, read));
+    MEMPLAN_ASSIGN_OR_RETURN(schema.deciding_constants,
+                             digest_constants(*model.proto, model.source, read));
     return absl::OkStatus();
   }
 
@@ -153,7 +167,7 @@ class Pipeline {
     if (!hints.empty())
       result_.warnings.push_back("some tensors have no bound, and stay dynamic\n" + hints);
     result_.estimates.clear();
-    if (!allowed_.entries().empty() || !options_.reuse) return;
+    if (!rules_.features.entries().empty() || !options_.reuse) return;
     for (const auto& [features, peak_bytes, folded_bytes] : estimate_features(workload))
       result_.estimates.push_back({features, peak_bytes, folded_bytes});
   }
@@ -165,12 +179,13 @@ class Pipeline {
       warnings.push_back(
           absl::StrCat(format_range(profile), " is sampled, not proved: ", profile.unproved_cause));
     }
-    if (!state_can_start_)
+    if (!state_can_start_ && result_.schema.initial_states.empty())
       warnings.emplace_back(
           "a State starts empty, but no profile lets the dim that it grows along be 0");
     std::set<std::string> false_views;
     for (const Node& node : graph_.nodes) {
-      if (allowed_.has(Feature::kViews, node.op) && sharing_of(node).view == ViewWhen::kNever)
+      if (rules_.features.has(Feature::kViews, node.op) &&
+          sharing_of(node).view == ViewWhen::kNever)
         false_views.insert(node.op);
     }
     for (const std::string& op : false_views)
@@ -188,7 +203,7 @@ class Pipeline {
   const Graph& graph_;
   const PlanOptions& options_;
   bool is_final_;
-  FeatureSet allowed_;
+  const ArenaRules rules_;
   PlanResult result_;
   bool state_can_start_ = false;
 };
@@ -204,9 +219,15 @@ absl::StatusOr<std::unique_ptr<const Subject>> open_subject(Model model,
   return Subject::open(std::move(model), options.engine_json, options.bound_dynamic);
 }
 
+ArenaRules arena_rules(const Subject& subject, const PlanOptions& options) {
+  return {subject.engine().features_with(options.allow), options.alignment, options.inputs_in_arena,
+          options.outputs_in_arena, options.reuse};
+}
+
 absl::StatusOr<PlanResult> run_stages(const Subject& subject, const ProfileDims& profiles,
-                                      const PlanOptions& options, Purpose purpose) {
-  return Pipeline(subject, options, purpose).run(profiles);
+                                      const PlanOptions& options, Purpose purpose,
+                                      std::set<std::string>* distrusted) {
+  return Pipeline(subject, options, purpose).run(profiles, distrusted);
 }
 
 }  // namespace memplan

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <set>
+#include <string>
 #include <vector>
 
 #include <memplan/planner.h>
 
-#include "planner/infer/subject.h"
+#include "planner/profile/arranged_profile.h"
 
 namespace memplan {
 
@@ -19,8 +21,12 @@ absl::StatusOr<std::unique_ptr<const Subject>> open_subject(Model model,
                                                             const ProfileDims& profiles,
                                                             const PlanOptions& options);
 
+ArenaRules arena_rules(const Subject& subject, const PlanOptions& options);
+
 // Runs the stages for each profile. OutOfRange if the model is invalid at one's top corner.
+// `distrusted` gains the operators whose formulas an audit contradicted.
 absl::StatusOr<PlanResult> run_stages(const Subject& subject, const ProfileDims& profiles,
-                                      const PlanOptions& options, Purpose purpose);
+                                      const PlanOptions& options, Purpose purpose,
+                                      std::set<std::string>* distrusted = nullptr);
 
 }  // namespace memplan

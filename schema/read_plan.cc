@@ -27,7 +27,10 @@ class Reader {
                                    .input_shapes = list<std::string>(plan.input_shapes()),
                                    .engine_json = read(plan.engine_json()),
                                    .bounds_dynamic = plan.bounds_dynamic(),
-                                   .inner_nodes = plan.inner_nodes()};
+                                   .inner_nodes = plan.inner_nodes(),
+                                   .initial_states = list<InitialState>(plan.initial_states())};
+    if (plan.deciding_constants() != nullptr)
+      schema.deciding_constants = list<DecidingConstant>(plan.deciding_constants());
     for (const auto& [name, operators] : list<NamedFeature>(plan.features())) {
       const absl::StatusOr<FeatureSet> parsed = FeatureSet::parse(name);
       if (!parsed.ok() || parsed->entries().size() != 1) {
@@ -161,6 +164,14 @@ class Reader {
   static StatePair read(const file::State* pair) {
     return {pair->input(), pair->output(), pair->is_in_place(), pair->last_read_step(),
             pair->token_axis()};
+  }
+
+  static DecidingConstant read(const file::DecidingConstant* constant) {
+    return {constant->index(), constant->digest()};
+  }
+
+  InitialState read(const file::InitialState* state) {
+    return {state->input(), read(state->shape()), read(state->bytes())};
   }
 
   Profile read(const file::Profile* profile) {

@@ -106,6 +106,17 @@ absl::Status check_states(const DeviceResolvedMemSchema& schema, const Profile& 
   return absl::OkStatus();
 }
 
+absl::Status check_initial_state(const DeviceResolvedMemSchema& schema, const InitialState& state) {
+  const Profile& profile = schema.profiles.front();
+  if (std::ranges::count(profile.states, state.input, &StatePair::input) == 1) {
+    const TensorSlot& slot = profile.tensors[state.input];
+    if (slot.shape->size() == state.shape.size() &&
+        tensor_bytes(slot.dtype, state.shape).value_or(-1) == std::ssize(state.bytes))
+      return absl::OkStatus();
+  }
+  return invalid("the initial value of tensor ", state.input, " fits no state");
+}
+
 absl::Status check_profile(const DeviceResolvedMemSchema& schema, const Profile& profile) {
   for (const Bytes size : {profile.arena_bytes, profile.lower_bound_bytes, profile.no_reuse_bytes,
                            profile.folded_bytes}) {
@@ -149,6 +160,8 @@ absl::Status validate_schema(const DeviceResolvedMemSchema& schema) {
       MEMPLAN_RETURN_IF_ERROR(
           with_context(absl::StrCat("profile ", i), check_profile(schema, schema.profiles[i])));
     }
+    for (const InitialState& state : schema.initial_states)
+      MEMPLAN_RETURN_IF_ERROR(check_initial_state(schema, state));
     return absl::OkStatus();
   });
 }

@@ -12,6 +12,9 @@ file::FormulaStep to_struct(const internal::FormulaStep& step) {
   return {static_cast<std::uint8_t>(step.op), step.operands[0], step.operands[1], step.operands[2],
           step.value};
 }
+file::DecidingConstant to_struct(const DecidingConstant& constant) {
+  return {constant.index, constant.digest};
+}
 file::Interval to_struct(internal::Interval interval) { return {interval.low, interval.high}; }
 file::NodeFormulas to_struct(const internal::NodeFormulas& node) {
   return {node.workspace_bytes, node.workspace_buffer};
@@ -31,11 +34,14 @@ class Writer {
     const auto profiles = list(schema.profiles);
     const auto input_shapes = list(schema.input_shapes);
     const auto engine_json = text(schema.engine_json);
+    Offset<flatbuffers::Vector<const file::DecidingConstant*>> constants;
+    if (schema.deciding_constants) constants = structs(*schema.deciding_constants);
+    const auto initial_states = list(schema.initial_states);
     file::FinishPlanBuffer(
-        out_,
-        file::CreatePlan(out_, kStampedLater, kStampedLater, kStampedLater, schema.fingerprint,
-                         schema.alignment, features, tensors, nodes, profiles, input_shapes,
-                         engine_json, schema.bounds_dynamic, schema.inner_nodes));
+        out_, file::CreatePlan(out_, kStampedLater, kStampedLater, kStampedLater,
+                               schema.fingerprint, schema.alignment, features, tensors, nodes,
+                               profiles, input_shapes, engine_json, schema.bounds_dynamic,
+                               schema.inner_nodes, constants, initial_states));
     std::string bytes(reinterpret_cast<const char*>(out_.GetBufferPointer()), out_.GetSize());
     seal_file(bytes, kFormatVersion);
     return bytes;
@@ -64,6 +70,11 @@ class Writer {
   Offset<file::Tensor> write(const TensorInfo& tensor) {
     return file::CreateTensor(out_, text(tensor.name), static_cast<std::uint8_t>(tensor.origin),
                               tensor.is_graph_output);
+  }
+
+  Offset<file::InitialState> write(const InitialState& state) {
+    const auto shape = numbers(state.shape);
+    return file::CreateInitialState(out_, state.input, shape, text(state.bytes));
   }
 
   Offset<file::State> write(const StatePair& pair) {
@@ -114,7 +125,8 @@ class Writer {
   Offset<file::Profile> write(const Profile& profile);
 
   template <typename Value>
-  auto structs(const std::vector<Value>& items) {
+  auto structs(const std::vector<Value>& items)
+      -> Offset<flatbuffers::Vector<const decltype(to_struct(items.front()))*>> {
     std::vector<decltype(to_struct(items.front()))> converted;
     converted.reserve(items.size());
     for (const Value& item : items) converted.push_back(to_struct(item));

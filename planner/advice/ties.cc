@@ -12,6 +12,14 @@ constexpr std::size_t kMostDims = 6;
 constexpr std::array<std::array<std::int64_t, kMostDims>, 2> kTrialSizes = {
     {{3, 5, 7, 11, 13, 17}, {13, 7, 11, 3, 17, 5}}};
 
+// This kernel also takes a shorter total, for a cache that is allocated at its full length.
+void check_total_length(shapes::Call& call) {
+  if (call.op() != "GroupQueryAttention" || !call.has(3)) return;
+  const std::optional<Number> total = call.scalar(6);
+  if (total && *total < shapes::add_dims(call.in(3).dim(2), call.in(0).dim(1)))
+    throw shapes::InvalidModel("the total length leaves tokens out");
+}
+
 // A mask that is indexed by position is tied by its indices alone, which inference does not check.
 void check_indices(shapes::Call& call) {
   const bool is_by_tuple = call.op() == "GatherND";
@@ -80,7 +88,11 @@ class TieFinder {
     const absl::StatusOr<DimSpace> space = DimSpace::create(subject_.graph(), trial);
     const absl::StatusOr<DimPoint> point =
         space.ok() ? space->point(space->top_corner()) : space.status();
-    return point.ok() && subject_.inference().run(*point, check_indices).ok();
+    const auto check = [](shapes::Call& call) {
+      check_indices(call);
+      check_total_length(call);
+    };
+    return point.ok() && subject_.inference().run(*point, check).ok();
   }
 
   // Valid at that size and not at one less, whatever the other dims are.

@@ -4,6 +4,7 @@
 
 #include "planner/audit/check_formulas.h"
 #include "planner/formula/bounds.h"
+#include "planner/read/deciding_constants.h"
 #include "planner/verify/check_profile.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
@@ -14,6 +15,21 @@ namespace {
 
 constexpr const char* kContradictedOperator = "memplan/contradicted-operator";
 constexpr std::size_t kMostDoubtsFollowed = 64;
+
+absl::Status check_traced(const Graph& graph, const Study& study, const DimPoint& point,
+                          const Shapes& shapes) {
+  const std::optional<TensorId> tensor =
+      study.has_one_point() ? std::nullopt : first_contradicted(graph, study, point, shapes);
+  if (!tensor) return absl::OkStatus();
+  absl::Status status = absl::InternalError("inference contradicts the formula of " +
+                                            quote(graph.tensors[*tensor].name));
+  status.SetPayload(kContradictedOperator, absl::Cord(graph.nodes[graph.producers[*tensor]].op));
+  return status;
+}
+
+Sampling sampling_for(const Study& study) {
+  return study.first_sampled() != nullptr ? Sampling::kThorough : Sampling::kSpotCheck;
+}
 
 class Auditor {
  public:
@@ -32,15 +48,12 @@ class Auditor {
 
   absl::StatusOr<Verdict> run(const Progress& progress) {
     Verdict verdict;
-    const bool has_gaps = study_.first_sampled() != nullptr;
     const PointVisitor visit = [&](const DimPoint& point, const Shapes& shapes) {
       if (progress) progress("verifying at " + point.description);
       return check_point(point, shapes);
     };
-    MEMPLAN_ASSIGN_OR_RETURN(
-        verdict.points,
-        for_each_valid_point(subject_, study_,
-                             has_gaps ? Sampling::kThorough : Sampling::kSpotCheck, visit));
+    MEMPLAN_ASSIGN_OR_RETURN(verdict.points,
+                             for_each_valid_point(subject_, study_, sampling_for(study_), visit));
     if (study_.has_one_point()) return verdict;
 
     MEMPLAN_ASSIGN_OR_RETURN(
@@ -83,16 +96,6 @@ class Auditor {
     return verify::check_profile(graph_, shapes, liveness_, schema_.features, profile).status();
   }
 
-  absl::Status check_traced(const DimPoint& point, const Shapes& shapes) const {
-    const std::optional<TensorId> tensor = first_contradicted(graph_, study_, point, shapes);
-    if (!tensor) return absl::OkStatus();
-    absl::Status status = absl::InternalError("inference contradicts the formula of " +
-                                              quote(graph_.tensors[*tensor].name));
-    status.SetPayload(kContradictedOperator,
-                      absl::Cord(graph_.nodes[graph_.producers[*tensor]].op));
-    return status;
-  }
-
   absl::Status check_resolved(const DimPoint& point, const Shapes& shapes) const {
     std::vector<DimSize> dims;
     dims.reserve(profile_.dims.size());
@@ -105,7 +108,7 @@ class Auditor {
   // Formulas claim nothing at a point that they take to be invalid.
   absl::Status check_point(const DimPoint& point, const Shapes& shapes) const {
     const bool is_covered = region_.broken_condition(point.sizes) == nullptr;
-    if (is_covered && !study_.has_one_point()) MEMPLAN_RETURN_IF_ERROR(check_traced(point, shapes));
+    MEMPLAN_RETURN_IF_ERROR(check_traced(graph_, study_, point, shapes));
     absl::Status status = replay(point, shapes, profile_);
     if (status.ok() && is_covered && resolver_) status = check_resolved(point, shapes);
     return point.description.empty() ? status : with_context("with " + point.description, status);
@@ -149,6 +152,7 @@ absl::StatusOr<std::unique_ptr<const Subject>> open_subject_of(
            schema.tensors[input.tensor].origin == TensorOrigin::kGraphInput;
   });
   MEMPLAN_RETURN_IF_ERROR(verify::check_identity(model.graph, schema));
+  MEMPLAN_RETURN_IF_ERROR(check_deciding_constants(*model.proto, source, schema));
   return Subject::open(std::move(model), schema.engine_json, schema.bounds_dynamic);
 }
 
@@ -158,15 +162,24 @@ absl::StatusOr<DimSpace> space_of(const Subject& subject, const DeviceResolvedMe
                                             subject.engine().bounded_dims});
 }
 
-absl::Status with_study(const Subject& subject, const DimSpace& space,
-                        const std::function<absl::Status(const Study&)>& body) {
-  std::set<std::string> distrusted;
+absl::StatusOr<Study> with_study(const Subject& subject, const DimSpace& space,
+                                 std::set<std::string> distrusted,
+                                 const std::function<absl::Status(const Study&)>& body) {
   while (true) {
-    MEMPLAN_ASSIGN_OR_RETURN(const Study study, study_profile(subject, space, distrusted));
+    MEMPLAN_ASSIGN_OR_RETURN(Study study, study_profile(subject, space, distrusted));
+    study.distrusted = distrusted;
     absl::Status status = body(study);
+    if (status.ok()) return study;
     const std::optional<absl::Cord> op = status.GetPayload(kContradictedOperator);
     if (!op || !distrusted.emplace(*op).second) return status;
   }
+}
+
+absl::Status audit_formulas(const Subject& subject, const Study& study) {
+  const PointVisitor visit = [&](const DimPoint& point, const Shapes& shapes) {
+    return check_traced(subject.graph(), study, point, shapes);
+  };
+  return for_each_valid_point(subject, study, sampling_for(study), visit).status();
 }
 
 absl::StatusOr<Verdict> audit_profile(const Subject& subject, const Study& study,
@@ -183,12 +196,13 @@ absl::StatusOr<std::vector<Verdict>> audit(const Subject& subject,
   std::vector<Verdict> verdicts;
   for (const Profile& profile : schema.profiles) {
     MEMPLAN_ASSIGN_OR_RETURN(const DimSpace space, space_of(subject, schema, profile));
-    MEMPLAN_RETURN_IF_ERROR(with_study(subject, space, [&](const Study& study) {
+    const auto judge = [&](const Study& study) {
       MEMPLAN_ASSIGN_OR_RETURN(Verdict verdict,
                                audit_profile(subject, study, schema, profile, progress));
       verdicts.push_back(std::move(verdict));
       return absl::OkStatus();
-    }));
+    };
+    MEMPLAN_RETURN_IF_ERROR(with_study(subject, space, {}, judge).status());
   }
   return verdicts;
 }

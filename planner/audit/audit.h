@@ -27,9 +27,13 @@ absl::StatusOr<DimSpace> space_of(const Subject& subject, const DeviceResolvedMe
                                   const Profile& profile);
 
 // Calls `body` with a study of the space. If an audit in it finds inference contradicting an
-// operator's formula, it starts over with that operator sampled instead.
-absl::Status with_study(const Subject& subject, const DimSpace& space,
-                        const std::function<absl::Status(const Study&)>& body);
+// operator's formula, it starts over with that operator distrusted too. Returns the last study.
+absl::StatusOr<Study> with_study(const Subject& subject, const DimSpace& space,
+                                 std::set<std::string> distrusted,
+                                 const std::function<absl::Status(const Study&)>& body);
+
+// The part of an audit that needs no plan.
+absl::Status audit_formulas(const Subject& subject, const Study& study);
 
 // Fails if a tensor is undersized, or overwritten while it is needed.
 absl::StatusOr<Verdict> audit_profile(const Subject& subject, const Study& study,

@@ -33,11 +33,16 @@ bool agrees(const TensorShape& traced, const TensorShape& actual,
 
 std::optional<TensorId> first_contradicted(const Graph& graph, const Study& study,
                                            const DimPoint& point, const Shapes& shapes) {
-  const std::vector<Interval> steps = study.algebra->region().evaluate(point.sizes);
+  const Region& region = study.algebra->region();
+  const std::vector<Interval> steps = region.evaluate(point.sizes);
+  const bool is_covered = region.broken_condition(point.sizes) == nullptr;
   for (const NodeId id : graph.file_order) {
     for (const TensorId output : graph.nodes[id].outputs) {
-      if (output != kNoTensor && !agrees(study.shapes[output], shapes[output], steps))
-        return output;
+      if (output == kNoTensor) continue;
+      const TensorShape& traced = study.shapes[output];
+      const bool loses_size =
+          !traced.is_sampled() && traced.is_sized() && !shapes[output].is_sized();
+      if (is_covered ? !agrees(traced, shapes[output], steps) : loses_size) return output;
     }
   }
   return std::nullopt;

@@ -8,7 +8,8 @@
 // Holds formulas against the shapes that ordinary inference gives at one point.
 namespace memplan {
 
-// The first node output whose traced formulas give something else.
+// The first node output whose traced formulas give something else. At a point that they take to be
+// invalid, they claim only that it has a size.
 std::optional<TensorId> first_contradicted(const Graph& graph, const Study& study,
                                            const DimPoint& point, const Shapes& shapes);
 

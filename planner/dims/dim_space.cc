@@ -38,15 +38,6 @@ bool is_hyphenated_name(const std::string& text, const std::set<std::string>& wh
 }
 
 // As one word of a shell's command line.
-std::string shell_word(const std::string& text) {
-  const auto is_plain = [](char c) {
-    return absl::ascii_isalnum(c) || absl::StrContains("_-+=.,:/", c);
-  };
-  return std::ranges::all_of(text, is_plain)
-             ? text
-             : "'" + absl::StrReplaceAll(printable(text), {{"'", "'\\''"}}) + "'";
-}
-
 std::set<std::string> names_of(const std::vector<DimRange>& dims) {
   std::set<std::string> names;
   for (const DimRange& dim : dims) names.insert(dim.name);

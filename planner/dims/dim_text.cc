@@ -5,6 +5,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
 #include "schema/arithmetic.h"
@@ -54,6 +55,15 @@ absl::StatusOr<std::pair<std::string, std::string>> split_assignment(absl::strin
     return invalid(quote(text), " should look like ", example);
   return std::pair<std::string, std::string>(absl::StripAsciiWhitespace(text.substr(0, equals)),
                                              absl::StripAsciiWhitespace(text.substr(equals + 1)));
+}
+
+std::string shell_word(const std::string& text) {
+  const auto is_plain = [](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains("_-+=.,:/", c);
+  };
+  return std::ranges::all_of(text, is_plain)
+             ? text
+             : "'" + absl::StrReplaceAll(printable(text), {{"'", "'\\''"}}) + "'";
 }
 
 absl::Status check_dim_ranges(const std::vector<DimRange>& dims) {

@@ -18,6 +18,9 @@ std::vector<std::string> split_list(absl::string_view text);
 absl::StatusOr<std::pair<std::string, std::string>> split_assignment(absl::string_view text,
                                                                      const char* example);
 
+// Quoted if a shell needs that.
+std::string shell_word(const std::string& text);
+
 // Refuses a negative or empty range, a malformed expression, and a name given twice.
 absl::Status check_dim_ranges(const std::vector<DimRange>& dims);
 

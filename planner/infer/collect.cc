@@ -50,8 +50,8 @@ bool is_small(const Fact& fact) {
   return fact.is_shaped() && fact.count() <= kMostElementsOfShapeArithmetic;
 }
 
-// A constant that the fingerprint covers, so that retraining cannot make the plan's values stale.
-bool is_fingerprinted(const Fact& fact) {
+// A constant that is no weight, so that retraining will not make the plan stale.
+bool is_shape_constant(const Fact& fact) {
   if (!is_small(fact)) return false;
   const bool was_read_for_a_shape = fact.values.has_value();
   return was_read_for_a_shape || (fact.constant != nullptr && fact.dtype == DatumType::kInt64 &&
@@ -63,7 +63,7 @@ std::vector<bool> find_shape_arithmetic(const Graph& graph, const std::vector<Fa
   std::vector<bool> found(facts.size());
   for (std::size_t id = 0; id < facts.size(); ++id)
     found[id] =
-        graph.tensors[id].origin == TensorOrigin::kInitializer && is_fingerprinted(*facts[id]);
+        graph.tensors[id].origin == TensorOrigin::kInitializer && is_shape_constant(*facts[id]);
   for (const NodeId id : graph.file_order) {
     const Node& node = graph.nodes[id];
     bool reads_only_those = node.subgraphs.empty() && !node.is_custom;
@@ -73,7 +73,7 @@ std::vector<bool> find_shape_arithmetic(const Graph& graph, const std::vector<Fa
     node.for_each_output([&](TensorId output) {
       const Fact& fact = *facts[output];
       found[output] = node.op == "Constant"
-                          ? is_fingerprinted(fact)
+                          ? is_shape_constant(fact)
                           : reads_only_those && is_small(fact) && fact.may_have_values();
     });
   }

@@ -1,6 +1,11 @@
 #include "planner/infer/shape_inference.h"
 
 #include <algorithm>
+#include <mutex>
+#include <ranges>
+
+#include <absl/cleanup/cleanup.h>
+#include <absl/strings/str_join.h>
 
 #include "planner/infer/collect.h"
 #include "planner/infer/refiner.h"
@@ -21,6 +26,8 @@ struct ShapeInference::Prepared {
   bool bounds_dynamic;
   shapes::CompiledModel compiled;
   std::vector<const onnx::TypeProto*> declared;  // By TensorId; null where nothing is.
+  mutable std::mutex mutex;
+  mutable ConstantSet constants_read;
 
   Fact input_fact(std::size_t index, const DimPoint& point,
                   shapes::Interpreter& interpreter) const {
@@ -50,6 +57,36 @@ struct ShapeInference::Prepared {
     return std::nullopt;
   }
 
+  // Each with its shape at the point, and the names that the model gives its dims. Without any dim
+  // to choose, the fault is not theirs.
+  std::string inputs_behind(NodeId failed, const DimPoint& point) const {
+    constexpr std::size_t kMostShown = 6;
+    const Graph& graph = model.graph;
+    std::vector<bool> is_behind(graph.tensors.size());
+    for (const NodeId id : std::views::reverse(graph.file_order)) {
+      bool leads_there = id == failed;
+      graph.nodes[id].for_each_output([&](TensorId output) { leads_there |= is_behind[output]; });
+      if (leads_there)
+        graph.nodes[id].for_each_read([&](TensorId read) { is_behind[read] = true; });
+    }
+    std::string lines;
+    std::size_t shown = 0;
+    for (std::size_t i = 0; i < graph.inputs.size() && shown < kMostShown; ++i) {
+      const GraphInput& input = graph.inputs[i];
+      if (!is_behind[input.tensor] || !input.is_tensor || point.description.empty()) continue;
+      std::vector<std::string> dims;
+      for (const std::int64_t size : point.input_dims[i]) {
+        const bool is_declared = input.shape && dims.size() < input.shape->size();
+        const std::string name = is_declared ? (*input.shape)[dims.size()].name : "";
+        dims.push_back(absl::StrCat(printable(name), name.empty() ? "" : " = ", size));
+      }
+      absl::StrAppend(&lines, "\n  from input ", quote(graph.tensors[input.tensor].name), " [",
+                      absl::StrJoin(dims, ", "), "]");
+      ++shown;
+    }
+    return lines;
+  }
+
   std::vector<std::string> warnings_of_inputs(const std::vector<Fact*>& facts,
                                               const DimPoint& point) const {
     std::vector<std::string> warnings;
@@ -75,6 +112,12 @@ struct ShapeInference::Prepared {
       if (observer && is_top_level) observer(call);
     };
     shapes::Interpreter interpreter(model.source, refine, distrusted);
+    // Also if the model turns out to be invalid here, which a plan's conditions then say.
+    const absl::Cleanup note_reads = [&] {
+      const std::scoped_lock lock(mutex);
+      constants_read.insert(interpreter.constants_read().begin(),
+                            interpreter.constants_read().end());
+    };
     shapes::Facts inputs;
     for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
       Fact& fact = *inputs.emplace_back(interpreter.keep(input_fact(i, point, interpreter)));
@@ -99,9 +142,9 @@ struct ShapeInference::Prepared {
         return interpret(point, formulas, distrusted, observer);
       } catch (const shapes::InvalidModel& error) {
         const std::optional<std::string> zero = declared_zero(point);
-        return absl::OutOfRangeError(
-            absl::StrCat("the model is invalid", point.description.empty() ? "" : " at ",
-                         point.description, ": ", error.what(), zero ? "\n  " + *zero : ""));
+        return absl::OutOfRangeError(absl::StrCat(
+            "the model is invalid", point.description.empty() ? "" : " at ", point.description,
+            ": ", error.what(), inputs_behind(error.node, point), zero ? "\n  " + *zero : ""));
       }
     });
   }
@@ -137,6 +180,11 @@ absl::StatusOr<Shapes> ShapeInference::run(const DimPoint& point, const Observer
 absl::StatusOr<ShapeInference::Traced> ShapeInference::trace(
     const DimPoint& witness, DimFormulas& formulas, const std::set<std::string>& distrusted) const {
   return prepared_->run(witness, &formulas, distrusted, nullptr);
+}
+
+ConstantSet ShapeInference::constants_read() const {
+  const std::scoped_lock lock(prepared_->mutex);
+  return prepared_->constants_read;
 }
 
 std::vector<std::string> ShapeInference::contradictions(const Shapes& shapes) const {

@@ -6,11 +6,16 @@
 #include <string>
 #include <vector>
 
+#include <absl/container/flat_hash_set.h>
 #include <absl/status/statusor.h>
 
 #include "planner/dims/dim_space.h"
 #include "planner/engine/engine.h"
 #include "planner/read/model.h"
+
+namespace google::protobuf {
+class Message;
+}
 
 namespace memplan {
 
@@ -39,6 +44,9 @@ class ShapeInference {
   // Also works out formulas, and adds to their algebra what the model requires of its sizes.
   absl::StatusOr<Traced> trace(const DimPoint& witness, DimFormulas& formulas,
                                const std::set<std::string>& distrusted) const;
+
+  // The model's constants whose values any run has needed so far, as a ConstantSet.
+  absl::flat_hash_set<const google::protobuf::Message*> constants_read() const;
 
   // Warnings for shapes that the model declares and inference contradicts.
   std::vector<std::string> contradictions(const Shapes& shapes) const;

@@ -20,7 +20,8 @@ struct Study {
   Formulas workspaces;         // By NodeId.
   std::vector<Bytes> workspace_bytes;
   std::vector<std::string> warnings;
-  std::int64_t cost = 0;  // Of inference at one point.
+  std::int64_t cost = 0;             // Of inference at one point.
+  std::set<std::string> distrusted;  // Operators whose formulas an audit has contradicted.
 
   bool has_one_point() const;
   const TensorShape* first_sampled() const;  // Null if every size has a formula.

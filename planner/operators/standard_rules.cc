@@ -63,15 +63,13 @@ void constant(Call& call) {
     return call.set(0, constant_fact(sparse->sparse_tensor()));
   if (const auto* one = call.attribute("value_int"))
     return set_values(call, kInt64, {}, {static_cast<Number>(one->i())});
-  if (const auto* one = call.attribute("value_float"))
-    return set_values(call, DatumType::kFloat32, {}, {one->f()});
   if (const auto* list = call.attribute("value_ints")) {
     return set_values(call, kInt64, {list->ints_size()},
                       Values(list->ints().begin(), list->ints().end()));
   }
-  if (const auto* list = call.attribute("value_floats")) {
-    return set_values(call, DatumType::kFloat32, {list->floats_size()},
-                      Values(list->floats().begin(), list->floats().end()));
+  for (const char* name : {"value_float", "value_floats"}) {
+    if (const auto* floats = call.attribute(name))
+      return call.set(0, call.interpreter().floats_fact(*floats));
   }
   infer_with_library(call);
 }
@@ -292,10 +290,18 @@ void resize(Call& call) {
     return correct_by_formula(call);
   infer_with_library(call);
   const int scales_input = call.op() == "Upsample" || call.opset() < 11 ? 1 : 2;
-  const Values* scales = call.values(scales_input);
   const Fact& input = call.in(0);
-  if (scales == nullptr || !input.dims || call.out().rank() != input.rank()) return;
+  if (!input.dims || call.out().rank() != input.rank()) return;
   const Ints axes = call.ints_attribute("axes");
+  // The library takes a size of 0 for an unknown one.
+  const Ints sizes = call.ints(3).value_or(Ints());
+  for (std::size_t i = 0;
+       i < std::min(sizes.size(), axes.empty() ? input.dims->size() : axes.size()); ++i) {
+    if (sizes[i] == 0)
+      (*call.out().dims)[axes.empty() ? i : normalize_axis(axes[i], input.rank())] = 0;
+  }
+  const Values* scales = call.values(scales_input);
+  if (scales == nullptr) return;
   if (!scales->empty() && scales->size() != (axes.empty() ? input.dims->size() : axes.size()))
     throw InvalidModel("scales has the wrong length");
   for (std::size_t i = 0; i < scales->size(); ++i) {

@@ -155,13 +155,8 @@ class Hasher {
   void add_constant(const onnx::TensorProto& tensor, bool is_shape_source) {
     hash_.add_number(tensor.data_type());
     add_each(tensor.dims());
-    const Bytes size = internal::tensor_bytes_or_negative(
-        static_cast<DatumType>(tensor.data_type()), tensor.dims());
-    const bool is_index_list =
-        tensor.data_type() == onnx::TensorProto::INT64 && has_inline_data(tensor);
-    if (size >= 0 && size <= kSmallConstantBytes && (is_shape_source || is_index_list)) {
+    if (fingerprint_has_values(tensor, is_shape_source))
       add(load_tensor_bytes(tensor, source_).value_or(""));
-    }
   }
 
   void add(const onnx::TensorProto& initializer) {
@@ -235,6 +230,14 @@ class Hasher {
 };
 
 }  // namespace
+
+bool fingerprint_has_values(const onnx::TensorProto& tensor, bool is_shape_source) {
+  const Bytes size =
+      internal::tensor_bytes_or_negative(static_cast<DatumType>(tensor.data_type()), tensor.dims());
+  const bool is_index_list =
+      tensor.data_type() == onnx::TensorProto::INT64 && has_inline_data(tensor);
+  return size >= 0 && size <= kSmallConstantBytes && (is_shape_source || is_index_list);
+}
 
 std::vector<std::string> shape_sources_of(const onnx::ModelProto& model) {
   const ShapeSources sources(model);

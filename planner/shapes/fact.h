@@ -31,6 +31,7 @@ inline constexpr std::int64_t kMaxValueCount = 65536;
 // The model cannot run at these dims.
 struct InvalidModel : std::runtime_error {
   using std::runtime_error::runtime_error;
+  NodeId node = kNoNode;  // The outermost that it has passed through.
 };
 
 // Planning must stop, whatever the dims.

@@ -4,6 +4,7 @@
 
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 
 #include "schema/base/text.h"
 #include "schema/describe.h"
@@ -21,6 +22,19 @@ bool is_pending(const Fact* fact) {
 }
 
 bool is_sized(const Fact& fact) { return fact.is_shaped() && bit_width(fact.dtype) > 0; }
+
+std::string shapes_read_by(const Call& call) {
+  constexpr std::size_t kMostShown = 6;
+  std::vector<std::string> shapes;
+  for (const Fact* input : call.inputs) {
+    if (input != nullptr) shapes.push_back(input->dims ? format_shape(*input->dims) : "?");
+  }
+  if (shapes.size() > kMostShown) {
+    shapes.resize(kMostShown);
+    shapes.emplace_back("more");
+  }
+  return shapes.empty() ? "" : " (it reads " + absl::StrJoin(shapes, ", ") + ")";
+}
 
 void defer_values(Call& call, int index) {
   Fact& output = call.out(index);
@@ -92,7 +106,10 @@ Frame Interpreter::run(const Program& program, const Facts& arguments, const Fra
     try {
       apply(call);
     } catch (const InvalidModel& error) {
-      throw InvalidModel(call.describe() + ": " + error.what());
+      InvalidModel located(call.describe() + ": " + error.what() +
+                           (error.node == kNoNode ? shapes_read_by(call) : ""));
+      located.node = step.id;
+      throw located;
     }
     for (std::size_t i = 0; i < step.outputs.size(); ++i) {
       if (step.outputs[i] != kNoSlot) frame.slots[step.outputs[i]] = call.outputs[i];
@@ -191,10 +208,29 @@ const Values* Interpreter::values_of(Fact& fact) {
   return fact.values ? &*fact.values : nullptr;
 }
 
+Fact Interpreter::floats_fact(const onnx::AttributeProto& attribute) {
+  onnx::TensorProto& tensor = floats_.emplace_back();
+  tensor.set_data_type(onnx::TensorProto::FLOAT);
+  if (attribute.type() == onnx::AttributeProto::FLOAT) {
+    tensor.add_float_data(attribute.f());
+  } else {
+    tensor.add_dims(attribute.floats_size());
+    *tensor.mutable_float_data() = attribute.floats();
+  }
+  origins_of_floats_[&tensor] = &attribute;
+  return constant_fact(tensor);
+}
+
 void Interpreter::load(Fact& fact) {
   const absl::StatusOr<std::string> bytes = load_tensor_bytes(*fact.constant, source_);
   if (bytes.ok()) {
     fact.values = decode_numbers(fact.dtype, *bytes);
+    if (const auto floats = origins_of_floats_.find(fact.constant);
+        floats != origins_of_floats_.end()) {
+      constants_read_.insert(floats->second);
+    } else {
+      constants_read_.insert(fact.constant);
+    }
     return;
   }
   std::string problem = absl::StrCat("a shape needs constant ", quote(fact.constant->name()),

@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 
+#include "planner/read/deciding_constants.h"
 #include "planner/shapes/tracer.h"
 
 namespace memplan::shapes {
@@ -31,6 +32,9 @@ class Interpreter {
                    const Frame* outer, const Call* caller);
 
   const Values* values_of(Fact& fact);
+  // For a Constant's floats, which may be a weight, and so are read only if a rule asks for them.
+  Fact floats_fact(const onnx::AttributeProto& attribute);
+  const ConstantSet& constants_read() const { return constants_read_; }
   Tracer& tracer() { return tracer_; }
   const std::vector<Nesting>& nesting() const { return nesting_; }  // Outermost first.
   std::int64_t calls_made() const { return std::ssize(calls_); }
@@ -62,6 +66,9 @@ class Interpreter {
   Tracer tracer_;
   std::vector<Nesting> nesting_;
   std::int64_t values_held_ = 0;
+  ConstantSet constants_read_;
+  std::deque<onnx::TensorProto> floats_;
+  absl::flat_hash_map<const onnx::TensorProto*, const onnx::AttributeProto*> origins_of_floats_;
   std::deque<Fact> facts_;
   std::deque<Call> calls_;
   std::deque<std::string> causes_;

@@ -1,5 +1,6 @@
 #include "planner/split/trial.h"
 
+#include "planner/audit/audit.h"
 #include "schema/base/errors.h"
 
 namespace memplan::split {
@@ -31,20 +32,14 @@ Point point_within(const Study& outer, const Study& inner) {
 
 }  // namespace
 
-absl::StatusOr<Study> Trial::study(const DimOptions& dims) const {
-  MEMPLAN_ASSIGN_OR_RETURN(DimSpace space, DimSpace::create(subject_->graph(), dims));
-  return study_profile(*subject_, std::move(space), {});
-}
-
 absl::StatusOr<std::unique_ptr<Trial::Planned>> Trial::plan(const DimOptions& dims) const {
-  MEMPLAN_ASSIGN_OR_RETURN(Study own, study(dims));
-  auto planned = std::make_unique<Planned>(std::move(own));
-  MEMPLAN_ASSIGN_OR_RETURN(planned->survey, survey_profile(*subject_, planned->study));
-  const Workload& workload =
-      planned->workload.emplace(subject_->graph(), planned->survey.largest,
-                                planned->survey.opportunities, planned->study.workspace_bytes,
-                                brief_.alignment, brief_.inputs_in_arena, brief_.outputs_in_arena);
-  MEMPLAN_ASSIGN_OR_RETURN(planned->arrangement, arrange_quickly(workload, brief_.features));
+  MEMPLAN_ASSIGN_OR_RETURN(DimSpace space, DimSpace::create(subject_->graph(), dims));
+  MEMPLAN_ASSIGN_OR_RETURN(Study study,
+                           study_profile(*subject_, std::move(space), brief_.distrusted));
+  auto planned = std::make_unique<Planned>(std::move(study));
+  MEMPLAN_ASSIGN_OR_RETURN(
+      planned->arranged,
+      ArrangedProfile::of(*subject_, planned->study, brief_.rules, Thoroughness::kQuick));
   return planned;
 }
 
@@ -55,7 +50,8 @@ absl::StatusOr<std::unique_ptr<Trial>> Trial::run(std::unique_ptr<const Subject>
     MEMPLAN_ASSIGN_OR_RETURN(std::unique_ptr<Planned> planned, trial->plan(brief.profiles[index]));
     trial->multiply_adds_.push_back(
         split::multiply_adds(trial->subject_->graph(), planned->study.shapes));
-    if (index > 0 && planned->arrangement.packing.height <= trial->arena_bytes()) continue;
+    if (index > 0 && planned->arranged->arrangement.packing.height <= trial->arena_bytes())
+      continue;
     trial->largest_ = std::move(planned);
     trial->largest_profile_ = index;
   }
@@ -70,16 +66,18 @@ std::int64_t Trial::tensors_without_formula() const {
 
 absl::StatusOr<Site*> Trial::site() {
   if (site_) return &*site_;
-  if (brief_.profiles.size() > 1) {
-    absl::StatusOr<Study> hull = study(hull_of(brief_.profiles));
-    MEMPLAN_RETURN_IF_ERROR(
-        with_context("a split must hold over one box around all profiles (--limit cuts it down)",
-                     hull.status()));
-    all_profiles_ = *std::move(hull);
-  }
-  const Study& all = all_profiles_ ? *all_profiles_ : largest_->study;
-  return &site_.emplace(*subject_, all, point_within(all, largest_->study), *largest_->workload,
-                        largest_->arrangement, brief_.features);
+  MEMPLAN_ASSIGN_OR_RETURN(const DimSpace hull,
+                           DimSpace::create(subject_->graph(), hull_of(brief_.profiles)));
+  absl::StatusOr<Study> audited =
+      with_study(*subject_, hull, brief_.distrusted,
+                 [&](const Study& study) { return audit_formulas(*subject_, study); });
+  MEMPLAN_RETURN_IF_ERROR(
+      with_context("a split must hold over one box around all profiles (--limit cuts it down)",
+                   audited.status()));
+  const Study& all = all_profiles_.emplace(*std::move(audited));
+  const ArrangedProfile& largest = *largest_->arranged;
+  return &site_.emplace(*subject_, all, point_within(all, largest_->study), largest.workload,
+                        largest.arrangement, brief_.rules.features);
 }
 
 }  // namespace memplan::split

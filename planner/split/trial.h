@@ -3,18 +3,16 @@
 #include <memory>
 #include <vector>
 
+#include "planner/profile/arranged_profile.h"
 #include "planner/split/site.h"
-#include "planner/survey/survey.h"
 
 namespace memplan::split {
 
 // What every version of the model is planned for.
 struct Brief {
   std::vector<DimOptions> profiles;
-  FeatureSet features;
-  Bytes alignment = 0;
-  bool inputs_in_arena = false;
-  bool outputs_in_arena = false;
+  ArenaRules rules;
+  std::set<std::string> distrusted;  // By the audit of the original's plan.
 };
 
 // One version of the model, planned quickly: its real plan is no larger.
@@ -24,24 +22,22 @@ class Trial {
                                                     const Brief& brief);
 
   const Subject& subject() const { return *subject_; }
-  Bytes arena_bytes() const { return largest_->arrangement.packing.height; }
+  Bytes arena_bytes() const { return largest_->arranged->arrangement.packing.height; }
   double multiply_adds(std::size_t profile) const { return multiply_adds_[profile]; }
   std::size_t largest_profile() const { return largest_profile_; }
   std::int64_t tensors_without_formula() const;
 
+  // Its formulas are audited, since the cuts are computed from them.
   absl::StatusOr<Site*> site();
 
  private:
   struct Planned {
     Study study;
-    Survey survey;
-    std::optional<Workload> workload;
-    Arrangement arrangement;
+    std::unique_ptr<ArrangedProfile> arranged;
   };
 
   Trial(std::unique_ptr<const Subject> subject, const Brief& brief)
       : subject_(std::move(subject)), brief_(brief) {}
-  absl::StatusOr<Study> study(const DimOptions& dims) const;
   absl::StatusOr<std::unique_ptr<Planned>> plan(const DimOptions& dims) const;
 
   std::unique_ptr<const Subject> subject_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <absl/container/flat_hash_map.h>
+
 #include "planner/formula/bounds.h"
 #include "planner/operators/sharing_traits.h"
 #include "schema/base/errors.h"
@@ -54,20 +56,43 @@ absl::StatusOr<std::int64_t> growing_axis(const TensorShape& input, const Tensor
     if (!shape->is_dense() || shape->is_sampled())
       return invalid("its size is not known: ", shape->is_sampled() ? shape->gap : shape->cause);
   }
-  const auto mismatch = [&] {
+  if (input.dtype != output.dtype || input.dims->size() != output.dims->size()) {
     return invalid(name_of(output.dtype), format_shape(*output.dims), " cannot be fed back as ",
-                   name_of(input.dtype), format_shape(*input.dims), ": only one axis may differ");
-  };
-  if (input.dtype != output.dtype || input.dims->size() != output.dims->size()) return mismatch();
+                   name_of(input.dtype), format_shape(*input.dims));
+  }
   const Formulas before = input.sizes();
   const Formulas after = output.sizes();
   std::int64_t found = kNoAxis;
   for (std::int64_t axis = 0; axis < std::ssize(before); ++axis) {
     if (always(equal(before[axis], after[axis]))) continue;
-    if (found != kNoAxis) return mismatch();
+    if (found != kNoAxis) {
+      return invalid("its axes ", found, " and ", axis,
+                     " can both differ from its input's, and only one axis may differ\n  if they "
+                     "are always the same, tie the input's dims to the output's, as in --dim a=b");
+    }
     found = axis;
   }
   return found;
+}
+
+// Inputs that share a dim must agree on it in the next run too.
+absl::Status check_shared_dims(const Graph& graph, const Shapes& shapes) {
+  absl::flat_hash_map<const Term*, std::pair<TensorId, Formula>> next_sizes;
+  for (const StatePair& pair : graph.states) {
+    const Formulas before = shapes[pair.input].sizes();
+    const Formulas after = shapes[pair.output].sizes();
+    for (std::size_t axis = 0; axis < before.size(); ++axis) {
+      if (before[axis].term() == nullptr) continue;
+      const auto [other, size] =
+          next_sizes.try_emplace(before[axis].term(), pair.output, after[axis]).first->second;
+      if (always(equal(size, after[axis]))) continue;
+      return invalid("the states ", quote(graph.tensors[other].name), " and ",
+                     quote(graph.tensors[pair.output].name), " may differ on axis ", axis,
+                     " of the latter, where their inputs share a dim\n  give ",
+                     quote(graph.tensors[pair.input].name), " a dim of its own with --shape");
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -91,6 +116,7 @@ absl::StatusOr<std::vector<StatePair>> hold_states(const Graph& graph, const Sha
                           ? token_axis_of_cache(producer, std::ssize(*shapes[pair.input].dims))
                           : *axis;
   }
+  MEMPLAN_RETURN_IF_ERROR(check_shared_dims(graph, shapes));
   return pairs;
 }
 

@@ -58,6 +58,12 @@ absl::Status add_pairs(const Graph& graph, const std::string& pattern,
 
 }  // namespace
 
+bool is_state_input(const std::string& name, const std::vector<std::string>& patterns) {
+  return std::ranges::any_of(patterns, [&](absl::string_view pattern) {
+    return match(pattern.substr(0, pattern.find('=')), name).has_value();
+  });
+}
+
 absl::StatusOr<std::vector<StatePair>> pair_states(const Graph& graph,
                                                    const std::vector<std::string>& patterns) {
   std::vector<StatePair> pairs;

@@ -25,7 +25,7 @@ StateSlots::Pair StateSlots::describe(const DeviceResolvedMemSchema& schema, std
       throw std::invalid_argument("the state's rank differs between profiles");
     if (!own.is_in_place && own.token_axis != kNoAxis) {
       pair.planned.token_axis = own.token_axis;
-      pair.empty_shape[own.token_axis] = 0;
+      pair.first_shape[own.token_axis] = 0;
       pair.most_tokens =
           std::max(pair.most_tokens, profile.tensors[own.input].shape->at(own.token_axis));
     }
@@ -34,12 +34,20 @@ StateSlots::Pair StateSlots::describe(const DeviceResolvedMemSchema& schema, std
         pair.dim_names[axis] = dim->name;
     }
   }
+  for (const InitialState& initial : schema.initial_states) {
+    if (initial.input != planned.input) continue;
+    pair.first_shape.assign(initial.shape.begin(), initial.shape.end());
+    pair.first_bytes = initial.bytes;
+  }
   return pair;
 }
 
 StateSlots::StateSlots(const DeviceResolvedMemSchema& schema, StateLayout layout,
                        DeviceTensor memory)
-    : fingerprint_(schema.fingerprint), layout_(std::move(layout)), memory_(std::move(memory)) {
+    : fingerprint_(schema.fingerprint),
+      constants_(schema.deciding_constants),
+      layout_(std::move(layout)),
+      memory_(std::move(memory)) {
   for (std::size_t index = 0; index < layout_.group_of.size(); ++index) {
     const Pair& pair = pairs_.emplace_back(describe(schema, index));
     pair_of_[pair.planned.input] = index;
@@ -52,7 +60,7 @@ void StateSlots::clear() {
   spares_.assign(layout_.groups.size(), {});
   Bytes offset = 0;
   for (std::size_t index = 0; index < pairs_.size(); ++index) {
-    pairs_[index].input = {offset, pairs_[index].empty_shape};
+    pairs_[index].input = {offset, pairs_[index].first_shape};
     offset += layout_.groups[layout_.group_of[index]].slot_bytes;
   }
   for (std::size_t group = 0; group < spares_.size(); ++group) {
@@ -68,7 +76,7 @@ absl::Status StateSlots::check_plan(const DeviceResolvedMemSchema& schema) const
   const auto is_same = [](const StatePair& planned, const Pair& pair) {
     return planned.input == pair.planned.input && planned.output == pair.planned.output;
   };
-  const bool fits = schema.fingerprint == fingerprint_ &&
+  const bool fits = schema.fingerprint == fingerprint_ && schema.deciding_constants == constants_ &&
                     std::ranges::equal(schema.profiles.front().states, pairs_, is_same);
   return fits ? absl::OkStatus() : refused("the state is for another plan");
 }
@@ -186,10 +194,12 @@ absl::Status StateSlots::begin(const ResolvedPlan& plan, Stream stream) {
     MEMPLAN_RETURN_IF_ERROR(check_fit(plan, index));
   for (const Pair& pair : pairs_) {
     const Bytes bytes = phase_ == Phase::kEmpty ? plan.tensor(pair.planned.input)->bytes : 0;
-    if (bytes > 0)
-      MEMPLAN_RETURN_IF_ERROR(
-          Access::backend(*memory_.device())
-              ->fill(memory_.data_as<std::byte>() + pair.input.offset, 0, bytes, stream));
+    if (bytes == 0) continue;
+    Backend& backend = *Access::backend(*memory_.device());
+    std::byte* slot = memory_.data_as<std::byte>() + pair.input.offset;
+    MEMPLAN_RETURN_IF_ERROR(pair.first_bytes.empty()
+                                ? backend.fill(slot, 0, bytes, stream)
+                                : backend.copy(slot, pair.first_bytes.data(), bytes, stream));
   }
   MEMPLAN_RETURN_IF_ERROR(assign_outputs(plan.ranged_profile()));
   const auto shape_of = [&](TensorId id) {

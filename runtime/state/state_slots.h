@@ -45,7 +45,8 @@ class StateSlots {
     StatePair planned;
     std::string name;  // The input's.
     DatumType dtype = DatumType::kUndefined;
-    Shape empty_shape;
+    Shape first_shape;
+    std::string first_bytes;             // Empty for zeros.
     std::int64_t most_tokens = 0;        // That any profile takes as input.
     std::vector<std::string> dim_names;  // By axis; empty for one that is not a named dim.
     Held input;
@@ -62,6 +63,7 @@ class StateSlots {
   DeviceTensor view(const Pair& pair, const Held& held) const;
 
   const std::uint64_t fingerprint_;
+  const std::optional<std::vector<DecidingConstant>> constants_;
   const StateLayout layout_;
   const DeviceTensor memory_;
   absl::flat_hash_map<TensorId, std::size_t> pair_of_;

@@ -277,7 +277,7 @@ TEST(Audit, OperatorWhoseFormulaIsContradictedIsSampledInstead) {
   const auto subject = must(open_subject_of(schema, {file.path()}));
   std::vector<std::string> gaps;
   must(with_study(
-      *subject, must(space_of(*subject, schema, schema.profiles[0])), [&](const Study& study) {
+      *subject, must(space_of(*subject, schema, schema.profiles[0])), {}, [&](const Study& study) {
         // As if the rule for Neg were right only at the witness.
         auto& output = const_cast<TensorShape&>(study.shapes.back());
         gaps.push_back(output.gap);
@@ -306,9 +306,12 @@ TEST(BrokenPlan, StateGivenUpOrOverwrittenWhileItIsNeeded) {
 TEST(BrokenPlan, StateThatTheNextRunCannotTake) {
   const ModelFile model(
       "(float[n] a, float[n] b, float[1] x) => (float[?] c, float[?] d) {"
-      "c = Concat <axis = 0> (a, x) d = Concat <axis = 0> (b, x, x) }");
-  EXPECT_TRUE(fails_with(plan_model(model.path(), {.dims = {"n=0..9"}, .state = {"a=c", "b=d"}}),
-                         "\"d\" cannot take its place in the next run"));
+      "c = Concat <axis = 0> (a, x) d = Concat <axis = 0> (b, x) }");
+  DeviceResolvedMemSchema schema =
+      must(plan_model(model.path(), {.dims = {"n=0..9"}, .state = {"a=c", "b=d"}})).schema;
+  schema.profiles[0].states[1].token_axis = kNoAxis;
+  EXPECT_TRUE(
+      fails_with(verify_plan(model.path(), schema), "\"d\" cannot take its place in the next run"));
 }
 
 TEST(Run, AllZeroOrNanOutputsAreNoPass) {

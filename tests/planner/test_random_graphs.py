@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 
 import numpy as np
 import pytest
@@ -101,16 +102,20 @@ class RandomGraph:
             self.rows[a],
         )
 
-    def model(self):
+    def model(self, more_inputs="", more_outputs=()):
         outputs = ", ".join(
             f"float[] {name}"
             for name in sorted(
-                {"y", *self.random.sample(list(self.rows)[3:], min(2, len(self.rows) - 3))}
+                {
+                    "y",
+                    *more_outputs,
+                    *self.random.sample(list(self.rows)[3:], min(2, len(self.rows) - 3)),
+                }
             )
         )
         body = "\n".join([*self.lines, f"y = Cos({list(self.rows)[-1]})"])
         return parse(
-            f"(float[n, {WIDTH}] x, float[2, {WIDTH}] k, bool go) => ({outputs}) {{ {body} }}",
+            f"(float[n, {WIDTH}] x, float[2, {WIDTH}] k, bool go{more_inputs}) => ({outputs}) {{ {body} }}",
             **self.constants,
         )
 
@@ -136,3 +141,24 @@ def test_plan_runs_and_one_more_feature_never_costs(ws, seed):
         arena
         <= ws.plan(model, f"{flags} --allow {','.join([*fewer, 'none'])}", engine, run=False).arena
     )
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MEMPLAN_RANDOM_GRAPHS", "120"))))
+def test_planner_never_fails_its_own_verification_with_state_and_empty_tensors(ws, seed):
+    graph = RandomGraph(seed)
+    choose = graph.random.choice
+    graph.rows |= {"past_a": "p", "past_b": "p"}
+    for _ in range(graph.random.randint(0, 8)):
+        choose([graph.unary, graph.view, graph.slice, graph.concat, graph.binary])(graph.pick())
+    for name in "ab":
+        kept, added = (
+            choose([f"past_{name}"] * 3 + [graph.pick()]),
+            choose(["x", "x", graph.pick()]),
+        )
+        graph.lines.append(f"next_{name} = Concat <axis = 0> ({kept}, {added})")
+    states = f", float[p, {WIDTH}] past_a, float[p, {WIDTH}] past_b"
+    model = ws.write(graph.model(states, ["next_a", "next_b"]))
+    dims = f"--dim=n={choose(['0..3', '1..40', '0'])},p={choose(['0..16', '0', '2..9'])}"
+    done = ws.cli("plan", model, dims, "--state=past_*=next_*", "--allow=all", status=None)
+    assert "its own verification" not in done.stderr
+    assert done.returncode == 0 or re.search("the state|--state|is invalid at", done.stderr)

@@ -27,7 +27,7 @@ def test_generator_makes_the_samples(tmp_path):
     }
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_file_of_each_format_version_still_opens_whole(ws, version):
     kept = ROOT / f"tests/data/format-{version}"
 

@@ -99,6 +99,10 @@ class Runner {
       for (const StatePair& pair : schema_.profiles.front().states) {
         DeviceTensor& input = inputs[pair.input];
         std::memset(input.data(), 0, input.bytes());
+        const auto initial =
+            std::ranges::find(schema_.initial_states, pair.input, &InitialState::input);
+        if (initial != schema_.initial_states.end() && std::ssize(initial->bytes) == input.bytes())
+          std::ranges::copy(initial->bytes, input.data_as<char>());
         if (runs > 0) input = last[pair.output];
       }
       MEMPLAN_ASSIGN_OR_RETURN(AuditedModel::Result result, run(corners->profile, inputs, &state));

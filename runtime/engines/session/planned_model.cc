@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "planner/read/deciding_constants.h"
 #include "planner/read/fingerprint.h"
 #include "planner/read/proto_walk.h"
 #include "planner/read/tensor_data.h"
@@ -39,9 +40,10 @@ absl::Status PlannedModel::check_match() const {
            std::ranges::equal(planned.inputs, node.input(), is_named) &&
            std::ranges::equal(planned.outputs, node.output(), is_named);
   };
-  return std::ranges::equal(schema.nodes, proto.graph().node(), is_same)
-             ? absl::OkStatus()
-             : refused("the plan lists other nodes or tensors than the model has");
+  if (!std::ranges::equal(schema.nodes, proto.graph().node(), is_same))
+    return refused("the plan lists other nodes or tensors than the model has");
+  MEMPLAN_RETURN_IF_ERROR(check_needs_no_list(proto, source, schema));
+  return check_deciding_constants(proto, source, schema);
 }
 
 TensorId PlannedModel::find(absl::string_view name) const {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "planner/read/fingerprint.h"
+#include "planner/read/deciding_constants.h"
 #include "runtime/engines/session/constants.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
@@ -68,7 +68,7 @@ absl::Status check_value(const SessionValue& value, const onnx::TypeProto& type)
 std::vector<bool> find_planned_from(const PlannedModel& model) {
   const DeviceResolvedMemSchema& schema = model.schema;
   std::vector<bool> is_planned_from(schema.tensors.size());
-  for (const std::string& name : shape_sources_of(model.proto)) {
+  for (const std::string& name : names_of_deciding_constants(model.proto, schema)) {
     if (const TensorId id = model.find(name); id != kNoTensor) is_planned_from[id] = true;
   }
   for (const Profile& profile : schema.profiles) {
@@ -223,6 +223,11 @@ absl::StatusOr<Request> Signature::check(absl::Span<const NamedValue> inputs,
   std::vector<Request::Input> checked;
   checked.reserve(inputs_.size());
   for (const NamedValue& input : inputs) {
+    const auto named = ids_.find(input.name);
+    const bool asks_for_default =
+        input.value.kind == Kind::kNone && named != ids_.end() &&
+        schema().tensors[named->second].origin == TensorOrigin::kInitializer;
+    if (asks_for_default) continue;
     const absl::StatusOr<Request::Input> own = check_input(input, options.state.has_value());
     if (!own.ok()) return with_context("input " + quote(input.name), own.status());
     checked.push_back(*own);

@@ -40,9 +40,9 @@ class StateRun {
 };
 
 // One conversation's caches or recurrent state: the pairs of a plan made with `--state`, in one
-// allocation apart from any arena. It starts empty along the axis that it grows on, and otherwise
-// as zeros. Thread-safe, and copies share it, but it serves one run at a time. On CUDA, order each
-// run's work after that of the one before.
+// allocation apart from any arena. It starts as the model's defaults. Without one, it starts empty
+// along the axis that it grows on, and otherwise as zeros. Thread-safe, and copies share it, but it
+// serves one run at a time. On CUDA, order each run's work after that of the one before.
 class State {
  public:
   static absl::StatusOr<State> create(const DeviceResolvedMemSchema& schema,

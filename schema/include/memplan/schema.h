@@ -16,7 +16,7 @@
 namespace memplan {
 
 // The newest plan file format that this build reads, and the one that it writes.
-inline constexpr std::uint32_t kFormatVersion = 2;
+inline constexpr std::uint32_t kFormatVersion = 3;
 
 using NodeId = std::int64_t;    // A node's index in the model file.
 using TensorId = std::int64_t;  // An index into DeviceResolvedMemSchema::tensors.
@@ -136,6 +136,21 @@ struct Profile {
   bool operator==(const Profile&) const = default;
 };
 
+// A constant of the model whose values the planner read.
+struct DecidingConstant {
+  std::int64_t index = 0;  // Among the model's constants; see docs/plan-format.md.
+  std::uint64_t digest = 0;
+  bool operator==(const DecidingConstant&) const = default;
+};
+
+// What a state's input starts as: its default in the model.
+struct InitialState {
+  TensorId input = kNoTensor;
+  std::vector<std::int64_t> shape;
+  std::string bytes;
+  bool operator==(const InitialState&) const = default;
+};
+
 // A memory plan, as plain values.
 struct DeviceResolvedMemSchema {
   std::uint64_t fingerprint = 0;  // Of the graph; see docs/plan-format.md.
@@ -149,6 +164,8 @@ struct DeviceResolvedMemSchema {
   std::string engine_json;
   bool bounds_dynamic = false;   // Data-dependent tensors are planned at their operators' bounds.
   std::int64_t inner_nodes = 0;  // In subgraphs and functions, whose tensors are not planned.
+  std::optional<std::vector<DecidingConstant>> deciding_constants;  // Absent before format 3.
+  std::vector<InitialState> initial_states;
   bool operator==(const DeviceResolvedMemSchema&) const = default;
 };
 
