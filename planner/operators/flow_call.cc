@@ -7,6 +7,7 @@ namespace {
 
 const onnx::TensorProto* constant_proto(const Model& model, TensorId tensor) {
   const onnx::GraphProto& graph = model.proto->graph();
+  if (std::ranges::count(model.overridable, tensor, &GraphInput::tensor) > 0) return nullptr;
   // The graph numbers the dense initializers first.
   if (model.graph.tensors[tensor].origin == TensorOrigin::kInitializer)
     return tensor < graph.initializer_size() ? &graph.initializer(tensor) : nullptr;

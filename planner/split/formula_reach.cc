@@ -24,8 +24,11 @@ FormulaReach::FormulaReach(const Graph& graph, const Study& study, int opset)
   for (const GraphInput& input : graph.inputs) {
     const Formulas& dims = study.shapes[input.tensor].formulas;
     for (std::int64_t axis = 0; axis < std::ssize(dims); ++axis) {
-      if (const Term* term = dims[axis].term())
-        sources_.try_emplace(term->step, Source{input.tensor, axis});
+      const Term* term = dims[axis].term();
+      if (term == nullptr || region_.steps()[term->core].op != FormulaOp::kDim) continue;
+      const Source source{input.tensor, axis, term->scale, term->offset};
+      Source& known = sources_.try_emplace(term->core, source).first->second;
+      if (term->step == term->core && (known.scale != 1 || known.offset != 0)) known = source;
     }
   }
 }

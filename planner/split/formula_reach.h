@@ -11,9 +11,12 @@ bool has_operator(FormulaOp op, int opset);
 // Which of a study's formulas a model can compute for itself, from the shapes of its inputs.
 class FormulaReach {
  public:
+  // The axis has `scale` times a dim, plus `offset`.
   struct Source {
     TensorId input = kNoTensor;
     std::int64_t axis = 0;
+    std::int64_t scale = 1;
+    std::int64_t offset = 0;
   };
 
   FormulaReach(const Graph& graph, const Study& study, int opset);
@@ -21,7 +24,7 @@ class FormulaReach {
   bool has(Formula formula);
   bool has(const Formulas& formulas);
   bool has_step(FormulaId wanted);
-  const Source* source_of(FormulaId step) const;  // Null unless it is an input's dim.
+  const Source* source_of(FormulaId step) const;  // Null unless it is an independent dim.
 
  private:
   const Region& region_;

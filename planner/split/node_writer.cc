@@ -7,6 +7,7 @@
 namespace memplan::split {
 namespace {
 
+constexpr int kOpsetOfIntegerConstants = 9;
 constexpr int kOpsetOfIntegerExtremes = 12;
 
 onnx::AttributeProto& new_attribute(onnx::NodeProto& node, const std::string& name,
@@ -91,10 +92,16 @@ std::string NodeWriter::constant(const std::vector<std::int64_t>& values) {
   onnx::NodeProto& node = add("Constant", {});
   onnx::TensorProto& tensor =
       *new_attribute(node, "value", onnx::AttributeProto::TENSOR).mutable_t();
-  tensor.set_data_type(onnx::TensorProto::INT64);
   tensor.add_dims(std::ssize(values));
-  tensor.mutable_int64_data()->Add(values.begin(), values.end());
-  name = node.output(0);
+  if (opset_ >= kOpsetOfIntegerConstants) {
+    tensor.set_data_type(onnx::TensorProto::INT64);
+    tensor.mutable_int64_data()->Add(values.begin(), values.end());
+    name = node.output(0);
+  } else {
+    tensor.set_data_type(onnx::TensorProto::DOUBLE);
+    for (const std::int64_t value : values) tensor.add_double_data(static_cast<double>(value));
+    name = cast(node.output(0), onnx::TensorProto::INT64);
+  }
   return name;
 }
 
@@ -125,10 +132,22 @@ std::string NodeWriter::joined(const std::vector<std::string>& vectors) {
   return name;
 }
 
-std::string NodeWriter::dim_of(TensorId input, std::int64_t axis) {
+std::string NodeWriter::shape_of(TensorId input) {
   std::string& shape = shapes_[input];
   if (shape.empty()) shape = result_of("Shape", {source_.tensors[input].name});
-  return result_of("Gather", {shape, constant({axis})});
+  return shape;
+}
+
+std::string NodeWriter::dim_of(TensorId input, std::int64_t axis) {
+  std::string& dim = dims_[{input, axis}];
+  if (dim.empty()) dim = result_of("Gather", {shape_of(input), constant({axis})});
+  return dim;
+}
+
+std::string NodeWriter::read_dim(const FormulaReach::Source& source) {
+  std::string dim = dim_of(source.input, source.axis);
+  if (source.offset != 0) dim = result_of("Sub", {dim, constant({source.offset})});
+  return source.scale != 1 ? result_of("Div", {dim, constant({source.scale})}) : dim;
 }
 
 std::string NodeWriter::step(FormulaId id) {
@@ -169,8 +188,7 @@ std::string NodeWriter::choose_by_size(const FormulaStep& own) {
 }
 
 std::string NodeWriter::compute(FormulaId id) {
-  if (const FormulaReach::Source* source = reach_.source_of(id))
-    return dim_of(source->input, source->axis);
+  if (const FormulaReach::Source* source = reach_.source_of(id)) return read_dim(*source);
   const FormulaStep own = region_.steps()[id];
   const auto binary = [&](const char* op) {
     return result_of(op, {step(own.operands[0]), step(own.operands[1])});

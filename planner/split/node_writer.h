@@ -23,6 +23,7 @@ class NodeWriter {
              onnx::GraphProto& graph);
 
   int opset() const { return opset_; }
+  const FormulaReach& reach() const { return reach_; }
   std::string new_name(const std::string& hint);
 
   onnx::NodeProto& add_copy(const onnx::NodeProto& node);
@@ -38,6 +39,7 @@ class NodeWriter {
   std::string constant(const std::vector<std::int64_t>& values);
   std::string list(const Formulas& values);
   std::string step(FormulaId id);
+  std::string shape_of(TensorId input);
   std::string dim_of(TensorId input, std::int64_t axis);
   std::string is_less(const std::string& a, const std::string& b);
   std::string joined(const std::vector<std::string>& vectors);
@@ -51,6 +53,7 @@ class NodeWriter {
 
  private:
   std::string compute(FormulaId id);
+  std::string read_dim(const FormulaReach::Source& source);
   std::string divide(const FormulaStep& own);
   std::string choose_by_size(const FormulaStep& own);
   std::string cast(const std::string& name, onnx::TensorProto::DataType type);
@@ -68,6 +71,7 @@ class NodeWriter {
   std::map<std::vector<std::string>, std::string> joins_;
   std::map<FormulaId, std::string> steps_;
   std::map<TensorId, std::string> shapes_;
+  std::map<std::pair<TensorId, std::int64_t>, std::string> dims_;
 };
 
 }  // namespace memplan::split

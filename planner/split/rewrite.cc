@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
 
+#include "planner/read/deciding_constants.h"
 #include "planner/read/proto_walk.h"
 #include "planner/split/guard.h"
 #include "planner/split/zone_writer.h"
@@ -30,6 +31,23 @@ void add_reads(const onnx::NodeProto& node, Names& names) {
 template <typename List, typename Predicate>
 void keep_if(List& list, const Predicate& is_kept) {
   list.erase(std::stable_partition(list.begin(), list.end(), is_kept), list.end());
+}
+
+// A caller may replace an initializer that is also an input. Where the cuts may rest on its values
+// or its shape, it stops being an input, so that feeding it fails.
+void fix_deciding_defaults(const Site& site, onnx::GraphProto& graph) {
+  const ConstantSet read = site.inference().constants_read();
+  const onnx::GraphProto& old = site.model().proto->graph();
+  Names fixed;
+  for (const GraphInput& input : site.model().overridable) {
+    const bool may_be_resized =
+        !input.shape || std::ranges::count(*input.shape, kUnknownDim, &DeclaredDim::size) > 0;
+    const bool was_read = input.tensor < old.initializer_size() &&
+                          read.contains(&old.initializer(static_cast<int>(input.tensor)));
+    if (may_be_resized || was_read) fixed.insert(site.graph().tensors[input.tensor].name);
+  }
+  keep_if(*graph.mutable_input(),
+          [&](const onnx::ValueInfoProto& input) { return !fixed.contains(input.name()); });
 }
 
 // What nothing read before either is left alone.
@@ -61,15 +79,26 @@ void remove_unread(const Graph& old, onnx::GraphProto& graph) {
 
 }  // namespace
 
-Rewritten rewrite(Site& site, const std::vector<Zone>& zones, bool adds_guard) {
+Rewritten rewrite(Site& site, const std::vector<Zone>& zones, bool is_guarded) {
   const Graph& old = site.graph();
   const auto proto = std::make_shared<onnx::ModelProto>(*site.model().proto);
   proto->mutable_graph()->clear_node();
   NodeWriter writer(site.model(), site.study(), site.reach(), unused_prefix(*site.model().proto),
                     *proto->mutable_graph());
-  const Gate gate = [&](const std::string& tensor, std::size_t rank) {
-    return std::exchange(adds_guard, false) ? add_guard(writer, old, site.study(), tensor, rank)
-                                            : tensor;
+  Rewritten result{proto, {}, is_guarded};
+  // An engine drops a guard along with code that is dead. So until one stands in a zone that the
+  // outputs need, all that rests on the formulas gets one.
+  const std::vector<bool> indispensable = find_indispensable(old);
+  Guard guard(writer, old, site.study());
+  const auto gate_for = [&](bool is_indispensable) -> Gate {
+    return [&, is_indispensable](const std::string& tensor, std::size_t rank) {
+      if (result.is_guarded) return tensor;
+      result.is_guarded = is_indispensable;
+      return guard.protect(tensor, rank);
+    };
+  };
+  const auto is_indispensable = [&](const Zone::Member& member) {
+    return indispensable[member.node];
   };
 
   std::vector<const Zone*> zone_of(old.nodes.size());
@@ -79,20 +108,23 @@ Rewritten rewrite(Site& site, const std::vector<Zone>& zones, bool adds_guard) {
   const auto is_in_pieces = [&](TensorId tensor) {
     return old.producers[tensor] != kNoNode && zone_of[old.producers[tensor]] != nullptr;
   };
-  Rewritten result{proto};
   for (const NodeId id : site.arrangement().layout.order) {
     const Node& node = old.nodes[id];
     if (const Zone* zone = zone_of[id]) {
       const int failures = writer.failures();
-      if (id == zone->members.front().node) write_zone(site, *zone, gate, writer);
+      if (id == zone->members.front().node)
+        write_zone(site, *zone, gate_for(std::ranges::all_of(zone->members, is_indispensable)),
+                   writer);
       if (writer.failures() > failures) result.failed_zones.push_back(zone - zones.data());
     } else if (const Formulas* dims = site.shape_read_by(id);
                dims != nullptr && is_in_pieces(node.inputs[0])) {
-      writer.add("Identity", {writer.list(*dims)}).set_output(0, old.tensors[node.outputs[0]].name);
+      writer.add("Identity", {gate_for(false)(writer.list(*dims), /*rank=*/1)})
+          .set_output(0, old.tensors[node.outputs[0]].name);
     } else {
       writer.add_copy(site.model().proto->graph().node(static_cast<int>(id)));
     }
   }
+  fix_deciding_defaults(site, *proto->mutable_graph());
   remove_unread(old, *proto->mutable_graph());
   return result;
 }

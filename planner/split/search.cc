@@ -157,7 +157,7 @@ class Search {
       if (!picks || picks->empty()) break;
       std::vector<Zone> zones;
       for (const Pick& pick : *picks) zones.push_back(choices.zone_of(pick));
-      Rewritten rewritten = rewrite(site, zones, /*adds_guard=*/best_.regions.empty());
+      Rewritten rewritten = rewrite(site, zones, best_.is_guarded);
       for (const std::size_t zone : rewritten.failed_zones) choices.rule_out((*picks)[zone]);
       if (!rewritten.failed_zones.empty()) continue;
 
@@ -167,6 +167,7 @@ class Search {
         for (const Pick& pick : *picks) choices.rule_out(pick);
         break;
       }
+      version.is_guarded = rewritten.is_guarded;
       for (const Zone& zone : zones) version.regions.push_back(describe(site, zone, names_));
       return version;
     }

@@ -22,6 +22,7 @@ struct Version {
   std::unique_ptr<Trial> trial;
   std::vector<SplitRegion> regions;
   double extra_work = 0;  // As a share of the original's multiply-adds, in the worst profile.
+  bool is_guarded = false;
 };
 
 // Splits in rounds, each of which may split the pieces of the last, or what had to run before them.

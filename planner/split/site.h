@@ -44,6 +44,7 @@ class Site {
        const Arrangement& arrangement, const FeatureSet& features);
 
   const Model& model() const { return subject_.model(); }
+  const ShapeInference& inference() const { return subject_.inference(); }
   const Graph& graph() const { return subject_.graph(); }
   const Study& study() const { return study_; }
   const TensorShape& shape(TensorId tensor) const { return study_.shapes[tensor]; }

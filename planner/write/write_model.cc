@@ -100,13 +100,17 @@ absl::StatusOr<std::string> relocate(const std::string& location, const ModelSou
   const fs::path within = named.lexically_normal().lexically_relative(folder);
   if (within == output.filename())
     return invalid("the output would overwrite the weights in ", quote(location));
-  if (!within.empty() && *within.begin() != "..") return within.generic_string();
+  // Readers refuse a link to the data, unless the model is a link into the same store.
+  const bool is_linked = fs::weakly_canonical(named) != named.lexically_normal();
+  if (!within.empty() && *within.begin() != ".." && !is_linked) return within.generic_string();
 
   const absl::StatusOr<std::string> file = find_external_file(location, source);
   if (absl::IsNotFound(file.status())) return location;
   MEMPLAN_RETURN_IF_ERROR(file.status());
-  const fs::path copy = (folder / fs::path(location).filename());
-  if (copy.filename() == output.filename() ||
+  fs::path copy = folder / fs::path(location).filename();
+  if (fs::is_symlink(copy))
+    copy.replace_filename(output.stem().string() + "." + copy.filename().string());
+  if (copy.filename() == output.filename() || fs::is_symlink(copy) ||
       (fs::exists(copy) && !have_same_contents(*file, copy)))
     return invalid(printable(copy.string()),
                    " is in the way of a copy of the model's weights; write to another folder, or "

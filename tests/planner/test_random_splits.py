@@ -4,7 +4,7 @@ import os
 
 import pytest
 from support.splittable import Cnn, Transformer
-from support.splitting import assert_equivalent, split
+from support.splitting import assert_equivalent, assert_right_or_refused, feeds_for, session, split
 
 SEEDS = range(int(os.environ.get("MEMPLAN_RANDOM_GRAPHS", "120")) // 3)
 
@@ -31,6 +31,8 @@ def test_split_model_gives_the_same_outputs(ws, kind, seed):
     between = [{name: draw(bottom[name], top[name]) for name in top} for _ in range(5)]
     small = [{name: min(bottom[name] + more, top[name]) for name in top} for more in range(5)]
     assert_equivalent(ws, [top, *small, *between], optimizes=seed % 2 == 0)
+    outside = [{**top, name: size} for name in top for size in (bottom[name] - 1, top[name] + 3)]
+    assert_right_or_refused(ws, [feeds_for(session(ws.model), sizes) for sizes in outside])
     planned = ws.plan((ws.folder / "split.onnx").read_bytes(), flags.rpartition(" ")[0], run=False)
     assert planned.arena == result["arena_bytes"]
     assert planned.profile["proved"]

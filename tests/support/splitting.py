@@ -38,3 +38,19 @@ def assert_equivalent(ws, points, optimizes=False):
         for own, other in zip(parts.run(None, feeds), whole.run(None, feeds), strict=True):
             assert own.shape == other.shape, sizes
             np.testing.assert_allclose(own, other, atol=2e-4 * abs(other).max(), err_msg=str(sizes))
+
+
+def assert_right_or_refused(ws, requests):
+    """Of the requests that the original accepts, returns how many the split model gets right."""
+    whole, right = session(ws.model), 0
+    for parts in (session(ws.folder / "split.onnx", optimizes) for optimizes in (False, True)):
+        for feeds in requests:
+            try:
+                expected, found = whole.run(None, feeds), parts.run(None, feeds)
+            except Exception:  # ONNX Runtime's errors have no common base of their own.
+                continue
+            right += 1
+            for own, other in zip(found, expected, strict=True):
+                assert own.shape == other.shape, {name: feed.shape for name, feed in feeds.items()}
+                np.testing.assert_allclose(own, other, atol=2e-4 * abs(other).max(initial=0))
+    return right // 2
