@@ -64,39 +64,23 @@ class EventFence final : public Fence {
   std::atomic<bool> has_passed_ = false;
 };
 
-// The last resort, for work that could not be marked with an event. cudaDeviceSynchronize would
-// invalidate every capture in progress; cudaFree waits for all streams too, and does not.
+// The last resort, for work that could not be marked with an event. It fails, and spoils the
+// capture, while any stream is capturing. cudaFree would spare that, but is not promised to wait.
 class DeviceFence final : public Fence {
  public:
-  // The byte to free is taken now, since the device may be full by the time that someone waits.
-  explicit DeviceFence(int ordinal) : ordinal_(ordinal) { take_byte(); }
-  ~DeviceFence() override {
-    if (byte_ != nullptr) free_byte();
-  }
+  explicit DeviceFence(int ordinal) : ordinal_(ordinal) {}
 
   bool has_passed() override { return has_passed_; }
   bool needs_wait() const override { return true; }
   bool wait() override {
-    const std::scoped_lock lock(mutex_);
-    if (!has_passed_ && (byte_ != nullptr || take_byte())) has_passed_ = free_byte();
+    if (!has_passed_ &&
+        cuda_call(ordinal_, "cudaDeviceSynchronize", cudart().cudaDeviceSynchronize).ok())
+      has_passed_ = true;
     return has_passed_;
   }
 
  private:
-  bool take_byte() {
-    const CudaScope scope(ordinal_);
-    return scope.status().ok() && cuda_status(cudart().cudaMalloc(&byte_, 1), "cudaMalloc").ok();
-  }
-
-  bool free_byte() {
-    const CudaScope scope(ordinal_);
-    return scope.status().ok() &&
-           cuda_status(cudart().cudaFree(std::exchange(byte_, nullptr)), "cudaFree").ok();
-  }
-
   int ordinal_;
-  std::mutex mutex_;
-  void* byte_ = nullptr;
   std::atomic<bool> has_passed_ = false;
 };
 

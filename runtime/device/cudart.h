@@ -9,6 +9,7 @@ namespace memplan::internal {
 // Each takes the same arguments in CUDA 12 and 13, but for cudaStreamGetCaptureInfo, whose last
 // ones are null here.
 #define MEMPLAN_CUDART_FUNCTIONS(X)      \
+  X(cudaDeviceSynchronize)               \
   X(cudaEventCreateWithFlags)            \
   X(cudaEventQuery)                      \
   X(cudaEventRecord)                     \

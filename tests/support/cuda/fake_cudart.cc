@@ -254,9 +254,8 @@ cudaError_t cudaMalloc(void** pointer, std::size_t size) {
   });
 }
 
-// Work still queued on the memory is a violation when it runs. CUDA waits for every stream here,
-// but that would hide faults, so only the single byte that is freed for the purpose does. An
-// injected error is reported, but the memory is freed all the same.
+// Work still queued on the memory is a violation when it runs, since CUDA does not promise to wait
+// for it. An injected error is reported, but the memory is freed all the same.
 cudaError_t cudaFree(void* pointer) {
   if (pointer == nullptr) return cudaSuccess;
   const std::scoped_lock lock(world().mutex);
@@ -265,10 +264,7 @@ cudaError_t cudaFree(void* pointer) {
     return world().violations.emplace_back("cudaFree of an unknown pointer"), cudaErrorInvalidValue;
   world().live_bytes -= std::ssize(region.mapped().bytes);
   munmap(static_cast<std::uint8_t*>(pointer) - 256, region.mapped().bytes.size() + 256);
-  return unsafe_call(__func__, [&] {
-    if (region.mapped().bytes.size() == 1) run_all();
-    return cudaSuccess;
-  });
+  return unsafe_call(__func__, [] { return cudaSuccess; });
 }
 
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
