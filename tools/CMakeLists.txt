@@ -23,7 +23,7 @@ endif()
 
 memplan_executable(memplan_cli USES csv execute planner report write
   LINK memplan::runtime CLI11::CLI11
-  SOURCES cli/main.cc cli/pack_command.cc cli/plan_commands.cc cli/progress.cc
+  SOURCES cli/files_command.cc cli/main.cc cli/pack_command.cc cli/plan_commands.cc cli/progress.cc
     cli/record_command.cc cli/split_command.cc)
 target_compile_definitions(memplan_cli PRIVATE MEMPLAN_VERSION="${PROJECT_VERSION}")
 set_target_properties(memplan_cli PROPERTIES OUTPUT_NAME memplan)

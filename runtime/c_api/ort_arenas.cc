@@ -76,6 +76,7 @@ memplan_status* memplan_ort_arena_create(const OrtApiBase* api,
          .budget = budget_of(given.budget),
          .arenas = given.arenas == 0 ? 1 : small_count(given.arenas, "arenas")},
         internal::kOwnMemoryType)));
+    if (OrtAccess::core(made)->is_cuda()) must(internal::check_serves_cuda(*api));
     OrtEnv* environment = nullptr;
     must(OrtAccess::core(made)->check(
         own->CreateEnv(ORT_LOGGING_LEVEL_WARNING, "memplan", &environment)));
@@ -155,7 +156,8 @@ memplan_status* memplan_ort_model_begin_run(const memplan_ort_model* model,
                                             const memplan_input* inputs, size_t input_count,
                                             void* stream, memplan_ort_run** run) {
   return creating(run, [&] {
-    return must(value_of(model).core->begin_run(shapes_of(inputs, input_count), stream_of(stream)));
+    return must(value_of(model).core->begin_run(shapes_of(inputs, input_count), stream_of(stream),
+                                                /*is_bound=*/false));
   });
 }
 
@@ -163,7 +165,8 @@ memplan_status* memplan_ort_model_begin_recording(const memplan_ort_model* model
                                                   const memplan_input* inputs, size_t input_count,
                                                   memplan_ort_run** run) {
   return creating(run, [&] {
-    return must(value_of(model).core->begin_recording(shapes_of(inputs, input_count)));
+    return must(
+        value_of(model).core->begin_recording(shapes_of(inputs, input_count), /*is_bound=*/false));
   });
 }
 
@@ -171,5 +174,40 @@ memplan_status* memplan_ort_arena_begin_run(const memplan_ort_arena* arena, cons
                                             void* stream, memplan_ort_run** run) {
   return creating(run, [&] {
     return must(value_of(arena).arena.begin_run(required(key, "the key"), stream_of(stream)));
+  });
+}
+
+memplan_status* memplan_ort_model_begin_bound_run(const memplan_ort_model* model,
+                                                  const memplan_input* inputs, size_t input_count,
+                                                  void* stream, memplan_ort_run** run) {
+  return creating(run, [&] {
+    return must(value_of(model).core->begin_run(shapes_of(inputs, input_count), stream_of(stream),
+                                                /*is_bound=*/true));
+  });
+}
+
+memplan_status* memplan_ort_model_begin_bound_recording(const memplan_ort_model* model,
+                                                        const memplan_input* inputs,
+                                                        size_t input_count, memplan_ort_run** run) {
+  return creating(run, [&] {
+    return must(
+        value_of(model).core->begin_recording(shapes_of(inputs, input_count), /*is_bound=*/true));
+  });
+}
+
+memplan_status* memplan_ort_arena_begin_binding(const memplan_ort_arena* arena,
+                                                memplan_ort_run** run) {
+  return creating(run, [&] { return must(value_of(arena).arena.begin_binding()); });
+}
+
+memplan_status* memplan_ort_arena_shrink(const memplan_ort_arena* arena) {
+  return guarded([&] { value_of(arena).arena.shrink(); });
+}
+
+memplan_status* memplan_ort_recording_is_on_cuda(const char* path, int64_t* is_on_cuda) {
+  return guarded([&] {
+    *required(is_on_cuda, "the place for the result") =
+        must(internal::load_recording_file(required(path, "the path"), /*alignment=*/1))
+            .session.is_on_cuda();
   });
 }

@@ -5,6 +5,7 @@
 
 #include <onnxruntime_cxx_api.h>
 
+#include "runtime/adapters/onnxruntime/arena_core.h"
 #include "schema/base/files.h"
 #include "tests/support/status.h"
 
@@ -132,11 +133,26 @@ TEST(OrtArena, UnderABudgetAnIdleArenaMakesWayAndABusyOneIsWaitedFor) {
   EXPECT_EQ(arena.stats().arena_bytes, 8 * kMiB);
 
   std::optional<OrtArena::Run> first(must(arena.begin_run("large")));
+  OrtAllocator* allocator = arena.allocator();
+  allocator->Free(allocator, allocator->Alloc(allocator, 8 * kMiB));
   std::jthread second([&] { run_trace(arena, "large", {8 * kMiB}); });
   std::this_thread::sleep_for(std::chrono::milliseconds(20));
   first.reset();
   second.join();
   EXPECT_EQ(arena.stats().replayed_runs, 4);
+}
+
+TEST(OrtArena, RunThatAllocatesNothingTakesNoLeaseAndIsNoReplay) {
+  const OrtArena arena = host_arena();
+  for (int i = 0; i < 2; ++i) run_trace(arena, "k", {640});
+  run_trace(arena, "k", {});
+  EXPECT_EQ(std::pair(arena.stats().replayed_runs, arena.stats().arena_bytes), std::pair(0L, 0L));
+}
+
+TEST(OrtArena, CudaIsRefusedBeforeTheReleaseThatNamesStreams) {
+  const OrtApiBase old{nullptr, []() noexcept { return "1.22.1"; }};
+  EXPECT_TRUE(fails_with(internal::check_serves_cuda(old), "1.23 or later, not 1.22.1"));
+  must(internal::check_serves_cuda(*OrtGetApiBase()));
 }
 
 TEST(OrtArena, StatisticsReachOnnxRuntime) {

@@ -24,6 +24,8 @@ absl::Status claim_output(const std::string& output, const std::vector<std::stri
 // The model, and if `output` could be one of them, its external files.
 std::vector<std::string> files_of_model(const std::string& model, const std::string& output);
 
+absl::Status list_files(const std::string& model);
+
 struct PlanArguments {
   std::string model;
   std::string output;

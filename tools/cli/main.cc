@@ -74,6 +74,7 @@ class CommandLine {
     add_record();
     add_plan_readers();
     add_pack();
+    add_files();
   }
 
   int run(int argc, char** argv) {
@@ -244,6 +245,18 @@ class CommandLine {
         .add_flag("--sizes", record_.lists_sizes,
                   "Only print the inputs that would be run, as JSON")
         ->excludes(output);
+    command
+        .add_option("--data", record_.options.data_folder,
+                    "Record real requests: input_N.pb, in each test_data_set_N")
+        ->type_name("FOLDER")
+        ->excludes("--dim", "--shape", "--sizes");
+  }
+
+  void add_files() {
+    add_command("files", "List a model's file and its external data, as JSON", "bert.onnx",
+                [this] { return list_files(other_file_); })
+        .add_option("MODEL", other_file_)
+        ->required();
   }
 
   void add_plan_readers() {
@@ -334,4 +347,8 @@ class CommandLine {
 }  // namespace memplan::cli
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only a mistake in the option tables can throw.
-int main(int argc, char** argv) { return memplan::cli::CommandLine().run(argc, argv); }
+int main(int argc, char** argv) {
+  // ONNX Runtime starts its telemetry with its environment, before its API can turn that off.
+  setenv("ORT_DISABLE_TELEMETRY", "1", /*overwrite=*/0);
+  return memplan::cli::CommandLine().run(argc, argv);
+}

@@ -8,6 +8,7 @@
 #include "schema/base/text.h"
 #include "tools/execute/corners.h"
 #include "tools/execute/ladder.h"
+#include "tools/execute/test_data.h"
 
 namespace memplan::execute {
 namespace {
@@ -15,6 +16,29 @@ namespace {
 absl::StatusOr<std::unique_ptr<const Subject>> open_subject(const std::string& path) {
   MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model({path}));
   return Subject::open(std::move(model), "", /*bounds_dynamic=*/false);
+}
+
+struct Request {
+  std::string label;
+  std::function<absl::StatusOr<Values>()> inputs;
+};
+
+absl::StatusOr<std::vector<Request>> requests_for(const Subject& subject,
+                                                  const RecordOptions& options) {
+  std::vector<Request> requests;
+  if (!options.data_folder.empty()) {
+    MEMPLAN_ASSIGN_OR_RETURN(const std::vector<TestData> sets,
+                             read_test_data(options.data_folder, subject.model()));
+    for (const TestData& set : sets)
+      requests.push_back({printable(set.folder), [inputs = set.inputs] { return inputs; }});
+    return requests;
+  }
+  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<DimPoint> points,
+                           ladder_of(subject, options.dims, options.shapes));
+  for (const DimPoint& point : points)
+    requests.push_back(
+        {label_of(point), [&subject, point] { return seeded_inputs(subject, point); }});
+  return requests;
 }
 
 class Recorder {
@@ -32,8 +56,8 @@ class Recorder {
   }
 
   // Records it if `model` is given.
-  absl::Status run(const DimPoint& point, internal::OrtModelCore* model) {
-    MEMPLAN_ASSIGN_OR_RETURN(const Values values, seeded_inputs(subject_, point));
+  absl::Status run(const Request& request, internal::OrtModelCore* model) {
+    MEMPLAN_ASSIGN_OR_RETURN(const Values values, request.inputs());
     std::vector<OrtInputShape> shapes;
     std::vector<const char*> input_names;
     std::vector<session::Owned<OrtValue>> owners;
@@ -52,7 +76,8 @@ class Recorder {
     std::vector<Ort::Value> outputs(output_names.size());  // They must outlive the run.
     std::optional<OrtArena::Run> scope;
     if (model != nullptr) {
-      MEMPLAN_ASSIGN_OR_RETURN(OrtArena::Run begun, model->begin_recording(shapes));
+      MEMPLAN_ASSIGN_OR_RETURN(OrtArena::Run begun,
+                               model->begin_recording(shapes, /*is_bound=*/false));
       scope.emplace(std::move(begun));
     }
     absl::Status status = ort_.check(ort_.api().Run(
@@ -86,8 +111,7 @@ std::string summary_of(const internal::RecordingFile& file) {
 
 absl::StatusOr<Recorded> record_all(const std::string& path, const RecordOptions& options) {
   MEMPLAN_ASSIGN_OR_RETURN(const auto subject, open_subject(path));
-  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<DimPoint> points,
-                           ladder_of(*subject, options.dims, options.shapes));
+  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<Request> requests, requests_for(*subject, options));
   MEMPLAN_ASSIGN_OR_RETURN(const session::OrtLibrary* ort, session::OrtLibrary::open(""));
   Ort::InitApi(&ort->api());
   MEMPLAN_ASSIGN_OR_RETURN(const OrtArena arena,
@@ -101,13 +125,14 @@ absl::StatusOr<Recorded> record_all(const std::string& path, const RecordOptions
   MEMPLAN_ASSIGN_OR_RETURN(const auto model,
                            internal::OrtModelCore::start(internal::OrtAccess::core(arena), facts));
   Recorder recorder(*subject, *ort, arena, options.threads);
-  MEMPLAN_RETURN_IF_ERROR(with_context(label_of(points[0]), recorder.run(points[0], nullptr)));
+  MEMPLAN_RETURN_IF_ERROR(with_context(requests[0].label, recorder.run(requests[0], nullptr)));
   Recorded result;
-  for (const DimPoint& point : points) {
-    if (options.on_progress) options.on_progress("recording at " + point.description);
-    const absl::Status status = recorder.run(point, model.get());
+  for (const Request& request : requests) {
+    if (options.on_progress) options.on_progress("recording: " + request.label);
+    const absl::Status status = recorder.run(request, model.get());
+    if (!options.data_folder.empty()) MEMPLAN_RETURN_IF_ERROR(with_context(request.label, status));
     if (!status.ok())
-      result.warnings.push_back(absl::StrCat(label_of(point), " is left out: ", status.message()));
+      result.warnings.push_back(absl::StrCat(request.label, " is left out: ", status.message()));
   }
   const internal::RecordingFile file = model->to_file();
   if (file.items.empty()) return refused("no size could be recorded");

@@ -13,6 +13,7 @@ namespace memplan::execute {
 struct RecordOptions {
   std::vector<std::string> dims;
   std::vector<std::string> shapes;
+  std::string data_folder;  // Real requests, in place of the two above.
   int threads = 0;
   std::function<void(const std::string& activity)> on_progress;
 };

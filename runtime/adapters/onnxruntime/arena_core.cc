@@ -1,6 +1,11 @@
 #include "runtime/adapters/onnxruntime/arena_core.h"
 
+#include <dlfcn.h>
+
 #include <stdexcept>
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
 
 #include "runtime/access.h"
 
@@ -31,7 +36,25 @@ OrtArenaCore& core_of(const OrtAllocator* allocator) {
   return *static_cast<OrtArenaCore*>(const_cast<OrtAllocator*>(allocator));
 }
 
+// A table of functions does not tell its version, but the library that it lies in does.
+const OrtApiBase* base_of(const OrtApi& api) {
+  Dl_info place{};
+  if (dladdr(reinterpret_cast<void*>(api.CreateEnv), &place) == 0) return nullptr;
+  void* library = dlopen(place.dli_fname, RTLD_NOW | RTLD_NOLOAD);
+  void* entry = library != nullptr ? dlsym(library, "OrtGetApiBase") : nullptr;
+  return entry != nullptr ? reinterpret_cast<decltype(&OrtGetApiBase)>(entry)() : nullptr;
+}
+
 }  // namespace
+
+absl::Status check_serves_cuda(const OrtApiBase& base) {
+  const std::vector<std::string> numbers = absl::StrSplit(base.GetVersionString(), '.');
+  std::uint32_t minor = 0;
+  if (numbers.size() > 1 && absl::SimpleAtoi(numbers[1], &minor) && minor >= kAllocatorVersion)
+    return absl::OkStatus();
+  return refused("an OrtArena on CUDA needs ONNX Runtime 1.", kAllocatorVersion, " or later, not ",
+                 base.GetVersionString(), ", which does not say on which stream memory is used");
+}
 
 OrtArenaCore::OrtArenaCore(const OrtApi& api, Backend* backend, const OrtArenaOptions& options)
     : OrtAllocator{},
@@ -81,6 +104,8 @@ absl::StatusOr<std::shared_ptr<OrtArenaCore>> OrtArenaCore::create(const OrtApi&
   if (options.arenas < 1 || options.max_recordings < 1)
     return invalid("arenas and max_recordings must be 1 or more");
   MEMPLAN_ASSIGN_OR_RETURN(Backend * backend, backend_for(options.device));
+  if (const OrtApiBase* base = backend->is_cuda() ? base_of(api) : nullptr)
+    MEMPLAN_RETURN_IF_ERROR(check_serves_cuda(*base));
   auto core = std::make_shared<OrtArenaCore>(api, backend, options);
   MEMPLAN_RETURN_IF_ERROR(
       core->check(api.CreateMemoryInfo(backend->is_cuda() ? "Cuda" : "Cpu", OrtDeviceAllocator,
@@ -115,7 +140,11 @@ void* OrtArenaCore::allocate(std::size_t requested, const std::shared_ptr<OrtRun
   if (requested == 0) return nullptr;
   Grant grant{.size = static_cast<Bytes>(std::min<std::size_t>(requested, INT64_MAX)),
               .stream = named.value_or(nullptr)};
-  CachingAllocator* pool = run != nullptr ? dynamic_.get() : persistent_.get();
+  CachingAllocator* pool = run == nullptr          ? persistent_.get()
+                           : run->known == nullptr ? outputs_.get()
+                                                   : dynamic_.get();
+  if (run != nullptr && run->recording_to_lease != nullptr)
+    start_replay(*run, named.value_or(run->stream));
   std::int64_t match = kNoMatch;
   std::unique_lock lock(mutex_);
   if (run != nullptr) {
@@ -198,23 +227,26 @@ absl::StatusOr<ArenaShelf::Loan> OrtArenaCore::borrow(const Recording& recording
                           absl::MakeSpan(block.data_as<std::byte>(), recording.arena_bytes)};
 }
 
+void OrtArenaCore::start_replay(OrtRun& run, Stream stream) {
+  const std::shared_ptr<const Recording> recording = std::exchange(run.recording_to_lease, nullptr);
+  absl::StatusOr<ArenaShelf::Loan> loan = borrow(*recording, stream);
+  if (!loan.ok() && !absl::IsDeadlineExceeded(loan.status()) &&
+      !absl::IsResourceExhausted(loan.status()))
+    throw std::runtime_error(std::string(loan.status().message()));
+  const std::scoped_lock lock(mutex_);
+  if (loan.ok()) run.replay = std::make_shared<Replay>(recording, *std::move(loan));
+  counts_.runs_without_arena += loan.ok() ? 0 : 1;
+}
+
 absl::StatusOr<std::shared_ptr<OrtRun>> OrtArenaCore::begin(std::shared_ptr<Knowledge> known,
                                                             Stream stream, double pack_effort) {
   if (run_of(this) != nullptr) return refused("this thread is already in a run");
   auto run = std::make_shared<OrtRun>();
   run->stream = stream;
-  std::unique_lock lock(mutex_);
-  const std::shared_ptr<const Recording> recording = known->recording;
-  if (recording == nullptr && known->is_warm) run->pack_effort = pack_effort;
-  lock.unlock();
-  if (recording != nullptr) {
-    absl::StatusOr<ArenaShelf::Loan> loan = borrow(*recording, stream);
-    if (!absl::IsDeadlineExceeded(loan.status()) && !absl::IsResourceExhausted(loan.status()))
-      MEMPLAN_RETURN_IF_ERROR(loan.status());
-    if (loan.ok()) run->replay = std::make_shared<Replay>(recording, *std::move(loan));
-    lock.lock();
-    counts_.runs_without_arena += run->replay != nullptr ? 0 : 1;
-    lock.unlock();
+  if (known != nullptr) {
+    const std::scoped_lock lock(mutex_);
+    run->recording_to_lease = known->recording;
+    if (known->recording == nullptr && known->is_warm) run->pack_effort = pack_effort;
   }
   run->known = std::move(known);
   std::erase_if(runs_of_thread, [](const ThreadRun& entry) { return entry.run.expired(); });
@@ -226,8 +258,10 @@ absl::StatusOr<std::shared_ptr<OrtRun>> OrtArenaCore::begin(std::shared_ptr<Know
 std::optional<Trace> OrtArenaCore::learn_from(OrtRun& run) {
   Knowledge& known = *run.known;
   known.is_warm = true;
-  if (run.replay == nullptr)
+  if (run.replay == nullptr) {
+    if (!run.trace.empty()) pool_is_oversized_ = true;
     return run.pack_effort > 0 ? std::optional(std::move(run.trace)) : std::nullopt;
+  }
   ++counts_.replayed_runs;
   counts_.unexpected_allocations += run.unexpected;
   const bool went_as_recorded = run.unexpected == 0 && !run.replay->pins_its_lease();
@@ -241,10 +275,17 @@ std::optional<Trace> OrtArenaCore::learn_from(OrtRun& run) {
   const bool reorders = known.surprising_runs >= surprises_needed &&
                         known.times_reordered < kMostReorderings &&
                         !has_same_order(*known.recording, run.trace);
+  // Small requests also have fewer allocations, so one surprise does not show a shorter sequence.
+  const bool has_another_sequence =
+      known.is_borrowed || known.surprising_runs >= kSurprisesBeforeReordering;
+  const Adoption adoption = !reorders              ? Adoption::kLonger
+                            : has_another_sequence ? Adoption::kAny
+                                                   : Adoption::kAsLong;
   std::optional<Trace> revised =
-      revise(*known.recording, std::move(run.trace), run.matches, reorders);
+      revise(*known.recording, std::move(run.trace), run.matches, adoption);
   if (!revised) return revised;
   known.surprising_runs = 0;
+  known.is_borrowed &= !reorders;
   known.times_reordered += reorders ? 1 : 0;
   return revised;
 }
@@ -253,11 +294,15 @@ absl::Status OrtArenaCore::end(OrtRun& run) {
   const std::shared_ptr<OrtArenaCore> core = run.arena;
   std::unique_lock lock(core->mutex_);
   run.arena = nullptr;
+  if (run.known == nullptr) return absl::OkStatus();
   const std::shared_ptr<const Recording> before = run.known->recording;
   std::optional<Trace> trace = core->learn_from(run);
   std::shared_ptr<Replay> replay = std::move(run.replay);
   const bool is_kept = replay != nullptr && !replay->recording().holds_outputs &&
                        (run.was_captured || replay->pins_its_lease());
+  // Blocks stay for what no slot takes, such as scratch that only some sizes need.
+  const bool pool_is_outgrown =
+      trace || (replay != nullptr && run.unexpected == 0 && core->pool_is_oversized_);
   lock.unlock();
 
   const bool was_replayed = replay != nullptr;
@@ -267,12 +312,17 @@ absl::Status OrtArenaCore::end(OrtRun& run) {
     if (is_kept) core->shelf_->write_off(replay->storage());
     replay.reset();
   }
-  if (trace || (was_replayed && run.unexpected == 0))
+  if (pool_is_outgrown) {
     core->dynamic_->release_idle(/*may_wait=*/trace.has_value());
+    // The run's outputs may hold a block for now.
+    core->pool_is_oversized_ = core->dynamic_->statistics().held_bytes > 0;
+  }
   if (!trace) return absl::OkStatus();
+  // A CUDA graph runs the model again while its outputs are live, so those cannot share slots.
   MEMPLAN_ASSIGN_OR_RETURN(Recording recording,
                            pack_trace(*std::move(trace), core->alignment_,
-                                      was_replayed ? kRevisionEffort : run.pack_effort));
+                                      was_replayed ? kRevisionEffort : run.pack_effort,
+                                      /*may_hold_outputs=*/!core->is_cuda()));
   lock.lock();
   if (run.known->recording != before || (before != nullptr && !was_replayed))
     return absl::OkStatus();
@@ -307,6 +357,11 @@ void OrtArenaCore::watch(const std::shared_ptr<Knowledge>& known) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(watched_, [](const auto& other) { return other.expired(); });
   watched_.push_back(known);
+}
+
+void OrtArenaCore::shrink() {
+  for (Cache* cache : std::initializer_list<Cache*>{shelf_.get(), dynamic_.get(), outputs_.get()})
+    cache->release_idle(/*may_wait=*/false);
 }
 
 OrtArenaStats OrtArenaCore::stats() {

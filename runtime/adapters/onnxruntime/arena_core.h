@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -20,7 +21,9 @@ namespace memplan::internal {
 class OrtRun {
  public:
   std::shared_ptr<OrtArenaCore> arena;  // Null once the run has ended.
-  std::shared_ptr<Knowledge> known;
+  std::shared_ptr<Knowledge> known;     // Null where inputs are only being bound.
+  // Its lease is taken at the first allocation, since the replay of a CUDA graph makes none.
+  std::shared_ptr<const Recording> recording_to_lease;
   std::shared_ptr<Replay> replay;
   double pack_effort = 0;  // Of a first recording; 0 if this run is not to be one.
 
@@ -33,6 +36,9 @@ class OrtRun {
   std::int64_t clock = 0;
   std::int64_t unexpected = 0;
 };
+
+// Refuses an ONNX Runtime that does not name the stream of each allocation.
+absl::Status check_serves_cuda(const OrtApiBase& base);
 
 // The allocator that ONNX Runtime calls. It lives for as long as anything that it gave out does.
 class OrtArenaCore : public OrtAllocator, public std::enable_shared_from_this<OrtArenaCore> {
@@ -58,10 +64,12 @@ class OrtArenaCore : public OrtAllocator, public std::enable_shared_from_this<Or
   void watch(const std::shared_ptr<Knowledge>& known);
   absl::Status reserve(Bytes bytes) { return shelf_->reserve(bytes); }
 
+  void shrink();
   OrtArenaStats stats();
   const OrtApi& api() const { return api_; }
   absl::Status check(OrtStatus* status) const;  // Takes it over.
   const OrtMemoryInfo* memory_info() const { return memory_info_; }
+  bool is_cuda() const { return backend_->is_cuda(); }
   Bytes alignment() const { return alignment_; }
 
  private:
@@ -82,6 +90,7 @@ class OrtArenaCore : public OrtAllocator, public std::enable_shared_from_this<Or
                  std::int64_t match);
   void free(void* pointer);
   absl::StatusOr<ArenaShelf::Loan> borrow(const Recording& recording, Stream stream);
+  void start_replay(OrtRun& run, Stream stream);
   std::optional<Trace> learn_from(OrtRun& run);
   void fill(OrtKeyValuePairs* pairs);
 
@@ -101,6 +110,7 @@ class OrtArenaCore : public OrtAllocator, public std::enable_shared_from_this<Or
   absl::flat_hash_map<void*, Grant> grants_;
   std::shared_ptr<OrtArenaCore> self_;  // While there are grants.
   OrtArenaStats counts_;
+  std::atomic<bool> pool_is_oversized_ = false;  // It has served what a recording now does.
   std::int64_t allocations_ = 0;
   Bytes in_use_ = 0;
   Bytes most_in_use_ = 0;

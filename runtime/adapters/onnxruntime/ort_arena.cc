@@ -46,13 +46,18 @@ absl::StatusOr<OrtArena::Run> OrtArena::Model::begin_run(const char* const* inpu
       shapes[i].name = input_names[i];
       MEMPLAN_ASSIGN_OR_RETURN(shapes[i].shape, shape_of(core_->arena(), inputs[i]));
     }
-    return core_->begin_run(shapes, stream);
+    return core_->begin_run(shapes, stream, /*is_bound=*/false);
   });
 }
 
 absl::StatusOr<OrtArena::Run> OrtArena::Model::begin_run(absl::Span<const OrtInputShape> inputs,
                                                          Stream stream) const {
-  return without_exceptions([&] { return core_->begin_run(inputs, stream); });
+  return without_exceptions([&] { return core_->begin_run(inputs, stream, /*is_bound=*/false); });
+}
+
+absl::StatusOr<OrtArena::Run> OrtArena::Model::begin_bound_run(
+    absl::Span<const OrtInputShape> inputs, Stream stream) const {
+  return without_exceptions([&] { return core_->begin_run(inputs, stream, /*is_bound=*/true); });
 }
 
 absl::StatusOr<std::vector<std::string>> OrtArena::Model::warnings(
@@ -68,6 +73,7 @@ absl::StatusOr<OrtArena> OrtArena::create(const OrtApi& api, const OrtArenaOptio
 }
 
 OrtAllocator* OrtArena::allocator() const { return core_.get(); }
+void OrtArena::shrink() const { core_->shrink(); }
 OrtArenaStats OrtArena::stats() const { return core_->stats(); }
 
 absl::StatusOr<OrtArena::Model> OrtArena::load_model(const std::string& path) const {
@@ -78,6 +84,8 @@ absl::StatusOr<OrtArena::Model> OrtArena::load_model(const std::string& path) co
       return invalid(
           printable(path),
           ": these are recordings of keys, not of `memplan record`; use load_recordings");
+    if (file.session.is_on_cuda() && !core_->is_cuda())
+      return invalid(printable(path), ": it was recorded on CUDA, and the arena is on the host");
     Bytes largest = 0;
     for (const RecordingFile::Item& item : file.items) {
       if (!item.recording->holds_outputs) largest = std::max(largest, item.recording->arena_bytes);
@@ -90,6 +98,13 @@ absl::StatusOr<OrtArena::Model> OrtArena::load_model(const std::string& path) co
 absl::StatusOr<OrtArena::Run> OrtArena::begin_run(const std::string& key, Stream stream) const {
   MEMPLAN_ASSIGN_OR_RETURN(auto run, without_exceptions([&] {
                              return core_->begin(core_->knowledge_of(key), stream, kServingEffort);
+                           }));
+  return OrtAccess::run(std::move(run));
+}
+
+absl::StatusOr<OrtArena::Run> OrtArena::begin_binding() const {
+  MEMPLAN_ASSIGN_OR_RETURN(auto run, without_exceptions([&] {
+                             return core_->begin(nullptr, nullptr, /*pack_effort=*/0);
                            }));
   return OrtAccess::run(std::move(run));
 }

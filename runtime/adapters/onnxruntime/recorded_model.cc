@@ -12,6 +12,7 @@ namespace memplan::internal {
 namespace {
 
 constexpr double kExportEffort = 0.1;
+constexpr const char* kBoundKey = "bound";  // In a file, of the runs that have an IoBinding.
 
 // Of the size and the first MiB, where the graph is, so that no large file is read. Never 0.
 absl::StatusOr<std::uint64_t> digest_of(const OrtSessionFacts& facts) {
@@ -54,7 +55,7 @@ double elements_of(const std::vector<OrtInputShape>& inputs) {
 OrtModelCore::OrtModelCore(std::shared_ptr<OrtArenaCore> arena, RecordingFile file)
     : arena_(std::move(arena)), session_(std::move(file.session)) {
   for (RecordingFile::Item& item : file.items)
-    add(std::move(item.inputs), std::move(item.recording));
+    knowledge_of(size_for(item.inputs), item.key == kBoundKey, std::move(item.recording));
 }
 
 absl::StatusOr<std::shared_ptr<OrtModelCore>> OrtModelCore::start(
@@ -69,32 +70,49 @@ absl::StatusOr<std::shared_ptr<OrtModelCore>> OrtModelCore::start(
   return std::make_shared<OrtModelCore>(std::move(arena), RecordingFile{.session = session});
 }
 
-std::shared_ptr<Knowledge> OrtModelCore::add(std::vector<OrtInputShape> inputs,
-                                             std::shared_ptr<const Recording> recording) {
+OrtModelCore::Size& OrtModelCore::size_for(const std::vector<OrtInputShape>& inputs) {
+  const auto known = std::ranges::find_if(sizes_, [&](const Size& size) {
+    return covers(size.inputs, inputs) && covers(inputs, size.inputs);
+  });
+  if (known != sizes_.end()) return *known;
   const double elements = elements_of(inputs);
-  auto known = std::make_shared<Knowledge>(std::move(recording), /*is_warm=*/true);
+  return *sizes_.insert(std::ranges::upper_bound(sizes_, elements, {}, &Size::elements),
+                        {inputs, elements});
+}
+
+const std::shared_ptr<Knowledge>& OrtModelCore::knowledge_of(
+    Size& size, bool is_bound, std::shared_ptr<const Recording> first) {
+  std::shared_ptr<Knowledge>& known = is_bound ? size.bound : size.plain;
+  if (known != nullptr) return known;
+  known = std::make_shared<Knowledge>(std::move(first), /*is_warm=*/true);
   arena_->watch(known);
-  const std::scoped_lock lock(mutex_);
-  sizes_.insert(std::ranges::upper_bound(sizes_, elements, {}, &Size::elements),
-                {std::move(inputs), elements, known});
   return known;
 }
 
 absl::StatusOr<OrtArena::Run> OrtModelCore::begin_run(absl::Span<const OrtInputShape> inputs,
-                                                      Stream stream) {
+                                                      Stream stream, bool is_bound) {
   std::unique_lock lock(mutex_);
   if (sizes_.empty()) return refused("the model has no recordings");
   const auto found =
       std::ranges::find_if(sizes_, [&](const Size& size) { return covers(size.inputs, inputs); });
-  std::shared_ptr<Knowledge> known = (found != sizes_.end() ? *found : sizes_.back()).known;
+  Size& size = found != sizes_.end() ? *found : sizes_.back();
+  std::shared_ptr<Knowledge> known = is_bound ? size.bound : size.plain;
+  if (known == nullptr) {
+    known =
+        knowledge_of(size, is_bound, arena_->recording_of(*(is_bound ? size.plain : size.bound)));
+    known->is_borrowed = true;
+  }
   lock.unlock();
   MEMPLAN_ASSIGN_OR_RETURN(auto run, arena_->begin(std::move(known), stream, kExportEffort));
   return OrtAccess::run(std::move(run));
 }
 
-absl::StatusOr<OrtArena::Run> OrtModelCore::begin_recording(std::vector<OrtInputShape> inputs) {
-  MEMPLAN_ASSIGN_OR_RETURN(auto run,
-                           arena_->begin(add(std::move(inputs), nullptr), nullptr, kExportEffort));
+absl::StatusOr<OrtArena::Run> OrtModelCore::begin_recording(
+    const std::vector<OrtInputShape>& inputs, bool is_bound) {
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<Knowledge> known = knowledge_of(size_for(inputs), is_bound, nullptr);
+  lock.unlock();
+  MEMPLAN_ASSIGN_OR_RETURN(auto run, arena_->begin(std::move(known), nullptr, kExportEffort));
   return OrtAccess::run(std::move(run));
 }
 
@@ -140,8 +158,10 @@ RecordingFile OrtModelCore::to_file() {
   RecordingFile file{.session = session_};
   const std::scoped_lock lock(mutex_);
   for (const Size& size : sizes_) {
-    if (auto recording = arena_->recording_of(*size.known))
-      file.items.push_back({"", size.inputs, std::move(recording)});
+    for (const auto& [key, known] : {std::pair("", size.plain), {kBoundKey, size.bound}}) {
+      if (auto recording = known != nullptr ? arena_->recording_of(*known) : nullptr)
+        file.items.push_back({key, size.inputs, std::move(recording)});
+    }
   }
   return file;
 }

@@ -16,9 +16,12 @@ class OrtModelCore {
   static absl::StatusOr<std::shared_ptr<OrtModelCore>> start(std::shared_ptr<OrtArenaCore> arena,
                                                              const OrtSessionFacts& facts);
 
-  absl::StatusOr<OrtArena::Run> begin_run(absl::Span<const OrtInputShape> inputs, Stream stream);
-  // Adds a size. The session must have run before, so that what it allocates only once is left out.
-  absl::StatusOr<OrtArena::Run> begin_recording(std::vector<OrtInputShape> inputs);
+  absl::StatusOr<OrtArena::Run> begin_run(absl::Span<const OrtInputShape> inputs, Stream stream,
+                                          bool is_bound);
+  // Adds a size, or lets one that it has grow. The session must have run before, so that what it
+  // allocates only once is left out.
+  absl::StatusOr<OrtArena::Run> begin_recording(const std::vector<OrtInputShape>& inputs,
+                                                bool is_bound);
 
   void forget(absl::Span<const OrtInputShape> inputs);  // For a recording whose run failed.
 
@@ -33,11 +36,14 @@ class OrtModelCore {
   struct Size {
     std::vector<OrtInputShape> inputs;
     double elements = 0;
-    std::shared_ptr<Knowledge> known;
+    // With an IoBinding, ONNX Runtime copies no inputs in the run, and outputs stay on the device.
+    std::shared_ptr<Knowledge> plain;
+    std::shared_ptr<Knowledge> bound;
   };
 
-  std::shared_ptr<Knowledge> add(std::vector<OrtInputShape> inputs,
-                                 std::shared_ptr<const Recording> recording);
+  Size& size_for(const std::vector<OrtInputShape>& inputs);  // These two need the lock.
+  const std::shared_ptr<Knowledge>& knowledge_of(Size& size, bool is_bound,
+                                                 std::shared_ptr<const Recording> first);
 
   const std::shared_ptr<OrtArenaCore> arena_;
   const RecordedSession session_;

@@ -39,14 +39,15 @@ Recording measure(Trace entries, bool holds_outputs) {
 
 }  // namespace
 
-absl::StatusOr<Recording> pack_trace(Trace entries, Bytes alignment, double effort) {
+absl::StatusOr<Recording> pack_trace(Trace entries, Bytes alignment, double effort,
+                                     bool may_hold_outputs) {
   Bytes output_bytes = 0;
   for (TraceEntry& entry : entries) {
     entry.size = round_up(entry.size, alignment);
     output_bytes += entry.freed == kOutlivesRun ? entry.size : 0;
   }
-  const bool holds_outputs =
-      output_bytes >= kLeastHeldOutputBytes && 2 * output_bytes > measure(entries, true).peak_bytes;
+  const bool holds_outputs = may_hold_outputs && output_bytes >= kLeastHeldOutputBytes &&
+                             2 * output_bytes > measure(entries, true).peak_bytes;
   std::vector<Buffer> buffers;
   for (const TraceEntry& entry : entries)
     buffers.push_back({entry.allocated, end_of_slot(entry, entries, holds_outputs), entry.size});
@@ -82,9 +83,11 @@ bool has_same_order(const Recording& recording, const Trace& seen) {
 }
 
 std::optional<Trace> revise(const Recording& recording, Trace seen,
-                            absl::Span<const std::int64_t> matches, bool prefers_new_order) {
-  const bool takes_seen = seen.size() > recording.entries.size() ||
-                          (seen.size() == recording.entries.size() && prefers_new_order);
+                            absl::Span<const std::int64_t> matches, Adoption adoption) {
+  if (seen.size() < recording.entries.size() && adoption == Adoption::kAny) return seen;
+  const bool takes_seen =
+      seen.size() > recording.entries.size() ||
+      (seen.size() == recording.entries.size() && adoption != Adoption::kLonger);
   Trace grown = recording.entries;
   bool has_changed = takes_seen;
   for (std::size_t i = 0; i < seen.size(); ++i) {

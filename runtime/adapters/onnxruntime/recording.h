@@ -32,9 +32,10 @@ struct Recording {
   bool holds_outputs = false;
 };
 
-// Sizes are padded to `alignment`. It holds the outputs if they are large, and over half of all
-// that is live at the peak.
-absl::StatusOr<Recording> pack_trace(Trace entries, Bytes alignment, double effort);
+// Sizes are padded to `alignment`. It holds the outputs if it may, they are large, and over half of
+// all that is live at the peak.
+absl::StatusOr<Recording> pack_trace(Trace entries, Bytes alignment, double effort,
+                                     bool may_hold_outputs);
 
 // Checks a file's entries for bounds and alignment. Overlaps need no check here, since every replay
 // makes its own.
@@ -45,12 +46,14 @@ bool has_same_order(const Recording& recording, const Trace& seen);
 
 inline constexpr std::int64_t kNoMatch = -1;
 
-// A trace that serves a run which its recording did not, as well as those that it did; nothing if
-// no change would help. `matches` has the recorded entry that each of the run's stood for. Slots
-// only grow, and the run's own sequence is taken only if it is longer, or with `prefers_new_order`
-// as long.
+// Which sequence of a run takes the place of the recorded one. A longer one always does.
+enum class Adoption : std::uint8_t { kLonger, kAsLong, kAny };
+
+// A trace that serves a run which its recording did not; nothing if no change would help. `matches`
+// has the recorded entry that each of the run's stood for. Slots only grow, unless a shorter
+// sequence is adopted, whose matches mean nothing.
 std::optional<Trace> revise(const Recording& recording, Trace seen,
-                            absl::Span<const std::int64_t> matches, bool prefers_new_order);
+                            absl::Span<const std::int64_t> matches, Adoption adoption);
 
 std::string format_trace_csv(const Recording& recording);
 

@@ -17,6 +17,10 @@ struct RecordedSession {
   std::string provider;
   int threads = 0;
   bool reuses_buffers = true;
+
+  bool is_on_cuda() const {
+    return provider == "CUDAExecutionProvider" || provider == "TensorrtExecutionProvider";
+  }
 };
 
 struct RecordingFile {

@@ -14,6 +14,7 @@ struct Knowledge {
   bool is_warm = false;
   int surprising_runs = 0;  // In a row, that no growth explains.
   int times_reordered = 0;
+  bool is_borrowed = false;  // The recording is of runs that were made in another way.
 };
 
 // For a bounded number of keys. Not thread-safe.

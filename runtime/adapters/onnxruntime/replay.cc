@@ -1,14 +1,25 @@
 #include "runtime/adapters/onnxruntime/replay.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace memplan::internal {
 
 std::int64_t Replay::advance() {
   const std::int64_t count = std::ssize(recording_->entries);
   // Before it captures a CUDA graph, ONNX Runtime goes through the model several times in one run.
-  if (next_ == count && live_.empty()) next_ = 0;
-  return next_ < count ? next_++ : kNoMatch;
+  // It allocates the outputs only the first time.
+  if (next_ == count && live_.empty()) {
+    is_repeating_ = true;
+    next_ = next_from(0);
+  }
+  if (next_ == count) return kNoMatch;
+  return std::exchange(next_, next_from(next_ + 1));
+}
+
+std::int64_t Replay::next_from(std::int64_t entry) const {
+  while (is_repeating_ && entry < std::ssize(recording_->entries) && outlives_run(entry)) ++entry;
+  return entry;
 }
 
 bool Replay::outlives_run(std::int64_t entry) const {
@@ -36,11 +47,11 @@ bool Replay::note_free(std::int64_t entry) {
   if (entry == kNoMatch) return false;
   const Trace& entries = recording_->entries;
   const std::int64_t following =
-      outlives_run(entry)
-          ? std::ssize(entries) + 1
-          : std::ranges::upper_bound(entries, entries[entry].freed, {}, &TraceEntry::allocated) -
-                entries.begin();
-  const bool was_extra_scratch = entry == next_ - 1 && following != next_;
+      outlives_run(entry) ? std::ssize(entries) + 1
+                          : next_from(std::ranges::upper_bound(entries, entries[entry].freed, {},
+                                                               &TraceEntry::allocated) -
+                                      entries.begin());
+  const bool was_extra_scratch = next_from(entry + 1) == next_ && following != next_;
   if (was_extra_scratch) {
     next_ = entry;
   } else if (!outlives_run(entry)) {

@@ -33,11 +33,13 @@ class Replay {
   const StorageRef& storage() const { return loan_.storage; }
 
  private:
+  std::int64_t next_from(std::int64_t entry) const;
   bool is_free(Bytes offset, Bytes size) const;
 
   std::shared_ptr<const Recording> recording_;
   ArenaShelf::Loan loan_;
   std::int64_t next_ = 0;
+  bool is_repeating_ = false;
   std::map<Bytes, Bytes> live_;  // From start to end.
 };
 

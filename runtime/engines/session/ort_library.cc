@@ -31,10 +31,16 @@ absl::StatusOr<const OrtLibrary*> OrtLibrary::open(const std::string& path) {
   const std::string name = !path.empty()       ? path
                            : chosen != nullptr ? chosen
                                                : "libonnxruntime.so.1";
+  const bool was_loaded = dlopen(name.c_str(), RTLD_NOW | RTLD_NOLOAD) != nullptr;
   void* library = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = library != nullptr ? dlsym(library, "OrtGetApiBase") : nullptr;
   if (entry == nullptr) return cannot_open();
-  return of(reinterpret_cast<decltype(&OrtGetApiBase)>(entry)());
+  MEMPLAN_ASSIGN_OR_RETURN(const OrtLibrary* ort,
+                           of(reinterpret_cast<decltype(&OrtGetApiBase)>(entry)()));
+  // In a library that the application has loaded, the environment and this choice are its own.
+  if (!was_loaded)
+    MEMPLAN_RETURN_IF_ERROR(ort->check(ort->api().DisableTelemetryEvents(ort->environment())));
+  return ort;
 }
 
 absl::StatusOr<const OrtLibrary*> OrtLibrary::of(const OrtApiBase* base) {

@@ -552,6 +552,18 @@ memplan_status* memplan_ort_model_begin_recording(const memplan_ort_model* model
                                                   memplan_ort_run** run);
 memplan_status* memplan_ort_arena_begin_run(const memplan_ort_arena* arena, const char* key,
                                             void* stream, memplan_ort_run** run);
+/* The first two again, for a run with an IoBinding; and OrtArena::begin_binding. */
+memplan_status* memplan_ort_model_begin_bound_run(const memplan_ort_model* model,
+                                                  const memplan_input* inputs, size_t input_count,
+                                                  void* stream, memplan_ort_run** run);
+memplan_status* memplan_ort_model_begin_bound_recording(const memplan_ort_model* model,
+                                                        const memplan_input* inputs,
+                                                        size_t input_count, memplan_ort_run** run);
+memplan_status* memplan_ort_arena_begin_binding(const memplan_ort_arena* arena,
+                                                memplan_ort_run** run);
+memplan_status* memplan_ort_arena_shrink(const memplan_ort_arena* arena);
+/* Whether the file needs an arena on a GPU. */
+memplan_status* memplan_ort_recording_is_on_cuda(const char* path, int64_t* is_on_cuda);
 
 /* NOLINTEND(modernize-use-using, readability-identifier-naming) */
 

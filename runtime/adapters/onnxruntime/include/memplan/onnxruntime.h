@@ -90,6 +90,10 @@ class OrtArena {
     absl::StatusOr<Run> begin_run(absl::Span<const OrtInputShape> inputs,
                                   Stream stream = nullptr) const;
 
+    // For a run with an IoBinding, which allocates otherwise. Without shapes it takes the largest.
+    absl::StatusOr<Run> begin_bound_run(absl::Span<const OrtInputShape> inputs = {},
+                                        Stream stream = nullptr) const;
+
     // How the session differs from the one recorded. That costs memory, never correctness.
     absl::StatusOr<std::vector<std::string>> warnings(const OrtSessionFacts& session) const;
 
@@ -101,7 +105,8 @@ class OrtArena {
 
   // For the ONNX Runtime that the program is linked to. It is in memplan::onnxruntime.
   static absl::StatusOr<OrtArena> create(const OrtArenaOptions& options = {});
-  // For any release from 1.17 on. With this form, memplan::ort_arena is enough, and links none.
+  // For any release from 1.17 on, or 1.23 on CUDA. With this form, memplan::ort_arena is enough,
+  // and links none.
   static absl::StatusOr<OrtArena> create(const OrtApi& api, const OrtArenaOptions& options = {});
 
   // For Ort::Env::RegisterAllocator. Sessions need "session.use_env_allocators" set to "1", and
@@ -116,6 +121,12 @@ class OrtArena {
   // was given one.
   absl::StatusOr<Run> begin_run(const std::string& key, Stream stream = nullptr) const;
 
+  // Wrap BindInput in this, so that the copies which it makes are pooled, and not taken for
+  // weights.
+  absl::StatusOr<Run> begin_binding() const;
+
+  // Gives back the arenas and pooled blocks that are idle. Later runs allocate them again.
+  void shrink() const;
   OrtArenaStats stats() const;
 
   // Of keys. Loaded recordings are replayed from a key's first run on.
