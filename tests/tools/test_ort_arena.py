@@ -1,12 +1,14 @@
 """Stock ONNX Runtime, recorded at export and served from an arena."""
 
 import gc
+import signal
 import subprocess
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import memplan
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from memplan import _onnxruntime
@@ -143,3 +145,69 @@ def test_command_line_records_for_the_cpp_server(ws):
     assert "800 runs replayed, 0 wrong, 0 unexpected" in subprocess.check_output(command, text=True)
     assert "unbound dims" in ws.cli("record", ENCODER, status=1).stderr
     assert "overwrite an input" in ws.cli("record", ENCODER, "-o", ENCODER, status=1).stderr
+
+
+def test_run_that_an_interrupt_left_open_is_ended_by_the_next(recording, monkeypatch):
+    session, feeds = (
+        memplan.OrtArena(recording).session(ENCODER, options()),
+        {"tokens": np.int64([[1, 2]])},
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            memplan._native.Handle, "__exit__", lambda *_: signal.raise_signal(signal.SIGINT)
+        )
+        with pytest.raises(KeyboardInterrupt) as kept:
+            session.run(None, feeds)
+    assert session.run(None, feeds)[0].shape == (1, 2, 32)
+    del kept
+
+
+def test_run_option_for_shrinking_gives_the_idle_arena_back(recording):
+    arena = memplan.OrtArena(recording)
+    session, feeds = arena.session(ENCODER, options()), {"tokens": np.int64([[1, 2]])}
+    shrinking = onnxruntime.RunOptions()
+    shrinking.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+    for _ in range(2):
+        expected = session.run(None, feeds)
+        assert arena.stats().arena_bytes > 0
+        np.testing.assert_equal(session.run(None, feeds, shrinking), expected)
+        assert arena.stats().arena_bytes == 0
+
+
+def test_real_requests_are_recorded_where_the_data_decides_sizes(ws):
+    model = ws.write(
+        """(int64[1] length) => (float y) { a = ConstantOfShape(length)  b = Exp(a)  c = Add(a, b)
+        y = ReduceSum <keepdims = 0> (c) }"""
+    )
+    requests = [{"length": np.int64([length])} for length in (1000, 90000, 20000)]
+    for number, feeds in enumerate(requests):
+        (ws.folder / f"data/test_data_set_{number}").mkdir(parents=True)
+        tensor = onnx.numpy_helper.from_array(feeds["length"])
+        onnx.save_tensor(tensor, ws.folder / f"data/test_data_set_{number}/input_0.pb")
+    assert "1 size(s)" in ws.cli("record", model, "--data=data", "-o", "recording").stdout
+    for recorded in (memplan.record(model, data=requests), ws.folder / "recording"):
+        arena = memplan.OrtArena(recorded)
+        with warnings.catch_warnings(action="ignore"):
+            session = arena.session(model)
+        assert [session.run(None, feeds)[0] for feeds in requests] == [1000, 90000, 20000]
+        assert arena.stats().unexpected_allocations == 0
+
+
+def test_binding_with_its_own_outputs_teaches_a_shorter_sequence(ws):
+    model = ws.write(
+        """(float[4096] x) => (float[4096] a, float y) { a = Neg(x)  s = ReduceSum(a)  b = Add(x, s)
+        c = Concat <axis = 0> (b, b, b)  d = Softmax(c)  y = ReduceMax <keepdims = 0> (d) }"""
+    )
+    arena = memplan.OrtArena(memplan.record(model))
+    session, x = arena.session(model), np.ones(4096, "f")
+    outputs = {"a": np.empty_like(x), "y": np.empty((), "f")}
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", x)
+    for name, array in outputs.items():
+        binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
+    session.run_with_iobinding(binding)
+    surprises = arena.stats().unexpected_allocations
+    session.run_with_iobinding(binding)
+    session.run(None, {"x": x})
+    assert arena.stats().unexpected_allocations == surprises > 0
+    np.testing.assert_equal(outputs["a"], -x)

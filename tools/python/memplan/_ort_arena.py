@@ -1,26 +1,26 @@
 """Stock ONNX Runtime, served from one arena."""
 
-import functools
-import itertools
+import contextlib
 import os
-import struct
 import tempfile
 import warnings
-from collections.abc import Mapping, Sequence
-from ctypes import byref, c_int64
+from collections.abc import Iterator, Sequence
+from ctypes import byref
 from dataclasses import dataclass
 from typing import Any
 
 from . import _native, _onnxruntime, _structs
-from ._executable import PathLike
+from ._executable import MemplanError, PathLike
 from ._native import Handle, MemoryBudget, call, create, describe, text
+from ._ort_session import session_class
 from ._plan import ModelProto
+from ._saving import Sources
 
 ModelSource = PathLike | ModelProto | bytes
 Providers = Sequence[Any] | None
 
 _USE_ENVIRONMENT = "session.use_env_allocators"
-_session_numbers = itertools.count()
+_ON_CUDA = {"CUDAExecutionProvider", "TensorrtExecutionProvider"}
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,14 @@ class OrtArenaStats:
 class Recording:
     """A model's allocations at sizes throughout its ranges. Made by record()."""
 
-    def __init__(self, model: Handle) -> None:
-        self._model = model
+    def __init__(self, model: Handle, sources: Sources) -> None:
+        self._model, self._sources = model, sources
         self.arena_bytes: int = describe(
             _structs.OrtModelInfo, "ort_model_describe", model, None
         ).arena_bytes
 
     def save(self, path: PathLike) -> None:
+        self._sources.check_output(path)
         call("ort_model_save", self._model, text(os.fspath(path)))
 
 
@@ -60,6 +61,24 @@ def source_of(model: ModelSource) -> str | bytes:
 def first_provider(providers: Providers) -> str:
     first = providers[0] if providers else "CPUExecutionProvider"
     return str(first[0] if isinstance(first, tuple) else first)
+
+
+def is_on_cuda(providers: Providers) -> bool:
+    return first_provider(providers) in _ON_CUDA
+
+
+@contextlib.contextmanager
+def _files_of(recordings: Sequence[Recording | PathLike]) -> Iterator[list[bytes]]:
+    with contextlib.ExitStack() as folders:
+        files = []
+        for recording in recordings:
+            if isinstance(recording, Recording):
+                path = f"{folders.enter_context(tempfile.TemporaryDirectory())}/recording"
+                recording.save(path)
+                files.append(text(path))
+            else:
+                files.append(text(os.fspath(recording)))
+        yield files
 
 
 def facts_of(source: str | bytes, options: Any, providers: Providers, reuses_buffers: bool) -> Any:
@@ -76,46 +95,6 @@ def facts_of(source: str | bytes, options: Any, providers: Providers, reuses_buf
     return byref(facts)
 
 
-def shapes_of(feeds: Mapping[str, Any]) -> tuple[Any, c_int64]:
-    inputs = []
-    for name, feed in feeds.items():
-        shape = getattr(feed, "shape", ())
-        shape = shape() if callable(shape) else shape  # An OrtValue's is a method.
-        inputs.append(
-            _structs.Input(text(name), None, struct.pack(f"{len(shape)}q", *shape), len(shape))
-        )
-    return (_structs.Input * len(inputs))(*inputs), c_int64(len(inputs))
-
-
-@functools.cache
-def _session_class() -> Any:
-    class ArenaSession(_onnxruntime.module().InferenceSession):  # type: ignore[misc]
-        _memplan_arena: Handle
-        _memplan_model: Handle | None
-        _memplan_key: bytes
-
-        def _begin_run(self, feeds: Mapping[str, Any]) -> Handle:
-            if self._memplan_model is None:
-                return create("ort_arena_begin_run", self._memplan_arena, self._memplan_key, None)
-            return create("ort_model_begin_run", self._memplan_model, *shapes_of(feeds), None)
-
-        def run(self, output_names: Any, input_feed: Any, run_options: Any = None) -> Any:
-            with self._begin_run(input_feed):
-                return super().run(output_names, input_feed, run_options)
-
-        def run_with_ort_values(
-            self, output_names: Any, input_dict_ort_values: Any, run_options: Any = None
-        ) -> Any:
-            with self._begin_run(input_dict_ort_values):
-                return super().run_with_ort_values(output_names, input_dict_ort_values, run_options)
-
-        def run_with_iobinding(self, iobinding: Any, run_options: Any = None) -> Any:
-            with self._begin_run({}):  # A binding does not tell its shapes.
-                return super().run_with_iobinding(iobinding, run_options)
-
-    return ArenaSession
-
-
 def _use_environments_allocator(options: Any) -> None:
     try:
         is_set = options.get_session_config_entry(_USE_ENVIRONMENT) == "1"
@@ -128,28 +107,39 @@ def _use_environments_allocator(options: Any) -> None:
 class OrtArena:
     """One arena and budget for any number of stock sessions, with a recording of each model.
 
-    A model that has none is recorded as it is served.
+    A model that has none is recorded as it is served. The device is by default the recordings'.
     """
 
     def __init__(
         self,
         *recordings: Recording | PathLike,
-        device: str = "cpu",
+        device: str | None = None,
         arenas: int = 1,
         budget: MemoryBudget | None = None,
     ) -> None:
-        options = _structs.OrtArenaOptions(
-            device=text(device), budget=_native.budget_pointer(budget), arenas=_native.int64(arenas)
-        )
-        self._handle = create("ort_arena_create", _onnxruntime.api_base(), byref(options))
-        self._models = [self._load(recording) for recording in recordings]
+        self._is_meant_for_the_host = device == "cpu"
+        with _files_of(recordings) as files:
+            needs_cuda = any(_native.read_integer("ort_recording_is_on_cuda", f) for f in files)
+            self.device = device if device is not None else "cuda" if needs_cuda else "cpu"
+            options = _structs.OrtArenaOptions(
+                device=text(self.device),
+                budget=_native.budget_pointer(budget),
+                arenas=_native.int64(arenas),
+            )
+            self._handle = create("ort_arena_create", _onnxruntime.api_base(), byref(options))
+            self._models = [create("ort_model_load", self._handle, file) for file in files]
 
-    def _load(self, recording: Recording | PathLike) -> Handle:
-        if not isinstance(recording, Recording):
-            return create("ort_model_load", self._handle, text(os.fspath(recording)))
-        with tempfile.TemporaryDirectory() as folder:
-            recording.save(f"{folder}/recording")
-            return self._load(f"{folder}/recording")
+    def _check_device(self, session: Any) -> None:
+        """ONNX Runtime falls back to the CPU with no more than a line in its log."""
+        uses_cuda = not _ON_CUDA.isdisjoint(session.get_providers())
+        if self.device != "cpu" and not uses_cuda:
+            raise MemplanError(
+                f"the arena is on {self.device}, and the session runs on "
+                f"{session.get_providers()[0]}; give it CUDAExecutionProvider, which must load"
+            )
+        if self.device == "cpu" and uses_cuda and not self._is_meant_for_the_host:
+            raise MemplanError('the session runs on CUDA; make the arena with device="cuda"')
+        session.disable_fallback()
 
     def _open(
         self,
@@ -166,10 +156,12 @@ class OrtArena:
             call("ort_arena_register", self._handle, 1)
             try:
                 options.enable_mem_pattern, options.enable_mem_reuse = False, reuses_buffers
-                return kind(source, options, providers)
+                session = kind(source, options, providers)
             finally:
                 options.enable_mem_pattern, options.enable_mem_reuse = before
                 call("ort_arena_register", self._handle, 0)
+        self._check_device(session)
+        return session
 
     def _describe(self, model: Handle, facts: Any) -> Any:
         return describe(_structs.OrtModelInfo, "ort_model_describe", model, facts)
@@ -203,10 +195,13 @@ class OrtArena:
             )
         for problem in problems:
             warnings.warn(problem, stacklevel=2)
-        session = self._open(_session_class(), source, session_options, providers, reuses)
-        session._memplan_arena, session._memplan_model = self._handle, recorded
-        session._memplan_key = f"session {next(_session_numbers)}".encode()
+        session = self._open(session_class(), source, session_options, providers, reuses)
+        session._serve_from(self._handle, recorded)
         return session
+
+    def shrink(self) -> None:
+        """Gives back the arenas and pooled blocks that are idle."""
+        call("ort_arena_shrink", self._handle)
 
     def stats(self) -> OrtArenaStats:
         return _native.record(

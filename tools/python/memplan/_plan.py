@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from ._executable import MemplanError, PathLike, argument, execute
+from ._saving import Sources
 
 # A size, an inclusive (low, high), a range(), or text such as "1..512" or "past+seq".
 Size = int | tuple[int, int] | range | str
@@ -105,7 +107,9 @@ def model_file(model: PathLike | ModelProto, folder: str) -> str:
 class Plan:
     """A plan file's contents. Made by plan() or load()."""
 
-    def __init__(self, file: Path, description: str, model: PathLike | ModelProto | None) -> None:
+    def __init__(
+        self, file: Path, description: str, model: PathLike | ModelProto | None, sources: Sources
+    ) -> None:
         values = json.loads(description)
         self.arena_bytes: int = values["arena_bytes"]
         self.alignment: int = values["alignment"]
@@ -114,7 +118,7 @@ class Plan:
         self.profiles: list[Profile] = [_profile(profile) for profile in values["profiles"]]
         self._name = file.stem
         self._bytes = file.read_bytes()
-        self._model = model
+        self._model, self._sources = model, sources
 
     def _file_in(self, folder: str) -> str:
         path = Path(folder, f"{self._name}.memplan")
@@ -122,10 +126,17 @@ class Plan:
         return str(path)
 
     def save(self, path: PathLike) -> None:
-        """Leaves any earlier file whole if it fails."""
+        """Leaves any earlier file whole if it fails, and never writes over the model."""
+        self._sources.check_output(path)
+        if Path(path).exists() and not Path(path).is_file():  # A pipe or a device.
+            Path(path).write_bytes(self._bytes)
+            return
         target = Path(path).resolve()
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            Path(self._file_in(folder)).replace(target)
+            written = Path(self._file_in(folder))
+            if target.exists():
+                shutil.copymode(target, written)
+            written.replace(target)
 
     def verify(
         self,
@@ -154,10 +165,11 @@ class Plan:
         with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as other:
             file = Path(other, f"{self._name}.memplan")
             printed = execute("resolve", self._file_in(folder), "-o", str(file), "--json", *flags)
-            return Plan(file, printed, self._model)
+            return Plan(file, printed, self._model, self._sources)
 
     def report(self, path: PathLike) -> None:
         """Writes an interactive .html page or a still .svg."""
+        self._sources.check_output(path)
         with tempfile.TemporaryDirectory() as folder:
             execute("report", self._file_in(folder), "-o", argument(path))
 
@@ -247,8 +259,9 @@ def plan(
         flags += [] if maximize is None else [f"--maximize={maximize}"]
         source = model_file(model, folder)
         file = Path(folder, f"{Path(source).stem}.memplan")
-        return Plan(file, execute("plan", source, "-o", str(file), "--json", *flags), model)
+        printed = execute("plan", source, "-o", str(file), "--json", *flags)
+        return Plan(file, printed, model, Sources(model, [engine]))
 
 
 def load(path: PathLike) -> Plan:
-    return Plan(Path(path), execute("inspect", argument(path), "--json"), None)
+    return Plan(Path(path), execute("inspect", argument(path), "--json"), None, Sources())
