@@ -21,6 +21,10 @@ bool is_pending(const Fact* fact) {
   return fact != nullptr && (fact->constant != nullptr || fact->producer != nullptr);
 }
 
+bool has_known_element(const Fact& fact) {
+  return fact.values && std::ranges::any_of(*fact.values, is_known);
+}
+
 bool is_sized(const Fact& fact) { return fact.is_shaped() && bit_width(fact.dtype) > 0; }
 
 std::string shapes_read_by(const Call& call) {
@@ -187,7 +191,17 @@ const std::string* Interpreter::cause_for(const Call& call, const Fact& output) 
 }
 
 // Iterative, because a chain of shape arithmetic can be as long as the graph.
+//
+// If no element turns out to be known, as when a bias is added to data, then the constants on the
+// way have decided nothing. They go back to being unread, so that retraining keeps the plan valid.
 const Values* Interpreter::values_of(Fact& fact) {
+  struct Before {
+    Fact* fact;
+    const onnx::TensorProto* constant;
+    Call* producer;
+  };
+  std::vector<Before> worked_out;
+  std::vector<const google::protobuf::Message*> newly_read;
   absl::InlinedVector<Fact*, 16> stack = {&fact};
   while (!stack.empty()) {
     Fact& top = *stack.back();
@@ -196,13 +210,30 @@ const Values* Interpreter::values_of(Fact& fact) {
       std::ranges::copy_if(top.producer->inputs, std::back_inserter(stack), is_pending);
     if (stack.size() > waiting) continue;
     if (values_held_ < kMaxValuesHeld) {
-      if (top.constant != nullptr) load(top);
+      if (is_pending(&top)) worked_out.push_back({&top, top.constant, top.producer});
+      if (top.constant != nullptr) {
+        load(top);
+        const auto floats = origins_of_floats_.find(top.constant);
+        const google::protobuf::Message* origin = top.constant;
+        if (floats != origins_of_floats_.end()) origin = floats->second;
+        if (top.values && constants_read_.insert(origin).second) newly_read.push_back(origin);
+      }
       if (top.producer != nullptr) evaluate(top);
     }
     if (top.values) values_held_ += std::ssize(*top.values);
     top.constant = nullptr;
     top.producer = nullptr;
     stack.pop_back();
+  }
+  if (!newly_read.empty() && !has_known_element(fact)) {
+    for (const auto* constant : newly_read) constants_read_.erase(constant);
+    for (const auto& [own, constant, producer] : worked_out) {
+      if (!has_known_element(*own)) continue;
+      values_held_ -= std::ssize(*own->values);
+      own->values.reset();
+      own->constant = constant;
+      own->producer = producer;
+    }
   }
   if (!fact.values && fact.count() == 0) fact.values.emplace();
   return fact.values ? &*fact.values : nullptr;
@@ -225,12 +256,6 @@ void Interpreter::load(Fact& fact) {
   const absl::StatusOr<std::string> bytes = load_tensor_bytes(*fact.constant, source_);
   if (bytes.ok()) {
     fact.values = decode_numbers(fact.dtype, *bytes);
-    if (const auto floats = origins_of_floats_.find(fact.constant);
-        floats != origins_of_floats_.end()) {
-      constants_read_.insert(floats->second);
-    } else {
-      constants_read_.insert(fact.constant);
-    }
     return;
   }
   std::string problem = absl::StrCat("a shape needs constant ", quote(fact.constant->name()),

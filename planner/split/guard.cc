@@ -82,6 +82,9 @@ std::string Guard::add_check() {
   for (const Condition& limit : region.limits()) indices.require_limit(limit, region);
   for (const GraphInput& input : graph_.inputs) {
     const TensorShape& shape = study_.shapes[input.tensor];
+    // No engine holds a sequence's members to their declared shapes, and the formulas rest on
+    // those.
+    if (!input.is_tensor) writer_.give_up();
     if (input.is_tensor && shape.dims) indices.require_shape(input, shape);
   }
   if (indices.names.empty()) return "";

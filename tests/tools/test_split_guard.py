@@ -100,3 +100,9 @@ def test_model_written_beside_links_to_its_weights_loads(ws):
         session(p).run(None, feeds) for p in (snapshot / "small.onnx", store / "model.onnx")
     )
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_model_that_takes_a_sequence_is_left_whole(ws):
+    graph = f"""(seq(float[256, 8]) members) => (float[?, 8] y) {{
+        x = SequenceAt(members, first)  {MLP} }}"""
+    assert not split(ws, parse(graph, **WEIGHTS, first=0), "--allow=all")["regions"]

@@ -93,3 +93,15 @@ def test_save_keeps_the_model_its_weights_and_a_mode(tmp_path, make):
     made.save(tmp_path / "kept")
     assert (tmp_path / "kept").stat().st_mode & 0o777 == 0o600
     assert (tmp_path / "kept").stat().st_size > 0
+
+
+def test_save_keeps_a_model_whose_path_it_was_never_told(ws):
+    model = parse("(float[2] x) => (float[2] y) { y = Neg(x) }")
+    with pytest.raises(memplan.MemplanError, match="would overwrite an ONNX model"):
+        memplan.plan(model).save(ws.write(model))
+
+
+def test_bias_before_an_operator_whose_size_the_data_decides_may_be_retrained():
+    graph = "(float[4] x) => (int64[1, ?] y) { t = Neg(bias)  a = Add(x, t)  y = NonZero(a) }"
+    session = memplan.Session(parse(graph, bias=X % 3), memplan.plan(parse(graph, bias=X)))
+    assert session.run(None, {"x": X})[0].tolist() == [[2, 3]]

@@ -234,8 +234,8 @@ void OrtArenaCore::start_replay(OrtRun& run, Stream stream) {
       !absl::IsResourceExhausted(loan.status()))
     throw std::runtime_error(std::string(loan.status().message()));
   const std::scoped_lock lock(mutex_);
-  if (loan.ok()) run.replay = std::make_shared<Replay>(recording, *std::move(loan));
   counts_.runs_without_arena += loan.ok() ? 0 : 1;
+  if (loan.ok()) run.replay = std::make_shared<Replay>(recording, *std::move(loan));
 }
 
 absl::StatusOr<std::shared_ptr<OrtRun>> OrtArenaCore::begin(std::shared_ptr<Knowledge> known,

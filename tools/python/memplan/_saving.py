@@ -1,4 +1,4 @@
-"""Keeps what Python saves from destroying the files that it was made from."""
+"""Keeps what Python saves from destroying a model, or the files that it was made from."""
 
 import json
 import os
@@ -6,6 +6,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ._executable import MemplanError, PathLike, argument, execute
+
+
+def _files_of_model(path: PathLike) -> list[Path]:
+    """Empty if it is no model."""
+    try:
+        return [Path(path), *map(Path, json.loads(execute("files", argument(path))))]
+    except MemplanError:
+        return []
 
 
 class Sources:
@@ -19,7 +27,9 @@ class Sources:
         if not Path(path).is_file():
             return
         files = list(self._others)
-        if self._model is not None and self._model.is_file():
-            files += [self._model, *map(Path, json.loads(execute("files", argument(self._model))))]
+        if self._model is not None:
+            files += _files_of_model(self._model)
         if any(file.exists() and file.samefile(path) for file in files):
             raise MemplanError(f"{os.fspath(path)}: the output would overwrite an input")
+        if _files_of_model(path):
+            raise MemplanError(f"{os.fspath(path)}: the output would overwrite an ONNX model")
