@@ -14,7 +14,7 @@ namespace {
 
 OrtArena host_arena(OrtArenaOptions options = {}) {
   options.device = Device::host();
-  return must(OrtArena::create(options));
+  return must(OrtArena::create(Ort::GetApi(), options));
 }
 
 // Allocates the sizes in turn, freeing each after the next unless `holds_all`.

@@ -7,7 +7,7 @@ from support.workspace import ROOT
 MODELS = ROOT / "models"
 
 
-def check_examples(ws, folder, engine_server="engine_server"):
+def check_examples(ws, folder):
     def run(name, *arguments):
         command = [folder / f"example_{name}", *arguments]
         return subprocess.check_output(command, text=True, cwd=ws.folder)

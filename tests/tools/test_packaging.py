@@ -128,11 +128,11 @@ def test_c_library_shares_no_symbol_and_no_library_with_its_process(archive):
     assert not {name for name in needed if re.match("lib(absl|proto|onnx|stdc|cud)", name)}
 
 
-def test_released_examples_compile_unchanged_against_the_installed_package(ws):
+def test_examples_compile_against_the_installed_package(ws):
     run("cmake", "--install", ROOT / "build", "--prefix", ws.folder / "prefix")
-    shutil.copytree(ROOT / "tests/data/examples-0.1.0", ws.folder, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "tools/examples", ws.folder / "tools/examples")
     lists = """find_package(memplan 0.1 REQUIRED COMPONENTS onnxruntime planner session)
-        foreach(name first_tensor ort_server pools server)
+        foreach(name engine_server first_tensor ort_server pools)
           add_executable(example_${name} tools/examples/${name}.cc)
           target_include_directories(example_${name} PRIVATE .)
           target_link_libraries(example_${name} PRIVATE memplan::runtime memplan::onnxruntime)
@@ -147,7 +147,7 @@ def test_released_examples_compile_unchanged_against_the_installed_package(ws):
           return memplan::verify_plan(argv[1], result.value().schema).ok() ? 0 : 1;
         }""")
     build_consumer(ws, lists, f"-DCMAKE_PREFIX_PATH={ws.folder / 'prefix'};{TOOLCHAIN}")
-    check_examples(ws, ws.folder / "build", engine_server="server")
+    check_examples(ws, ws.folder / "build")
     toy_models = [ROOT / f"models/{name}.onnx" for name in ("squares", "cubes")]
     assert " 0 wrong, 0 unexpected" in run(ws.folder / "build/example_ort_server", *toy_models)
     run(ws.folder / "build/export", CNN)

@@ -103,10 +103,7 @@ class OrtArena {
     std::shared_ptr<internal::OrtModelCore> core_;
   };
 
-  // For the ONNX Runtime that the program is linked to. It is in memplan::onnxruntime.
-  static absl::StatusOr<OrtArena> create(const OrtArenaOptions& options = {});
-  // For any release from 1.17 on, or 1.23 on CUDA. With this form, memplan::ort_arena is enough,
-  // and links none.
+  // For any release of ONNX Runtime from 1.17 on, or from 1.23 on CUDA.
   static absl::StatusOr<OrtArena> create(const OrtApi& api, const OrtArenaOptions& options = {});
 
   // For Ort::Env::RegisterAllocator. Sessions need "session.use_env_allocators" set to "1", and
