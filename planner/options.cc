@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "planner/dims/dim_text.h"
+#include "planner/model/dim_text.h"
 #include "schema/base/errors.h"
 
 namespace memplan {

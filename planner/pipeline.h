@@ -6,7 +6,7 @@
 
 #include <memplan/planner.h>
 
-#include "planner/profile/arranged_profile.h"
+#include "planner/assign/arranged_profile.h"
 
 namespace memplan {
 

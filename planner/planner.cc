@@ -1,8 +1,8 @@
 #include <memplan/planner.h>
 
-#include "planner/audit/audit.h"
 #include "planner/budget.h"
 #include "planner/options.h"
+#include "planner/verify/audit.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 

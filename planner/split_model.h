@@ -2,7 +2,7 @@
 
 #include <memplan/planner.h>
 
-#include "planner/read/model.h"
+#include "planner/model/model.h"
 #include "planner/split/split_region.h"
 
 namespace memplan {

@@ -1,15 +1,30 @@
-memplan_library(runtime PUBLIC_HEADERS USES schema LINK absl::inlined_vector Threads::Threads
-  SOURCES access.h
-    allocator/caching_allocator.cc allocator/heap.cc allocator/parking.cc
-    arena/device_memory_pool.cc arena/loaded_plan.cc arena/step_checker.cc
-    device/allocation.cc device/budget.cc device/device.cc device/device_stream.cc device/fork.cc
-    device/host_backend.cc
-    pools/pools.cc pools/typed_pools.cc resolve/bind_dims.cc resolve/resolution.cc resolve/resolve.cc
-    serving/arena_set.cc serving/arena_shelf.cc state/state.cc state/state_slots.cc)
 if(MEMPLAN_CUDA)
-  target_sources(memplan_runtime PRIVATE device/cuda_backend.cc device/cuda_calls.cc
-    device/cuda_graph.cc device/cudart.cc)
-  target_link_libraries(memplan_runtime PRIVATE Cudart::cudart)
+  set(other_backend without_cuda.cc)
+  set(cudart Cudart::cudart)
 else()
-  target_sources(memplan_runtime PRIVATE device/without_cuda.cc)
+  set(other_backend "cuda[a-z_]*.cc")
+endif()
+memplan_layer(runtime FOLDERS . device allocator pools arena state EXCLUDE ${other_backend}
+  USES plan LINK absl::inlined_vector Threads::Threads ${cudart})
+memplan_library(runtime LAYERS runtime LINK memplan::schema)
+
+# ONNX Runtime is given or opened at run time, so the engines need only its headers.
+if(NOT OnnxRuntime_FOUND)
+  return()
+endif()
+set(engine_libraries memplan::runtime $<BUILD_INTERFACE:OnnxRuntime::headers> ${CMAKE_DL_LIBS})
+memplan_layer(ort_arena FOLDERS engines/ort_arena engines
+  USES runtime LINK memplan::pack ${engine_libraries})
+memplan_flatbuffers(ort_arena engines/ort_arena/recordings.fbs)
+memplan_library(ort_arena LAYERS ort_arena)
+
+# For programs that link ONNX Runtime.
+add_library(memplan_onnxruntime INTERFACE)
+add_library(memplan::onnxruntime ALIAS memplan_onnxruntime)
+set_target_properties(memplan_onnxruntime PROPERTIES EXPORT_NAME onnxruntime)
+target_link_libraries(memplan_onnxruntime INTERFACE memplan::ort_arena OnnxRuntime::onnxruntime)
+
+if(MEMPLAN_BUILD_PLANNER)
+  memplan_layer(session PROTOBUF FOLDERS engines/session engines USES onnx LINK ${engine_libraries})
+  memplan_library(session LAYERS onnx session)
 endif()

@@ -1,9 +1,17 @@
-memplan_library(base SOURCES base/files.cc base/text.cc
-  LINK absl::cleanup absl::status absl::statusor absl::str_format absl::strings)
+# What export and serving both need.
+memplan_layer(base LINK absl::cleanup absl::status absl::statusor absl::str_format absl::strings)
+target_include_directories(memplan_base_layer SYSTEM PRIVATE ${MEMPLAN_FLATBUFFERS_INCLUDE_DIR})
 
-memplan_library(schema PUBLIC_HEADERS USES base LINK absl::flat_hash_map absl::span
-  SOURCES choose_profile.cc datum_type.cc describe.cc dim_expression.cc
-    features.cc file_header.cc formula_steps.cc profile_resolver.cc read_plan.cc
-    state_layout.cc validate.cc validate_formulas.cc write_plan.cc)
-memplan_flatbuffers(memplan_schema plan)
-target_include_directories(memplan_base SYSTEM PRIVATE ${MEMPLAN_FLATBUFFERS_INCLUDE_DIR})
+memplan_layer(plan USES base LINK absl::flat_hash_map absl::span)
+memplan_flatbuffers(plan plan/plan.fbs)
+memplan_library(schema LAYERS base plan)
+
+memplan_layer(pack USES plan LINK Threads::Threads)
+# Fused multiply-adds would round the heuristics differently from one processor to the next.
+target_compile_options(memplan_pack_layer PRIVATE -ffp-contract=off)
+memplan_library(pack LAYERS pack LINK memplan::schema)
+
+if(MEMPLAN_BUILD_PLANNER)
+  # It has no public interface, so the planner's library and the session's each hold its code.
+  memplan_layer(onnx PROTOBUF USES plan LINK ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+endif()

@@ -45,21 +45,19 @@ if(OnnxRuntime_FOUND)
   add_dependencies(threaded_tests ort_tests)
 endif()
 
-memplan_test(pack_tests LABEL threads SOURCES planner/pack_test.cc LINK memplan::pack)
+memplan_test(pack_tests LABEL threads SOURCES schema/pack_test.cc LINK memplan::pack)
 add_dependencies(threaded_tests pack_tests)
 if(NOT MEMPLAN_BUILD_PLANNER)
   return()
 endif()
 
-memplan_test(formula_tests LABEL planner SOURCES planner/formula_test.cc LINK memplan::formula)
-
 find_package(Python 3.11 REQUIRED)
 execute_process(COMMAND ${Python_EXECUTABLE} -c "import onnx; print(onnx.__path__[0])"
   OUTPUT_VARIABLE onnx_package OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 memplan_test(planner_tests LABEL planner
-  SOURCES planner/broken_plans_test.cc planner/interface_test.cc planner/onnx_node_test.cc
-    planner/order_test.cc
-  LINK memplan::planner memplan::execute)
+  SOURCES planner/broken_plans_test.cc planner/formula_test.cc planner/interface_test.cc
+    planner/onnx_node_test.cc planner/order_test.cc
+  LINK memplan::export)
 target_compile_definitions(planner_tests PRIVATE
   MEMPLAN_ONNX_NODE_TESTS="${onnx_package}/backend/test/data/node")
 

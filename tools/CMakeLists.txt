@@ -3,28 +3,22 @@ foreach(kind html css js)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS report/page.${kind})
 endforeach()
 configure_file(report/report_assets.h.in report_assets.h @ONLY)
-memplan_library(report USES schema LINK memplan::planner nlohmann_json::nlohmann_json
-  SOURCES report/bill.cc report/diff.cc report/html.cc report/json.cc report/occupancy.cc
-    report/summary.cc report/svg.cc)
-target_include_directories(memplan_report SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-
-memplan_library(csv USES text LINK memplan::pack SOURCES csv/packing_csv.cc csv/table.cc)
-target_include_directories(memplan_csv SYSTEM PRIVATE ${MEMPLAN_BOOST_INCLUDE_DIR})
+memplan_layer(report USES plan LINK memplan::planner nlohmann_json::nlohmann_json)
+target_include_directories(memplan_report_layer SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+memplan_library(report LAYERS report)
 
 if(TARGET memplan_session)
-  memplan_library(execute PROTOBUF USES audit ort_arena session
-    SOURCES execute/audited_model.cc execute/compare.cc execute/compare_models.cc
-      execute/corners.cc execute/ladder.cc execute/private_plan.cc
-      execute/record.cc execute/run_plan.cc
-      execute/run_session.cc execute/seeded_data.cc execute/step_auditor.cc execute/test_data.cc)
+  memplan_layer(export PROTOBUF EXCLUDE without_ort.cc USES planner ort_arena session
+    LINK memplan::planner memplan::ort_arena memplan::session)
 else()
-  memplan_library(execute USES schema SOURCES execute/without_ort.cc)
+  memplan_layer(export EXCLUDE "[a-v][a-z_]*.cc" USES plan)
 endif()
+memplan_library(export LAYERS export)
 
-memplan_executable(memplan_cli USES csv execute planner report write
-  LINK memplan::runtime CLI11::CLI11
-  SOURCES cli/files_command.cc cli/main.cc cli/pack_command.cc cli/plan_commands.cc cli/progress.cc
-    cli/record_command.cc cli/split_command.cc)
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
+memplan_executable(memplan_cli PROTOBUF FOLDERS ${CMAKE_CURRENT_SOURCE_DIR}/cli SOURCES ${cli_sources}
+  USES export planner report LINK memplan::export memplan::report memplan::runtime CLI11::CLI11)
+target_include_directories(memplan_cli SYSTEM PRIVATE ${MEMPLAN_BOOST_INCLUDE_DIR})
 target_compile_definitions(memplan_cli PRIVATE MEMPLAN_VERSION="${PROJECT_VERSION}")
 set_target_properties(memplan_cli PROPERTIES OUTPUT_NAME memplan)
 

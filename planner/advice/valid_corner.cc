@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "planner/dims/dim_text.h"
-#include "schema/describe.h"
+#include "planner/model/dim_text.h"
+#include "schema/plan/describe.h"
 
 // A top corner is invalid for one of three usual reasons: a size is no multiple of a stride, it is
 // beyond a table such as that of the positions, or two dims must agree. So this tries the corner

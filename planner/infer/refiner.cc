@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "planner/formula/bounds.h"
 #include "planner/shapes/interpreter.h"
+#include "planner/symbolic/bounds.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
-#include "schema/describe.h"
+#include "schema/plan/describe.h"
 
 namespace memplan {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "planner/dims/dim_space.h"
-#include "planner/engine/engine.h"
+#include "planner/model/dim_space.h"
+#include "planner/model/engine.h"
 #include "planner/shapes/call.h"
 
 namespace memplan {

@@ -13,7 +13,7 @@
 #include "planner/shapes/library.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
-#include "schema/describe.h"
+#include "schema/plan/describe.h"
 
 namespace memplan {
 

@@ -9,9 +9,9 @@
 #include <absl/container/flat_hash_set.h>
 #include <absl/status/statusor.h>
 
-#include "planner/dims/dim_space.h"
-#include "planner/engine/engine.h"
-#include "planner/read/model.h"
+#include "planner/model/dim_space.h"
+#include "planner/model/engine.h"
+#include "planner/model/model.h"
 
 namespace google::protobuf {
 class Message;

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "planner/dims/sampling.h"
-#include "planner/formula/bounds.h"
-#include "schema/arithmetic.h"
+#include "planner/model/sampling.h"
+#include "planner/symbolic/bounds.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
-#include "schema/describe.h"
+#include "schema/plan/arithmetic.h"
+#include "schema/plan/describe.h"
 
 namespace memplan {
 namespace {

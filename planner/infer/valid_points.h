@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "planner/dims/sampling.h"
 #include "planner/infer/study.h"
+#include "planner/model/sampling.h"
 
 namespace memplan {
 

@@ -2,9 +2,9 @@
 
 #include <numeric>
 
-#include "planner/formula/bounds.h"
 #include "planner/operators/flow_call.h"
-#include "planner/read/proto_walk.h"
+#include "planner/symbolic/bounds.h"
+#include "schema/onnx/proto_walk.h"
 
 namespace memplan {
 

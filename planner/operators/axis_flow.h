@@ -7,8 +7,8 @@
 
 #include <absl/functional/function_ref.h>
 
+#include "planner/model/model.h"
 #include "planner/operators/sharing_traits.h"
-#include "planner/read/model.h"
 
 // How an axis flows through a node: what it must be given to compute only a part of its outputs.
 namespace memplan {

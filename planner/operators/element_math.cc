@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "planner/formula/bounds.h"
+#include "planner/symbolic/bounds.h"
 
 namespace memplan::shapes::elements {
 namespace {

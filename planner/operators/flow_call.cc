@@ -1,6 +1,6 @@
 #include "planner/operators/flow_call.h"
 
-#include "planner/formula/bounds.h"
+#include "planner/symbolic/bounds.h"
 
 namespace memplan::flows {
 namespace {

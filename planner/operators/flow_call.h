@@ -3,7 +3,7 @@
 #include <onnx/onnx_pb.h>
 
 #include "planner/operators/axis_flow.h"
-#include "planner/read/tensor_data.h"
+#include "schema/onnx/tensor_data.h"
 
 namespace memplan::flows {
 

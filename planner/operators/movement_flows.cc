@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "planner/graph/slice.h"
+#include "planner/symbolic/slice.h"
 
 namespace memplan::flows {
 namespace {

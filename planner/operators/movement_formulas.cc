@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <numeric>
 
-#include "planner/formula/bounds.h"
-#include "planner/graph/slice.h"
 #include "planner/operators/element_math.h"
 #include "planner/operators/math_formulas.h"
 #include "planner/operators/standard_rules.h"
+#include "planner/symbolic/bounds.h"
+#include "planner/symbolic/slice.h"
 
 namespace memplan::shapes::formulas {
 namespace {

@@ -1,8 +1,8 @@
 #include "planner/operators/sequence_rules.h"
 
-#include "planner/formula/bounds.h"
 #include "planner/shapes/interpreter.h"
 #include "planner/shapes/library.h"
+#include "planner/symbolic/bounds.h"
 
 namespace memplan::shapes::sequences {
 namespace {

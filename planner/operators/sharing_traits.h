@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "planner/graph/graph.h"
+#include "planner/model/graph.h"
 
 namespace memplan {
 

@@ -8,7 +8,7 @@
 #include "planner/shapes/formula_call.h"
 #include "planner/shapes/interpreter.h"
 #include "planner/shapes/library.h"
-#include "schema/describe.h"
+#include "schema/plan/describe.h"
 
 namespace memplan::shapes::rules {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "planner/graph/slice.h"
 #include "planner/shapes/call.h"
+#include "planner/symbolic/slice.h"
 
 // Where ONNX's inference lacks a rule, loses ranks, or errs.
 namespace memplan::shapes::rules {

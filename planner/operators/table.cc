@@ -1,7 +1,7 @@
 // All that the planner knows of each operator. Adding one is a row here and a test.
 //
 // Two things are kept elsewhere on purpose. Which operators a feature covers is frozen in
-// schema/features.cc, since engines rely on it, and the verifier has knowledge of its own.
+// schema/plan/features.cc, since engines rely on it, and the verifier has knowledge of its own.
 
 #include "planner/operators/table.h"
 

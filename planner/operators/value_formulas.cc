@@ -11,7 +11,7 @@
 namespace memplan::shapes::value_formulas {
 namespace {
 
-using Binary = Element (*)(const Element&, const Element&, DatumType);
+using BinaryFormula = Element (*)(const Element&, const Element&, DatumType);
 
 // The contents of each input; nothing if their number may change.
 std::optional<std::vector<Elements>> operands_of(const Call& call) {
@@ -47,18 +47,18 @@ Elements map_elements(const Call& call, const Combine& combine) {
   return results;
 }
 
-Element fold(const Elements& operands, Binary operation, DatumType dtype) {
+Element fold(const Elements& operands, BinaryFormula operation, DatumType dtype) {
   Element result = operands.front();
   for (std::size_t i = 1; i < operands.size(); ++i) result = operation(result, operands[i], dtype);
   return result;
 }
 
-Elements elementwise(const Call& call, Binary operation) {
+Elements elementwise(const Call& call, BinaryFormula operation) {
   return map_elements(call,
                       [&](const Elements& x) { return fold(x, operation, call.out().dtype); });
 }
 
-Elements reduce_all(const Call& call, Binary operation) {
+Elements reduce_all(const Call& call, BinaryFormula operation) {
   const auto operands = operands_of(call);
   if (!operands || operands->front().empty() || call.out().count() != 1) return {};
   return {fold(operands->front(), operation, call.out().dtype)};

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "planner/formula/bounds.h"
+#include "planner/symbolic/bounds.h"
 
 namespace memplan::flows {
 namespace {

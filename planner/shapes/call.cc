@@ -6,7 +6,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "planner/shapes/interpreter.h"
-#include "schema/describe.h"
+#include "schema/plan/describe.h"
 
 namespace memplan::shapes {
 

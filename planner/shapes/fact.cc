@@ -4,7 +4,7 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "schema/describe.h"
+#include "schema/plan/describe.h"
 
 namespace memplan::shapes {
 namespace {

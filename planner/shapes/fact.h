@@ -8,8 +8,8 @@
 
 #include <onnx/onnx_pb.h>
 
-#include "planner/graph/graph.h"
-#include "planner/read/tensor_data.h"
+#include "planner/model/graph.h"
+#include "schema/onnx/tensor_data.h"
 
 namespace memplan::shapes {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <ranges>
 
-#include "planner/formula/bounds.h"
 #include "planner/shapes/interpreter.h"
 #include "planner/shapes/library.h"
+#include "planner/symbolic/bounds.h"
 
 namespace memplan::shapes {
 

@@ -7,7 +7,7 @@
 #include <absl/strings/str_join.h>
 
 #include "schema/base/text.h"
-#include "schema/describe.h"
+#include "schema/plan/describe.h"
 
 namespace memplan::shapes {
 namespace {

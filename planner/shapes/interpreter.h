@@ -5,8 +5,8 @@
 #include <map>
 #include <string>
 
-#include "planner/read/deciding_constants.h"
 #include "planner/shapes/tracer.h"
+#include "schema/onnx/deciding_constants.h"
 
 namespace memplan::shapes {
 

@@ -5,9 +5,9 @@
 #include <absl/strings/str_cat.h>
 #include <onnx/defs/schema.h>
 
-#include "planner/graph/topological_order.h"
+#include "planner/model/topological_order.h"
 #include "schema/base/text.h"
-#include "schema/describe.h"
+#include "schema/plan/describe.h"
 
 namespace memplan::shapes {
 namespace {

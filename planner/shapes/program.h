@@ -9,8 +9,8 @@
 #include <absl/container/node_hash_map.h>
 #include <onnx/onnx_pb.h>
 
-#include "planner/read/proto_walk.h"
 #include "planner/shapes/trace.h"
+#include "schema/onnx/proto_walk.h"
 
 namespace onnx {
 class OpSchema;

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "planner/formula/formula.h"
 #include "planner/shapes/fact.h"
+#include "planner/symbolic/formula.h"
 
 // Formulas are worked out in the shadow of ordinary inference at one valid point, the witness. That
 // run gives types, ranks and all that no dim changes, and checks each formula as it is made.

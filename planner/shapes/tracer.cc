@@ -2,14 +2,16 @@
 
 #include <algorithm>
 
-#include "planner/formula/algebra.h"
 #include "planner/shapes/interpreter.h"
+#include "planner/symbolic/algebra.h"
 
 namespace memplan::shapes {
 namespace {
 
 bool is_traced(const Fact* fact) { return fact != nullptr && fact->trace != nullptr; }
-bool is_pending(const Fact* fact) { return is_traced(fact) && fact->trace->producer != nullptr; }
+bool has_pending_contents(const Fact* fact) {
+  return is_traced(fact) && fact->trace->producer != nullptr;
+}
 
 bool agrees(const std::optional<Formulas>& formulas, const Fact& fact) {
   if (!formulas || !fact.dims) return true;
@@ -196,10 +198,11 @@ std::optional<Elements> Tracer::contents_of(Fact& fact) {
   while (!stack.empty()) {
     Fact& top = *stack.back();
     const std::size_t waiting = stack.size();
-    if (is_pending(&top))
-      std::ranges::copy_if(top.trace->producer->inputs, std::back_inserter(stack), is_pending);
+    if (has_pending_contents(&top))
+      std::ranges::copy_if(top.trace->producer->inputs, std::back_inserter(stack),
+                           has_pending_contents);
     if (stack.size() > waiting) continue;
-    if (is_pending(&top)) evaluate(top);
+    if (has_pending_contents(&top)) evaluate(top);
     stack.pop_back();
   }
   return fact.trace->contents.value_or(Elements(values->size()));

@@ -4,7 +4,7 @@
 
 #include <absl/strings/str_join.h>
 
-#include "schema/describe.h"
+#include "schema/plan/describe.h"
 
 // The check is a Gather from a list of one element, which refuses an index of 1 or more. Each index
 // is 0 for the inputs that the model was split for, and otherwise at least one is positive.

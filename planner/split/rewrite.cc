@@ -3,10 +3,10 @@
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
 
-#include "planner/read/deciding_constants.h"
-#include "planner/read/proto_walk.h"
 #include "planner/split/guard.h"
 #include "planner/split/zone_writer.h"
+#include "schema/onnx/deciding_constants.h"
+#include "schema/onnx/proto_walk.h"
 
 namespace memplan::split {
 namespace {

@@ -3,7 +3,7 @@
 #include <deque>
 #include <vector>
 
-#include "planner/arrange/arrange.h"
+#include "planner/assign/arrange.h"
 #include "planner/operators/axis_flow.h"
 #include "planner/split/formula_reach.h"
 

@@ -1,6 +1,6 @@
 #include "planner/split/trial.h"
 
-#include "planner/audit/audit.h"
+#include "planner/verify/audit.h"
 #include "schema/base/errors.h"
 
 namespace memplan::split {

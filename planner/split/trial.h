@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "planner/profile/arranged_profile.h"
+#include "planner/assign/arranged_profile.h"
 #include "planner/split/site.h"
 
 namespace memplan::split {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "planner/graph/graph.h"
+#include "planner/model/graph.h"
 
 // Conditions for sharing bytes. On the shapes of one point they are constants.
 namespace memplan::verify {

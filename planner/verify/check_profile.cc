@@ -4,12 +4,12 @@
 #include <iterator>
 #include <map>
 
-#include "planner/formula/bounds.h"
+#include "planner/symbolic/bounds.h"
 #include "planner/verify/aliasing.h"
 #include "planner/verify/check_states.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
-#include "schema/describe.h"
+#include "schema/plan/describe.h"
 
 namespace memplan::verify {
 namespace {

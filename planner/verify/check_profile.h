@@ -2,7 +2,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "planner/formula/region.h"
+#include "planner/symbolic/region.h"
 #include "planner/verify/liveness.h"
 
 namespace memplan::verify {

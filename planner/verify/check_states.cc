@@ -5,7 +5,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "planner/formula/bounds.h"
+#include "planner/symbolic/bounds.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 

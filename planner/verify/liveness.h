@@ -4,7 +4,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "planner/graph/graph.h"
+#include "planner/model/graph.h"
 
 // The verifier. It takes names, shapes and attributes from the reader, and works out captures,
 // lifetimes and aliases with no code from the planner.

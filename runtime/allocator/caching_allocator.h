@@ -8,8 +8,8 @@
 #include "runtime/allocator/heap.h"
 #include "runtime/allocator/parking.h"
 #include "runtime/allocator/pool_lock.h"
-#include "schema/arithmetic.h"
 #include "schema/base/errors.h"
+#include "schema/plan/arithmetic.h"
 
 namespace memplan::internal {
 

@@ -4,11 +4,11 @@
 #include "runtime/arena/loaded_plan.h"
 #include "runtime/arena/step_checker.h"
 #include "runtime/device/owned_storage.h"
-#include "schema/arithmetic.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
-#include "schema/choose_profile.h"
-#include "schema/describe.h"
+#include "schema/plan/arithmetic.h"
+#include "schema/plan/choose_profile.h"
+#include "schema/plan/describe.h"
 
 namespace memplan {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "schema/base/errors.h"
-#include "schema/describe.h"
+#include "schema/plan/describe.h"
 
 namespace memplan::internal {
 

@@ -8,7 +8,7 @@
 #include <memplan/device_memory_pool.h>
 
 #include "runtime/allocator/caching_allocator.h"
-#include "runtime/resolve/resolution.h"
+#include "runtime/arena/resolution.h"
 
 namespace memplan::internal {
 

@@ -4,7 +4,7 @@
 
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
-#include "schema/describe.h"
+#include "schema/plan/describe.h"
 
 namespace memplan::internal {
 namespace {

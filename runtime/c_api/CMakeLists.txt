@@ -1,14 +1,20 @@
-# The entry points are a library of their own, so that tests can link them with a stand-in for CUDA.
-memplan_library(c_entries PUBLIC_HEADERS USES runtime LINK dlpack::dlpack
-  SOURCES arenas.cc boundary.cc handles.cc plans.cc pools.cc states.cc tensors.cc)
+set(engines)
+set(missing_engines)
 if(TARGET memplan_ort_arena)
-  memplan_declare(memplan_c_entries USES runtime ort_arena SOURCES ort_arenas.cc)
+  list(APPEND engines memplan::ort_arena)
+else()
+  list(APPEND missing_engines ort_arenas.cc)
 endif()
 if(TARGET memplan_session)
-  target_sources(memplan_c_entries PRIVATE sessions.cc values.cc)
-  target_link_libraries(memplan_c_entries PRIVATE memplan::session)
+  list(APPEND engines memplan::session)
+else()
+  list(APPEND missing_engines sessions.cc values.cc)
 endif()
-target_compile_definitions(memplan_c_entries PRIVATE MEMPLAN_VERSION="${PROJECT_VERSION}")
+memplan_layer(c_api FOLDERS . EXCLUDE ${missing_engines}
+  USES runtime ort_arena LINK memplan::runtime ${engines} dlpack::dlpack)
+target_compile_definitions(memplan_c_api_layer PRIVATE MEMPLAN_VERSION="${PROJECT_VERSION}")
+# Static, so that tests can link it with a stand-in for CUDA.
+memplan_library(c_entries LAYERS c_api)
 
 add_library(memplan_c SHARED exports.map)
 add_library(memplan::c ALIAS memplan_c)
@@ -20,4 +26,5 @@ target_include_directories(memplan_c INTERFACE
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 set_target_properties(memplan_c PROPERTIES
   OUTPUT_NAME memplan EXPORT_NAME c SOVERSION 1 LINKER_LANGUAGE CXX INSTALL_RPATH_USE_LINK_PATH ON
+  MEMPLAN_PUBLIC_HEADERS ${CMAKE_CURRENT_SOURCE_DIR}/include
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

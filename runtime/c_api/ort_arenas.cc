@@ -2,8 +2,8 @@
 
 #include <absl/strings/str_join.h>
 
-#include "runtime/adapters/onnxruntime/recorded_model.h"
 #include "runtime/c_api/boundary.h"
+#include "runtime/engines/ort_arena/recorded_model.h"
 #include "runtime/engines/own_memory_type.h"
 #include "schema/base/files.h"
 

@@ -1,8 +1,8 @@
 #include "runtime/access.h"
 #include "runtime/arena/loaded_plan.h"
 #include "runtime/c_api/boundary.h"
-#include "schema/arithmetic.h"
 #include "schema/base/text.h"
+#include "schema/plan/arithmetic.h"
 
 namespace memplan::c {
 namespace {

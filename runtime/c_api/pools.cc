@@ -3,7 +3,7 @@
 #include "runtime/access.h"
 #include "runtime/allocator/block.h"
 #include "runtime/c_api/boundary.h"
-#include "schema/arithmetic.h"
+#include "schema/plan/arithmetic.h"
 
 namespace memplan::c {
 

@@ -6,8 +6,8 @@
 #include <mutex>
 
 #include "runtime/device/fork.h"
-#include "schema/arithmetic.h"
 #include "schema/base/errors.h"
+#include "schema/plan/arithmetic.h"
 
 namespace memplan::internal {
 namespace {

@@ -8,9 +8,9 @@
 #include "runtime/access.h"
 #include "runtime/device/backend.h"
 #include "runtime/device/owned_storage.h"
-#include "schema/arithmetic.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
+#include "schema/plan/arithmetic.h"
 
 namespace memplan {
 

@@ -5,7 +5,7 @@
 
 #include "runtime/access.h"
 #include "runtime/device/backend.h"
-#include "schema/arithmetic.h"
+#include "schema/plan/arithmetic.h"
 
 namespace memplan {
 namespace {

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "runtime/access.h"
-#include "runtime/resolve/bind_dims.h"
+#include "runtime/arena/bind_dims.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
-#include "schema/describe.h"
+#include "schema/plan/describe.h"
 
 namespace memplan::internal {
 

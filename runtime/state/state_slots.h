@@ -9,7 +9,7 @@
 #include <memplan/state.h>
 
 #include "runtime/device/backend.h"
-#include "schema/state_layout.h"
+#include "schema/plan/state_layout.h"
 
 namespace memplan::internal {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "planner/audit/audit.h"
+#include "planner/verify/audit.h"
 #include "tests/support/models.h"
-#include "tools/execute/run_plan.h"
+#include "tools/export/run_plan.h"
 
 namespace memplan::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "planner/formula/formula.h"
+#include "planner/symbolic/formula.h"
 
 #include <cmath>
 #include <functional>
@@ -6,8 +6,8 @@
 
 #include <gtest/gtest.h>
 
-#include "planner/formula/algebra.h"
-#include "planner/formula/bounds.h"
+#include "planner/symbolic/algebra.h"
+#include "planner/symbolic/bounds.h"
 
 namespace memplan::test {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <onnxruntime_cxx_api.h>
 
-#include "runtime/adapters/onnxruntime/arena_core.h"
+#include "runtime/engines/ort_arena/arena_core.h"
 #include "schema/base/files.h"
 #include "tests/support/status.h"
 

@@ -14,7 +14,6 @@ namespace memplan::test {
 namespace {
 
 using Pools = fake::CudaTest;
-constexpr Bytes kMiB = 1 << 20;
 PoolOptions on_host() { return {.device = Device::host()}; }
 
 // What a pool's statistics should be, from the outside.
@@ -57,7 +56,7 @@ struct Ledger {
 TEST_F(Pools, RandomSequencesMatchALedger) {
   for (int seed = 0; seed < 8; ++seed) {
     std::mt19937 random(seed);
-    GpuMemoryPool pool(2 * kMiB);
+    GpuMemoryPool pool(2 * fake::kMiB);
     const std::array streams = {fake::create_stream(), fake::create_stream()};
     Ledger ledger;
     for (int i = 0; i < 1500 && !HasFatalFailure(); ++i) {
@@ -77,31 +76,31 @@ TEST_F(Pools, RandomSequencesMatchALedger) {
         ledger.live.erase(victim);
       }
       ledger.check(pool.get_statistics());
-      ASSERT_LE(fake::live_bytes(), 2 * kMiB);
+      ASSERT_LE(fake::live_bytes(), 2 * fake::kMiB);
     }
   }
 }
 
 TEST_F(Pools, FreeNeighboursMergeAndRatiosAreTrue) {
-  GpuMemoryPool pool(4 * kMiB, on_host());
-  must(pool.allocate(4 * kMiB));
+  GpuMemoryPool pool(4 * fake::kMiB, on_host());
+  must(pool.allocate(4 * fake::kMiB));
   std::vector<GpuMemoryChunk> chunks(4);
-  for (GpuMemoryChunk& chunk : chunks) chunk = must(pool.allocate(kMiB));
+  for (GpuMemoryChunk& chunk : chunks) chunk = must(pool.allocate(fake::kMiB));
   chunks[0] = {};
   chunks[2] = {};
   EXPECT_DOUBLE_EQ(pool.get_statistics().fragmentation_ratio, 0.5);
   EXPECT_DOUBLE_EQ(pool.get_memory_usage_percentage(), 50);
   EXPECT_DOUBLE_EQ(pool.get_cache_efficiency(), 0.8);
-  EXPECT_TRUE(fails_with(pool.allocate(2 * kMiB),
+  EXPECT_TRUE(fails_with(pool.allocate(2 * fake::kMiB),
                          "2097152 bytes asked, 2097152 in use, 2097152 cached, limit 4194304"));
   chunks[1] = {};
   EXPECT_DOUBLE_EQ(pool.get_statistics().fragmentation_ratio, 0);
-  must(pool.allocate(3 * kMiB));
+  must(pool.allocate(3 * fake::kMiB));
 }
 
 TEST_F(Pools, MisuseIsAnErrorThatCorruptsNothing) {
-  GpuMemoryPool pool(kMiB);
-  GpuMemoryPool other(kMiB);
+  GpuMemoryPool pool(fake::kMiB);
+  GpuMemoryPool other(fake::kMiB);
   GpuMemoryChunk chunk = must(pool.allocate(100));
   EXPECT_TRUE(fails_with(other.deallocate(chunk), "another pool"));
   must(pool.deallocate(chunk));
@@ -110,9 +109,9 @@ TEST_F(Pools, MisuseIsAnErrorThatCorruptsNothing) {
   EXPECT_TRUE(fails_with(pool.allocate(INT64_MAX), "cannot allocate"));
   EXPECT_EQ(pool.get_statistics().total_deallocations, 1);
   EXPECT_TRUE(fails_with(MemoryPool<float>(1).get_tensor({1LL << 40, 1LL << 40}), "overflows"));
-  EXPECT_TRUE(fails_with(GpuMemoryPool(kMiB, {.alignment = 3}).allocate(1), "power of two"));
+  EXPECT_TRUE(fails_with(GpuMemoryPool(fake::kMiB, {.alignment = 3}).allocate(1), "power of two"));
   fake::set_device_count(0);
-  EXPECT_TRUE(fails_with(GpuMemoryPool(kMiB).allocate(1), "no usable CUDA device"));
+  EXPECT_TRUE(fails_with(GpuMemoryPool(fake::kMiB).allocate(1), "no usable CUDA device"));
 }
 
 TEST_F(Pools, ReleasedNameKeepsMemoryThatACallerHolds) {
@@ -152,19 +151,19 @@ TEST_F(Pools, TypedPoolZeroesOnReuseAndKeepsAtMostItsSize) {
 
 TEST_F(Pools, DefragmentationReportsTheBytesGivenBack) {
   GlobalMemoryOptimizer optimizer;
-  const auto kept = must(optimizer.get_pool<Float16>().allocate({kMiB}));
-  must(optimizer.get_pool<std::int64_t>().allocate({kMiB}));
-  must(optimizer.get_pool<std::int64_t>().allocate({kMiB}));
+  const auto kept = must(optimizer.get_pool<Float16>().allocate({fake::kMiB}));
+  must(optimizer.get_pool<std::int64_t>().allocate({fake::kMiB}));
+  must(optimizer.get_pool<std::int64_t>().allocate({fake::kMiB}));
   const AggregateStats stats = optimizer.get_aggregate_stats();
   EXPECT_EQ(
       std::tuple(stats.pool_count, stats.total_allocations, stats.current_bytes, stats.held_bytes),
-      std::tuple(2, 3, 2 * kMiB, 10 * kMiB));
+      std::tuple(2, 3, 2 * fake::kMiB, 10 * fake::kMiB));
   EXPECT_DOUBLE_EQ(stats.hit_rate, 1.0 / 3);
   const auto reports = optimizer.global_defragmentation();
   ASSERT_EQ(reports.size(), 2);
   EXPECT_EQ(std::tuple(reports[0].dtype, reports[0].bytes_freed, reports[1].bytes_freed),
-            std::tuple(DatumType::kInt64, 8 * kMiB, 0));
-  EXPECT_EQ(fake::live_bytes(), 2 * kMiB);
+            std::tuple(DatumType::kInt64, 8 * fake::kMiB, 0));
+  EXPECT_EQ(fake::live_bytes(), 2 * fake::kMiB);
 }
 
 TEST_F(Pools, EachConfigOptionDoesSomething) {
@@ -173,16 +172,17 @@ TEST_F(Pools, EachConfigOptionDoesSomething) {
     return GlobalMemoryOptimizer::with_config(config).get_pool<std::uint8_t>();
   };
   const auto held_after_use = [](AdvancedMemoryPool<std::uint8_t> pool) {
-    must(pool.allocate({kMiB}));
+    must(pool.allocate({fake::kMiB}));
     return pool.get_stats().held_bytes;
   };
-  EXPECT_EQ(held_after_use(pool_with({})), kMiB);
+  EXPECT_EQ(held_after_use(pool_with({})), fake::kMiB);
   EXPECT_EQ(held_after_use(pool_with({.enable_pooling = false})), 0);
-  EXPECT_EQ(
-      held_after_use(pool_with({.max_pool_bytes = 4 * kMiB, .memory_pressure_threshold = 0.5})),
-      kMiB);
-  EXPECT_EQ(
-      held_after_use(pool_with({.max_pool_bytes = 4 * kMiB, .memory_pressure_threshold = 0.2})), 0);
+  EXPECT_EQ(held_after_use(
+                pool_with({.max_pool_bytes = 4 * fake::kMiB, .memory_pressure_threshold = 0.5})),
+            fake::kMiB);
+  EXPECT_EQ(held_after_use(
+                pool_with({.max_pool_bytes = 4 * fake::kMiB, .memory_pressure_threshold = 0.2})),
+            0);
   EXPECT_TRUE(fails_with(pool_with({.max_pool_bytes = 1000}).allocate({1001}), "limit 1000"));
   EXPECT_TRUE(fails_with(pool_with({.memory_pressure_threshold = 0.5}).allocate({1}),
                          "needs max_pool_bytes"));
@@ -198,45 +198,45 @@ TEST_F(Pools, EachConfigOptionDoesSomething) {
 }
 
 TEST_F(Pools, OneBudgetCoversArenasAndPoolsAndReleasesIdleCacheFirst) {
-  const MemoryBudget budget(3 * kMiB);
-  GpuMemoryPool idle(8 * kMiB, {.budget = budget});
-  fake::queue_write(nullptr, must(idle.allocate(2 * kMiB)).data(), 1, 1);
+  const MemoryBudget budget(3 * fake::kMiB);
+  GpuMemoryPool idle(8 * fake::kMiB, {.budget = budget});
+  fake::queue_write(nullptr, must(idle.allocate(2 * fake::kMiB)).data(), 1, 1);
   {
     const auto arena =
-        must(DeviceMemoryPool::from_schema(chain_plan(2, kMiB / 4), {.budget = budget}));
-    EXPECT_EQ(budget.held_bytes(), 2 * kMiB);
-    EXPECT_TRUE(fails_with(idle.allocate(2 * kMiB),
+        must(DeviceMemoryPool::from_schema(chain_plan(2, fake::kMiB / 4), {.budget = budget}));
+    EXPECT_EQ(budget.held_bytes(), 2 * fake::kMiB);
+    EXPECT_TRUE(fails_with(idle.allocate(2 * fake::kMiB),
                            "2097152 bytes asked, 2097152 in use, 0 cached, limit 3145728"));
-    must(idle.allocate(kMiB));
+    must(idle.allocate(fake::kMiB));
   }
-  must(idle.allocate(3 * kMiB));
+  must(idle.allocate(3 * fake::kMiB));
 }
 
 TEST_F(Pools, TinyBlockDoesNotPinAHugeSegment) {
   for (const bool is_taken_first : {false, true}) {
-    const PoolOptions options{.device = Device::host(), .budget = MemoryBudget(64 * kMiB)};
-    GpuMemoryPool pool(64 * kMiB, options);
-    GpuMemoryPool other(64 * kMiB, options);
-    must(pool.allocate(60 * kMiB));
+    const PoolOptions options{.device = Device::host(), .budget = MemoryBudget(64 * fake::kMiB)};
+    GpuMemoryPool pool(64 * fake::kMiB, options);
+    GpuMemoryPool other(64 * fake::kMiB, options);
+    must(pool.allocate(60 * fake::kMiB));
     std::optional<GpuMemoryChunk> large;
-    if (is_taken_first) large = must(pool.allocate(50 * kMiB));
+    if (is_taken_first) large = must(pool.allocate(50 * fake::kMiB));
     const GpuMemoryChunk tiny = must(pool.allocate(8));
     large.reset();
-    must(other.allocate(8 * kMiB));
+    must(other.allocate(8 * fake::kMiB));
   }
 }
 
 TEST_F(Pools, SmallBlockBorrowsFromALargeSegmentRatherThanFail) {
-  GpuMemoryPool pool(kMiB, on_host());
-  must(pool.allocate(kMiB));
-  const GpuMemoryChunk half = must(pool.allocate(kMiB / 2));
-  EXPECT_EQ(must(pool.allocate(8)).data(), static_cast<char*>(half.data()) + kMiB / 2);
+  GpuMemoryPool pool(fake::kMiB, on_host());
+  must(pool.allocate(fake::kMiB));
+  const GpuMemoryChunk half = must(pool.allocate(fake::kMiB / 2));
+  EXPECT_EQ(must(pool.allocate(8)).data(), static_cast<char*>(half.data()) + fake::kMiB / 2);
 }
 
 TEST_F(Pools, ManyThreadsNeverShareBytesOrPassTheBudget) {
-  const MemoryBudget budget(kMiB);
+  const MemoryBudget budget(fake::kMiB);
   const PoolOptions options{.device = Device::host(), .budget = budget};
-  GpuMemoryPool chunks(kMiB, options);
+  GpuMemoryPool chunks(fake::kMiB, options);
   MemoryPool<std::uint8_t> typed(4, options);
   std::vector<std::jthread> threads(8);
   for (int id = 0; id < 8; ++id) {
@@ -246,7 +246,7 @@ TEST_F(Pools, ManyThreadsNeverShareBytesOrPassTheBudget) {
         const auto size = static_cast<Bytes>(1 + random() % (i % 50 == 0 ? 400'000 : 4000));
         const auto chunk = chunks.allocate(size);
         const auto tensor = typed.get_uninitialized_tensor({size});
-        ASSERT_LE(budget.held_bytes(), kMiB);
+        ASSERT_LE(budget.held_bytes(), fake::kMiB);
         if (!chunk.ok() || !tensor.ok()) continue;
         std::memset(chunk->data(), id, size);
         std::memset(tensor->data(), id, size);

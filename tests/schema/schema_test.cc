@@ -5,8 +5,8 @@
 #include <functional>
 
 #include "schema/base/text.h"
-#include "schema/dim_expression.h"
-#include "schema/file_header.h"
+#include "schema/plan/dim_expression.h"
+#include "schema/plan/file_header.h"
 #include "tests/support/plans.h"
 #include "tests/support/status.h"
 

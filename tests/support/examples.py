@@ -18,4 +18,4 @@ def check_examples(ws, folder):
     ws.cli("plan", MODELS / "residual_cnn.onnx", "--dim", "batch=1..4", "-o", "cnn")
     assert run("first_tensor", "cnn").startswith("32768 bytes")
     assert "of 67108864 bytes held" in run("pools")
-    assert "8000 requests, 0 wrong" in run(engine_server, "squares", "cubes")
+    assert "8000 requests, 0 wrong" in run("engine_server", "squares", "cubes")

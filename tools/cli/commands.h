@@ -6,8 +6,8 @@
 
 #include <memplan/planner.h>
 
-#include "tools/execute/record.h"
-#include "tools/execute/run_plan.h"
+#include "tools/export/record.h"
+#include "tools/export/run_plan.h"
 
 // Each command prints its result on standard output. over_budget() is exit status 3; any other
 // error, 1.

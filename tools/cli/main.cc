@@ -4,7 +4,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "planner/text/user_text.h"
+#include "planner/model/user_text.h"
 #include "schema/base/errors.h"
 #include "tools/cli/commands.h"
 

@@ -14,7 +14,7 @@
 #include "schema/base/files.h"
 #include "schema/base/text.h"
 #include "tools/cli/commands.h"
-#include "tools/csv/packing_csv.h"
+#include "tools/cli/packing_csv.h"
 
 namespace memplan::cli {
 namespace {

@@ -10,14 +10,15 @@
 
 #include <memplan/resolve.h>
 
-#include "planner/audit/audit.h"
-#include "planner/dims/dim_text.h"
-#include "planner/read/external_files.h"
-#include "planner/text/user_text.h"
+#include "planner/model/dim_text.h"
+#include "planner/model/model.h"
+#include "planner/model/user_text.h"
+#include "planner/verify/audit.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
 #include "schema/base/text.h"
-#include "schema/describe.h"
+#include "schema/onnx/external_files.h"
+#include "schema/plan/describe.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/progress.h"
 #include "tools/report/report.h"
@@ -108,7 +109,7 @@ std::vector<std::string> files_of_model(const std::string& model, const std::str
   if (!std::filesystem::is_regular_file(output, is_absent) || load_schema(output).ok())
     return files;
   if (const absl::StatusOr<Model> read = read_model({model}); read.ok())
-    std::ranges::copy(external_files(*read), std::back_inserter(files));
+    std::ranges::copy(external_files(*read->proto, read->source), std::back_inserter(files));
   return files;
 }
 

@@ -5,13 +5,13 @@
 #include <nlohmann/json.hpp>
 
 #include "planner/split_model.h"
-#include "planner/write/write_model.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
-#include "schema/describe.h"
+#include "schema/onnx/write_model.h"
+#include "schema/plan/describe.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/progress.h"
-#include "tools/execute/compare_models.h"
+#include "tools/export/compare_models.h"
 #include "tools/report/report.h"
 
 namespace memplan::cli {
@@ -114,7 +114,8 @@ absl::Status split(SplitArguments arguments) {
   absl::Status fits = check_fit(result, arguments);
   std::vector<std::string> copies;
   if (fits.ok() && !given.output.empty()) {
-    MEMPLAN_ASSIGN_OR_RETURN(copies, write_model(result.model, given.output));
+    MEMPLAN_ASSIGN_OR_RETURN(copies,
+                             write_model(*result.model.proto, result.model.source, given.output));
   }
   for (const std::string& copy : copies)
     warn({"copied the weights to " + printable(copy) +

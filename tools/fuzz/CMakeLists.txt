@@ -10,4 +10,4 @@ function(memplan_fuzzer name)
 endfunction()
 
 memplan_fuzzer(model_fuzzer PROTOBUF LINK memplan::planner)
-memplan_fuzzer(plan_fuzzer USES report LINK memplan::runtime)
+memplan_fuzzer(plan_fuzzer USES report LINK memplan::report memplan::runtime)

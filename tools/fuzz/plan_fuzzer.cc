@@ -3,7 +3,7 @@
 #include <memplan/device_memory_pool.h>
 #include <memplan/resolve.h>
 
-#include "schema/file_header.h"
+#include "schema/plan/file_header.h"
 #include "tools/report/report.h"
 
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "schema/arithmetic.h"
-#include "schema/state_layout.h"
+#include "schema/plan/arithmetic.h"
+#include "schema/plan/state_layout.h"
 
 namespace memplan::report {
 

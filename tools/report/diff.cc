@@ -5,14 +5,14 @@
 #include <absl/strings/str_format.h>
 
 #include "schema/base/text.h"
-#include "schema/describe.h"
+#include "schema/plan/describe.h"
 #include "tools/report/occupancy.h"
 #include "tools/report/report.h"
 
 namespace memplan::report {
 namespace {
 
-constexpr std::size_t kMostRows = 10;
+constexpr std::size_t kMostChangesShown = 10;
 
 std::string signed_bytes(Bytes change) { return (change > 0 ? "+" : "") + format_bytes(change); }
 
@@ -82,10 +82,10 @@ std::string profile_diff(const DeviceResolvedMemSchema& before, const Profile& o
   const auto changes =
       peak_changes(occupancy_of(before, old).at_peak, occupancy_of(after, now).at_peak);
   if (!changes.empty()) out += "  at the peak:\n";
-  for (std::size_t i = 0; i < std::min(changes.size(), kMostRows); ++i)
+  for (std::size_t i = 0; i < std::min(changes.size(), kMostChangesShown); ++i)
     absl::StrAppendFormat(&out, "  %13s  %s\n", signed_bytes(changes[i].first), changes[i].second);
-  if (changes.size() > kMostRows)
-    absl::StrAppend(&out, "    and ", changes.size() - kMostRows, " smaller changes\n");
+  if (changes.size() > kMostChangesShown)
+    absl::StrAppend(&out, "    and ", changes.size() - kMostChangesShown, " smaller changes\n");
   return out;
 }
 

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "report_assets.h"
-#include "schema/describe.h"
+#include "schema/plan/describe.h"
 #include "tools/report/markup.h"
 #include "tools/report/occupancy.h"
 #include "tools/report/report.h"
@@ -9,11 +9,9 @@
 namespace memplan::report {
 namespace {
 
-using Json = nlohmann::json;
-
-Json region_json(const DeviceResolvedMemSchema& schema, const Profile& profile,
-                 const Region& region) {
-  Json members = Json::array();
+nlohmann::json region_json(const DeviceResolvedMemSchema& schema, const Profile& profile,
+                           const Region& region) {
+  nlohmann::json members = nlohmann::json::array();
   for (const TensorId id : region.tensors) {
     const TensorSlot& slot = profile.tensors[id];
     const std::string relation =
@@ -36,12 +34,12 @@ Json region_json(const DeviceResolvedMemSchema& schema, const Profile& profile,
           {"members", std::move(members)}};
 }
 
-Json profile_json(const DeviceResolvedMemSchema& schema, const Profile& profile) {
+nlohmann::json drawn_profile_json(const DeviceResolvedMemSchema& schema, const Profile& profile) {
   const Occupancy occupancy = occupancy_of(schema, profile);
-  Json regions = Json::array();
-  Json steps = Json::array();
-  Json peak = Json::array();
-  Json dynamic = Json::array();
+  nlohmann::json regions = nlohmann::json::array();
+  nlohmann::json steps = nlohmann::json::array();
+  nlohmann::json peak = nlohmann::json::array();
+  nlohmann::json dynamic = nlohmann::json::array();
   for (const Region& region : occupancy.regions)
     regions.push_back(region_json(schema, profile, region));
   for (const NodeId node : profile.order) steps.push_back(describe_node(node, schema.nodes[node]));
@@ -49,7 +47,7 @@ Json profile_json(const DeviceResolvedMemSchema& schema, const Profile& profile)
     peak.push_back(
         {{"name", printable(holder.name)}, {"detail", holder.detail}, {"region", holder.region}});
   for (const auto& [cause, tensors] : dynamic_by_cause(profile)) {
-    Json names = Json::array();
+    nlohmann::json names = nlohmann::json::array();
     for (const TensorId id : tensors) names.push_back(printable(schema.tensors[id].name));
     dynamic.push_back({{"cause", printable(cause)}, {"names", std::move(names)}});
   }
@@ -70,13 +68,13 @@ Json profile_json(const DeviceResolvedMemSchema& schema, const Profile& profile)
 }  // namespace
 
 std::string html_page(const DeviceResolvedMemSchema& schema, const std::string& title) {
-  Json data = {{"features", Json::array()},
-               {"profiles", Json::array()},
-               {"largest", &largest_profile(schema) - schema.profiles.data()}};
+  nlohmann::json data = {{"features", nlohmann::json::array()},
+                         {"profiles", nlohmann::json::array()},
+                         {"largest", &largest_profile(schema) - schema.profiles.data()}};
   for (const auto& entry : schema.features.entries())
     data["features"].push_back(name_of(entry.first));
   for (const Profile& profile : schema.profiles)
-    data["profiles"].push_back(profile_json(schema, profile));
+    data["profiles"].push_back(drawn_profile_json(schema, profile));
   // Without a "<", no name can end the script element.
   const std::string text = absl::StrReplaceAll(data.dump(), {{"<", "\\u003c"}});
   return absl::StrReplaceAll(kPageHtml, {{"{{title}}", escape_markup(title)},

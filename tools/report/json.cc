@@ -4,8 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "schema/describe.h"
-#include "schema/profile_resolver.h"
+#include "schema/plan/describe.h"
+#include "schema/plan/profile_resolver.h"
 #include "tools/report/bill.h"
 #include "tools/report/report.h"
 

@@ -6,9 +6,9 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "schema/arithmetic.h"
 #include "schema/base/text.h"
-#include "schema/describe.h"
+#include "schema/plan/arithmetic.h"
+#include "schema/plan/describe.h"
 
 namespace memplan::report {
 namespace {

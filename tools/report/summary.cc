@@ -4,7 +4,7 @@
 #include <absl/strings/str_join.h>
 
 #include "schema/base/text.h"
-#include "schema/describe.h"
+#include "schema/plan/describe.h"
 #include "tools/report/bill.h"
 #include "tools/report/occupancy.h"
 #include "tools/report/report.h"

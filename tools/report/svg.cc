@@ -3,7 +3,7 @@
 
 #include <absl/strings/str_format.h>
 
-#include "schema/describe.h"
+#include "schema/plan/describe.h"
 #include "tools/report/markup.h"
 #include "tools/report/occupancy.h"
 #include "tools/report/report.h"

@@ -5,7 +5,7 @@
 #include "runtime/engines/session/planned_model.h"
 #include "runtime/engines/session/step_marker.h"
 #include "schema/base/errors.h"
-#include "schema/describe.h"
+#include "schema/plan/describe.h"
 
 // Goes through the plan's order, and gives each tensor its role. Leaving a tensor unbound is always
 // safe for the others, since its slot then merely stays empty. What would have shared its bytes

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "planner/read/proto_walk.h"
 #include "runtime/engines/session/kernel_facts.h"
+#include "schema/onnx/proto_walk.h"
 
 // The plan lets a tensor take the bytes of one whose last planned read is at an earlier step, or at
 // the same step if it is written in place. ONNX Runtime may run the nodes otherwise: it expands

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "runtime/engines/session/ort_values.h"
-#include "schema/arithmetic.h"
 #include "schema/base/errors.h"
+#include "schema/plan/arithmetic.h"
 
 namespace memplan::session {
 namespace {

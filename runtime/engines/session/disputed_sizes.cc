@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "planner/read/tensor_data.h"
 #include "schema/base/errors.h"
+#include "schema/onnx/tensor_data.h"
 
 // There are two cases. After no iteration, a loop's stacked outputs get zeros for the dims that its
 // body does not declare. And the length of a Range with fractions depends on how it is rounded.

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "schema/base/errors.h"
-#include "schema/describe.h"
+#include "schema/plan/describe.h"
 
 namespace memplan::session {
 namespace {

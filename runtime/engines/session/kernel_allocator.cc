@@ -7,8 +7,8 @@
 
 #include "runtime/engines/own_memory_type.h"
 #include "runtime/engines/session/process_locks.h"
-#include "schema/arithmetic.h"
 #include "schema/base/errors.h"
+#include "schema/plan/arithmetic.h"
 
 namespace memplan::session {
 namespace {

@@ -4,7 +4,7 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
 
-#include "planner/read/proto_walk.h"
+#include "schema/onnx/proto_walk.h"
 
 namespace memplan::session {
 namespace {

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "planner/read/deciding_constants.h"
-#include "planner/read/fingerprint.h"
-#include "planner/read/proto_walk.h"
-#include "planner/read/tensor_data.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
-#include "schema/describe.h"
+#include "schema/onnx/deciding_constants.h"
+#include "schema/onnx/fingerprint.h"
+#include "schema/onnx/proto_walk.h"
+#include "schema/onnx/tensor_data.h"
+#include "schema/plan/describe.h"
 
 namespace memplan::session {
 namespace {

@@ -11,7 +11,7 @@
 
 #include <memplan/schema.h>
 
-#include "planner/read/model_source.h"
+#include "schema/onnx/model_source.h"
 
 namespace memplan::session {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "planner/read/proto_walk.h"
 #include "runtime/engines/session/ort_values.h"
 #include "schema/base/errors.h"
+#include "schema/onnx/proto_walk.h"
 
 namespace memplan::session {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <mutex>
 
-#include "planner/read/weightless_parser.h"
 #include "runtime/engines/session/process_locks.h"
 #include "runtime/engines/session/serve_request.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
+#include "schema/onnx/weightless_parser.h"
 
 namespace memplan {
 namespace {

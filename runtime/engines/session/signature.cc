@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "planner/read/deciding_constants.h"
 #include "runtime/engines/session/constants.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
-#include "schema/describe.h"
+#include "schema/onnx/deciding_constants.h"
+#include "schema/plan/describe.h"
 
 namespace memplan::session {
 namespace {

@@ -8,7 +8,7 @@ namespace {
 constexpr const char* kOperator = "StepMarker";
 constexpr const char* kAttribute = "node";
 
-thread_local MarkerListener* innermost = nullptr;
+thread_local MarkerListener* innermost_listener = nullptr;
 
 struct Kernel {
   const OrtApi* api = nullptr;
@@ -18,17 +18,18 @@ struct Kernel {
 OrtStatus* compute(void* state, OrtKernelContext* context) {
   const Kernel& kernel = *static_cast<const Kernel*>(state);
   const absl::Status status =
-      innermost == nullptr
+      innermost_listener == nullptr
           ? absl::InternalError("ONNX Runtime runs the graph on a thread of its own")
-          : without_exceptions([&] { return innermost->on_marker(kernel.node, *context); });
+          : without_exceptions(
+                [&] { return innermost_listener->on_marker(kernel.node, *context); });
   if (status.ok()) return nullptr;
   return kernel.api->CreateStatus(ORT_FAIL, std::string(status.message()).c_str());
 }
 
 }  // namespace
 
-MarkerListener::MarkerListener() : outer_(std::exchange(innermost, this)) {}
-MarkerListener::~MarkerListener() { innermost = outer_; }
+MarkerListener::MarkerListener() : outer_(std::exchange(innermost_listener, this)) {}
+MarkerListener::~MarkerListener() { innermost_listener = outer_; }
 
 MarkerOperator::Definition MarkerOperator::define(const char* provider) {
   using Op = const OrtCustomOp*;

@@ -8,6 +8,8 @@
 
 namespace memplan::fake {
 
+inline constexpr Bytes kMiB = 1 << 20;
+
 // Fails a test that leaks device memory, breaks a rule of CUDA's or leaves an error pending.
 class CudaTest : public testing::Test {
  protected:

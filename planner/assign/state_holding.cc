@@ -1,0 +1,130 @@
+#include "planner/assign/state_holding.h"
+
+#include <algorithm>
+
+#include <absl/container/flat_hash_map.h>
+
+#include "planner/operators/sharing_traits.h"
+#include "planner/symbolic/bounds.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+#include "schema/plan/describe.h"
+
+namespace memplan {
+namespace {
+
+struct Reads {
+  std::int64_t last_step = -1;
+  int count_at_last_step = 0;
+};
+
+// Of each tensor's contents, directly or through views.
+std::vector<Reads> find_reads(const Graph& graph, const Profile& profile) {
+  std::vector<Reads> reads(graph.tensors.size());
+  for (std::int64_t step = 0; step < std::ssize(profile.order); ++step) {
+    const Node& node = graph.nodes[profile.order[step]];
+    if (node.op == "Shape" || node.op == "Size") continue;
+    node.for_each_read([&](TensorId tensor) {
+      while (profile.tensors[tensor].sharing == Sharing::kView)
+        tensor = profile.tensors[tensor].alias_of;
+      Reads& own = reads[tensor];
+      own = {step, own.last_step == step ? own.count_at_last_step + 1 : 1};
+    });
+  }
+  return reads;
+}
+
+bool updates_cache(const Node& node, const StatePair& pair) {
+  const SharingTraits& traits = sharing_of(node);
+  std::size_t output = traits.first_cache_output;
+  for (std::size_t input = 0; input < node.inputs.size() && output < node.outputs.size(); ++input) {
+    if (!has_input(traits.cache_inputs, input)) continue;
+    if (node.inputs[input] == pair.input && node.outputs[output] == pair.output) return true;
+    ++output;
+  }
+  return false;
+}
+
+std::int64_t token_axis_of_cache(const Node& node, std::int64_t rank) {
+  const std::vector<std::int64_t>* named = node.attribute("axis");
+  const std::int64_t axis = named != nullptr && !named->empty() ? named->front() : -2;
+  return sharing_of(node).has_token_axis && rank >= 2 ? (axis + rank) % rank : kNoAxis;
+}
+
+absl::StatusOr<std::int64_t> growing_axis(const TensorShape& input, const TensorShape& output) {
+  for (const TensorShape* shape : {&input, &output}) {
+    if (!shape->is_dense() || shape->is_sampled())
+      return invalid("its size is not known: ", shape->is_sampled() ? shape->gap : shape->cause);
+  }
+  if (input.dtype != output.dtype || input.dims->size() != output.dims->size()) {
+    return invalid(name_of(output.dtype), format_shape(*output.dims), " cannot be fed back as ",
+                   name_of(input.dtype), format_shape(*input.dims));
+  }
+  const Formulas before = input.sizes();
+  const Formulas after = output.sizes();
+  std::int64_t found = kNoAxis;
+  for (std::int64_t axis = 0; axis < std::ssize(before); ++axis) {
+    if (always(equal(before[axis], after[axis]))) continue;
+    if (found != kNoAxis) {
+      return invalid("its axes ", found, " and ", axis,
+                     " can both differ from its input's, and only one axis may differ\n  if they "
+                     "are always the same, tie the input's dims to the output's, as in --dim a=b");
+    }
+    found = axis;
+  }
+  return found;
+}
+
+// Inputs that share a dim must agree on it in the next run too.
+absl::Status check_shared_dims(const Graph& graph, const Shapes& shapes) {
+  absl::flat_hash_map<const Term*, std::pair<TensorId, Formula>> next_sizes;
+  for (const StatePair& pair : graph.states) {
+    const Formulas before = shapes[pair.input].sizes();
+    const Formulas after = shapes[pair.output].sizes();
+    for (std::size_t axis = 0; axis < before.size(); ++axis) {
+      if (before[axis].term() == nullptr) continue;
+      const auto [other, size] =
+          next_sizes.try_emplace(before[axis].term(), pair.output, after[axis]).first->second;
+      if (always(equal(size, after[axis]))) continue;
+      return invalid("the states ", quote(graph.tensors[other].name), " and ",
+                     quote(graph.tensors[pair.output].name), " may differ on axis ", axis,
+                     " of the latter, where their inputs share a dim\n  give ",
+                     quote(graph.tensors[pair.input].name), " a dim of its own with --shape");
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<StatePair>> hold_states(const Graph& graph, const Shapes& shapes,
+                                                   const Profile& profile) {
+  std::vector<StatePair> pairs = graph.states;
+  if (pairs.empty()) return pairs;
+  const std::vector<Reads> reads = find_reads(graph, profile);
+  for (StatePair& pair : pairs) {
+    const absl::StatusOr<std::int64_t> axis = growing_axis(shapes[pair.input], shapes[pair.output]);
+    MEMPLAN_RETURN_IF_ERROR(
+        with_context("the state " + quote(graph.tensors[pair.output].name), axis.status()));
+    const Node& producer = graph.nodes[graph.producers[pair.output]];
+    const Reads& read = reads[pair.input];
+    pair.last_read_step = read.last_step;
+    pair.is_in_place = *axis == kNoAxis && updates_cache(producer, pair) &&
+                       read.count_at_last_step == 1 &&
+                       read.last_step == profile.tensors[pair.output].first_step;
+    pair.token_axis = pair.is_in_place
+                          ? token_axis_of_cache(producer, std::ssize(*shapes[pair.input].dims))
+                          : *axis;
+  }
+  MEMPLAN_RETURN_IF_ERROR(check_shared_dims(graph, shapes));
+  return pairs;
+}
+
+bool can_start_empty(const std::vector<StatePair>& pairs, const Shapes& shapes) {
+  return std::ranges::all_of(pairs, [&](const StatePair& pair) {
+    return pair.is_in_place || pair.token_axis == kNoAxis ||
+           range_of(shapes[pair.input].sizes()[pair.token_axis]).low == 0;
+  });
+}
+
+}  // namespace memplan

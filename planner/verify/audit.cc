@@ -1,0 +1,210 @@
+#include "planner/verify/audit.h"
+
+#include <absl/strings/cord.h>
+
+#include "planner/symbolic/bounds.h"
+#include "planner/verify/check_formulas.h"
+#include "planner/verify/check_profile.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+#include "schema/onnx/deciding_constants.h"
+#include "schema/plan/describe.h"
+
+namespace memplan {
+namespace {
+
+constexpr const char* kContradictedOperator = "memplan/contradicted-operator";
+constexpr std::size_t kMostDoubtsFollowed = 64;
+
+absl::Status check_traced(const Graph& graph, const Study& study, const DimPoint& point,
+                          const Shapes& shapes) {
+  const std::optional<TensorId> tensor =
+      study.has_one_point() ? std::nullopt : first_contradicted(graph, study, point, shapes);
+  if (!tensor) return absl::OkStatus();
+  absl::Status status = absl::InternalError("inference contradicts the formula of " +
+                                            quote(graph.tensors[*tensor].name));
+  status.SetPayload(kContradictedOperator, absl::Cord(graph.nodes[graph.producers[*tensor]].op));
+  return status;
+}
+
+Sampling sampling_for(const Study& study) {
+  return study.first_sampled() != nullptr ? Sampling::kThorough : Sampling::kSpotCheck;
+}
+
+class Auditor {
+ public:
+  Auditor(const Subject& subject, const Study& study, const DeviceResolvedMemSchema& schema,
+          const Profile& profile, verify::Liveness liveness)
+      : subject_(subject),
+        graph_(subject.graph()),
+        study_(study),
+        region_(study.algebra->region()),
+        schema_(schema),
+        profile_(profile),
+        liveness_(std::move(liveness)),
+        workspaces_(workspaces_of(subject.engine(), graph_)) {
+    if (profile.formulas) resolver_.emplace(schema, profile);
+  }
+
+  absl::StatusOr<Verdict> run(const Progress& progress) {
+    Verdict verdict;
+    const PointVisitor visit = [&](const DimPoint& point, const Shapes& shapes) {
+      if (progress) progress("verifying at " + point.description);
+      return check_point(point, shapes);
+    };
+    MEMPLAN_ASSIGN_OR_RETURN(verdict.points,
+                             for_each_valid_point(subject_, study_, sampling_for(study_), visit));
+    if (study_.has_one_point()) return verdict;
+
+    MEMPLAN_ASSIGN_OR_RETURN(
+        std::vector<verify::Doubt> doubts,
+        verify::check_profile(graph_, study_.shapes, liveness_, schema_.features, profile_));
+    add_workspace_doubts(doubts);
+    MEMPLAN_RETURN_IF_ERROR(follow(doubts));
+    for (verify::Doubt& doubt : doubts) verdict.unproved.push_back(std::move(doubt.about));
+    if (profile_.formulas && !are_traced_formulas(*profile_.formulas, study_))
+      verdict.unproved.emplace_back(
+          "the plan's own formulas, which this build would write differently");
+    return verdict;
+  }
+
+ private:
+  absl::Status check_workspaces(const DimPoint& point, const Profile& profile) const {
+    for (const NodeId id : profile.order) {
+      if (workspaces_[id] == nullptr || profile.nodes[id].action != NodeAction::kRun) continue;
+      MEMPLAN_ASSIGN_OR_RETURN(const Bytes needed, evaluate_dim(*workspaces_[id], point.values));
+      if (profile.nodes[id].workspace_bytes < needed) {
+        return refused(describe_node(id, graph_.nodes[id]), " needs a workspace of ", needed,
+                       " bytes, and has ", profile.nodes[id].workspace_bytes);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  void add_workspace_doubts(std::vector<verify::Doubt>& doubts) const {
+    for (const NodeId id : profile_.order) {
+      const NodeSlot& slot = profile_.nodes[id];
+      if (slot.action != NodeAction::kRun || slot.workspace_bytes >= study_.workspace_bytes[id])
+        continue;
+      doubts.push_back({"the workspace of " + describe_node(id, graph_.nodes[id]),
+                        largest_shape({study_.workspaces[id]})->at});
+    }
+  }
+
+  absl::Status replay(const DimPoint& point, const Shapes& shapes, const Profile& profile) const {
+    MEMPLAN_RETURN_IF_ERROR(check_workspaces(point, profile));
+    return verify::check_profile(graph_, shapes, liveness_, schema_.features, profile).status();
+  }
+
+  absl::Status check_resolved(const DimPoint& point, const Shapes& shapes) const {
+    std::vector<DimSize> dims;
+    dims.reserve(profile_.dims.size());
+    for (const DimRange& dim : profile_.dims) dims.push_back({dim.name, point.values.at(dim.name)});
+    MEMPLAN_ASSIGN_OR_RETURN(const ResolvedSizes sizes, resolver_->resolve(dims));
+    MEMPLAN_RETURN_IF_ERROR(check_resolved_shapes(graph_, *resolver_, sizes, shapes));
+    return with_context("once resolved", replay(point, shapes, resolver_->to_profile(sizes, dims)));
+  }
+
+  // Formulas claim nothing at a point that they take to be invalid.
+  absl::Status check_point(const DimPoint& point, const Shapes& shapes) const {
+    const bool is_covered = region_.broken_condition(point.sizes) == nullptr;
+    MEMPLAN_RETURN_IF_ERROR(check_traced(graph_, study_, point, shapes));
+    absl::Status status = replay(point, shapes, profile_);
+    if (status.ok() && is_covered && resolver_) status = check_resolved(point, shapes);
+    return point.description.empty() ? status : with_context("with " + point.description, status);
+  }
+
+  // A point at which the formulas see a fault is put to ordinary inference, which has the last
+  // word.
+  absl::Status follow(const std::vector<verify::Doubt>& doubts) const {
+    std::set<Point> points;
+    for (const verify::Doubt& doubt : doubts) {
+      if (!doubt.worst_point || points.size() >= kMostDoubtsFollowed) continue;
+      const Point sizes =
+          nearest_valid_point(region_, *doubt.worst_point).value_or(*doubt.worst_point);
+      const absl::StatusOr<DimPoint> point = study_.space.point(sizes);
+      if (!points.insert(sizes).second || !point.ok()) continue;
+      const absl::StatusOr<Shapes> shapes = subject_.inference().run(*point);
+      if (shapes.ok()) MEMPLAN_RETURN_IF_ERROR(check_point(*point, *shapes));
+    }
+    return absl::OkStatus();
+  }
+
+  const Subject& subject_;
+  const Graph& graph_;
+  const Study& study_;
+  const Region& region_;
+  const DeviceResolvedMemSchema& schema_;
+  const Profile& profile_;
+  verify::Liveness liveness_;
+  std::vector<const std::string*> workspaces_;
+  std::optional<ProfileResolver> resolver_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<const Subject>> open_subject_of(
+    const DeviceResolvedMemSchema& schema, const ModelSource& source) {
+  MEMPLAN_RETURN_IF_ERROR(validate_schema(schema));
+  MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model(source));
+  override_initializers(model, [&](const GraphInput& input) {
+    return input.tensor < std::ssize(schema.tensors) &&
+           schema.tensors[input.tensor].origin == TensorOrigin::kGraphInput;
+  });
+  MEMPLAN_RETURN_IF_ERROR(verify::check_identity(model.graph, schema));
+  MEMPLAN_RETURN_IF_ERROR(check_deciding_constants(*model.proto, source, schema));
+  return Subject::open(std::move(model), schema.engine_json, schema.bounds_dynamic);
+}
+
+absl::StatusOr<DimSpace> space_of(const Subject& subject, const DeviceResolvedMemSchema& schema,
+                                  const Profile& profile) {
+  return DimSpace::create(subject.graph(), {profile.dims, schema.input_shapes, profile.limits,
+                                            subject.engine().bounded_dims});
+}
+
+absl::StatusOr<Study> with_study(const Subject& subject, const DimSpace& space,
+                                 std::set<std::string> distrusted,
+                                 const std::function<absl::Status(const Study&)>& body) {
+  while (true) {
+    MEMPLAN_ASSIGN_OR_RETURN(Study study, study_profile(subject, space, distrusted));
+    study.distrusted = distrusted;
+    absl::Status status = body(study);
+    if (status.ok()) return study;
+    const std::optional<absl::Cord> op = status.GetPayload(kContradictedOperator);
+    if (!op || !distrusted.emplace(*op).second) return status;
+  }
+}
+
+absl::Status audit_formulas(const Subject& subject, const Study& study) {
+  const PointVisitor visit = [&](const DimPoint& point, const Shapes& shapes) {
+    return check_traced(subject.graph(), study, point, shapes);
+  };
+  return for_each_valid_point(subject, study, sampling_for(study), visit).status();
+}
+
+absl::StatusOr<Verdict> audit_profile(const Subject& subject, const Study& study,
+                                      const DeviceResolvedMemSchema& schema, const Profile& profile,
+                                      const Progress& progress) {
+  MEMPLAN_ASSIGN_OR_RETURN(verify::Liveness liveness,
+                           verify::derive_liveness(subject.graph(), profile.order));
+  return Auditor(subject, study, schema, profile, std::move(liveness)).run(progress);
+}
+
+absl::StatusOr<std::vector<Verdict>> audit(const Subject& subject,
+                                           const DeviceResolvedMemSchema& schema,
+                                           const Progress& progress) {
+  std::vector<Verdict> verdicts;
+  for (const Profile& profile : schema.profiles) {
+    MEMPLAN_ASSIGN_OR_RETURN(const DimSpace space, space_of(subject, schema, profile));
+    const auto judge = [&](const Study& study) {
+      MEMPLAN_ASSIGN_OR_RETURN(Verdict verdict,
+                               audit_profile(subject, study, schema, profile, progress));
+      verdicts.push_back(std::move(verdict));
+      return absl::OkStatus();
+    };
+    MEMPLAN_RETURN_IF_ERROR(with_study(subject, space, {}, judge).status());
+  }
+  return verdicts;
+}
+
+}  // namespace memplan

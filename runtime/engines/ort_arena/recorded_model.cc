@@ -1,0 +1,169 @@
+#include "runtime/engines/ort_arena/recorded_model.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+
+#include "schema/base/files.h"
+#include "schema/base/text.h"
+#include "schema/plan/arithmetic.h"
+
+namespace memplan::internal {
+namespace {
+
+constexpr double kExportEffort = 0.1;
+constexpr const char* kBoundKey = "bound";  // In a file, of the runs that have an IoBinding.
+
+// Of the size and the first MiB, where the graph is, so that no large file is read. Never 0.
+absl::StatusOr<std::uint64_t> digest_of(const OrtSessionFacts& facts) {
+  constexpr std::size_t kHeadBytes = 1 << 20;
+  Fnv1a hash;
+  if (facts.model_bytes) {
+    hash.add_number(facts.model_bytes->size());
+    hash.add_bytes(facts.model_bytes->substr(0, kHeadBytes));
+    return hash.value() | 1;
+  }
+  std::ifstream file(facts.model_path, std::ios::binary);
+  if (!file) return file_error("cannot open", facts.model_path);
+  std::string head(kHeadBytes, '\0');
+  head.resize(file.read(head.data(), kHeadBytes).gcount());
+  hash.add_number(std::filesystem::file_size(facts.model_path));
+  hash.add_bytes(head);
+  return hash.value() | 1;
+}
+
+bool covers(const std::vector<OrtInputShape>& recorded, absl::Span<const OrtInputShape> inputs) {
+  return std::ranges::all_of(recorded, [&](const OrtInputShape& own) {
+    const auto* given = std::ranges::find(inputs, own.name, &OrtInputShape::name);
+    return given != inputs.end() && std::ranges::equal(given->shape, own.shape, std::less_equal());
+  });
+}
+
+double elements_of(const std::vector<OrtInputShape>& inputs) {
+  double total = 0;
+  for (const OrtInputShape& input : inputs) {
+    double count = 1;
+    // So that an empty input still tells its other dims.
+    for (const std::int64_t dim : input.shape) count *= static_cast<double>(dim) + 0.5;
+    total += count;
+  }
+  return total;
+}
+
+}  // namespace
+
+OrtModelCore::OrtModelCore(std::shared_ptr<OrtArenaCore> arena, RecordingFile file)
+    : arena_(std::move(arena)), session_(std::move(file.session)) {
+  for (RecordingFile::Item& item : file.items)
+    knowledge_of(size_for(item.inputs), item.key == kBoundKey, std::move(item.recording));
+}
+
+absl::StatusOr<std::shared_ptr<OrtModelCore>> OrtModelCore::start(
+    std::shared_ptr<OrtArenaCore> arena, const OrtSessionFacts& facts) {
+  MEMPLAN_ASSIGN_OR_RETURN(const std::uint64_t digest, digest_of(facts));
+  const RecordedSession session{std::filesystem::path(facts.model_path).filename(),
+                                digest,
+                                facts.onnxruntime_version,
+                                facts.provider,
+                                facts.threads.value_or(0),
+                                facts.reuses_buffers.value_or(true)};
+  return std::make_shared<OrtModelCore>(std::move(arena), RecordingFile{.session = session});
+}
+
+OrtModelCore::Size& OrtModelCore::size_for(const std::vector<OrtInputShape>& inputs) {
+  const auto known = std::ranges::find_if(sizes_, [&](const Size& size) {
+    return covers(size.inputs, inputs) && covers(inputs, size.inputs);
+  });
+  if (known != sizes_.end()) return *known;
+  const double elements = elements_of(inputs);
+  return *sizes_.insert(std::ranges::upper_bound(sizes_, elements, {}, &Size::elements),
+                        {inputs, elements});
+}
+
+const std::shared_ptr<Knowledge>& OrtModelCore::knowledge_of(
+    Size& size, bool is_bound, std::shared_ptr<const Recording> first) {
+  std::shared_ptr<Knowledge>& known = is_bound ? size.bound : size.plain;
+  if (known != nullptr) return known;
+  known = std::make_shared<Knowledge>(std::move(first), /*is_warm=*/true);
+  arena_->watch(known);
+  return known;
+}
+
+absl::StatusOr<OrtArena::Run> OrtModelCore::begin_run(absl::Span<const OrtInputShape> inputs,
+                                                      Stream stream, bool is_bound) {
+  std::unique_lock lock(mutex_);
+  if (sizes_.empty()) return refused("the model has no recordings");
+  const auto found =
+      std::ranges::find_if(sizes_, [&](const Size& size) { return covers(size.inputs, inputs); });
+  Size& size = found != sizes_.end() ? *found : sizes_.back();
+  std::shared_ptr<Knowledge> known = is_bound ? size.bound : size.plain;
+  if (known == nullptr) {
+    known =
+        knowledge_of(size, is_bound, arena_->recording_of(*(is_bound ? size.plain : size.bound)));
+    known->is_borrowed = true;
+  }
+  lock.unlock();
+  MEMPLAN_ASSIGN_OR_RETURN(auto run, arena_->begin(std::move(known), stream, kExportEffort));
+  return OrtAccess::run(std::move(run));
+}
+
+absl::StatusOr<OrtArena::Run> OrtModelCore::begin_recording(
+    const std::vector<OrtInputShape>& inputs, bool is_bound) {
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<Knowledge> known = knowledge_of(size_for(inputs), is_bound, nullptr);
+  lock.unlock();
+  MEMPLAN_ASSIGN_OR_RETURN(auto run, arena_->begin(std::move(known), nullptr, kExportEffort));
+  return OrtAccess::run(std::move(run));
+}
+
+void OrtModelCore::forget(absl::Span<const OrtInputShape> inputs) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(sizes_, [&](const Size& size) {
+    return std::ranges::equal(size.inputs, inputs, {}, &OrtInputShape::shape,
+                              &OrtInputShape::shape);
+  });
+}
+
+absl::StatusOr<bool> OrtModelCore::is_for_model(const OrtSessionFacts& facts) const {
+  if (facts.model_path.empty() && !facts.model_bytes) return true;
+  MEMPLAN_ASSIGN_OR_RETURN(const std::uint64_t digest, digest_of(facts));
+  return digest == session_.model_digest;
+}
+
+absl::StatusOr<std::vector<std::string>> OrtModelCore::warnings(
+    const OrtSessionFacts& facts) const {
+  std::vector<std::string> warnings;
+  const auto add = [&](const auto&... parts) {
+    warnings.push_back(absl::StrCat("the recording was made ", parts...,
+                                    ", so runs may need more memory until it adapts"));
+  };
+  MEMPLAN_ASSIGN_OR_RETURN(const bool is_same_model, is_for_model(facts));
+  if (!is_same_model)
+    add("of another model file",
+        session_.model_name.empty() ? "" : " (" + printable(session_.model_name) + ")");
+  if (!facts.onnxruntime_version.empty() &&
+      facts.onnxruntime_version != session_.onnxruntime_version)
+    add("with ONNX Runtime ", printable(session_.onnxruntime_version), ", not ",
+        facts.onnxruntime_version);
+  if (!facts.provider.empty() && facts.provider != session_.provider)
+    add("with ", printable(session_.provider), ", not ", facts.provider);
+  if (facts.threads && *facts.threads != session_.threads)
+    add("with threads set to ", session_.threads, ", not ", *facts.threads);
+  if (facts.reuses_buffers && *facts.reuses_buffers != session_.reuses_buffers)
+    add("with ONNX Runtime's buffer reuse ", session_.reuses_buffers ? "on" : "off");
+  return warnings;
+}
+
+RecordingFile OrtModelCore::to_file() {
+  RecordingFile file{.session = session_};
+  const std::scoped_lock lock(mutex_);
+  for (const Size& size : sizes_) {
+    for (const auto& [key, known] : {std::pair("", size.plain), {kBoundKey, size.bound}}) {
+      if (auto recording = known != nullptr ? arena_->recording_of(*known) : nullptr)
+        file.items.push_back({key, size.inputs, std::move(recording)});
+    }
+  }
+  return file;
+}
+
+}  // namespace memplan::internal

@@ -1,0 +1,50 @@
+#include "schema/onnx/external_files.h"
+
+#include <filesystem>
+
+#include <onnx/onnx_pb.h>
+
+namespace memplan {
+namespace {
+
+// By reflection, since tensors are in initializers, attributes, subgraphs and functions alike.
+void collect_locations(google::protobuf::Message& message, std::vector<std::string*>& locations) {
+  if (auto* tensor = google::protobuf::DynamicCastMessage<onnx::TensorProto>(&message)) {
+    for (auto& entry : *tensor->mutable_external_data()) {
+      if (entry.key() == "location") locations.push_back(entry.mutable_value());
+    }
+    return;
+  }
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  reflection.ListFields(message, &fields);
+  for (const google::protobuf::FieldDescriptor* field : fields) {
+    if (field->message_type() == nullptr) continue;
+    if (!field->is_repeated())
+      collect_locations(*reflection.MutableMessage(&message, field), locations);
+    for (int i = 0; field->is_repeated() && i < reflection.FieldSize(message, field); ++i)
+      collect_locations(*reflection.MutableRepeatedMessage(&message, field, i), locations);
+  }
+}
+
+}  // namespace
+
+std::vector<std::string*> external_locations(onnx::ModelProto& model) {
+  std::vector<std::string*> locations;
+  collect_locations(model, locations);
+  return locations;
+}
+
+std::set<std::string> external_files(onnx::ModelProto model, const ModelSource& source) {
+  const std::filesystem::path path = source.path;
+  std::error_code ignored;
+  const std::filesystem::path link_target = std::filesystem::canonical(path, ignored);
+  std::set<std::string> files;
+  for (const std::string* location : external_locations(model)) {
+    files.insert(path.parent_path() / *location);
+    files.insert(link_target.parent_path() / *location);
+  }
+  return files;
+}
+
+}  // namespace memplan
