@@ -48,13 +48,13 @@ ProfileDims with_top(ProfileDims profiles, const std::string& name, std::int64_t
   return profiles;
 }
 
-absl::StatusOr<std::optional<Trial>> fit(const Subject& subject, const ProfileDims& profiles,
-                                         const PlanOptions& options, const Adjustable& dim,
-                                         Bytes arena_bytes) {
+absl::StatusOr<std::optional<Trial>> fit(const ShapeInference& inference,
+                                         const ProfileDims& profiles, const PlanOptions& options,
+                                         const Adjustable& dim, Bytes arena_bytes) {
   const auto arena_at = [&](std::int64_t top) -> absl::StatusOr<Bytes> {
     MEMPLAN_ASSIGN_OR_RETURN(
         const PlanResult trial,
-        run_stages(subject, with_top(profiles, dim.name, top), options, Purpose::kTrial));
+        run_stages(inference, with_top(profiles, dim.name, top), options, Purpose::kTrial));
     return arena_of(trial);
   };
   return largest_fitting_top(dim.lowest_top, {dim.top, arena_bytes}, *options.budget, arena_at);
@@ -62,10 +62,11 @@ absl::StatusOr<std::optional<Trial>> fit(const Subject& subject, const ProfileDi
 
 }  // namespace
 
-absl::StatusOr<PlanResult> plan_within_budget(const Subject& subject, const ProfileDims& profiles,
+absl::StatusOr<PlanResult> plan_within_budget(const ShapeInference& inference,
+                                              const ProfileDims& profiles,
                                               const PlanOptions& options) {
   MEMPLAN_ASSIGN_OR_RETURN(PlanResult result,
-                           run_stages(subject, profiles, options, Purpose::kFinal));
+                           run_stages(inference, profiles, options, Purpose::kFinal));
   ProfileDims planned;  // With the dims that --shape made.
   for (const Profile& profile : result.schema.profiles) planned.push_back(profile.dims);
   std::vector<Adjustable> dims = adjustable_dims(planned);
@@ -81,15 +82,15 @@ absl::StatusOr<PlanResult> plan_within_budget(const Subject& subject, const Prof
 
   if (chosen != dims.end()) {
     MEMPLAN_ASSIGN_OR_RETURN(const std::optional<Trial> found,
-                             fit(subject, planned, options, *chosen, arena_of(result)));
+                             fit(inference, planned, options, *chosen, arena_of(result)));
     if (found)
-      return run_stages(subject, with_top(planned, chosen->name, found->top), options,
+      return run_stages(inference, with_top(planned, chosen->name, found->top), options,
                         Purpose::kFinal);
     dims.erase(chosen);
   }
   for (const Adjustable& dim : dims) {
     MEMPLAN_ASSIGN_OR_RETURN(const std::optional<Trial> found,
-                             fit(subject, planned, options, dim, arena_of(result)));
+                             fit(inference, planned, options, dim, arena_of(result)));
     if (found) result.would_fit.push_back({dim.name, dim.bottom.value_or(found->top), found->top});
   }
   return result;

@@ -12,7 +12,7 @@
 #include "planner/model/dim_text.h"
 #include "planner/model/state_pairs.h"
 #include "planner/options.h"
-#include "planner/verify/audit.h"
+#include "planner/verify/verify_plan.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/plan/arithmetic.h"
@@ -46,16 +46,16 @@ void override_what_is_bound(Model& model, const ProfileDims& profiles, const Pla
 
 class Pipeline {
  public:
-  Pipeline(const Subject& subject, const PlanOptions& options, Purpose purpose)
-      : subject_(subject),
-        graph_(subject.graph()),
+  Pipeline(const ShapeInference& inference, const PlanOptions& options, Purpose purpose)
+      : inference_(inference),
+        graph_(inference.graph()),
         options_(options),
         is_final_(purpose == Purpose::kFinal),
-        rules_(arena_rules(subject, options)),
+        rules_(arena_rules(inference, options)),
         result_{emit_graph(graph_, rules_.features)} {
     result_.schema.alignment = options.alignment;
     result_.schema.input_shapes = input_shapes_of(options);
-    result_.schema.engine_json = subject.engine().canonical_json;
+    result_.schema.engine_json = inference.engine().canonical_json;
     result_.schema.bounds_dynamic = options.bound_dynamic;
   }
 
@@ -63,15 +63,15 @@ class Pipeline {
     for (const std::vector<DimRange>& dims : profiles) {
       MEMPLAN_ASSIGN_OR_RETURN(const DimSpace space, make_space(dims));
       report("planning " + format_dims(space.dims()));
-      const absl::StatusOr<Study> study =
-          with_study(subject_, space, {}, [&](const Study& own) { return add_profile(own); });
-      if (is_final_ && absl::IsOutOfRange(study.status()) && space.limits().empty()) {
+      const absl::StatusOr<SymbolicShapes> symbolic = with_symbolic_shapes(
+          inference_, space, {}, [&](const SymbolicShapes& own) { return add_profile(own); });
+      if (is_final_ && absl::IsOutOfRange(symbolic.status()) && space.limits().empty()) {
         return absl::OutOfRangeError(
-            absl::StrCat(study.status().message(), suggest_valid_corner(subject_, space)));
+            absl::StrCat(symbolic.status().message(), suggest_valid_corner(inference_, space)));
       }
-      MEMPLAN_RETURN_IF_ERROR(study.status());
+      MEMPLAN_RETURN_IF_ERROR(symbolic.status());
       if (distrusted != nullptr)
-        distrusted->insert(study->distrusted.begin(), study->distrusted.end());
+        distrusted->insert(symbolic->distrusted.begin(), symbolic->distrusted.end());
     }
     if (is_final_) MEMPLAN_RETURN_IF_ERROR(add_constants());
     add_remarks();
@@ -79,34 +79,34 @@ class Pipeline {
   }
 
  private:
-  // The stages after the study, a line each.
-  absl::Status add_profile(const Study& study) {
-    MEMPLAN_ASSIGN_OR_RETURN(const auto arranged,
-                             ArrangedProfile::of(subject_, study, rules_, Thoroughness::kFull));
-    auto& [survey, workload, arrangement] = *arranged;
-    if (options_.strict) MEMPLAN_RETURN_IF_ERROR(refuse_dynamic(study, survey.largest));
-    note_operators_used(graph_, arrangement, rules_.features, result_.schema.features);
+  // The stages after shape inference, a line each.
+  absl::Status add_profile(const SymbolicShapes& symbolic) {
+    MEMPLAN_ASSIGN_OR_RETURN(const auto assigned, AssignedProfile::of(inference_, symbolic, rules_,
+                                                                      Thoroughness::kFull));
+    auto& [bounds, workload, assignment] = *assigned;
+    if (options_.strict) MEMPLAN_RETURN_IF_ERROR(refuse_dynamic(symbolic, bounds.largest));
+    note_operators_used(graph_, assignment, rules_.features, result_.schema.features);
     Profile profile =
-        emit_profile(workload, std::move(arrangement), stored_formulas(study), options_.reuse);
-    profile.dims = study.dims;
+        emit_profile(workload, std::move(assignment), stored_formulas(symbolic), options_.reuse);
+    profile.dims = symbolic.dims;
     profile.limits = options_.limits;
-    MEMPLAN_ASSIGN_OR_RETURN(profile.states, hold_states(graph_, survey.largest, profile));
-    state_can_start_ |= can_start_empty(profile.states, survey.largest);
-    if (is_final_) MEMPLAN_RETURN_IF_ERROR(prove(study, survey, profile));
+    MEMPLAN_ASSIGN_OR_RETURN(profile.states, hold_states(graph_, bounds.largest, profile));
+    state_can_start_ |= can_start_empty(profile.states, bounds.largest);
+    if (is_final_) MEMPLAN_RETURN_IF_ERROR(prove(symbolic, bounds, profile));
 
     const auto is_smaller = [&](const Profile& other) {
       return other.arena_bytes < profile.arena_bytes;
     };
     if (is_final_ && std::ranges::all_of(result_.schema.profiles, is_smaller))
-      explain_largest(study, workload);
+      explain_largest(symbolic, workload);
     result_.schema.profiles.push_back(std::move(profile));
     return absl::OkStatus();
   }
 
   absl::Status add_constants() {
-    const Model& model = subject_.model();
+    const Model& model = inference_.model();
     DeviceResolvedMemSchema& schema = result_.schema;
-    ConstantSet read = subject_.inference().constants_read();
+    ConstantSet read = inference_.constants_read();
     MEMPLAN_ASSIGN_OR_RETURN(schema.initial_states, initial_states(model, schema.profiles, read));
     MEMPLAN_ASSIGN_OR_RETURN(schema.deciding_constants,
                              digest_constants(*model.proto, model.source, read));
@@ -119,9 +119,9 @@ class Pipeline {
 
   absl::StatusOr<DimSpace> make_space(const std::vector<DimRange>& dims) const {
     const DimOptions given{dims, result_.schema.input_shapes, options_.limits,
-                           subject_.engine().bounded_dims};
+                           inference_.engine().bounded_dims};
     absl::StatusOr<DimSpace> space = DimSpace::create(graph_, given);
-    return space.ok() ? space : DimSpace::create(graph_, given, find_ties(subject_, given));
+    return space.ok() ? space : DimSpace::create(graph_, given, find_ties(inference_, given));
   }
 
   std::optional<TensorId> first_dynamic(const Shapes& shapes) const {
@@ -133,10 +133,10 @@ class Pipeline {
     return std::nullopt;
   }
 
-  absl::Status refuse_dynamic(const Study& study, const Shapes& shapes) const {
+  absl::Status refuse_dynamic(const SymbolicShapes& symbolic, const Shapes& shapes) const {
     const std::optional<TensorId> tensor = first_dynamic(shapes);
     if (!tensor) return absl::OkStatus();
-    const std::string hints = needed_hints(subject_, study.witness);
+    const std::string hints = needed_hints(inference_, symbolic.witness);
     return refused(
         "--strict: ", quote(graph_.tensors[*tensor].name), " has no size: ", shapes[*tensor].cause,
         options_.bound_dynamic
@@ -145,24 +145,25 @@ class Pipeline {
         hints.empty() ? "" : "\n", hints);
   }
 
-  absl::Status prove(const Study& study, const Survey& survey, Profile& profile) const {
+  absl::Status prove(const SymbolicShapes& symbolic, const SizeBounds& bounds,
+                     Profile& profile) const {
     const absl::StatusOr<Verdict> verdict =
-        audit_profile(subject_, study, result_.schema, profile, options_.on_progress);
+        verify_profile(inference_, symbolic, result_.schema, profile, options_.on_progress);
     if (absl::IsInternal(verdict.status())) return verdict.status();
     if (!verdict.ok())
       return absl::InternalError(
           absl::StrCat("the plan fails its own verification: ", verdict.status().message()));
-    profile.unproved_cause = survey.unproved_cause;
+    profile.unproved_cause = bounds.unproved_cause;
     if (profile.unproved_cause.empty() && !verdict->unproved.empty())
       profile.unproved_cause = "the verifier could not prove " + verdict->unproved.front();
     profile.proved = profile.unproved_cause.empty();
     return absl::OkStatus();
   }
 
-  void explain_largest(const Study& study, const Workload& workload) {
-    result_.warnings = study.warnings;
+  void explain_largest(const SymbolicShapes& symbolic, const Workload& workload) {
+    result_.warnings = symbolic.warnings;
     const std::string hints = options_.bound_dynamic && first_dynamic(workload.shapes)
-                                  ? needed_hints(subject_, study.witness)
+                                  ? needed_hints(inference_, symbolic.witness)
                                   : "";
     if (!hints.empty())
       result_.warnings.push_back("some tensors have no bound, and stay dynamic\n" + hints);
@@ -199,7 +200,7 @@ class Pipeline {
         graph_.nodes, [](const Node& node) { return !node.subgraphs.empty(); });
   }
 
-  const Subject& subject_;
+  const ShapeInference& inference_;
   const Graph& graph_;
   const PlanOptions& options_;
   bool is_final_;
@@ -210,24 +211,23 @@ class Pipeline {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<const Subject>> open_subject(Model model,
-                                                            const ProfileDims& profiles,
-                                                            const PlanOptions& options) {
+absl::StatusOr<ShapeInference> prepare_inference(Model model, const ProfileDims& profiles,
+                                                 const PlanOptions& options) {
   MEMPLAN_RETURN_IF_ERROR(check_alignment(options.alignment));
   override_what_is_bound(model, profiles, options);
   MEMPLAN_ASSIGN_OR_RETURN(model.graph.states, pair_states(model.graph, options.state));
-  return Subject::open(std::move(model), options.engine_json, options.bound_dynamic);
+  return ShapeInference::create(std::move(model), options.engine_json, options.bound_dynamic);
 }
 
-ArenaRules arena_rules(const Subject& subject, const PlanOptions& options) {
-  return {subject.engine().features_with(options.allow), options.alignment, options.inputs_in_arena,
-          options.outputs_in_arena, options.reuse};
+ArenaRules arena_rules(const ShapeInference& inference, const PlanOptions& options) {
+  return {inference.engine().features_with(options.allow), options.alignment,
+          options.inputs_in_arena, options.outputs_in_arena, options.reuse};
 }
 
-absl::StatusOr<PlanResult> run_stages(const Subject& subject, const ProfileDims& profiles,
+absl::StatusOr<PlanResult> run_stages(const ShapeInference& inference, const ProfileDims& profiles,
                                       const PlanOptions& options, Purpose purpose,
                                       std::set<std::string>* distrusted) {
-  return Pipeline(subject, options, purpose).run(profiles, distrusted);
+  return Pipeline(inference, options, purpose).run(profiles, distrusted);
 }
 
 }  // namespace memplan

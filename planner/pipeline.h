@@ -6,7 +6,7 @@
 
 #include <memplan/planner.h>
 
-#include "planner/assign/arranged_profile.h"
+#include "planner/assign/assigned_profile.h"
 
 namespace memplan {
 
@@ -17,15 +17,14 @@ enum class Purpose : std::uint8_t {
   kTrial,  // Only the arena's size matters, so nothing is verified or explained.
 };
 
-absl::StatusOr<std::unique_ptr<const Subject>> open_subject(Model model,
-                                                            const ProfileDims& profiles,
-                                                            const PlanOptions& options);
+absl::StatusOr<ShapeInference> prepare_inference(Model model, const ProfileDims& profiles,
+                                                 const PlanOptions& options);
 
-ArenaRules arena_rules(const Subject& subject, const PlanOptions& options);
+ArenaRules arena_rules(const ShapeInference& inference, const PlanOptions& options);
 
 // Runs the stages for each profile. OutOfRange if the model is invalid at one's top corner.
-// `distrusted` gains the operators whose formulas an audit contradicted.
-absl::StatusOr<PlanResult> run_stages(const Subject& subject, const ProfileDims& profiles,
+// `distrusted` gains the operators whose formulas the verifier saw contradicted.
+absl::StatusOr<PlanResult> run_stages(const ShapeInference& inference, const ProfileDims& profiles,
                                       const PlanOptions& options, Purpose purpose,
                                       std::set<std::string>* distrusted = nullptr);
 

@@ -2,7 +2,7 @@
 
 #include "planner/budget.h"
 #include "planner/options.h"
-#include "planner/verify/audit.h"
+#include "planner/verify/verify_plan.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 
@@ -13,14 +13,15 @@ absl::StatusOr<PlanResult> plan(const ModelSource& source, const PlanOptions& op
   if (!options.maximize.empty() && !options.budget) return invalid("--maximize needs a --budget");
   MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims profiles, profiles_of(options));
   MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model(source));
-  MEMPLAN_ASSIGN_OR_RETURN(const auto subject, open_subject(std::move(model), profiles, options));
-  if (options.budget) return plan_within_budget(*subject, profiles, options);
-  return run_stages(*subject, profiles, options, Purpose::kFinal);
+  MEMPLAN_ASSIGN_OR_RETURN(const auto inference,
+                           prepare_inference(std::move(model), profiles, options));
+  if (options.budget) return plan_within_budget(inference, profiles, options);
+  return run_stages(inference, profiles, options, Purpose::kFinal);
 }
 
 absl::Status verify_against(const ModelSource& source, const DeviceResolvedMemSchema& schema) {
-  MEMPLAN_ASSIGN_OR_RETURN(const auto subject, open_subject_of(schema, source));
-  return audit(*subject, schema, nullptr).status();
+  MEMPLAN_ASSIGN_OR_RETURN(const auto inference, inference_for_plan(schema, source));
+  return verify_profiles(inference, schema, nullptr).status();
 }
 
 ModelSource source_of(const ModelInMemory& model) {

@@ -13,13 +13,14 @@ Bytes arena_of(const DeviceResolvedMemSchema& schema) {
   return std::ranges::max(schema.profiles, {}, &Profile::arena_bytes).arena_bytes;
 }
 
-split::Brief brief_for(const Subject& subject, const DeviceResolvedMemSchema& plan,
-                       const PlanOptions& options, std::set<std::string> distrusted) {
-  split::Brief brief{{}, arena_rules(subject, options), std::move(distrusted)};
+split::PlanSettings settings_for(const ShapeInference& inference,
+                                 const DeviceResolvedMemSchema& plan, const PlanOptions& options,
+                                 std::set<std::string> distrusted) {
+  split::PlanSettings settings{{}, arena_rules(inference, options), std::move(distrusted)};
   for (const Profile& profile : plan.profiles)
-    brief.profiles.push_back(
-        {profile.dims, plan.input_shapes, options.limits, subject.engine().bounded_dims});
-  return brief;
+    settings.profiles.push_back(
+        {profile.dims, plan.input_shapes, options.limits, inference.engine().bounded_dims});
+  return settings;
 }
 
 absl::Status check_engine(const Engine& engine) {
@@ -48,35 +49,36 @@ absl::StatusOr<SplitResult> run_split(const ModelSource& source, const PlanOptio
                                       double max_extra_work) {
   MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims profiles, profiles_of(options));
   MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model(source));
-  MEMPLAN_ASSIGN_OR_RETURN(auto subject, open_subject(std::move(model), profiles, options));
-  MEMPLAN_RETURN_IF_ERROR(check_engine(subject->engine()));
+  MEMPLAN_ASSIGN_OR_RETURN(auto inference, prepare_inference(std::move(model), profiles, options));
+  MEMPLAN_RETURN_IF_ERROR(check_engine(inference.engine()));
   std::set<std::string> distrusted;
   MEMPLAN_ASSIGN_OR_RETURN(PlanResult before,
-                           run_stages(*subject, profiles, options, Purpose::kFinal, &distrusted));
-  SplitResult result{subject->model(), subject->model(), before.schema, before};
+                           run_stages(inference, profiles, options, Purpose::kFinal, &distrusted));
+  SplitResult result{inference.model(), inference.model(), before.schema, before};
   if (arena_of(before.schema) <= options.budget.value_or(0)) return result;
 
-  const auto open = [&](std::shared_ptr<const onnx::ModelProto> proto)
-      -> absl::StatusOr<std::unique_ptr<const Subject>> {
+  const auto open =
+      [&](std::shared_ptr<const onnx::ModelProto> proto) -> absl::StatusOr<ShapeInference> {
     MEMPLAN_ASSIGN_OR_RETURN(Model rewritten, model_of(std::move(proto), source));
-    return open_subject(std::move(rewritten), profiles, options);
+    return prepare_inference(std::move(rewritten), profiles, options);
   };
   const auto report = [&](const std::string& activity) {
     if (options.on_progress) options.on_progress(activity);
   };
-  const split::Brief brief = brief_for(*subject, before.schema, options, std::move(distrusted));
-  MEMPLAN_ASSIGN_OR_RETURN(auto original, split::Trial::run(std::move(subject), brief));
+  const split::PlanSettings settings =
+      settings_for(inference, before.schema, options, std::move(distrusted));
+  MEMPLAN_ASSIGN_OR_RETURN(auto original, split::TrialPlan::run(std::move(inference), settings));
   MEMPLAN_ASSIGN_OR_RETURN(
       split::Version found,
-      split::search(std::move(original), brief, {options.budget, max_extra_work, open, report}));
+      split::search(std::move(original), settings, {options.budget, max_extra_work, open, report}));
   if (found.regions.empty()) return result;
 
-  MEMPLAN_ASSIGN_OR_RETURN(PlanResult after,
-                           run_stages(found.trial->subject(), profiles, options, Purpose::kFinal));
+  MEMPLAN_ASSIGN_OR_RETURN(
+      PlanResult after, run_stages(found.trial->inference(), profiles, options, Purpose::kFinal));
   if (arena_of(after.schema) >= arena_of(before.schema)) return result;
-  warn_of_lost_inputs(result.original, found.trial->subject().model(), after.warnings);
-  return SplitResult{result.original,  found.trial->subject().model(), std::move(before.schema),
-                     std::move(after), std::move(found.regions),       found.extra_work};
+  warn_of_lost_inputs(result.original, found.trial->inference().model(), after.warnings);
+  return SplitResult{result.original,  found.trial->inference().model(), std::move(before.schema),
+                     std::move(after), std::move(found.regions),         found.extra_work};
 }
 
 }  // namespace

@@ -34,7 +34,7 @@ bool can_be_hinted(const Fact& fact) {
 
 }  // namespace
 
-std::string needed_hints(const Subject& subject, const DimPoint& point) {
+std::string needed_hints(const ShapeInference& inference, const DimPoint& point) {
   std::vector<std::string> longest;
   for (const std::int64_t stand_in : kStandIns) {
     std::vector<std::string> hints;
@@ -48,11 +48,11 @@ std::string needed_hints(const Subject& subject, const DimPoint& point) {
         Fact& fact = call.out(i);
         const shapes::Slot tensor = call.step().outputs[i];
         if (tensor == shapes::kNoSlot || !can_be_hinted(fact) || fact.opaque_bytes >= 0) continue;
-        hints.push_back(hint_for(subject.graph().tensors[tensor], fact));
+        hints.push_back(hint_for(inference.graph().tensors[tensor], fact));
         if (fact.dims) std::ranges::replace(*fact.dims, kUnknownDim, stand_in);
       }
     };
-    const bool is_complete = subject.inference().run(point, observer).ok();
+    const bool is_complete = inference.run(point, observer).ok();
     if (is_complete || hints.size() > longest.size()) longest = std::move(hints);
     if (is_complete) break;
   }

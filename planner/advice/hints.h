@@ -2,12 +2,12 @@
 
 #include <string>
 
-#include "planner/infer/subject.h"
+#include "planner/infer/shape_inference.h"
 
 namespace memplan {
 
 // Every hint that an engine file needs to leave no tensor dynamic, as lines to paste into one. That
 // includes those which show only once earlier ones are given. Empty if no hint can help.
-std::string needed_hints(const Subject& subject, const DimPoint& point);
+std::string needed_hints(const ShapeInference& inference, const DimPoint& point);
 
 }  // namespace memplan

@@ -37,10 +37,10 @@ void check_indices(shapes::Call& call) {
 
 class TieFinder {
  public:
-  TieFinder(const Subject& subject, DimOptions options)
-      : subject_(subject), options_(std::move(options)) {
+  TieFinder(const ShapeInference& inference, DimOptions options)
+      : inference_(inference), options_(std::move(options)) {
     options_.limits.clear();
-    unbound_ = DimSpace::unbound_dims(subject.graph(), options_);
+    unbound_ = DimSpace::unbound_dims(inference.graph(), options_);
     // Small sizes keep index tensors small enough to be evaluated.
     for (DimRange& dim : options_.dims) dim.max = std::clamp<std::int64_t>(19, dim.min, dim.max);
   }
@@ -85,14 +85,14 @@ class TieFinder {
       if (dim.name == name) dim.expression = expression;
       if (ties_.contains(dim.name)) dim.expression = ties_.at(dim.name);
     }
-    const absl::StatusOr<DimSpace> space = DimSpace::create(subject_.graph(), trial);
+    const absl::StatusOr<DimSpace> space = DimSpace::create(inference_.graph(), trial);
     const absl::StatusOr<DimPoint> point =
         space.ok() ? space->point(space->top_corner()) : space.status();
     const auto check = [](shapes::Call& call) {
       check_indices(call);
       check_total_length(call);
     };
-    return point.ok() && subject_.inference().run(*point, check).ok();
+    return point.ok() && inference_.run(*point, check).ok();
   }
 
   // Valid at that size and not at one less, whatever the other dims are.
@@ -102,7 +102,7 @@ class TieFinder {
     });
   }
 
-  const Subject& subject_;
+  const ShapeInference& inference_;
   DimOptions options_;
   std::vector<std::string> unbound_;
   std::map<std::string, std::string> ties_;
@@ -110,8 +110,9 @@ class TieFinder {
 
 }  // namespace
 
-std::map<std::string, std::string> find_ties(const Subject& subject, const DimOptions& options) {
-  return TieFinder(subject, options).find();
+std::map<std::string, std::string> find_ties(const ShapeInference& inference,
+                                             const DimOptions& options) {
+  return TieFinder(inference, options).find();
 }
 
 }  // namespace memplan

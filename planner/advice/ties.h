@@ -3,12 +3,13 @@
 #include <map>
 #include <string>
 
-#include "planner/infer/subject.h"
+#include "planner/infer/shape_inference.h"
 
 namespace memplan {
 
 // Unbound dims that the graph ties to one other dim, or to the sum of two: {"total", "past+seq"}.
 // Found by trying small sizes, so it is advice, and may miss a tie.
-std::map<std::string, std::string> find_ties(const Subject& subject, const DimOptions& options);
+std::map<std::string, std::string> find_ties(const ShapeInference& inference,
+                                             const DimOptions& options);
 
 }  // namespace memplan

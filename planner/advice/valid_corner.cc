@@ -25,8 +25,8 @@ double volume_of(const Point& point) {
 
 class CornerSearch {
  public:
-  CornerSearch(const Subject& subject, const DimSpace& space)
-      : subject_(subject),
+  CornerSearch(const ShapeInference& inference, const DimSpace& space)
+      : inference_(inference),
         space_(space),
         top_(space.top_corner()),
         count_(space.first_data_dim()) {}
@@ -48,8 +48,7 @@ class CornerSearch {
   bool try_point(const Point& point) {
     if (best_ && volume_of(point) <= volume_of(*best_)) return true;
     const absl::StatusOr<DimPoint> sizes = space_.point(point);
-    if (!invalid_.insert(point).second || !sizes.ok() || !subject_.inference().run(*sizes).ok())
-      return false;
+    if (!invalid_.insert(point).second || !sizes.ok() || !inference_.run(*sizes).ok()) return false;
     best_ = point;
     return true;
   }
@@ -86,7 +85,7 @@ class CornerSearch {
       raise(Point(*best_), axis, (*best_)[axis], top_[axis] + 1);
   }
 
-  const Subject& subject_;
+  const ShapeInference& inference_;
   const DimSpace& space_;
   const Point top_;
   const std::size_t count_;
@@ -96,8 +95,8 @@ class CornerSearch {
 
 }  // namespace
 
-std::string suggest_valid_corner(const Subject& subject, const DimSpace& space) {
-  const std::optional<Point> corner = CornerSearch(subject, space).run();
+std::string suggest_valid_corner(const ShapeInference& inference, const DimSpace& space) {
+  const std::optional<Point> corner = CornerSearch(inference, space).run();
   std::string flags;
   for (std::size_t axis = 0; corner && axis < space.first_data_dim(); ++axis) {
     const DimRange& dim = space.independent()[axis];

@@ -15,10 +15,10 @@ Bytes bytes_without_reuse(const Workload& workload) {
 }
 
 // From the bottom up, which is the order that resolving keeps.
-void add_stack(const Arrangement& arrangement, Bytes alignment, bool reuse,
+void add_stack(const Assignment& assignment, Bytes alignment, bool reuse,
                internal::ProfileFormulas& formulas) {
-  const Layout& layout = arrangement.layout;
-  const std::vector<Bytes>& offsets = arrangement.packing.offsets;
+  const Layout& layout = assignment.layout;
+  const std::vector<Bytes>& offsets = assignment.packing.offsets;
   std::vector<std::int32_t> order(layout.buffers.size());
   std::iota(order.begin(), order.end(), 0);
   // Empty buffers come first, so that nothing rests on one that the packer put anywhere.
@@ -53,17 +53,17 @@ DeviceResolvedMemSchema emit_graph(const Graph& graph, const FeatureSet& allowed
   return schema;
 }
 
-Profile emit_profile(const Workload& workload, Arrangement arrangement,
+Profile emit_profile(const Workload& workload, Assignment assignment,
                      internal::ProfileFormulas formulas, bool reuse) {
-  add_stack(arrangement, workload.alignment, reuse, formulas);
-  const Packing& packing = arrangement.packing;
-  Layout& layout = arrangement.layout;
+  add_stack(assignment, workload.alignment, reuse, formulas);
+  const Packing& packing = assignment.packing;
+  Layout& layout = assignment.layout;
   Profile profile{.arena_bytes = packing.height,
                   .lower_bound_bytes = layout.peak,
                   .no_reuse_bytes = bytes_without_reuse(workload),
-                  .folded_bytes = arrangement.roles.folded_bytes,
+                  .folded_bytes = assignment.roles.folded_bytes,
                   .optimal = packing.optimal,
-                  .order_optimal = arrangement.order_optimal,
+                  .order_optimal = assignment.order_optimal,
                   .order = std::move(layout.order),
                   .formulas = std::move(formulas)};
   const auto offset_of = [&](std::int64_t buffer) {
@@ -73,16 +73,16 @@ Profile emit_profile(const Workload& workload, Arrangement arrangement,
   for (std::size_t id = 0; id < layout.tensors.size(); ++id) {
     const TensorShape& shape = workload.shapes[id];
     const TensorLayout& tensor = layout.tensors[id];
-    TensorSlot& slot = profile.tensors.emplace_back(
-        TensorSlot{.dtype = shape.dtype,
-                   .bytes = std::max<Bytes>(shape.bytes, 0),
-                   .placement = arrangement.roles.tensors[id].placement,
-                   .offset = offset_of(tensor.buffer) + tensor.offset,
-                   .sharing = tensor.sharing,
-                   .alias_of = tensor.alias_of,
-                   .first_step = tensor.first_step,
-                   .last_step = tensor.last_step,
-                   .cause = shape.cause});
+    TensorSlot& slot =
+        profile.tensors.emplace_back(TensorSlot{.dtype = shape.dtype,
+                                                .bytes = std::max<Bytes>(shape.bytes, 0),
+                                                .placement = assignment.roles.tensors[id].placement,
+                                                .offset = offset_of(tensor.buffer) + tensor.offset,
+                                                .sharing = tensor.sharing,
+                                                .alias_of = tensor.alias_of,
+                                                .first_step = tensor.first_step,
+                                                .last_step = tensor.last_step,
+                                                .cause = shape.cause});
     if (shape.dims) slot.shape.emplace(shape.dims->begin(), shape.dims->end());
   }
   for (std::size_t id = 0; id < layout.nodes.size(); ++id) {
@@ -94,18 +94,17 @@ Profile emit_profile(const Workload& workload, Arrangement arrangement,
   return profile;
 }
 
-void note_operators_used(const Graph& graph, const Arrangement& arrangement,
+void note_operators_used(const Graph& graph, const Assignment& assignment,
                          const FeatureSet& allowed, FeatureSet& used) {
   for (std::size_t id = 0; id < graph.nodes.size(); ++id) {
     const Node& node = graph.nodes[id];
-    if (!arrangement.layout.nodes[id].inputs_in_place.empty())
+    if (!assignment.layout.nodes[id].inputs_in_place.empty())
       used.add_operator(Feature::kConcat, node.op);
     node.for_each_output([&](TensorId output) {
-      const Sharing sharing = arrangement.layout.tensors[output].sharing;
+      const Sharing sharing = assignment.layout.tensors[output].sharing;
       if (sharing == Sharing::kView)
         used.add_operator(
-            arrangement.roles.nodes[id].is_whole_view ? Feature::kViews : Feature::kConcat,
-            node.op);
+            assignment.roles.nodes[id].is_whole_view ? Feature::kViews : Feature::kConcat, node.op);
       if (sharing == Sharing::kInPlace)
         used.add_operator(
             allowed.has(Feature::kInplace, node.op) ? Feature::kInplace : Feature::kInplaceNorm,

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "planner/assign/arrange.h"
+#include "planner/assign/assignment.h"
 
 // Turns the planner's working values into the schema's.
 namespace memplan {
@@ -9,11 +9,11 @@ namespace memplan {
 DeviceResolvedMemSchema emit_graph(const Graph& graph, const FeatureSet& allowed);
 
 // Adds the stacking order to `formulas`. Without `reuse`, buffers stay apart when resolved too.
-Profile emit_profile(const Workload& workload, Arrangement arrangement,
+Profile emit_profile(const Workload& workload, Assignment assignment,
                      internal::ProfileFormulas formulas, bool reuse);
 
-// Adds to `used` each operator that the arrangement uses a feature on.
-void note_operators_used(const Graph& graph, const Arrangement& arrangement,
+// Adds to `used` each operator that the assignment uses a feature on.
+void note_operators_used(const Graph& graph, const Assignment& assignment,
                          const FeatureSet& allowed, FeatureSet& used);
 
 }  // namespace memplan

@@ -7,10 +7,10 @@
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_join.h>
 
-#include "planner/infer/collect.h"
+#include "planner/infer/collect_shapes.h"
 #include "planner/infer/refiner.h"
 #include "planner/operators/table.h"
-#include "planner/shapes/library.h"
+#include "planner/shapes/onnx_inference.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/plan/describe.h"
@@ -21,8 +21,8 @@ using shapes::Call;
 using shapes::Fact;
 
 struct ShapeInference::Prepared {
-  const Model& model;
-  const Engine& engine;
+  Model model;
+  Engine engine;
   bool bounds_dynamic;
   shapes::CompiledModel compiled;
   std::vector<const onnx::TypeProto*> declared;  // By TensorId; null where nothing is.
@@ -150,8 +150,10 @@ struct ShapeInference::Prepared {
   }
 };
 
-absl::StatusOr<ShapeInference> ShapeInference::create(const Model& model, const Engine& engine,
+absl::StatusOr<ShapeInference> ShapeInference::create(Model model, const std::string& engine_json,
                                                       bool bounds_dynamic) {
+  MEMPLAN_ASSIGN_OR_RETURN(Engine engine, parse_engine(engine_json));
+  MEMPLAN_RETURN_IF_ERROR(check_engine_names(engine, model.graph));
   return without_exceptions([&]() -> absl::StatusOr<ShapeInference> {
     const onnx::GraphProto& proto = model.proto->graph();
     absl::flat_hash_map<std::string_view, const onnx::TypeProto*> types;
@@ -163,14 +165,17 @@ absl::StatusOr<ShapeInference> ShapeInference::create(const Model& model, const 
       const auto found = types.find(tensor.name);
       declared.push_back(found == types.end() ? nullptr : found->second);
     }
+    shapes::CompiledModel compiled(*model.proto, model.graph, shapes::look_up_operator);
     ShapeInference inference;
-    inference.prepared_ = std::make_shared<Prepared>(
-        model, engine, bounds_dynamic,
-        shapes::CompiledModel(*model.proto, model.graph, shapes::look_up_operator),
-        std::move(declared));
+    inference.prepared_ =
+        std::make_shared<Prepared>(std::move(model), std::move(engine), bounds_dynamic,
+                                   std::move(compiled), std::move(declared));
     return inference;
   });
 }
+
+const Model& ShapeInference::model() const { return prepared_->model; }
+const Engine& ShapeInference::engine() const { return prepared_->engine; }
 
 absl::StatusOr<Shapes> ShapeInference::run(const DimPoint& point, const Observer& observer) const {
   MEMPLAN_ASSIGN_OR_RETURN(Traced result, prepared_->run(point, nullptr, {}, observer));

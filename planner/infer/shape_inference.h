@@ -23,7 +23,8 @@ namespace shapes {
 class Call;
 }
 
-// Works out every knowable shape of a model. Borrows the model and the engine.
+// A model and the engine that will run it, prepared for working out shapes at any sizes. Copies
+// share everything.
 class ShapeInference {
  public:
   struct Traced {
@@ -35,8 +36,12 @@ class ShapeInference {
   // Sees each top-level node once its outputs are known, and may change them or throw InvalidModel.
   using Observer = std::function<void(shapes::Call&)>;
 
-  static absl::StatusOr<ShapeInference> create(const Model& model, const Engine& engine,
+  static absl::StatusOr<ShapeInference> create(Model model, const std::string& engine_json,
                                                bool bounds_dynamic);
+
+  const Model& model() const;
+  const Graph& graph() const { return model().graph; }
+  const Engine& engine() const;
 
   // OutOfRange if the model is invalid at this point, though it may be valid at others.
   absl::StatusOr<Shapes> run(const DimPoint& point, const Observer& observer = nullptr) const;

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "planner/infer/study.h"
+#include "planner/infer/symbolic_shapes.h"
 #include "planner/model/sampling.h"
 
 namespace memplan {
@@ -14,10 +14,11 @@ struct PointsSeen {
   bool is_exhaustive = false;
 };
 
-// Runs ordinary inference, which uses no formula of the study's, at points of a profile where the
+// Runs ordinary inference, which uses no formula, at points of a profile where the
 // model is valid, the witness first. A sample at which it is invalid gives way to a valid point
 // near it, so sparse ones are found too.
-absl::StatusOr<PointsSeen> for_each_valid_point(const Subject& subject, const Study& study,
-                                                Sampling sampling, const PointVisitor& visit);
+absl::StatusOr<PointsSeen> for_each_valid_point(const ShapeInference& inference,
+                                                const SymbolicShapes& symbolic, Sampling sampling,
+                                                const PointVisitor& visit);
 
 }  // namespace memplan

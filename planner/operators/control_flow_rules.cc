@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "planner/shapes/interpreter.h"
-#include "planner/shapes/library.h"
+#include "planner/shapes/onnx_inference.h"
 
 namespace memplan::shapes::rules {
 namespace {
@@ -270,7 +270,7 @@ void scan(Call& call) {
   const int operands = call.input_count() - (call.opset() < 9 ? 1 : 0);
   if (scanned < 1 || scanned > operands || operands - scanned > call.output_count())
     throw InvalidModel("num_scan_inputs is out of range");
-  infer_with_library(call);
+  infer_with_onnx(call);
 }
 
 void loop(Call& call) { Loop(call).infer(); }

@@ -1,7 +1,7 @@
 #include "planner/operators/sequence_rules.h"
 
 #include "planner/shapes/interpreter.h"
-#include "planner/shapes/library.h"
+#include "planner/shapes/onnx_inference.h"
 #include "planner/symbolic/bounds.h"
 
 namespace memplan::shapes::sequences {
@@ -52,7 +52,7 @@ void trace_sequence(Call& call, bool has_members) {
 
 // For an operator whose members are tensors that exist already.
 void rearrange(Call& call, Members (*list)(const FormulaCall&)) {
-  infer_with_library(call);
+  infer_with_onnx(call);
   if (std::optional<Members> members = try_listing(call, Sizes::kAtThisPoint, list);
       members && std::ssize(*members) <= kMostMembers)
     call.out().members = call.interpreter().keep(*std::move(members));
@@ -127,7 +127,7 @@ void erase(Call& call) {
 
 void split(Call& call) {
   Interpreter& interpreter = call.interpreter();
-  infer_with_library(call);
+  infer_with_onnx(call);
   const auto shapes = try_listing(call, Sizes::kAtThisPoint, piece_shapes);
   const auto traced = try_listing(call, Sizes::kTraced, piece_shapes);
   Members members;

@@ -7,7 +7,7 @@
 
 #include "planner/shapes/formula_call.h"
 #include "planner/shapes/interpreter.h"
-#include "planner/shapes/library.h"
+#include "planner/shapes/onnx_inference.h"
 #include "schema/plan/describe.h"
 
 namespace memplan::shapes::rules {
@@ -71,7 +71,7 @@ void constant(Call& call) {
     if (const auto* floats = call.attribute(name))
       return call.set(0, call.interpreter().floats_fact(*floats));
   }
-  infer_with_library(call);
+  infer_with_onnx(call);
 }
 
 void shape(Call& call) {
@@ -92,7 +92,7 @@ void size(Call& call) {
 }
 
 void cast(Call& call) {
-  if (call.opset() < 6) return infer_with_library(call);
+  if (call.opset() < 6) return infer_with_onnx(call);
   call.set(0, static_cast<DatumType>(call.int_attribute("to", 0)), call.in(0).dims);
 }
 
@@ -153,7 +153,7 @@ void slice(Call& call) {
 void split(Call& call) {
   if (call.int_attribute("num_outputs", call.output_count()) != call.output_count())
     throw InvalidModel("num_outputs is not the number of outputs");
-  infer_with_library(call);
+  infer_with_onnx(call);
 }
 
 void expand(Call& call) {
@@ -214,7 +214,7 @@ void top_k(Call& call) {
 
 // A reduction of everything is a scalar, whatever went in.
 void reduce(Call& call) {
-  infer_with_library(call);
+  infer_with_onnx(call);
   const std::optional<Ints> axes = call.list("axes", 1);
   if (axes && axes->empty() && call.int_attribute("keepdims", 1) == 0 &&
       call.int_attribute("noop_with_empty_axes", 0) == 0) {
@@ -280,7 +280,7 @@ void stft(Call& call) {
 }
 
 void max_unpool(Call& call) {
-  if (!call.has(2)) return infer_with_library(call);
+  if (!call.has(2)) return infer_with_onnx(call);
   call.set(0, call.in(0).dtype, dims_operand(call, 2));
 }
 
@@ -288,7 +288,7 @@ void max_unpool(Call& call) {
 void resize(Call& call) {
   if (call.string_attribute("keep_aspect_ratio_policy", "stretch") != "stretch")
     return correct_by_formula(call);
-  infer_with_library(call);
+  infer_with_onnx(call);
   const int scales_input = call.op() == "Upsample" || call.opset() < 11 ? 1 : 2;
   const Fact& input = call.in(0);
   if (!input.dims || call.out().rank() != input.rank()) return;
@@ -317,19 +317,19 @@ void resize(Call& call) {
 void pool(Call& call) {
   const bool is_plain = call.string_attribute("auto_pad", "NOTSET") == "NOTSET" &&
                         call.int_attribute("ceil_mode", 0) == 0;
-  is_plain ? infer_with_library(call) : infer_by_formula(call);
+  is_plain ? infer_with_onnx(call) : infer_by_formula(call);
 }
 
 // The library leaves output_padding out of SAME, and gives up on an output_shape that crops.
 void conv_transpose(Call& call) {
   const bool is_plain = call.string_attribute("auto_pad", "NOTSET") == "NOTSET" &&
                         call.attribute("output_shape") == nullptr;
-  is_plain ? infer_with_library(call) : infer_by_formula(call);
+  is_plain ? infer_with_onnx(call) : infer_by_formula(call);
 }
 
 void squeeze(Call& call) {
   const bool has_empty_axes = call.has(1) && call.in(1).count() == 0;
-  has_empty_axes ? infer_by_formula(call) : infer_with_library(call);
+  has_empty_axes ? infer_by_formula(call) : infer_with_onnx(call);
 }
 
 void like_input(Call& call) { call.set_like(0, 0); }

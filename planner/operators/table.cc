@@ -33,7 +33,7 @@
 #include "planner/operators/value_formulas.h"
 #include "planner/operators/window_flows.h"
 #include "planner/operators/window_formulas.h"
-#include "planner/shapes/library.h"
+#include "planner/shapes/onnx_inference.h"
 
 namespace memplan {
 namespace shapes {
@@ -805,7 +805,7 @@ Operator look_up_operator(const std::string& domain, const std::string& op, int 
     return found;
   }
   if (found.schema != nullptr && found.schema->has_type_and_shape_inference_function())
-    found.rule = infer_with_library;
+    found.rule = infer_with_onnx;
   const Row* row = row_of(found.name);
   if (row == nullptr) return found;
   if (row->shape != kOnnx) found.rule = row->shape;

@@ -4,7 +4,7 @@
 #include <ranges>
 
 #include "planner/shapes/interpreter.h"
-#include "planner/shapes/library.h"
+#include "planner/shapes/onnx_inference.h"
 #include "planner/symbolic/bounds.h"
 
 namespace memplan::shapes {
@@ -175,7 +175,7 @@ void infer_by_formula(Call& call) {
 }
 
 void correct_by_formula(Call& call) {
-  infer_with_library(call);
+  infer_with_onnx(call);
   FormulaCall formulas(call, FormulaCall::Sizes::kAtThisPoint);
   formulas.run(call.step().op->formula);
   for (int i = 0; i < call.output_count(); ++i) {

@@ -19,13 +19,13 @@ bool has_operator(FormulaOp op, int opset) {
   }
 }
 
-FormulaReach::FormulaReach(const Graph& graph, const Study& study, int opset)
-    : region_(study.algebra->region()), opset_(opset) {
+FormulaReach::FormulaReach(const Graph& graph, const SymbolicShapes& symbolic, int opset)
+    : domain_(symbolic.algebra->domain()), opset_(opset) {
   for (const GraphInput& input : graph.inputs) {
-    const Formulas& dims = study.shapes[input.tensor].formulas;
+    const Formulas& dims = symbolic.shapes[input.tensor].formulas;
     for (std::int64_t axis = 0; axis < std::ssize(dims); ++axis) {
       const Term* term = dims[axis].term();
-      if (term == nullptr || region_.steps()[term->core].op != FormulaOp::kDim) continue;
+      if (term == nullptr || domain_.steps()[term->core].op != FormulaOp::kDim) continue;
       const Source source{input.tensor, axis, term->scale, term->offset};
       Source& known = sources_.try_emplace(term->core, source).first->second;
       if (term->step == term->core && (known.scale != 1 || known.offset != 0)) known = source;
@@ -43,7 +43,7 @@ bool FormulaReach::has(const Formulas& formulas) {
 
 bool FormulaReach::has_step(FormulaId wanted) {
   for (auto id = static_cast<FormulaId>(is_within_.size()); id <= wanted; ++id) {
-    const FormulaStep& step = region_.steps()[id];
+    const FormulaStep& step = domain_.steps()[id];
     bool is_computable = has_operator(step.op, opset_);
     for (int i = 0; i < operand_count(step.op); ++i)
       is_computable = is_computable && is_within_[step.operands[i]];

@@ -2,13 +2,13 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "planner/infer/study.h"
+#include "planner/infer/symbolic_shapes.h"
 
 namespace memplan::split {
 
 bool has_operator(FormulaOp op, int opset);
 
-// Which of a study's formulas a model can compute for itself, from the shapes of its inputs.
+// Which of a profile's formulas a model can compute for itself, from the shapes of its inputs.
 class FormulaReach {
  public:
   // The axis has `scale` times a dim, plus `offset`.
@@ -19,7 +19,7 @@ class FormulaReach {
     std::int64_t offset = 0;
   };
 
-  FormulaReach(const Graph& graph, const Study& study, int opset);
+  FormulaReach(const Graph& graph, const SymbolicShapes& symbolic, int opset);
 
   bool has(Formula formula);
   bool has(const Formulas& formulas);
@@ -27,7 +27,7 @@ class FormulaReach {
   const Source* source_of(FormulaId step) const;  // Null unless it is an independent dim.
 
  private:
-  const Region& region_;
+  const Domain& domain_;
   int opset_;
   absl::flat_hash_map<FormulaId, Source> sources_;
   std::vector<bool> is_within_;  // By step. The algebra gains steps as it is used.

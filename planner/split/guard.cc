@@ -32,9 +32,9 @@ class Indices {
   }
 
   // The planner can show a comparison to be 0 within limits, but no quotient.
-  void require_limit(const Condition& limit, const Region& region) {
+  void require_limit(const Condition& limit, const Domain& domain) {
     const std::string value = writer_.step(limit.formula);
-    const Interval allowed = intersection(limit.allowed, region.bounds(limit.formula));
+    const Interval allowed = intersection(limit.allowed, domain.bounds(limit.formula));
     names.push_back(writer_.is_less(value, writer_.constant({allowed.low})));
     names.push_back(writer_.is_less(writer_.constant({allowed.high}), value));
   }
@@ -78,18 +78,18 @@ bool reads_data_of(const Node& node, std::size_t input) {
 
 std::string Guard::add_check() {
   Indices indices(writer_);
-  const Region& region = study_.algebra->region();
-  for (const Condition& limit : region.limits()) indices.require_limit(limit, region);
+  const Domain& domain = symbolic_.algebra->domain();
+  for (const Condition& limit : domain.limits()) indices.require_limit(limit, domain);
   for (const GraphInput& input : graph_.inputs) {
-    const TensorShape& shape = study_.shapes[input.tensor];
+    const TensorShape& shape = symbolic_.shapes[input.tensor];
     // No engine holds a sequence's members to their declared shapes, and the formulas rest on
     // those.
     if (!input.is_tensor) writer_.give_up();
     if (input.is_tensor && shape.dims) indices.require_shape(input, shape);
   }
   if (indices.names.empty()) return "";
-  std::vector<std::string> ranges = study_.space.limits();
-  ranges.insert(ranges.begin(), format_dims(study_.space.dims()));
+  std::vector<std::string> ranges = symbolic_.space.limits();
+  ranges.insert(ranges.begin(), format_dims(symbolic_.space.dims()));
   onnx::NodeProto& check =
       writer_.add("Gather", {writer_.constant({0}), writer_.joined(indices.names)});
   check.set_name(writer_.new_name("this model was split for " + absl::StrJoin(ranges, ", ")));

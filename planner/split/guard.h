@@ -10,8 +10,8 @@ namespace memplan::split {
 
 class Guard {
  public:
-  Guard(NodeWriter& writer, const Graph& graph, const Study& study)
-      : writer_(writer), graph_(graph), study_(study) {}
+  Guard(NodeWriter& writer, const Graph& graph, const SymbolicShapes& symbolic)
+      : writer_(writer), graph_(graph), symbolic_(symbolic) {}
 
   // Returns the tensor's new name, behind the guard. That is `tensor` if the model has fixed sizes.
   std::string protect(const std::string& tensor, std::size_t rank);
@@ -21,7 +21,7 @@ class Guard {
 
   NodeWriter& writer_;
   const Graph& graph_;
-  const Study& study_;
+  const SymbolicShapes& symbolic_;
   std::optional<std::string> check_;  // Empty if there is nothing to check.
   int failures_of_check_ = 0;
 };

@@ -45,10 +45,10 @@ void remove_attribute(onnx::NodeProto& node, const std::string& name) {
   if (found != attributes.end()) attributes.erase(found);
 }
 
-NodeWriter::NodeWriter(const Model& model, const Study& study, FormulaReach& reach,
+NodeWriter::NodeWriter(const Model& model, const SymbolicShapes& symbolic, FormulaReach& reach,
                        std::string prefix, onnx::GraphProto& graph)
     : source_(model.graph),
-      region_(study.algebra->region()),
+      domain_(symbolic.algebra->domain()),
       reach_(reach),
       prefix_(std::move(prefix)),
       opset_(standard_opset(model)),
@@ -172,7 +172,7 @@ std::string NodeWriter::is_less(const std::string& a, const std::string& b) {
 std::string NodeWriter::divide(const FormulaStep& own) {
   const std::string dividend = step(own.operands[0]);
   const std::string divisor = step(own.operands[1]);
-  const std::int64_t lowest = region_.bounds(own.operands[0]).low;
+  const std::int64_t lowest = domain_.bounds(own.operands[0]).low;
   if (lowest >= 0) return result_of("Div", {dividend, divisor});
   const std::string count = constant({-lowest});
   const std::string raised = result_of("Add", {dividend, result_of("Mul", {count, divisor})});
@@ -189,7 +189,7 @@ std::string NodeWriter::choose_by_size(const FormulaStep& own) {
 
 std::string NodeWriter::compute(FormulaId id) {
   if (const FormulaReach::Source* source = reach_.source_of(id)) return read_dim(*source);
-  const FormulaStep own = region_.steps()[id];
+  const FormulaStep own = domain_.steps()[id];
   const auto binary = [&](const char* op) {
     return result_of(op, {step(own.operands[0]), step(own.operands[1])});
   };

@@ -19,8 +19,8 @@ void remove_attribute(onnx::NodeProto& node, const std::string& name);
 class NodeWriter {
  public:
   // No name of the model may start with `prefix`.
-  NodeWriter(const Model& model, const Study& study, FormulaReach& reach, std::string prefix,
-             onnx::GraphProto& graph);
+  NodeWriter(const Model& model, const SymbolicShapes& symbolic, FormulaReach& reach,
+             std::string prefix, onnx::GraphProto& graph);
 
   int opset() const { return opset_; }
   const FormulaReach& reach() const { return reach_; }
@@ -59,7 +59,7 @@ class NodeWriter {
   std::string cast(const std::string& name, onnx::TensorProto::DataType type);
 
   const Graph& source_;
-  const Region& region_;
+  const Domain& domain_;
   FormulaReach& reach_;
   const std::string prefix_;
   const int opset_;

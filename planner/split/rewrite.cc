@@ -4,7 +4,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "planner/split/guard.h"
-#include "planner/split/zone_writer.h"
+#include "planner/split/region_writer.h"
 #include "schema/onnx/deciding_constants.h"
 #include "schema/onnx/proto_walk.h"
 
@@ -35,16 +35,16 @@ void keep_if(List& list, const Predicate& is_kept) {
 
 // A caller may replace an initializer that is also an input. Where the cuts may rest on its values
 // or its shape, it stops being an input, so that feeding it fails.
-void fix_deciding_defaults(const Site& site, onnx::GraphProto& graph) {
-  const ConstantSet read = site.inference().constants_read();
-  const onnx::GraphProto& old = site.model().proto->graph();
+void fix_deciding_defaults(const ScheduledGraph& scheduled, onnx::GraphProto& graph) {
+  const ConstantSet read = scheduled.inference().constants_read();
+  const onnx::GraphProto& old = scheduled.model().proto->graph();
   Names fixed;
-  for (const GraphInput& input : site.model().overridable) {
+  for (const GraphInput& input : scheduled.model().overridable) {
     const bool may_be_resized =
         !input.shape || std::ranges::count(*input.shape, kUnknownDim, &DeclaredDim::size) > 0;
     const bool was_read = input.tensor < old.initializer_size() &&
                           read.contains(&old.initializer(static_cast<int>(input.tensor)));
-    if (may_be_resized || was_read) fixed.insert(site.graph().tensors[input.tensor].name);
+    if (may_be_resized || was_read) fixed.insert(scheduled.graph().tensors[input.tensor].name);
   }
   keep_if(*graph.mutable_input(),
           [&](const onnx::ValueInfoProto& input) { return !fixed.contains(input.name()); });
@@ -79,17 +79,17 @@ void remove_unread(const Graph& old, onnx::GraphProto& graph) {
 
 }  // namespace
 
-Rewritten rewrite(Site& site, const std::vector<Zone>& zones, bool is_guarded) {
-  const Graph& old = site.graph();
-  const auto proto = std::make_shared<onnx::ModelProto>(*site.model().proto);
+Rewritten rewrite(ScheduledGraph& scheduled, const std::vector<Region>& regions, bool is_guarded) {
+  const Graph& old = scheduled.graph();
+  const auto proto = std::make_shared<onnx::ModelProto>(*scheduled.model().proto);
   proto->mutable_graph()->clear_node();
-  NodeWriter writer(site.model(), site.study(), site.reach(), unused_prefix(*site.model().proto),
-                    *proto->mutable_graph());
+  NodeWriter writer(scheduled.model(), scheduled.symbolic(), scheduled.reach(),
+                    unused_prefix(*scheduled.model().proto), *proto->mutable_graph());
   Rewritten result{proto, {}, is_guarded};
-  // An engine drops a guard along with code that is dead. So until one stands in a zone that the
+  // An engine drops a guard along with code that is dead. So until one stands in a region that the
   // outputs need, all that rests on the formulas gets one.
   const std::vector<bool> indispensable = find_indispensable(old);
-  Guard guard(writer, old, site.study());
+  Guard guard(writer, old, scheduled.symbolic());
   const auto gate_for = [&](bool is_indispensable) -> Gate {
     return [&, is_indispensable](const std::string& tensor, std::size_t rank) {
       if (result.is_guarded) return tensor;
@@ -97,34 +97,34 @@ Rewritten rewrite(Site& site, const std::vector<Zone>& zones, bool is_guarded) {
       return guard.protect(tensor, rank);
     };
   };
-  const auto is_indispensable = [&](const Zone::Member& member) {
+  const auto is_indispensable = [&](const Region::Member& member) {
     return indispensable[member.node];
   };
 
-  std::vector<const Zone*> zone_of(old.nodes.size());
-  for (const Zone& zone : zones) {
-    for (const Zone::Member& member : zone.members) zone_of[member.node] = &zone;
+  std::vector<const Region*> region_of(old.nodes.size());
+  for (const Region& region : regions) {
+    for (const Region::Member& member : region.members) region_of[member.node] = &region;
   }
   const auto is_in_pieces = [&](TensorId tensor) {
-    return old.producers[tensor] != kNoNode && zone_of[old.producers[tensor]] != nullptr;
+    return old.producers[tensor] != kNoNode && region_of[old.producers[tensor]] != nullptr;
   };
-  for (const NodeId id : site.arrangement().layout.order) {
+  for (const NodeId id : scheduled.assignment().layout.order) {
     const Node& node = old.nodes[id];
-    if (const Zone* zone = zone_of[id]) {
+    if (const Region* region = region_of[id]) {
       const int failures = writer.failures();
-      if (id == zone->members.front().node)
-        write_zone(site, *zone, gate_for(std::ranges::all_of(zone->members, is_indispensable)),
-                   writer);
-      if (writer.failures() > failures) result.failed_zones.push_back(zone - zones.data());
-    } else if (const Formulas* dims = site.shape_read_by(id);
+      if (id == region->members.front().node)
+        write_region(scheduled, *region,
+                     gate_for(std::ranges::all_of(region->members, is_indispensable)), writer);
+      if (writer.failures() > failures) result.failed_regions.push_back(region - regions.data());
+    } else if (const Formulas* dims = scheduled.shape_read_by(id);
                dims != nullptr && is_in_pieces(node.inputs[0])) {
       writer.add("Identity", {gate_for(false)(writer.list(*dims), /*rank=*/1)})
           .set_output(0, old.tensors[node.outputs[0]].name);
     } else {
-      writer.add_copy(site.model().proto->graph().node(static_cast<int>(id)));
+      writer.add_copy(scheduled.model().proto->graph().node(static_cast<int>(id)));
     }
   }
-  fix_deciding_defaults(site, *proto->mutable_graph());
+  fix_deciding_defaults(scheduled, *proto->mutable_graph());
   remove_unread(old, *proto->mutable_graph());
   return result;
 }

@@ -5,7 +5,7 @@
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/match.h>
 
-#include "planner/split/choice.h"
+#include "planner/split/region_choice.h"
 #include "planner/split/rewrite.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
@@ -33,18 +33,19 @@ std::string name_in_original(const std::string& name, const Names& original) {
   }
 }
 
-SplitRegion describe(const Site& site, const Zone& zone, const Names& original) {
-  const auto output_of = [&](const Zone::Member& member) {
-    return site.graph().nodes[member.node].outputs[0];
+SplitRegion describe(const ScheduledGraph& scheduled, const Region& region, const Names& original) {
+  const auto output_of = [&](const Region::Member& member) {
+    return scheduled.graph().nodes[member.node].outputs[0];
   };
-  const TensorId last = output_of(zone.members.front());
-  const Dims& dims = *site.shape(last).dims;
-  return {name_in_original(site.graph().tensors[output_of(zone.members.back())].name, original),
-          name_in_original(site.graph().tensors[last].name, original),
-          std::ssize(zone.members),
-          {dims.begin(), dims.end()},
-          zone.members.front().cut.axis,
-          zone.pieces};
+  const TensorId last = output_of(region.members.front());
+  const Dims& dims = *scheduled.shape(last).dims;
+  return {
+      name_in_original(scheduled.graph().tensors[output_of(region.members.back())].name, original),
+      name_in_original(scheduled.graph().tensors[last].name, original),
+      std::ssize(region.members),
+      {dims.begin(), dims.end()},
+      region.members.front().cut.axis,
+      region.pieces};
 }
 
 double cost_of(const std::vector<Pick>& picks) {
@@ -59,23 +60,23 @@ Bytes scaled(Bytes bytes, double factor) {
 
 class Search {
  public:
-  Search(std::unique_ptr<Trial> original, const Brief& brief, const Goal& goal)
-      : brief_(brief),
+  Search(std::unique_ptr<TrialPlan> original, const PlanSettings& settings, const Goal& goal)
+      : settings_(settings),
         goal_(goal),
-        nodes_(static_cast<double>(original->subject().graph().nodes.size())),
+        nodes_(static_cast<double>(original->inference().graph().nodes.size())),
         without_formula_(original->tensors_without_formula()),
         best_{std::move(original)} {
-    for (std::size_t profile = 0; profile < brief.profiles.size(); ++profile)
+    for (std::size_t profile = 0; profile < settings.profiles.size(); ++profile)
       work_.push_back(best_.trial->multiply_adds(profile));
-    for (const auto& tensor : best_.trial->subject().graph().tensors) names_.insert(tensor.name);
+    for (const auto& tensor : best_.trial->inference().graph().tensors) names_.insert(tensor.name);
   }
 
   absl::StatusOr<Version> run() {
     for (int round = 0; round < kMostRounds && !fits(best_); ++round) {
-      MEMPLAN_ASSIGN_OR_RETURN(Site * site, best_.trial->site());
-      if (round == 0) cost_ = site->cost();
+      MEMPLAN_ASSIGN_OR_RETURN(ScheduledGraph * scheduled, best_.trial->scheduled());
+      if (round == 0) cost_ = scheduled->cost();
       goal_.report("looking for a split below " + format_bytes(best_.trial->arena_bytes()));
-      MEMPLAN_ASSIGN_OR_RETURN(std::optional<Version> better, improve(*site));
+      MEMPLAN_ASSIGN_OR_RETURN(std::optional<Version> better, improve(*scheduled));
       if (!better) break;
       best_ = *std::move(better);
     }
@@ -88,21 +89,22 @@ class Search {
   }
 
   Allowance allowance_left() const {
-    const Trial& trial = *best_.trial;
+    const TrialPlan& trial = *best_.trial;
     const double work = work_[trial.largest_profile()];
-    const auto nodes = static_cast<double>(trial.subject().graph().nodes.size());
+    const auto nodes = static_cast<double>(trial.inference().graph().nodes.size());
     return {work * (1 + goal_.max_extra_work) - trial.multiply_adds(trial.largest_profile()),
             goal_.budget ? INFINITY : kMostNodeGrowth * nodes_ - nodes};
   }
 
   // The peak at which memory and time together are best, if each halving is worth a share of the
   // time.
-  Bytes worthwhile_peak(const Choices& choices, const Allowance& allowance, Bytes lowest) const {
+  Bytes worthwhile_peak(const RegionChoice& choice, const Allowance& allowance,
+                        Bytes lowest) const {
     const Bytes present = best_.trial->arena_bytes();
     Bytes best_peak = present;
     double best_value = 0;
     for (Bytes peak = lowest; peak < present; peak = scaled(peak, kPeakStep) + 1) {
-      const std::optional<std::vector<Pick>> picks = choices.under(peak, allowance);
+      const std::optional<std::vector<Pick>> picks = choice.under(peak, allowance);
       if (!picks) continue;
       const double halvings = std::log2(static_cast<double>(present) / static_cast<double>(peak));
       const double value = halvings * kOverheadOfAHalving - cost_of(*picks) / cost_;
@@ -113,20 +115,20 @@ class Search {
     return best_peak;
   }
 
-  absl::StatusOr<std::optional<Version>> improve(Site& site) {
+  absl::StatusOr<std::optional<Version>> improve(ScheduledGraph& scheduled) {
     Allowance allowance = allowance_left();
-    Choices choices(site, allowance.work);
+    RegionChoice choice(scheduled, allowance.work);
     const Bytes present = best_.trial->arena_bytes();
     const Bytes enough = goal_.budget ? present - 1 : scaled(present, 1 - kLeastGain);
     std::optional<Version> best;
     Bytes wanted = goal_.budget.value_or(0);
     for (int trial = 0; trial < kMostTrialsOfARound; ++trial) {
-      const Bytes lowest = choices.lowest_peak(allowance);
+      const Bytes lowest = choice.lowest_peak(allowance);
       const Bytes peak =
-          std::max(wanted, goal_.budget ? lowest : worthwhile_peak(choices, allowance, lowest));
+          std::max(wanted, goal_.budget ? lowest : worthwhile_peak(choice, allowance, lowest));
       if (peak > enough) break;
       MEMPLAN_ASSIGN_OR_RETURN(std::optional<Version> version,
-                               try_peak(site, choices, allowance, peak));
+                               try_peak(scheduled, choice, allowance, peak));
       if (!version) continue;
       const Bytes reached = version->trial->arena_bytes();
       if (version->extra_work > goal_.max_extra_work) {
@@ -149,35 +151,36 @@ class Search {
     return best;
   }
 
-  // Nothing if the zones for that peak are of no use. They are then ruled out.
-  absl::StatusOr<std::optional<Version>> try_peak(Site& site, Choices& choices,
+  // Nothing if the regions for that peak are of no use. They are then ruled out.
+  absl::StatusOr<std::optional<Version>> try_peak(ScheduledGraph& scheduled, RegionChoice& choice,
                                                   const Allowance& allowance, Bytes peak) {
     for (int attempt = 0; attempt < kMostRewritesOfATrial; ++attempt) {
-      const std::optional<std::vector<Pick>> picks = choices.under(peak, allowance);
+      const std::optional<std::vector<Pick>> picks = choice.under(peak, allowance);
       if (!picks || picks->empty()) break;
-      std::vector<Zone> zones;
-      for (const Pick& pick : *picks) zones.push_back(choices.zone_of(pick));
-      Rewritten rewritten = rewrite(site, zones, best_.is_guarded);
-      for (const std::size_t zone : rewritten.failed_zones) choices.rule_out((*picks)[zone]);
-      if (!rewritten.failed_zones.empty()) continue;
+      std::vector<Region> regions;
+      for (const Pick& pick : *picks) regions.push_back(choice.region_of(pick));
+      Rewritten rewritten = rewrite(scheduled, regions, best_.is_guarded);
+      for (const std::size_t region : rewritten.failed_regions) choice.rule_out((*picks)[region]);
+      if (!rewritten.failed_regions.empty()) continue;
 
       goal_.report("planning a split for " + format_bytes(peak));
       MEMPLAN_ASSIGN_OR_RETURN(Version version, plan(std::move(rewritten.proto)));
       if (version.trial->tensors_without_formula() > without_formula_) {
-        for (const Pick& pick : *picks) choices.rule_out(pick);
+        for (const Pick& pick : *picks) choice.rule_out(pick);
         break;
       }
       version.is_guarded = rewritten.is_guarded;
-      for (const Zone& zone : zones) version.regions.push_back(describe(site, zone, names_));
+      for (const Region& region : regions)
+        version.regions.push_back(describe(scheduled, region, names_));
       return version;
     }
     return std::nullopt;
   }
 
   absl::StatusOr<Version> plan(std::shared_ptr<const onnx::ModelProto> proto) const {
-    absl::StatusOr<std::unique_ptr<const Subject>> subject = goal_.open(std::move(proto));
-    absl::StatusOr<std::unique_ptr<Trial>> trial =
-        subject.ok() ? Trial::run(*std::move(subject), brief_) : subject.status();
+    absl::StatusOr<ShapeInference> inference = goal_.open(std::move(proto));
+    absl::StatusOr<std::unique_ptr<TrialPlan>> trial =
+        inference.ok() ? TrialPlan::run(*std::move(inference), settings_) : inference.status();
     if (!trial.ok())
       return absl::InternalError(
           absl::StrCat("the split model is invalid: ", trial.status().message()));
@@ -190,7 +193,7 @@ class Search {
     return version;
   }
 
-  const Brief& brief_;
+  const PlanSettings& settings_;
   const Goal& goal_;
   // Of the original.
   const double nodes_;
@@ -204,9 +207,9 @@ class Search {
 
 }  // namespace
 
-absl::StatusOr<Version> search(std::unique_ptr<Trial> original, const Brief& brief,
+absl::StatusOr<Version> search(std::unique_ptr<TrialPlan> original, const PlanSettings& settings,
                                const Goal& goal) {
-  return Search(std::move(original), brief, goal).run();
+  return Search(std::move(original), settings, goal).run();
 }
 
 }  // namespace memplan::split

@@ -4,22 +4,20 @@
 #include <optional>
 
 #include "planner/split/split_region.h"
-#include "planner/split/trial.h"
+#include "planner/split/trial_plan.h"
 
 namespace memplan::split {
 
 struct Goal {
   std::optional<Bytes> budget;  // Without one, as low as is worthwhile.
   double max_extra_work = 0;
-  // Makes a subject of a rewritten model, as the first was made.
-  std::function<absl::StatusOr<std::unique_ptr<const Subject>>(
-      std::shared_ptr<const onnx::ModelProto>)>
-      open;
+  // Prepares a rewritten model, as the original was prepared.
+  std::function<absl::StatusOr<ShapeInference>(std::shared_ptr<const onnx::ModelProto>)> open;
   std::function<void(const std::string& activity)> report;
 };
 
 struct Version {
-  std::unique_ptr<Trial> trial;
+  std::unique_ptr<TrialPlan> trial;
   std::vector<SplitRegion> regions;
   double extra_work = 0;  // As a share of the original's multiply-adds, in the worst profile.
   bool is_guarded = false;
@@ -27,7 +25,7 @@ struct Version {
 
 // Splits in rounds, each of which may split the pieces of the last, or what had to run before them.
 // Estimates only propose; a version is taken for the arena that the planner finds for it.
-absl::StatusOr<Version> search(std::unique_ptr<Trial> original, const Brief& brief,
+absl::StatusOr<Version> search(std::unique_ptr<TrialPlan> original, const PlanSettings& settings,
                                const Goal& goal);
 
 }  // namespace memplan::split

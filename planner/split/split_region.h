@@ -7,7 +7,7 @@
 
 namespace memplan {
 
-// A zone, as the user is told of it.
+// A region, as the user is told of it.
 struct SplitRegion {
   std::string from;  // The first and the last tensor that it makes.
   std::string to;

@@ -5,14 +5,14 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "planner/split/site.h"
+#include "planner/split/scheduled_graph.h"
 
 namespace memplan::split {
 
 inline constexpr std::array kPieceCounts = {2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32, 48, 64};
 
 // Nodes that run a piece at a time, in place of the last of them.
-struct Zone {
+struct Region {
   struct Member {
     NodeId node = kNoNode;
     Cut cut;
@@ -24,7 +24,7 @@ struct Zone {
   int pieces = 0;
 };
 
-// What a zone would come to, with so many pieces.
+// What a region would come to, with so many pieces.
 struct Estimate {
   int pieces = 0;
   Bytes peak = 0;
@@ -33,14 +33,14 @@ struct Estimate {
   double extra_nodes = 0;
 };
 
-// Grows a zone backwards from one step and one axis of its output, a step at a time. A node joins
-// if all that the zone wants of it is a part along one axis. One that does not runs before the
+// Grows a region backwards from one step and one axis of its output, a step at a time. A node joins
+// if all that the region wants of it is a part along one axis. One that does not runs before the
 // pieces, whole, and then so must all that it reads.
 //
 // Sizes are estimated as shares of the whole tensors, so one sweep serves every count of pieces.
 class Sweep {
  public:
-  Sweep(Site& site, int last_step, int axis);
+  Sweep(ScheduledGraph& scheduled, int last_step, int axis);
 
   bool is_open() const { return next_ >= 0 && open_count_ > 0; }
   // Whether that step's node joined.
@@ -49,7 +49,7 @@ class Sweep {
 
   std::vector<Estimate> estimates() const;
   double least_extra_work() const { return repeated_work_; }
-  Zone zone(int pieces) const;
+  Region region(int pieces) const;
 
  private:
   struct Demand {
@@ -74,7 +74,7 @@ class Sweep {
 
   bool is_read_later(TensorId tensor) const;
   std::optional<Cut> cut_for(const Node& node);
-  void join(const Site::Step& step, Cut cut, const AxisFlow& flow);
+  void join(const ScheduledGraph::Step& step, Cut cut, const AxisFlow& flow);
   void add_result(TensorId tensor, Cut cut);
   void note_piece_peak(double bytes, double halo_bytes);
   void coarsen(Formula blocks);
@@ -82,11 +82,11 @@ class Sweep {
   Bytes peak_before_pieces() const;
   double share(int pieces) const;
 
-  Site& site_;
+  ScheduledGraph& scheduled_;
   const int last_;
   const int axis_;
   int next_;
-  Zone zone_;
+  Region region_;
   std::int64_t blocks_ = INT32_MAX;
   std::int64_t most_pieces_ = INT64_MAX;
   absl::flat_hash_map<TensorId, Demand> demands_;

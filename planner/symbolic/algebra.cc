@@ -30,14 +30,14 @@ Polynomial polynomial_of(Formula formula) {
                                    : constant_polynomial(formula.constant());
 }
 
-Formula Algebra::add_dim(Interval range) { return from_step(region_.add_dim(range), {}); }
+Formula Algebra::add_dim(Interval range) { return from_step(domain_.add_dim(range), {}); }
 
 void Algebra::require(Formula formula, Interval allowed, const std::string& reason, bool is_limit) {
   if (is_point(allowed) && with_equalities(formula) == allowed.low) return;
   if (is_surely_within(formula, allowed)) return;
   if (is_point(allowed)) note_equality(with_equalities(formula - allowed.low));
   const Term& term = *formula.term();
-  region_.add_condition({term.core, solve(allowed, term.scale, term.offset), reason}, is_limit);
+  domain_.add_condition({term.core, solve(allowed, term.scale, term.offset), reason}, is_limit);
   maxima_.clear();
 }
 
@@ -81,21 +81,21 @@ Formula Algebra::with_equalities(Formula formula) {
 }
 
 void Algebra::set_witness(Point witness) {
-  region_.set_witness(std::move(witness));
+  domain_.set_witness(std::move(witness));
   maxima_.clear();
 }
 
 FormulaId Algebra::step_of(Formula formula) {
-  if (formula.is_constant()) return region_.add_step({.value = formula.constant()});
+  if (formula.is_constant()) return domain_.add_step({.value = formula.constant()});
   return formula.is_known() ? formula.term()->step : kNoFormula;
 }
 
 const Maximum& Algebra::maximum(FormulaId step, std::optional<std::int64_t> enough, Effort effort) {
   const auto [entry, is_new] = maxima_.try_emplace({step, enough, effort});
-  if (is_new) entry->second = maximize(region_, step, enough, static_cast<std::int64_t>(effort));
+  if (is_new) entry->second = maximize(domain_, step, enough, static_cast<std::int64_t>(effort));
   // Dims may have been added since.
   Point& at = entry->second.at;
-  at.insert(at.end(), region_.witness().begin() + std::ssize(at), region_.witness().end());
+  at.insert(at.end(), domain_.witness().begin() + std::ssize(at), domain_.witness().end());
   return entry->second;
 }
 
@@ -104,7 +104,7 @@ const Atom* Algebra::atom_in(const Monomial& monomial) const {
 }
 
 FormulaId Algebra::emit(FormulaOp op, FormulaId a, FormulaId b) {
-  return region_.add_step({op, {a, b, kNoFormula}});
+  return domain_.add_step({op, {a, b, kNoFormula}});
 }
 
 FormulaId Algebra::emit_core(const Polynomial& polynomial, std::int64_t scale) {
@@ -171,7 +171,7 @@ Formula Algebra::from_polynomial(const std::optional<Polynomial>& polynomial) {
 
 Formula Algebra::from_step(FormulaId step, const Atom& atom) {
   if (step == kNoFormula) return {};
-  if (is_point(region_.bounds(step))) return region_.bounds(step).low;
+  if (is_point(domain_.bounds(step))) return domain_.bounds(step).low;
   atoms_.emplace(step, atom);
   return from_polynomial(Polynomial{{{step}, 1}});
 }
@@ -183,7 +183,7 @@ Formula Algebra::from_atom(const Atom& atom, std::int64_t value) {
   const bool divides = atom.op == FormulaOp::kFloorDivide || atom.op == FormulaOp::kRemainder;
   if (divides && atom.operands[1].bounds().low < 1)
     step.operands[1] = emit(FormulaOp::kMax, step.operands[1], step_of(1));
-  return from_step(region_.add_step(step), atom);
+  return from_step(domain_.add_step(step), atom);
 }
 
 Formula Algebra::core_of(const Term& term) {

@@ -3,9 +3,9 @@
 #include <deque>
 #include <string>
 
+#include "planner/symbolic/domain.h"
 #include "planner/symbolic/formula.h"
 #include "planner/symbolic/polynomial.h"
-#include "planner/symbolic/region.h"
 #include "planner/symbolic/search.h"
 
 namespace memplan {
@@ -31,7 +31,7 @@ struct Atom {
 
 enum class Effort : std::int64_t { kQuick = 200'000, kThorough = 10'000'000 };  // In steps.
 
-// Owns the terms of one profile, and the region of valid sizes that they are about.
+// Owns the terms of one profile, and the domain of valid sizes that they are about.
 class Algebra {
  public:
   Algebra() = default;
@@ -44,8 +44,8 @@ class Algebra {
 
   void set_witness(Point witness);
 
-  Region& region() { return region_; }
-  const Region& region() const { return region_; }
+  Domain& domain() { return domain_; }
+  const Domain& domain() const { return domain_; }
   FormulaId step_of(Formula formula);  // kNoFormula if unknown.
 
   // Remembered, since a model asks the same of layer after layer.
@@ -66,7 +66,7 @@ class Algebra {
   void note_equality(Formula zero);
   std::optional<Polynomial> with_fewer_terms(const Polynomial& polynomial);
 
-  Region region_;
+  Domain domain_;
   std::deque<Term> terms_;
   std::map<Polynomial, Formula> formulas_;
   std::map<FormulaId, Atom> atoms_;

@@ -15,11 +15,11 @@ struct Group {
   Formulas factors;
 };
 
-std::vector<Group> independent_groups(const Region& region, const Formulas& factors) {
+std::vector<Group> independent_groups(const Domain& domain, const Formulas& factors) {
   std::vector<Group> groups;
   for (const Formula factor : factors) {
     if (factor.is_constant()) continue;
-    Group merged{region.with_tied(region.dims_of(factor.term()->step), /*limits_only=*/true),
+    Group merged{domain.with_tied(domain.dims_of(factor.term()->step), /*limits_only=*/true),
                  {factor}};
     std::erase_if(groups, [&](const Group& group) {
       if (!overlap(group.dims, merged.dims)) return false;
@@ -46,7 +46,7 @@ FormulaId product_step(Algebra& algebra, const Formulas& factors) {
   }
   FormulaId step = algebra.step_of(monomials);
   for (const Formula sum : sums)
-    step = algebra.region().add_step({FormulaOp::kMultiply, {step, sum.term()->step, kNoFormula}});
+    step = algebra.domain().add_step({FormulaOp::kMultiply, {step, sum.term()->step, kNoFormula}});
   return step;
 }
 
@@ -138,19 +138,19 @@ std::optional<LargestShape> largest_shape(const Formulas& dims) {
     if (dim.at_witness() < dim.bounds().high) algebra = dim.term()->algebra;
   }
   if (algebra != nullptr) {
-    const Region& region = algebra->region();
-    Point at = region.witness();
+    const Domain& domain = algebra->domain();
+    Point at = domain.witness();
     count = 1;
     for (const Formula dim : dims) count = count * (dim.is_constant() ? dim : 1);
-    for (const Group& group : independent_groups(region, dims)) {
+    for (const Group& group : independent_groups(domain, dims)) {
       const FormulaId step = product_step(*algebra, group.factors);
       if (step == kNoFormula) return std::nullopt;
       const Maximum& found = algebra->maximum(step, std::nullopt, Effort::kThorough);
       count = count * found.bound;
       for (const int dim : group.dims) at[dim] = found.at[dim];
     }
-    if (at != region.witness()) {
-      const std::vector<Interval> values = region.evaluate(at);
+    if (at != domain.witness()) {
+      const std::vector<Interval> values = domain.evaluate(at);
       for (std::size_t axis = 0; axis < dims.size(); ++axis) {
         if (!dims[axis].is_constant()) largest.dims[axis] = values[dims[axis].term()->step].low;
       }

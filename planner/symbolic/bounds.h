@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "planner/symbolic/domain.h"
 #include "planner/symbolic/formula.h"
-#include "planner/symbolic/region.h"
 
 // What holds for a formula at every valid point of its algebra.
 namespace memplan {

@@ -104,7 +104,7 @@ std::optional<Reduced> without_common_factor(Formula a, const Term& b) {
   Monomial common = common_factor(polynomial_of(a), b.polynomial);
   common.erase(
       std::remove_if(common.begin(), common.end(),
-                     [&](FormulaId atom) { return algebra.region().bounds(atom).low < 0; }),
+                     [&](FormulaId atom) { return algebra.domain().bounds(atom).low < 0; }),
       common.end());
   if (common.empty()) return std::nullopt;
   const Polynomial factor = {{common, 1}};
@@ -127,11 +127,11 @@ Formula Formula::of(const Term& term) {
 
 Interval Formula::bounds() const {
   return term_ == nullptr ? Interval{constant_, constant_}
-                          : term_->algebra->region().bounds(term_->step);
+                          : term_->algebra->domain().bounds(term_->step);
 }
 
 std::int64_t Formula::at_witness() const {
-  return term_ == nullptr ? constant_ : term_->algebra->region().at_witness(term_->step);
+  return term_ == nullptr ? constant_ : term_->algebra->domain().at_witness(term_->step);
 }
 
 Formula operator+(Formula a, Formula b) {

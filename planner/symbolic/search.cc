@@ -31,19 +31,19 @@ std::array<Box, 2> halves(const Box& box) {
   return parts;
 }
 
-// The part of a region that concerns some of its dims.
+// The part of a domain that concerns some of its dims.
 class Problem {
  public:
-  Problem(const Region& region, FormulaId goal, DimSet dims) : dims_(std::move(dims)) {
+  Problem(const Domain& domain, FormulaId goal, DimSet dims) : dims_(std::move(dims)) {
     std::vector<FormulaId> roots = {goal};
     std::vector<const Condition*> conditions;
-    for (const Condition& condition : region.conditions()) {
-      if (!std::ranges::includes(dims_, region.dims_of(condition.formula))) continue;
+    for (const Condition& condition : domain.conditions()) {
+      if (!std::ranges::includes(dims_, domain.dims_of(condition.formula))) continue;
       conditions.push_back(&condition);
       roots.push_back(condition.formula);
     }
     absl::flat_hash_map<FormulaId, FormulaId> ids;
-    steps_ = region.extract(roots, ids);
+    steps_ = domain.extract(roots, ids);
     goal_ = ids[goal];
     for (FormulaStep& step : steps_) {
       if (step.op == FormulaOp::kDim)
@@ -111,10 +111,10 @@ class Problem {
 
 }  // namespace
 
-Maximum maximize(const Region& region, FormulaId goal, std::optional<std::int64_t> enough,
+Maximum maximize(const Domain& domain, FormulaId goal, std::optional<std::int64_t> enough,
                  std::int64_t work) {
-  Problem problem(region, goal, region.with_tied(region.dims_of(goal), /*limits_only=*/true));
-  Maximum maximum{.at = region.witness()};
+  Problem problem(domain, goal, domain.with_tied(domain.dims_of(goal), /*limits_only=*/true));
+  Maximum maximum{.at = domain.witness()};
   const auto try_point = [&](const Box& single) {
     const std::optional<Interval> value = problem.bound(single);
     if (!value || value->high <= maximum.reached) return;
@@ -130,8 +130,8 @@ Maximum maximize(const Region& region, FormulaId goal, std::optional<std::int64_
     if (!is_single(box)) open.emplace(values->high, box);
   };
 
-  try_point(problem.part_of(region.witness()));
-  const Box whole = problem.part_of(region.box());
+  try_point(problem.part_of(domain.witness()));
+  const Box whole = problem.part_of(domain.box());
   try_point(corner(whole, &Interval::low));
   add_box(whole);
   while (!open.empty() && open.rbegin()->first > settled() && problem.work() < work) {
@@ -143,12 +143,12 @@ Maximum maximize(const Region& region, FormulaId goal, std::optional<std::int64_
   return maximum;
 }
 
-std::optional<Point> nearest_valid_point(const Region& region, Point point) {
+std::optional<Point> nearest_valid_point(const Domain& domain, Point point) {
   // Each round mends all the conditions on one group of dims, and touches no other.
-  while (const Condition* broken = region.broken_condition(point)) {
-    Problem problem(region, broken->formula,
-                    region.with_tied(region.dims_of(broken->formula), /*limits_only=*/false));
-    const Box whole = problem.part_of(region.box());
+  while (const Condition* broken = domain.broken_condition(point)) {
+    Problem problem(domain, broken->formula,
+                    domain.with_tied(domain.dims_of(broken->formula), /*limits_only=*/false));
+    const Box whole = problem.part_of(domain.box());
     Box below = problem.part_of(point);
     Box above = below;
     for (std::size_t i = 0; i < whole.size(); ++i) {

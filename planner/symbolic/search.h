@@ -1,8 +1,8 @@
 #pragma once
 
-#include "planner/symbolic/region.h"
+#include "planner/symbolic/domain.h"
 
-// Branch and bound over a region: a box is judged by intervals, and halved where that is not
+// Branch and bound over a domain: a box is judged by intervals, and halved where that is not
 // enough. Work is counted in steps evaluated, so results are the same on any machine.
 //
 // Only the conditions on a formula's own dims, and on those that limits tie to them, are taken into
@@ -16,10 +16,10 @@ struct Maximum {
 };
 
 // With `enough`, stops as soon as it is known whether the maximum is over that.
-Maximum maximize(const Region& region, FormulaId goal, std::optional<std::int64_t> enough,
+Maximum maximize(const Domain& domain, FormulaId goal, std::optional<std::int64_t> enough,
                  std::int64_t work);
 
 // A point that meets the conditions, close to `point` and below it if there is one.
-std::optional<Point> nearest_valid_point(const Region& region, Point point);
+std::optional<Point> nearest_valid_point(const Domain& domain, Point point);
 
 }  // namespace memplan

@@ -31,15 +31,15 @@ bool agrees(const TensorShape& traced, const TensorShape& actual,
 
 }  // namespace
 
-std::optional<TensorId> first_contradicted(const Graph& graph, const Study& study,
+std::optional<TensorId> first_contradicted(const Graph& graph, const SymbolicShapes& symbolic,
                                            const DimPoint& point, const Shapes& shapes) {
-  const Region& region = study.algebra->region();
-  const std::vector<Interval> steps = region.evaluate(point.sizes);
-  const bool is_covered = region.broken_condition(point.sizes) == nullptr;
+  const Domain& domain = symbolic.algebra->domain();
+  const std::vector<Interval> steps = domain.evaluate(point.sizes);
+  const bool is_covered = domain.broken_condition(point.sizes) == nullptr;
   for (const NodeId id : graph.file_order) {
     for (const TensorId output : graph.nodes[id].outputs) {
       if (output == kNoTensor) continue;
-      const TensorShape& traced = study.shapes[output];
+      const TensorShape& traced = symbolic.shapes[output];
       const bool loses_size =
           !traced.is_sampled() && traced.is_sized() && !shapes[output].is_sized();
       if (is_covered ? !agrees(traced, shapes[output], steps) : loses_size) return output;
@@ -65,8 +65,8 @@ absl::Status check_resolved_shapes(const Graph& graph, const ProfileResolver& re
   return absl::OkStatus();
 }
 
-bool are_traced_formulas(const internal::ProfileFormulas& stored, const Study& study) {
-  const internal::ProfileFormulas traced = stored_formulas(study);
+bool are_traced_formulas(const internal::ProfileFormulas& stored, const SymbolicShapes& symbolic) {
+  const internal::ProfileFormulas traced = stored_formulas(symbolic);
   const auto same_tensor = [](const internal::TensorFormulas& a,
                               const internal::TensorFormulas& b) {
     return a.shape == b.shape && a.values == b.values && a.is_sampled == b.is_sampled;

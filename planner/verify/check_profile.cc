@@ -57,7 +57,7 @@ class Replay {
         profile_(profile),
         is_constant_(graph.tensors.size()) {}
 
-  absl::StatusOr<std::vector<Doubt>> run() {
+  absl::StatusOr<std::vector<UnprovedClaim>> run() {
     if (!features_.has(Feature::kReorder) && profile_.order != graph_.file_order) {
       return refused("the plan changes the node order without the reorder feature");
     }
@@ -72,7 +72,7 @@ class Replay {
         MEMPLAN_RETURN_IF_ERROR(check_intact(id));
     }
     MEMPLAN_RETURN_IF_ERROR(check_states(graph_, shapes_, liveness_, profile_));
-    return std::move(doubts_);
+    return std::move(claims_);
   }
 
  private:
@@ -91,24 +91,24 @@ class Replay {
     return shapes_[id].is_sampled() ? slot(id).bytes : std::min(shapes_[id].bytes, slot(id).bytes);
   }
 
-  // False only if the condition fails at every size. Otherwise what is unproved becomes a doubt.
+  // False only if the condition fails at every size. Otherwise what is unproved is noted as such.
   bool may_hold(Formula condition, const char* claim, TensorId id) {
     if (condition.is_constant()) return condition.constant() != 0;
     Proof proof = prove(condition);
     if (!proof.holds)
-      doubts_.push_back({absl::StrCat("that ", name(id), claim), std::move(proof.counterexample)});
+      claims_.push_back({absl::StrCat("that ", name(id), claim), std::move(proof.counterexample)});
     return true;
   }
 
   absl::Status check_size(TensorId id) {
     const TensorShape& shape = shapes_[id];
     if (shape.is_sampled()) {
-      doubts_.push_back({absl::StrCat("the size of ", name(id), ", since ", shape.gap)});
+      claims_.push_back({absl::StrCat("the size of ", name(id), ", since ", shape.gap)});
     } else if (shape.bytes > slot(id).bytes) {
       if (shape.is_fixed())
         return refused(name(id), " needs ", shape.bytes, " bytes, and its slot has ",
                        slot(id).bytes);
-      doubts_.push_back({"the size of " + name(id), largest_shape(shape.formulas)->at});
+      claims_.push_back({"the size of " + name(id), largest_shape(shape.formulas)->at});
     }
     return absl::OkStatus();
   }
@@ -273,7 +273,7 @@ class Replay {
   const Profile& profile_;
   std::vector<bool> is_constant_;
   WriteMap writes_;
-  std::vector<Doubt> doubts_;
+  std::vector<UnprovedClaim> claims_;
 };
 
 }  // namespace
@@ -294,10 +294,10 @@ absl::Status check_identity(const Graph& graph, const DeviceResolvedMemSchema& s
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Doubt>> check_profile(const Graph& graph, const Shapes& shapes,
-                                                 const Liveness& liveness,
-                                                 const FeatureSet& features,
-                                                 const Profile& profile) {
+absl::StatusOr<std::vector<UnprovedClaim>> check_profile(const Graph& graph, const Shapes& shapes,
+                                                         const Liveness& liveness,
+                                                         const FeatureSet& features,
+                                                         const Profile& profile) {
   return Replay(graph, shapes, liveness, features, profile).run();
 }
 

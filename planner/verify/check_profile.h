@@ -2,7 +2,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "planner/symbolic/region.h"
+#include "planner/symbolic/domain.h"
 #include "planner/verify/liveness.h"
 
 namespace memplan::verify {
@@ -11,7 +11,7 @@ namespace memplan::verify {
 absl::Status check_identity(const Graph& graph, const DeviceResolvedMemSchema& schema);
 
 // What could be neither proved nor refused outright.
-struct Doubt {
+struct UnprovedClaim {
   std::string about;
   std::optional<Point> worst_point;  // Where the formulas say that it fails.
 };
@@ -19,11 +19,11 @@ struct Doubt {
 // Steps through a profile, keeping track of who last wrote each byte of the arena, and names the
 // first tensor that is undersized, misplaced or overwritten while needed.
 //
-// `shapes` may be those of one point, which leave no doubts, or those of a whole range. Each tensor
-// then takes all the bytes that it ever can, and sharing must be proved at every valid size.
-absl::StatusOr<std::vector<Doubt>> check_profile(const Graph& graph, const Shapes& shapes,
-                                                 const Liveness& liveness,
-                                                 const FeatureSet& features,
-                                                 const Profile& profile);
+// `shapes` may be those of one point, which leave nothing unproved, or those of a whole range. Each
+// tensor then takes all the bytes that it ever can, and sharing must be proved at every valid size.
+absl::StatusOr<std::vector<UnprovedClaim>> check_profile(const Graph& graph, const Shapes& shapes,
+                                                         const Liveness& liveness,
+                                                         const FeatureSet& features,
+                                                         const Profile& profile);
 
 }  // namespace memplan::verify

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "planner/verify/audit.h"
+#include "planner/verify/verify_plan.h"
 #include "tests/support/models.h"
 #include "tools/export/run_plan.h"
 
@@ -270,19 +270,20 @@ TEST(BrokenRangedPlan, StoredFormulaThatInferenceContradicts) {
   plan.expect_refused("with n=1000: \"y\" resolves to [999], but is [1000]");
 }
 
-TEST(Audit, OperatorWhoseFormulaIsContradictedIsSampledInstead) {
+TEST(Verifier, OperatorWhoseFormulaIsContradictedIsSampledInstead) {
   const ModelFile file("(float[n] x) => (float[?] y) { y = Neg(x) }");
   const DeviceResolvedMemSchema schema =
       must(plan_model(file.path(), {.dims = {"n=1..1000"}})).schema;
-  const auto subject = must(open_subject_of(schema, {file.path()}));
+  const auto inference = must(inference_for_plan(schema, {file.path()}));
   std::vector<std::string> gaps;
-  must(with_study(
-      *subject, must(space_of(*subject, schema, schema.profiles[0])), {}, [&](const Study& study) {
+  must(with_symbolic_shapes(
+      inference, must(space_of(inference, schema, schema.profiles[0])), {},
+      [&](const SymbolicShapes& symbolic) {
         // As if the rule for Neg were right only at the witness.
-        auto& output = const_cast<TensorShape&>(study.shapes.back());
+        auto& output = const_cast<TensorShape&>(symbolic.shapes.back());
         gaps.push_back(output.gap);
         if (!output.is_sampled()) output.formulas = {1000};
-        return audit_profile(*subject, study, schema, schema.profiles[0], nullptr).status();
+        return verify_profile(inference, symbolic, schema, schema.profiles[0], nullptr).status();
       }));
   EXPECT_EQ(gaps, (std::vector<std::string>{
                       "", "node 0 (Neg) has a formula that inference contradicts"}));

@@ -14,7 +14,7 @@ namespace {
 
 std::int64_t value_at(const Algebra& algebra, Formula formula, const Point& point) {
   return formula.is_constant() ? formula.constant()
-                               : algebra.region().evaluate(point)[formula.term()->step].low;
+                               : algebra.domain().evaluate(point)[formula.term()->step].low;
 }
 
 std::int64_t rounded_down(std::int64_t a, std::int64_t b) {
@@ -59,7 +59,7 @@ TEST(Bounds, AreTightWhereIntervalsAloneAreNot) {
   EXPECT_EQ(range_of(n * (100'001 - n)).high, 50'000LL * 50'001);
   EXPECT_EQ(largest_shape({batch, remainder(n, 16'000)})->dims, (Point{64, 15'999}));
   algebra.require(batch * n, {0, 4096}, "", /*is_limit=*/true);
-  algebra.set_witness(*nearest_valid_point(algebra.region(), {64, 100'000}));
+  algebra.set_witness(*nearest_valid_point(algebra.domain(), {64, 100'000}));
   EXPECT_EQ(largest_shape({batch, n, 768})->count, 4096 * 768);
   EXPECT_EQ(largest_shape({batch, n, n})->dims, (Point{1, 4096, 4096}));
 }
@@ -72,7 +72,7 @@ TEST(Bounds, OnlyValidSizesCount) {
   const Proof proof = prove(equal(remainder(n, 64), 0));
   EXPECT_FALSE(proof.holds);
   EXPECT_EQ(proof.counterexample->front() % 64, 32);
-  EXPECT_EQ(nearest_valid_point(algebra.region(), {575}), Point{544});
+  EXPECT_EQ(nearest_valid_point(algebra.domain(), {575}), Point{544});
 }
 
 TEST(Bounds, RequiredEqualitiesChain) {

@@ -26,7 +26,11 @@ def preprocess_as(source, header, folder):
         ("planner/model/engine.cc", "planner/model/dim_space.h", "planner/shapes/call.h"),
         ("schema/pack/pack.cc", "schema/plan/arithmetic.h", "planner/model/graph.h"),
         ("planner/verify/aliasing.cc", "planner/model/graph.h", "planner/assign/roles.h"),
-        ("planner/verify/audit.cc", "planner/verify/liveness.h", "planner/assign/buffer_layout.h"),
+        (
+            "planner/verify/verify_plan.cc",
+            "planner/verify/liveness.h",
+            "planner/assign/buffer_layout.h",
+        ),
         ("planner/assign/order/tasks.cc", "planner/assign/roles.h", "onnx/onnx_pb.h"),
         ("runtime/device/device.cc", "schema/plan/describe.h", "google/protobuf/message.h"),
         ("runtime/device/device.cc", "runtime/access.h", "runtime/engines/ort_arena/replay.h"),

@@ -13,7 +13,7 @@
 #include "planner/model/dim_text.h"
 #include "planner/model/model.h"
 #include "planner/model/user_text.h"
-#include "planner/verify/audit.h"
+#include "planner/verify/verify_plan.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
 #include "schema/base/text.h"
@@ -61,11 +61,11 @@ std::string verdict_text(const Profile& profile, const Verdict& verdict) {
                       more == 0 ? "" : absl::StrCat(" (and ", more, " more)"), "\n");
 }
 
-absl::StatusOr<std::vector<Verdict>> audit_file(const std::string& model,
-                                                const DeviceResolvedMemSchema& schema) {
+absl::StatusOr<std::vector<Verdict>> verify_file(const std::string& model,
+                                                 const DeviceResolvedMemSchema& schema) {
   ProgressLine progress;
-  MEMPLAN_ASSIGN_OR_RETURN(const auto subject, open_subject_of(schema, {model}));
-  return audit(*subject, schema, progress.reporter());
+  MEMPLAN_ASSIGN_OR_RETURN(const auto inference, inference_for_plan(schema, {model}));
+  return verify_profiles(inference, schema, progress.reporter());
 }
 
 absl::StatusOr<PlanResult> plan_with_progress(const std::string& model, PlanOptions options) {
@@ -173,7 +173,7 @@ absl::Status inspect(const std::string& plan_file, bool json) {
 absl::Status verify(const std::string& model, const std::string& plan_file, bool run,
                     const execute::Requests& requests, const execute::Kernels& kernels) {
   MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema schema, load_schema(plan_file));
-  const absl::StatusOr<std::vector<Verdict>> verdicts = audit_file(model, schema);
+  const absl::StatusOr<std::vector<Verdict>> verdicts = verify_file(model, schema);
   MEMPLAN_RETURN_IF_ERROR(with_context(printable(model), verdicts.status()));
   print(
       "verified: the plan is for this model, and no tensor is undersized or overwritten while "

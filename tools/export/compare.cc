@@ -14,7 +14,7 @@ namespace {
 
 // Two runs may take different paths in a kernel.
 constexpr double kTolerance = 1e-3;
-// ONNX Runtime keeps single precision between nodes, where a run under audit rounds at each.
+// ONNX Runtime keeps single precision between nodes, where a checked run rounds at each.
 constexpr double kToleranceOf16Bits = 3e-2;
 
 std::vector<Number> numbers_of(const DeviceTensor& value) {

@@ -4,7 +4,7 @@
 
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
-#include "tools/export/audited_model.h"
+#include "tools/export/checked_model.h"
 #include "tools/export/compare.h"
 #include "tools/export/corners.h"
 
@@ -16,17 +16,18 @@ constexpr double kToleranceOfQuantized = 5e-2;
 
 using Outputs = std::map<std::string, DeviceTensor>;
 
-absl::StatusOr<std::unique_ptr<const Subject>> subject_of(const PlannedModel& planned) {
-  return Subject::open(planned.model, planned.plan.engine_json, planned.plan.bounds_dynamic);
+absl::StatusOr<ShapeInference> inference_of(const PlannedModel& planned) {
+  return ShapeInference::create(planned.model, planned.plan.engine_json,
+                                planned.plan.bounds_dynamic);
 }
 
 absl::StatusOr<Outputs> outputs_of(const PlannedModel& planned, std::size_t profile,
                                    const DimPoint& point) {
-  MEMPLAN_ASSIGN_OR_RETURN(const auto subject, subject_of(planned));
-  MEMPLAN_ASSIGN_OR_RETURN(const Values inputs, seeded_inputs(*subject, point));
-  MEMPLAN_ASSIGN_OR_RETURN(const auto audited,
-                           AuditedModel::open(planned.model, planned.plan, profile));
-  MEMPLAN_ASSIGN_OR_RETURN(const AuditedModel::Result result, audited->run(inputs));
+  MEMPLAN_ASSIGN_OR_RETURN(const auto inference, inference_of(planned));
+  MEMPLAN_ASSIGN_OR_RETURN(const Values inputs, seeded_inputs(inference, point));
+  MEMPLAN_ASSIGN_OR_RETURN(const auto checked,
+                           CheckedModel::open(planned.model, planned.plan, profile));
+  MEMPLAN_ASSIGN_OR_RETURN(const CheckedModel::Result result, checked->run(inputs));
   Outputs outputs;
   for (std::size_t id = 0; id < result.outputs.size(); ++id) {
     if (result.outputs[id]) outputs[planned.plan.tensors[id].name] = result.outputs[id];
@@ -62,8 +63,9 @@ absl::StatusOr<std::string> compare_at(const PlannedModel& original, const Plann
 
 absl::StatusOr<std::vector<std::string>> compare_models(const PlannedModel& original,
                                                         const PlannedModel& rewritten) {
-  MEMPLAN_ASSIGN_OR_RETURN(const auto subject, subject_of(original));
-  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<Corners> all, corners_of(*subject, original.plan, {}));
+  MEMPLAN_ASSIGN_OR_RETURN(const auto inference, inference_of(original));
+  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<Corners> all,
+                           corners_of(inference, original.plan, {}));
   std::vector<std::string> lines;
   for (const Corners& corners : all) {
     for (const bool is_bottom : {false, true}) {

@@ -12,7 +12,7 @@
 namespace memplan::execute {
 namespace {
 
-absl::StatusOr<Corners> narrowed_corners(const Subject& subject,
+absl::StatusOr<Corners> narrowed_corners(const ShapeInference& inference,
                                          const DeviceResolvedMemSchema& schema, std::size_t index,
                                          absl::Span<const DimSize> sizes) {
   Profile range = schema.profiles[index];
@@ -20,21 +20,22 @@ absl::StatusOr<Corners> narrowed_corners(const Subject& subject,
     const auto* given = std::ranges::find(sizes, dim.name, &DimSize::name);
     if (given != sizes.end() && dim.expression.empty()) dim = {dim.name, given->size, given->size};
   }
-  MEMPLAN_ASSIGN_OR_RETURN(DimSpace space, space_of(subject, schema, range));
-  MEMPLAN_ASSIGN_OR_RETURN(const Study study, study_profile(subject, std::move(space), {}));
-  Corners corners{index, study.witness};
-  Point lowest = study.witness.sizes;
-  for (std::size_t i = 0; i < study.space.first_data_dim(); ++i)
-    lowest[i] = study.space.independent()[i].min;
-  const absl::StatusOr<DimPoint> bottom =
-      study.space.point(nearest_valid_point(study.algebra->region(), lowest).value_or(lowest));
-  if (bottom.ok() && bottom->input_dims != study.witness.input_dims) corners.bottom = *bottom;
+  MEMPLAN_ASSIGN_OR_RETURN(DimSpace space, space_of(inference, schema, range));
+  MEMPLAN_ASSIGN_OR_RETURN(const SymbolicShapes symbolic,
+                           infer_symbolic_shapes(inference, std::move(space), {}));
+  Corners corners{index, symbolic.witness};
+  Point lowest = symbolic.witness.sizes;
+  for (std::size_t i = 0; i < symbolic.space.first_data_dim(); ++i)
+    lowest[i] = symbolic.space.independent()[i].min;
+  const absl::StatusOr<DimPoint> bottom = symbolic.space.point(
+      nearest_valid_point(symbolic.algebra->domain(), lowest).value_or(lowest));
+  if (bottom.ok() && bottom->input_dims != symbolic.witness.input_dims) corners.bottom = *bottom;
   return corners;
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<Corners>> corners_of(const Subject& subject,
+absl::StatusOr<std::vector<Corners>> corners_of(const ShapeInference& inference,
                                                 const DeviceResolvedMemSchema& schema,
                                                 const std::vector<std::string>& dims) {
   std::vector<Corners> all;
@@ -42,16 +43,16 @@ absl::StatusOr<std::vector<Corners>> corners_of(const Subject& subject,
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<DimSize> sizes, single_sizes(given));
   if (!dims.empty()) {
     MEMPLAN_ASSIGN_OR_RETURN(const std::size_t index, choose_profile(schema, sizes));
-    MEMPLAN_ASSIGN_OR_RETURN(all.emplace_back(), narrowed_corners(subject, schema, index, sizes));
+    MEMPLAN_ASSIGN_OR_RETURN(all.emplace_back(), narrowed_corners(inference, schema, index, sizes));
     return all;
   }
   for (std::size_t index = 0; index < schema.profiles.size(); ++index) {
-    MEMPLAN_ASSIGN_OR_RETURN(all.emplace_back(), narrowed_corners(subject, schema, index, {}));
+    MEMPLAN_ASSIGN_OR_RETURN(all.emplace_back(), narrowed_corners(inference, schema, index, {}));
   }
   return all;
 }
 
-absl::StatusOr<std::optional<Corners>> corners_at(const Subject& subject,
+absl::StatusOr<std::optional<Corners>> corners_at(const ShapeInference& inference,
                                                   const DeviceResolvedMemSchema& schema,
                                                   absl::Span<const DimSize> dims) {
   for (std::size_t index = 0; index < schema.profiles.size(); ++index) {
@@ -60,15 +61,15 @@ absl::StatusOr<std::optional<Corners>> corners_at(const Subject& subject,
       return given == dims.end() || (range.min <= given->size && given->size <= range.max);
     };
     if (!std::ranges::all_of(schema.profiles[index].dims, allows)) continue;
-    MEMPLAN_ASSIGN_OR_RETURN(Corners corners, narrowed_corners(subject, schema, index, dims));
+    MEMPLAN_ASSIGN_OR_RETURN(Corners corners, narrowed_corners(inference, schema, index, dims));
     return corners;
   }
   return std::nullopt;
 }
 
-absl::StatusOr<Values> seeded_inputs(const Subject& subject, const DimPoint& point) {
-  MEMPLAN_ASSIGN_OR_RETURN(const Shapes shapes, subject.inference().run(point));
-  const Graph& graph = subject.graph();
+absl::StatusOr<Values> seeded_inputs(const ShapeInference& inference, const DimPoint& point) {
+  MEMPLAN_ASSIGN_OR_RETURN(const Shapes shapes, inference.run(point));
+  const Graph& graph = inference.graph();
   Values values(graph.tensors.size());
   for (const GraphInput& input : graph.inputs) {
     const TensorShape& shape = shapes[input.tensor];

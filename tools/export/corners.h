@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "planner/verify/audit.h"
+#include "planner/verify/verify_plan.h"
 #include "tools/export/compare.h"
 
 // The sizes to run at when no data is given, and seeded inputs for them.
@@ -16,16 +16,16 @@ struct Corners {
 
 // The largest and smallest valid points of each profile, or of the one that has `dims`, narrowed to
 // those.
-absl::StatusOr<std::vector<Corners>> corners_of(const Subject& subject,
+absl::StatusOr<std::vector<Corners>> corners_of(const ShapeInference& inference,
                                                 const DeviceResolvedMemSchema& schema,
                                                 const std::vector<std::string>& dims);
 
 // Those of the first profile that has `dims`, which may leave some out. Nothing if none has them.
-absl::StatusOr<std::optional<Corners>> corners_at(const Subject& subject,
+absl::StatusOr<std::optional<Corners>> corners_at(const ShapeInference& inference,
                                                   const DeviceResolvedMemSchema& schema,
                                                   absl::Span<const DimSize> dims);
 
-absl::StatusOr<Values> seeded_inputs(const Subject& subject, const DimPoint& point);
+absl::StatusOr<Values> seeded_inputs(const ShapeInference& inference, const DimPoint& point);
 
 std::string label_of(const DimPoint& point);
 

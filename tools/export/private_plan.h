@@ -8,7 +8,7 @@
 
 #include "planner/model/graph.h"
 
-// The plans that a run under audit is compared with. Each is made from a plan of one profile, and
+// The plans that a checked run is compared with. Each is made from a plan of one profile, and
 // keeps its order and what it folds, since both decide how results are rounded.
 namespace memplan::execute {
 

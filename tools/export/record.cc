@@ -7,15 +7,15 @@
 #include "runtime/engines/session/ort_values.h"
 #include "schema/base/text.h"
 #include "tools/export/corners.h"
-#include "tools/export/ladder.h"
+#include "tools/export/size_grid.h"
 #include "tools/export/test_data.h"
 
 namespace memplan::execute {
 namespace {
 
-absl::StatusOr<std::unique_ptr<const Subject>> open_subject(const std::string& path) {
+absl::StatusOr<ShapeInference> prepare_inference(const std::string& path) {
   MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model({path}));
-  return Subject::open(std::move(model), "", /*bounds_dynamic=*/false);
+  return ShapeInference::create(std::move(model), "", /*bounds_dynamic=*/false);
 }
 
 struct Request {
@@ -23,35 +23,36 @@ struct Request {
   std::function<absl::StatusOr<Values>()> inputs;
 };
 
-absl::StatusOr<std::vector<Request>> requests_to_record(const Subject& subject,
+absl::StatusOr<std::vector<Request>> requests_to_record(const ShapeInference& inference,
                                                         const RecordOptions& options) {
   std::vector<Request> requests;
   if (!options.data_folder.empty()) {
     MEMPLAN_ASSIGN_OR_RETURN(const std::vector<TestData> sets,
-                             read_test_data(options.data_folder, subject.model()));
+                             read_test_data(options.data_folder, inference.model()));
     for (const TestData& set : sets)
       requests.push_back({printable(set.folder), [inputs = set.inputs] { return inputs; }});
     return requests;
   }
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<DimPoint> points,
-                           ladder_of(subject, options.dims, options.shapes));
+                           size_grid(inference, options.dims, options.shapes));
   for (const DimPoint& point : points)
     requests.push_back(
-        {label_of(point), [&subject, point] { return seeded_inputs(subject, point); }});
+        {label_of(point), [&inference, point] { return seeded_inputs(inference, point); }});
   return requests;
 }
 
 class Recorder {
  public:
-  Recorder(const Subject& subject, const session::OrtLibrary& ort, OrtArena arena, int threads)
-      : subject_(subject), ort_(ort), arena_(std::move(arena)) {
+  Recorder(const ShapeInference& inference, const session::OrtLibrary& ort, OrtArena arena,
+           int threads)
+      : inference_(inference), ort_(ort), arena_(std::move(arena)) {
     environment_.RegisterAllocator(arena_.allocator());
     Ort::SessionOptions options;
     options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL)
         .SetIntraOpNumThreads(threads)
         .DisableMemPattern()
         .AddConfigEntry("session.use_env_allocators", "1");
-    session_ = Ort::Session(environment_, subject.model().source.path.c_str(), options);
+    session_ = Ort::Session(environment_, inference.model().source.path.c_str(), options);
     environment_.UnregisterAllocator(arena_.allocator()->Info(arena_.allocator()));
   }
 
@@ -62,15 +63,15 @@ class Recorder {
     std::vector<const char*> input_names;
     std::vector<session::Owned<OrtValue>> owners;
     std::vector<const OrtValue*> inputs;
-    for (const GraphInput& input : subject_.graph().inputs) {
+    for (const GraphInput& input : inference_.graph().inputs) {
       const SessionValue value = SessionValue::of(values[input.tensor]);
-      input_names.push_back(subject_.graph().tensors[input.tensor].name.c_str());
+      input_names.push_back(inference_.graph().tensors[input.tensor].name.c_str());
       shapes.push_back({input_names.back(), value.shape});
       MEMPLAN_ASSIGN_OR_RETURN(owners.emplace_back(), session::to_ort(ort_, value));
       inputs.push_back(owners.back().get());
     }
     std::vector<const char*> output_names;
-    for (const TensorInfo& tensor : subject_.graph().tensors) {
+    for (const TensorInfo& tensor : inference_.graph().tensors) {
       if (tensor.is_graph_output) output_names.push_back(tensor.name.c_str());
     }
     std::vector<Ort::Value> outputs(output_names.size());  // They must outlive the run.
@@ -89,7 +90,7 @@ class Recorder {
   }
 
  private:
-  const Subject& subject_;
+  const ShapeInference& inference_;
   const session::OrtLibrary& ort_;
   OrtArena arena_;
   Ort::Env environment_{ORT_LOGGING_LEVEL_FATAL};
@@ -110,9 +111,9 @@ std::string summary_of(const internal::RecordingFile& file) {
 }
 
 absl::StatusOr<Recorded> record_all(const std::string& path, const RecordOptions& options) {
-  MEMPLAN_ASSIGN_OR_RETURN(const auto subject, open_subject(path));
+  MEMPLAN_ASSIGN_OR_RETURN(const auto inference, prepare_inference(path));
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<Request> requests,
-                           requests_to_record(*subject, options));
+                           requests_to_record(inference, options));
   MEMPLAN_ASSIGN_OR_RETURN(const session::OrtLibrary* ort, session::OrtLibrary::open(""));
   Ort::InitApi(&ort->api());
   MEMPLAN_ASSIGN_OR_RETURN(const OrtArena arena,
@@ -125,7 +126,7 @@ absl::StatusOr<Recorded> record_all(const std::string& path, const RecordOptions
                               /*reuses_buffers=*/true};
   MEMPLAN_ASSIGN_OR_RETURN(const auto model,
                            internal::OrtModelCore::start(internal::OrtAccess::core(arena), facts));
-  Recorder recorder(*subject, *ort, arena, options.threads);
+  Recorder recorder(inference, *ort, arena, options.threads);
   MEMPLAN_RETURN_IF_ERROR(with_context(requests[0].label, recorder.run(requests[0], nullptr)));
   Recorded result;
   for (const Request& request : requests) {
@@ -146,16 +147,16 @@ absl::StatusOr<Recorded> record_all(const std::string& path, const RecordOptions
 
 absl::StatusOr<std::vector<std::vector<RecordedInput>>> sizes_to_record(
     const std::string& model_path, const RecordOptions& options) {
-  MEMPLAN_ASSIGN_OR_RETURN(const auto subject, open_subject(model_path));
+  MEMPLAN_ASSIGN_OR_RETURN(const auto inference, prepare_inference(model_path));
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<DimPoint> points,
-                           ladder_of(*subject, options.dims, options.shapes));
+                           size_grid(inference, options.dims, options.shapes));
   std::vector<std::vector<RecordedInput>> sizes;
   for (const DimPoint& point : points) {
-    MEMPLAN_ASSIGN_OR_RETURN(const Shapes shapes, subject->inference().run(point));
+    MEMPLAN_ASSIGN_OR_RETURN(const Shapes shapes, inference.run(point));
     std::vector<RecordedInput>& inputs = sizes.emplace_back();
-    for (const GraphInput& input : subject->graph().inputs) {
+    for (const GraphInput& input : inference.graph().inputs) {
       const TensorShape& shape = shapes[input.tensor];
-      const std::string& name = subject->graph().tensors[input.tensor].name;
+      const std::string& name = inference.graph().tensors[input.tensor].name;
       if (!shape.is_sized())
         return refused("no value can be made up for input ", quote(name),
                        ", which is not a tensor of numbers");

@@ -7,7 +7,7 @@
 
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
-#include "tools/export/audited_model.h"
+#include "tools/export/checked_model.h"
 #include "tools/export/corners.h"
 #include "tools/export/test_data.h"
 
@@ -18,11 +18,12 @@ constexpr int kRunsOfAConversation = 3;
 
 class Runner {
  public:
-  Runner(const Subject& subject, const DeviceResolvedMemSchema& schema, const Kernels& kernels)
-      : subject_(subject), schema_(schema), kernels_(kernels) {}
+  Runner(const ShapeInference& inference, const DeviceResolvedMemSchema& schema,
+         const Kernels& kernels)
+      : inference_(inference), schema_(schema), kernels_(kernels) {}
 
   absl::Status run_corners(const std::vector<std::string>& dims) {
-    MEMPLAN_ASSIGN_OR_RETURN(const std::vector<Corners> all, corners_of(subject_, schema_, dims));
+    MEMPLAN_ASSIGN_OR_RETURN(const std::vector<Corners> all, corners_of(inference_, schema_, dims));
     for (const auto& [profile, top, bottom] : all) {
       MEMPLAN_RETURN_IF_ERROR(with_context(label_of(top), run_at(profile, top)));
       if (bottom)
@@ -34,7 +35,7 @@ class Runner {
 
   absl::Status run_data(const TestData& data) {
     MEMPLAN_ASSIGN_OR_RETURN(const std::size_t profile, profile_for(data.inputs));
-    MEMPLAN_ASSIGN_OR_RETURN(const AuditedModel::Result result, run(profile, data.inputs));
+    MEMPLAN_ASSIGN_OR_RETURN(const CheckedModel::Result result, run(profile, data.inputs));
     MEMPLAN_ASSIGN_OR_RETURN(const std::optional<double> error,
                              compare_with(data, result.outputs, schema_));
     lines.push_back(
@@ -46,18 +47,18 @@ class Runner {
   std::vector<std::string> lines;
 
  private:
-  absl::StatusOr<AuditedModel::Result> run(std::size_t profile, const Values& inputs,
+  absl::StatusOr<CheckedModel::Result> run(std::size_t profile, const Values& inputs,
                                            const State* state = nullptr) {
-    if (audited_ == nullptr || audited_profile_ != profile) {
-      audited_.reset();
-      MEMPLAN_ASSIGN_OR_RETURN(audited_,
-                               AuditedModel::open(subject_.model(), schema_, profile, kernels_));
-      audited_profile_ = profile;
+    if (checked_ == nullptr || checked_profile_ != profile) {
+      checked_.reset();
+      MEMPLAN_ASSIGN_OR_RETURN(checked_,
+                               CheckedModel::open(inference_.model(), schema_, profile, kernels_));
+      checked_profile_ = profile;
     }
-    return audited_->run(inputs, state);
+    return checked_->run(inputs, state);
   }
 
-  std::string describe(std::size_t profile, const AuditedModel::Result& result) const {
+  std::string describe(std::size_t profile, const CheckedModel::Result& result) const {
     return absl::StrCat(schema_.nodes.size(), " nodes ran out of a ",
                         format_bytes(schema_.profiles[profile].arena_bytes),
                         " arena, bit-identical to private buffers",
@@ -69,8 +70,8 @@ class Runner {
   }
 
   absl::Status run_at(std::size_t profile, const DimPoint& point) {
-    MEMPLAN_ASSIGN_OR_RETURN(const Values inputs, seeded_inputs(subject_, point));
-    MEMPLAN_ASSIGN_OR_RETURN(const AuditedModel::Result result, run(profile, inputs));
+    MEMPLAN_ASSIGN_OR_RETURN(const Values inputs, seeded_inputs(inference_, point));
+    MEMPLAN_ASSIGN_OR_RETURN(const CheckedModel::Result result, run(profile, inputs));
     lines.push_back(absl::StrCat(label_of(point), ": ", describe(profile, result)));
     return absl::OkStatus();
   }
@@ -92,10 +93,10 @@ class Runner {
       const absl::StatusOr<std::vector<DimSize>> dims = state.dims();
       if (!dims.ok()) break;
       MEMPLAN_ASSIGN_OR_RETURN(const std::optional<Corners> corners,
-                               corners_at(subject_, schema_, *dims));
+                               corners_at(inference_, schema_, *dims));
       if (!corners) break;
       MEMPLAN_ASSIGN_OR_RETURN(Values inputs,
-                               seeded_inputs(subject_, corners->bottom.value_or(corners->top)));
+                               seeded_inputs(inference_, corners->bottom.value_or(corners->top)));
       for (const StatePair& pair : schema_.profiles.front().states) {
         DeviceTensor& input = inputs[pair.input];
         std::memset(input.data(), 0, input.bytes());
@@ -105,7 +106,7 @@ class Runner {
           std::ranges::copy(initial->bytes, input.data_as<char>());
         if (runs > 0) input = last[pair.output];
       }
-      MEMPLAN_ASSIGN_OR_RETURN(AuditedModel::Result result, run(corners->profile, inputs, &state));
+      MEMPLAN_ASSIGN_OR_RETURN(CheckedModel::Result result, run(corners->profile, inputs, &state));
       last = std::move(result.outputs);
     }
     if (runs == 0) return absl::OutOfRangeError("no profile has an empty state");
@@ -117,7 +118,7 @@ class Runner {
 
   absl::StatusOr<std::size_t> profile_for(const Values& inputs) const {
     std::vector<FedShape> shapes;
-    for (const GraphInput& input : subject_.graph().inputs)
+    for (const GraphInput& input : inference_.graph().inputs)
       shapes.push_back({input.tensor, inputs[input.tensor].shape()});
     if (!schema_.profiles.front().formulas)
       return refused("--data needs a plan of format 2; plan the model again");
@@ -126,11 +127,11 @@ class Runner {
     return plan.profile_index();
   }
 
-  const Subject& subject_;
+  const ShapeInference& inference_;
   const DeviceResolvedMemSchema& schema_;
   const Kernels& kernels_;
-  std::unique_ptr<AuditedModel> audited_;
-  std::size_t audited_profile_ = 0;
+  std::unique_ptr<CheckedModel> checked_;
+  std::size_t checked_profile_ = 0;
 };
 
 }  // namespace
@@ -140,14 +141,14 @@ absl::StatusOr<std::vector<std::string>> run_plan(const std::string& model_path,
                                                   const Requests& requests,
                                                   const Kernels& kernels) {
   return without_exceptions([&]() -> absl::StatusOr<std::vector<std::string>> {
-    MEMPLAN_ASSIGN_OR_RETURN(const auto subject, open_subject_of(schema, {model_path}));
-    Runner runner(*subject, schema, kernels);
+    MEMPLAN_ASSIGN_OR_RETURN(const auto inference, inference_for_plan(schema, {model_path}));
+    Runner runner(inference, schema, kernels);
     if (requests.data_folder.empty()) {
       MEMPLAN_RETURN_IF_ERROR(runner.run_corners(requests.dims));
       return runner.lines;
     }
     MEMPLAN_ASSIGN_OR_RETURN(const std::vector<TestData> sets,
-                             read_test_data(requests.data_folder, subject->model()));
+                             read_test_data(requests.data_folder, inference.model()));
     for (const TestData& data : sets)
       MEMPLAN_RETURN_IF_ERROR(with_context(printable(data.folder), runner.run_data(data)));
     return runner.lines;

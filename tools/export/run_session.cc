@@ -14,18 +14,18 @@
 namespace memplan::execute {
 namespace {
 
-absl::StatusOr<std::vector<TestData>> requests_for(const Subject& subject,
+absl::StatusOr<std::vector<TestData>> requests_for(const ShapeInference& inference,
                                                    const DeviceResolvedMemSchema& schema,
                                                    const Requests& requests) {
-  if (!requests.data_folder.empty()) return read_test_data(requests.data_folder, subject.model());
+  if (!requests.data_folder.empty()) return read_test_data(requests.data_folder, inference.model());
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<Corners> all,
-                           corners_of(subject, schema, requests.dims));
+                           corners_of(inference, schema, requests.dims));
   std::vector<TestData> sets;
   for (const Corners& corners : all) {
     const std::string& sizes = corners.top.description;
     TestData& data =
         sets.emplace_back(sizes.empty() ? "seeded inputs" : "seeded inputs at " + sizes);
-    MEMPLAN_ASSIGN_OR_RETURN(data.inputs, seeded_inputs(subject, corners.top));
+    MEMPLAN_ASSIGN_OR_RETURN(data.inputs, seeded_inputs(inference, corners.top));
   }
   return sets;
 }
@@ -84,9 +84,9 @@ absl::StatusOr<std::vector<std::string>> run_session(const std::string& model_pa
                                               .device = device,
                                               .custom_op_libraries = kernels.custom_op_libraries,
                                               .cuda_options = kernels.cuda_options}));
-    MEMPLAN_ASSIGN_OR_RETURN(const auto subject, open_subject_of(schema, {model_path}));
+    MEMPLAN_ASSIGN_OR_RETURN(const auto inference, inference_for_plan(schema, {model_path}));
     MEMPLAN_ASSIGN_OR_RETURN(const std::vector<TestData> sets,
-                             requests_for(*subject, schema, requests));
+                             requests_for(inference, schema, requests));
     std::vector<std::string> lines;
     for (const TestData& data : sets)
       MEMPLAN_RETURN_IF_ERROR(

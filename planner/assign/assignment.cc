@@ -1,4 +1,4 @@
-#include "planner/assign/arrange.h"
+#include "planner/assign/assignment.h"
 
 #include <algorithm>
 #include <bit>
@@ -46,9 +46,9 @@ FeatureSet restricted(const FeatureSet& allowed, FeatureMask mask) {
 }
 
 // An order and buffers for exactly these features; nothing if its peak cannot be under `limit`.
-std::optional<Arrangement> lay_out_under(const Workload& workload, const FeatureSet& features,
-                                         Bytes limit, std::int64_t work) {
-  Arrangement result{assign_roles(workload, features)};
+std::optional<Assignment> lay_out_under(const Workload& workload, const FeatureSet& features,
+                                        Bytes limit, std::int64_t work) {
+  Assignment result{assign_roles(workload, features)};
   const Roles& roles = result.roles;
   if (!features.has(Feature::kReorder)) {
     result.layout = lay_out(workload, roles, workload.graph.file_order);
@@ -101,8 +101,8 @@ Packing stack_up(const Layout& layout) {
 
 }  // namespace
 
-absl::StatusOr<Arrangement> arrange(const Workload& workload, const FeatureSet& allowed,
-                                    bool reuse) {
+absl::StatusOr<Assignment> assign_buffers(const Workload& workload, const FeatureSet& allowed,
+                                          bool reuse) {
   MEMPLAN_RETURN_IF_ERROR(check_total_bytes(workload));
   // Larger subsets come first and win ties, since they also save copies.
   const FeatureMask effective = effective_features(workload, allowed);
@@ -113,9 +113,9 @@ absl::StatusOr<Arrangement> arrange(const Workload& workload, const FeatureSet& 
   std::ranges::stable_sort(subsets, std::greater(),
                            [](FeatureMask mask) { return std::popcount(mask); });
 
-  std::optional<Arrangement> best;
+  std::optional<Assignment> best;
   for (const FeatureMask mask : subsets) {
-    std::optional<Arrangement> candidate =
+    std::optional<Assignment> candidate =
         lay_out_under(workload, restricted(allowed, mask), best ? best->packing.height : INT64_MAX,
                       kScheduleWork);
     if (!candidate) continue;
@@ -127,22 +127,22 @@ absl::StatusOr<Arrangement> arrange(const Workload& workload, const FeatureSet& 
   return *std::move(best);
 }
 
-absl::StatusOr<Arrangement> arrange_quickly(const Workload& workload, const FeatureSet& allowed) {
+absl::StatusOr<Assignment> assign_buffers_quickly(const Workload& workload,
+                                                  const FeatureSet& allowed) {
   MEMPLAN_RETURN_IF_ERROR(check_total_bytes(workload));
-  Arrangement arrangement =
+  Assignment assignment =
       *lay_out_under(workload, restricted(allowed, effective_features(workload, allowed)),
                      INT64_MAX, kScheduleWork);
-  MEMPLAN_ASSIGN_OR_RETURN(arrangement.packing,
-                           pack(arrangement.layout.buffers, {.effort = kPackEffort}));
-  return arrangement;
+  MEMPLAN_ASSIGN_OR_RETURN(assignment.packing,
+                           pack(assignment.layout.buffers, {.effort = kPackEffort}));
+  return assignment;
 }
 
 std::vector<PeakEstimate> estimate_features(const Workload& workload) {
   std::vector<PeakEstimate> estimates;
   const auto estimate = [&](std::string label, const FeatureSet& features) {
-    const Arrangement arrangement = *lay_out_under(workload, features, INT64_MAX, /*work=*/0);
-    estimates.push_back(
-        {std::move(label), arrangement.layout.peak, arrangement.roles.folded_bytes});
+    const Assignment assignment = *lay_out_under(workload, features, INT64_MAX, /*work=*/0);
+    estimates.push_back({std::move(label), assignment.layout.peak, assignment.roles.folded_bytes});
   };
   FeatureSet all = FeatureSet::all();
   for (const auto& entry : all.entries())

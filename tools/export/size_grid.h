@@ -3,14 +3,14 @@
 #include <string>
 #include <vector>
 
-#include "planner/infer/subject.h"
+#include "planner/infer/shape_inference.h"
 
 namespace memplan::execute {
 
 // Valid points such that any size in the ranges has one not far above it: the top corner first, and
 // every combination of each dim's halvings. Dims of 0 and 1 have points of their own, since
 // kernels treat them apart.
-absl::StatusOr<std::vector<DimPoint>> ladder_of(const Subject& subject,
+absl::StatusOr<std::vector<DimPoint>> size_grid(const ShapeInference& inference,
                                                 const std::vector<std::string>& dims,
                                                 const std::vector<std::string>& shapes);
 

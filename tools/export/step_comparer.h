@@ -32,11 +32,11 @@ class StepRecorder final : public session::Observer {
 
 // Holds each tensor of an execution against those of a reference run: when it is written, before
 // each read, and at the end. Bytes are poisoned as they die.
-class StepAuditor final : public session::Observer {
+class StepComparer final : public session::Observer {
  public:
   // The tensors are in `pool`. With `has_state`, a state's inputs may be overwritten once read.
-  StepAuditor(const session::RunTensors& tensors, const DeviceMemoryPool& pool, Digests expected,
-              bool has_state);
+  StepComparer(const session::RunTensors& tensors, const DeviceMemoryPool& pool, Digests expected,
+               bool has_state);
 
   absl::Status start() override;
   absl::Status after(std::size_t step, absl::Span<const session::TensorView> marked) override;

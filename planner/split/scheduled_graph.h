@@ -3,7 +3,7 @@
 #include <deque>
 #include <vector>
 
-#include "planner/assign/arrange.h"
+#include "planner/assign/assignment.h"
 #include "planner/operators/axis_flow.h"
 #include "planner/split/formula_reach.h"
 
@@ -15,7 +15,7 @@ inline constexpr double kCostOfACall = 1e5;
 inline constexpr double kCostOfAByte = 2;  // Read or written.
 
 // A model with its present plan, as the search and the rewrite see it.
-class Site {
+class ScheduledGraph {
  public:
   // A node that handles data, at its place in the plan's order.
   struct Step {
@@ -38,17 +38,18 @@ class Site {
     std::vector<TensorId> views;  // Of a value, with itself.
   };
 
-  // `study` covers all profiles. The rest is of the one with the largest arena, whose `point` is
-  // given in the study's dims.
-  Site(const Subject& subject, const Study& study, const Point& point, const Workload& workload,
-       const Arrangement& arrangement, const FeatureSet& features);
+  // `symbolic` covers all profiles. The rest is of the one with the largest arena, whose `point` is
+  // given in the dims of `symbolic`.
+  ScheduledGraph(const ShapeInference& inference, const SymbolicShapes& symbolic,
+                 const Point& point, const Workload& workload, const Assignment& assignment,
+                 const FeatureSet& features);
 
-  const Model& model() const { return subject_.model(); }
-  const ShapeInference& inference() const { return subject_.inference(); }
-  const Graph& graph() const { return subject_.graph(); }
-  const Study& study() const { return study_; }
-  const TensorShape& shape(TensorId tensor) const { return study_.shapes[tensor]; }
-  const Arrangement& arrangement() const { return arrangement_; }
+  const Model& model() const { return inference_.model(); }
+  const ShapeInference& inference() const { return inference_; }
+  const Graph& graph() const { return inference_.graph(); }
+  const SymbolicShapes& symbolic() const { return symbolic_; }
+  const TensorShape& shape(TensorId tensor) const { return symbolic_.shapes[tensor]; }
+  const Assignment& assignment() const { return assignment_; }
   const std::vector<Step>& steps() const { return steps_; }
   const Tensor& tensor(TensorId id) const { return tensors_[id]; }
   FormulaReach& reach() { return reach_; }
@@ -70,11 +71,11 @@ class Site {
   bool must_stay_whole(NodeId id) const;
   bool can_use(const Node& node, const AxisFlow& flow, Cut cut);
 
-  const Subject& subject_;
-  const Study& study_;
+  const ShapeInference& inference_;
+  const SymbolicShapes& symbolic_;
   Point point_;
   const Workload& workload_;
-  const Arrangement& arrangement_;
+  const Assignment& assignment_;
   bool may_join_in_place_;
   FormulaReach reach_;
   std::vector<Step> steps_;

@@ -1,4 +1,4 @@
-#include "tools/export/step_auditor.h"
+#include "tools/export/step_comparer.h"
 
 #include <algorithm>
 
@@ -78,8 +78,8 @@ absl::Status StepRecorder::after(std::size_t step, absl::Span<const TensorView> 
   });
 }
 
-StepAuditor::StepAuditor(const RunTensors& tensors, const DeviceMemoryPool& pool, Digests expected,
-                         bool has_state)
+StepComparer::StepComparer(const RunTensors& tensors, const DeviceMemoryPool& pool,
+                           Digests expected, bool has_state)
     : tensors_(tensors),
       own_(tensors.steps()),
       pool_(pool),
@@ -98,7 +98,7 @@ StepAuditor::StepAuditor(const RunTensors& tensors, const DeviceMemoryPool& pool
   }
 }
 
-absl::Status StepAuditor::compare(TensorId id, const TensorView& view, const char* fault) const {
+absl::Status StepComparer::compare(TensorId id, const TensorView& view, const char* fault) const {
   if (!expected_[id]) return absl::OkStatus();
   MEMPLAN_ASSIGN_OR_RETURN(const Digest actual, digest_of(tensors_, view));
   if (actual == *expected_[id]) return absl::OkStatus();
@@ -106,7 +106,7 @@ absl::Status StepAuditor::compare(TensorId id, const TensorView& view, const cha
 }
 
 // An alias holds its value as soon as all of its sources do.
-absl::Status StepAuditor::check_new(TensorId id, const TensorView& view) {
+absl::Status StepComparer::check_new(TensorId id, const TensorView& view) {
   MEMPLAN_RETURN_IF_ERROR(compare(id, view, kDiffers));
   exists_[id] = true;
   for (const TensorId alias : aliases_[id]) {
@@ -117,7 +117,7 @@ absl::Status StepAuditor::check_new(TensorId id, const TensorView& view) {
   return absl::OkStatus();
 }
 
-absl::Status StepAuditor::start() {
+absl::Status StepComparer::start() {
   for (TensorId id = 0; id < std::ssize(expected_); ++id) {
     const Role role = own_.bindings.roles[id];
     if ((role == Role::kInput || role == Role::kComputed) && tensors_.view(id).is_set())
@@ -126,7 +126,7 @@ absl::Status StepAuditor::start() {
   return prepare_for(0);
 }
 
-absl::Status StepAuditor::after(std::size_t step, absl::Span<const TensorView> marked) {
+absl::Status StepComparer::after(std::size_t step, absl::Span<const TensorView> marked) {
   const auto in_context = [&](std::size_t which, const absl::Status& status) {
     const std::optional<NodeId> node = own_.steps[which].marked_node;
     return node ? with_context(describe_node(*node, own_.schema->nodes[*node]), status) : status;
@@ -142,7 +142,7 @@ absl::Status StepAuditor::after(std::size_t step, absl::Span<const TensorView> m
 
 // ONNX Runtime's Concat copies every piece, where an engine would skip those in place. So each of
 // those must be within the finished output as it was before.
-absl::Status StepAuditor::check_pieces(std::size_t step) const {
+absl::Status StepComparer::check_pieces(std::size_t step) const {
   const std::optional<NodeId> node = own_.steps[step].marked_node;
   if (!node) return absl::OkStatus();
   const NodeInfo& concat = own_.schema->nodes[*node];
@@ -156,7 +156,7 @@ absl::Status StepAuditor::check_pieces(std::size_t step) const {
   return absl::OkStatus();
 }
 
-absl::Status StepAuditor::prepare_for(std::size_t step) const {
+absl::Status StepComparer::prepare_for(std::size_t step) const {
   MEMPLAN_RETURN_IF_ERROR(poison_workspace(step));
   for (const TensorId id : own_.steps[step].reads) {
     if (exists_[id])
@@ -166,7 +166,7 @@ absl::Status StepAuditor::prepare_for(std::size_t step) const {
   return absl::OkStatus();
 }
 
-absl::Status StepAuditor::check_end() const {
+absl::Status StepComparer::check_end() const {
   for (TensorId id = 0; id < std::ssize(expected_); ++id) {
     const bool is_spent =
         has_state_ && std::ranges::count(own_.profile->states, id, &StatePair::input) > 0;
@@ -181,7 +181,7 @@ absl::Status StepAuditor::check_end() const {
 
 // An engine's kernel may use its workspace at any moment of its step. In a step of several kernels
 // that moment is not known.
-absl::Status StepAuditor::poison_workspace(std::size_t step) const {
+absl::Status StepComparer::poison_workspace(std::size_t step) const {
   const session::Step& own = own_.steps[step];
   if (!own.marked_node || own.kernel_calls != 1) return absl::OkStatus();
   MEMPLAN_ASSIGN_OR_RETURN(const DeviceTensor workspace,
@@ -191,7 +191,7 @@ absl::Status StepAuditor::poison_workspace(std::size_t step) const {
 }
 
 // Those bytes of the step's tensors that the next step neither needs nor spans.
-absl::Status StepAuditor::poison_dead(std::size_t step) const {
+absl::Status StepComparer::poison_dead(std::size_t step) const {
   const std::vector<TensorId>& next = own_.steps[step + 1].live;
   std::vector<std::pair<std::byte*, std::byte*>> kept;
   for (const TensorId id : next) {

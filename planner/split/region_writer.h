@@ -12,6 +12,7 @@ using Gate = std::function<std::string(const std::string& tensor, std::size_t ra
 
 // Writes the members once for each piece, between Slices of what they read and a Concat for each
 // result.
-void write_zone(const Site& site, const Zone& zone, const Gate& gate, NodeWriter& writer);
+void write_region(const ScheduledGraph& scheduled, const Region& region, const Gate& gate,
+                  NodeWriter& writer);
 
 }  // namespace memplan::split

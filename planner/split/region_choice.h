@@ -7,7 +7,7 @@
 
 namespace memplan::split {
 
-// What all zones together may add.
+// What all regions together may add.
 struct Allowance {
   double work = 0;
   double nodes = 0;
@@ -18,19 +18,19 @@ struct Pick {
   Estimate estimate;
 };
 
-// Every stretch of the plan's order that a zone could cover, and the cheapest set of them under a
+// Every stretch of the plan's order that a region could cover, and the cheapest set of them under a
 // given peak: a shortest path through the order, on which a step is passed as it is or within a
-// zone.
-class Choices {
+// region.
+class RegionChoice {
  public:
-  Choices(Site& site, double most_work);
+  RegionChoice(ScheduledGraph& scheduled, double most_work);
 
   // Nothing if the estimates show no way.
   std::optional<std::vector<Pick>> under(Bytes peak, const Allowance& allowance) const;
   Bytes lowest_peak(const Allowance& allowance) const;
 
-  Zone zone_of(const Pick& pick) const;
-  // For a zone that cannot be written. Longer ones with its end and axis would fail too.
+  Region region_of(const Pick& pick) const;
+  // For a region that cannot be written. Longer ones with its end and axis would fail too.
   void rule_out(const Pick& pick);
 
  private:
@@ -44,7 +44,7 @@ class Choices {
   void add_candidates(int last_step, int axis, double most_work);
   std::optional<std::vector<Pick>> cheapest(Bytes peak, double work_weight) const;
 
-  Site& site_;
+  ScheduledGraph& scheduled_;
   Bytes peak_ = 0;
   std::vector<Candidate> candidates_;  // By last step.
 };

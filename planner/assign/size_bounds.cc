@@ -1,4 +1,4 @@
-#include "planner/assign/survey.h"
+#include "planner/assign/size_bounds.h"
 
 #include <algorithm>
 
@@ -21,24 +21,25 @@ void keep_larger(TensorShape& kept, const TensorShape& other) {
 
 }  // namespace
 
-absl::StatusOr<Survey> survey_profile(const Subject& subject, const Study& study) {
-  Survey survey{study.shapes};
-  if (study.first_sampled() != nullptr) {
+absl::StatusOr<SizeBounds> bound_sizes(const ShapeInference& inference,
+                                       const SymbolicShapes& symbolic) {
+  SizeBounds bounds{symbolic.shapes};
+  if (symbolic.first_sampled() != nullptr) {
     const PointVisitor visit = [&](const DimPoint&, const Shapes& shapes) {
       for (std::size_t id = 0; id < shapes.size(); ++id) {
-        if (survey.largest[id].is_sampled()) keep_larger(survey.largest[id], shapes[id]);
+        if (bounds.largest[id].is_sampled()) keep_larger(bounds.largest[id], shapes[id]);
       }
       return absl::OkStatus();
     };
     MEMPLAN_RETURN_IF_ERROR(
-        for_each_valid_point(subject, study, Sampling::kThorough, visit).status());
+        for_each_valid_point(inference, symbolic, Sampling::kThorough, visit).status());
   }
-  const auto sampled = std::ranges::find_if(survey.largest, [](const TensorShape& shape) {
+  const auto sampled = std::ranges::find_if(bounds.largest, [](const TensorShape& shape) {
     return shape.is_sampled() && shape.is_sized();
   });
-  if (sampled != survey.largest.end()) survey.unproved_cause = sampled->gap;
-  survey.opportunities = find_opportunities(subject.graph(), survey.largest);
-  return survey;
+  if (sampled != bounds.largest.end()) bounds.unproved_cause = sampled->gap;
+  bounds.opportunities = find_opportunities(inference.graph(), bounds.largest);
+  return bounds;
 }
 
 }  // namespace memplan

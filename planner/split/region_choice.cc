@@ -1,4 +1,4 @@
-#include "planner/split/choice.h"
+#include "planner/split/region_choice.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,33 +6,33 @@
 namespace memplan::split {
 namespace {
 
-constexpr int kLongestZone = 400;  // Longer stretches are covered by several.
+constexpr int kLongestRegion = 400;  // Longer stretches are covered by several.
 constexpr double kPrecision = 0.01;
 
 }  // namespace
 
-Choices::Choices(Site& site, double most_work) : site_(site) {
-  for (const Site::Step& step : site.steps()) peak_ = std::max(peak_, step.live);
-  for (int last = 0; last < std::ssize(site.steps()); ++last) {
-    const Node& node = site.graph().nodes[site.steps()[last].node];
-    if (site.steps()[last].live_after >= peak_ || node.outputs.empty() ||
+RegionChoice::RegionChoice(ScheduledGraph& scheduled, double most_work) : scheduled_(scheduled) {
+  for (const ScheduledGraph::Step& step : scheduled.steps()) peak_ = std::max(peak_, step.live);
+  for (int last = 0; last < std::ssize(scheduled.steps()); ++last) {
+    const Node& node = scheduled.graph().nodes[scheduled.steps()[last].node];
+    if (scheduled.steps()[last].live_after >= peak_ || node.outputs.empty() ||
         node.outputs[0] == kNoTensor)
       continue;
-    const std::optional<Dims>& dims = site.shape(node.outputs[0]).dims;
+    const std::optional<Dims>& dims = scheduled.shape(node.outputs[0]).dims;
     for (int axis = 0; dims && axis < std::ssize(*dims); ++axis)
       add_candidates(last, axis, most_work);
   }
 }
 
-void Choices::add_candidates(int last_step, int axis, double most_work) {
+void RegionChoice::add_candidates(int last_step, int axis, double most_work) {
   Bytes unsplit_peak = 0;
-  for (Sweep sweep(site_, last_step, axis);
-       sweep.is_open() && last_step - sweep.first_step() < kLongestZone;) {
+  for (Sweep sweep(scheduled_, last_step, axis);
+       sweep.is_open() && last_step - sweep.first_step() < kLongestRegion;) {
     const bool has_joined = sweep.advance();
     if (sweep.least_extra_work() > most_work) return;
-    const Site::Step& step = site_.steps()[sweep.first_step()];
+    const ScheduledGraph::Step& step = scheduled_.steps()[sweep.first_step()];
     unsplit_peak = std::max(unsplit_peak, step.live);
-    if (!has_joined || site_.arrangement().roles.nodes[step.node].is_whole_view) continue;
+    if (!has_joined || scheduled_.assignment().roles.nodes[step.node].is_whole_view) continue;
     Candidate candidate{sweep.first_step(), last_step, axis};
     auto to_beat = static_cast<double>(unsplit_peak);
     for (const Estimate& estimate : sweep.estimates()) {
@@ -46,14 +46,14 @@ void Choices::add_candidates(int last_step, int axis, double most_work) {
   }
 }
 
-std::optional<std::vector<Pick>> Choices::cheapest(Bytes peak, double work_weight) const {
-  const int count = static_cast<int>(site_.steps().size());
+std::optional<std::vector<Pick>> RegionChoice::cheapest(Bytes peak, double work_weight) const {
+  const int count = static_cast<int>(scheduled_.steps().size());
   std::vector<double> cost(count + 1, INFINITY);  // Of the steps before each.
   std::vector<std::optional<Pick>> ends_with(count + 1);
   cost[0] = 0;
   std::size_t next = 0;
   for (int step = 0; step < count; ++step) {
-    if (site_.steps()[step].live <= peak) cost[step + 1] = cost[step];
+    if (scheduled_.steps()[step].live <= peak) cost[step + 1] = cost[step];
     for (; next < candidates_.size() && candidates_[next].last_step == step; ++next) {
       const Candidate& candidate = candidates_[next];
       const auto fewest =
@@ -77,7 +77,7 @@ std::optional<std::vector<Pick>> Choices::cheapest(Bytes peak, double work_weigh
 }
 
 // If the fastest way repeats too much work, ever slower ways of avoiding that are tried.
-std::optional<std::vector<Pick>> Choices::under(Bytes peak, const Allowance& allowance) const {
+std::optional<std::vector<Pick>> RegionChoice::under(Bytes peak, const Allowance& allowance) const {
   for (const double work_weight : {1.0, 8.0, 1000.0}) {
     std::optional<std::vector<Pick>> picks = cheapest(peak, work_weight);
     if (!picks) return std::nullopt;
@@ -92,7 +92,7 @@ std::optional<std::vector<Pick>> Choices::under(Bytes peak, const Allowance& all
   return std::nullopt;
 }
 
-Bytes Choices::lowest_peak(const Allowance& allowance) const {
+Bytes RegionChoice::lowest_peak(const Allowance& allowance) const {
   Bytes too_low = 0;
   Bytes reached = peak_;
   while (static_cast<double>(reached - too_low) > static_cast<double>(reached) * kPrecision + 1) {
@@ -104,14 +104,14 @@ Bytes Choices::lowest_peak(const Allowance& allowance) const {
   return reached;
 }
 
-Zone Choices::zone_of(const Pick& pick) const {
+Region RegionChoice::region_of(const Pick& pick) const {
   const Candidate& candidate = candidates_[pick.candidate];
-  Sweep sweep(site_, candidate.last_step, candidate.axis);
+  Sweep sweep(scheduled_, candidate.last_step, candidate.axis);
   while (sweep.first_step() > candidate.first_step) sweep.advance();
-  return sweep.zone(pick.estimate.pieces);
+  return sweep.region(pick.estimate.pieces);
 }
 
-void Choices::rule_out(const Pick& pick) {
+void RegionChoice::rule_out(const Pick& pick) {
   const Candidate& failed = candidates_[pick.candidate];
   for (Candidate& other : absl::MakeSpan(candidates_).subspan(pick.candidate)) {
     if (other.last_step != failed.last_step || other.axis != failed.axis) return;

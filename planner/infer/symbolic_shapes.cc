@@ -1,4 +1,4 @@
-#include "planner/infer/study.h"
+#include "planner/infer/symbolic_shapes.h"
 
 #include <algorithm>
 
@@ -29,8 +29,8 @@ Point rounded_down(const DimSpace& space, Point point, std::int64_t multiple) {
   return point;
 }
 
-absl::StatusOr<DimPoint> find_witness(const Subject& subject, const DimSpace& space,
-                                      const Region& region) {
+absl::StatusOr<DimPoint> find_witness(const ShapeInference& inference, const DimSpace& space,
+                                      const Domain& domain) {
   absl::StatusOr<DimPoint> top = space.point(space.top_corner());
   if (space.limits().empty() || (top.ok() && !breaks_a_limit(space, *top))) return top;
   absl::Status failure;
@@ -38,12 +38,12 @@ absl::StatusOr<DimPoint> find_witness(const Subject& subject, const DimSpace& sp
   if (starts.size() > 1) starts.erase(starts.begin() + 1);  // The bottom corner says the least.
   starts.resize(std::min(starts.size(), kMostWitnessesTried));
   for (const Point& start : starts) {
-    const std::optional<Point> within = nearest_valid_point(region, start);
+    const std::optional<Point> within = nearest_valid_point(domain, start);
     for (const std::int64_t multiple : {1, 8, 32, 64, 224, 256}) {
       if (!within) break;
       absl::StatusOr<DimPoint> point = space.point(rounded_down(space, *within, multiple));
       if (!point.ok() || breaks_a_limit(space, *point)) continue;
-      absl::Status status = subject.inference().run(*point).status();
+      absl::Status status = inference.run(*point).status();
       if (status.ok()) return point;
       if (!absl::IsOutOfRange(status)) return status;
       failure.Update(status);
@@ -65,8 +65,9 @@ absl::Status raise_to_bound(TensorShape& shape, const TensorInfo& tensor) {
   return absl::OkStatus();
 }
 
-absl::Status add_workspaces(const Subject& subject, const DimFormulas& formulas, Study& study) {
-  for (const std::string* text : workspaces_of(subject.engine(), subject.graph())) {
+absl::Status add_workspaces(const ShapeInference& inference, const DimFormulas& formulas,
+                            SymbolicShapes& symbolic) {
+  for (const std::string* text : workspaces_of(inference.engine(), inference.graph())) {
     const absl::StatusOr<Formula> bytes = text != nullptr ? formulas.evaluate(*text) : Formula(0);
     if (!bytes.ok())
       return with_context("engine file: workspace_bytes " + quote(*text), bytes.status());
@@ -74,8 +75,8 @@ absl::Status add_workspaces(const Subject& subject, const DimFormulas& formulas,
     if (range.low < 0 || range.high > kMaxBytes)
       return invalid("engine file: workspace_bytes ", quote(*text),
                      " is negative, too large or undefined within the range");
-    study.workspaces.push_back(*bytes);
-    study.workspace_bytes.push_back(range.high);
+    symbolic.workspaces.push_back(*bytes);
+    symbolic.workspace_bytes.push_back(range.high);
   }
   return absl::OkStatus();
 }
@@ -92,59 +93,62 @@ std::vector<DimRange> reached_dims(const DimSpace& space, const DimFormulas& for
   return dims;
 }
 
-absl::StatusOr<Study> trace_profile(const Subject& subject, DimSpace space,
-                                    const std::set<std::string>& distrusted) {
-  Study study{std::move(space), std::make_unique<Algebra>()};
-  Region& region = study.algebra->region();
-  MEMPLAN_ASSIGN_OR_RETURN(DimFormulas formulas, study.space.formulas(*study.algebra));
-  MEMPLAN_ASSIGN_OR_RETURN(study.witness, find_witness(subject, study.space, region));
-  study.algebra->set_witness(study.witness.sizes);
+absl::StatusOr<SymbolicShapes> trace_profile(const ShapeInference& inference, DimSpace space,
+                                             const std::set<std::string>& distrusted) {
+  SymbolicShapes symbolic{std::move(space), std::make_unique<Algebra>()};
+  Domain& domain = symbolic.algebra->domain();
+  MEMPLAN_ASSIGN_OR_RETURN(DimFormulas formulas, symbolic.space.formulas(*symbolic.algebra));
+  MEMPLAN_ASSIGN_OR_RETURN(symbolic.witness, find_witness(inference, symbolic.space, domain));
+  symbolic.algebra->set_witness(symbolic.witness.sizes);
   MEMPLAN_ASSIGN_OR_RETURN(ShapeInference::Traced traced,
-                           subject.inference().trace(study.witness, formulas, distrusted));
-  for (DimRange& dim : traced.data_dims) study.space.add_data_dim(std::move(dim));
-  MEMPLAN_ASSIGN_OR_RETURN(study.witness, study.space.point(region.witness()));
-  study.cost = traced.cost;
-  study.warnings = subject.inference().contradictions(traced.shapes);
-  std::ranges::move(traced.warnings, std::back_inserter(study.warnings));
-  study.shapes = std::move(traced.shapes);
-  for (std::size_t id = 0; id < study.shapes.size(); ++id)
-    MEMPLAN_RETURN_IF_ERROR(raise_to_bound(study.shapes[id], subject.graph().tensors[id]));
-  MEMPLAN_RETURN_IF_ERROR(add_workspaces(subject, formulas, study));
-  study.dims = reached_dims(study.space, formulas);
-  return study;
+                           inference.trace(symbolic.witness, formulas, distrusted));
+  for (DimRange& dim : traced.data_dims) symbolic.space.add_data_dim(std::move(dim));
+  MEMPLAN_ASSIGN_OR_RETURN(symbolic.witness, symbolic.space.point(domain.witness()));
+  symbolic.cost = traced.cost;
+  symbolic.warnings = inference.contradictions(traced.shapes);
+  std::ranges::move(traced.warnings, std::back_inserter(symbolic.warnings));
+  symbolic.shapes = std::move(traced.shapes);
+  for (std::size_t id = 0; id < symbolic.shapes.size(); ++id)
+    MEMPLAN_RETURN_IF_ERROR(raise_to_bound(symbolic.shapes[id], inference.graph().tensors[id]));
+  MEMPLAN_RETURN_IF_ERROR(add_workspaces(inference, formulas, symbolic));
+  symbolic.dims = reached_dims(symbolic.space, formulas);
+  return symbolic;
 }
 
 }  // namespace
 
-bool Study::has_one_point() const { return std::ranges::all_of(algebra->region().box(), is_point); }
+bool SymbolicShapes::has_one_point() const {
+  return std::ranges::all_of(algebra->domain().box(), is_point);
+}
 
-const TensorShape* Study::first_sampled() const {
+const TensorShape* SymbolicShapes::first_sampled() const {
   const auto found = std::ranges::find_if(
       shapes, [](const TensorShape& shape) { return shape.is_sampled() && shape.is_sized(); });
   return found == shapes.end() ? nullptr : &*found;
 }
 
-absl::StatusOr<Study> study_profile(const Subject& subject, DimSpace space,
-                                    const std::set<std::string>& distrusted) {
-  absl::StatusOr<Study> study = trace_profile(subject, space, distrusted);
-  if (!absl::IsOutOfRange(study.status())) return study;
+absl::StatusOr<SymbolicShapes> infer_symbolic_shapes(const ShapeInference& inference,
+                                                     DimSpace space,
+                                                     const std::set<std::string>& distrusted) {
+  absl::StatusOr<SymbolicShapes> symbolic = trace_profile(inference, space, distrusted);
+  if (!absl::IsOutOfRange(symbolic.status())) return symbolic;
   // What follows an If, or a size that engines disagree on, may be valid only for the smaller.
   space.leave_open_choices_unknown();
-  return trace_profile(subject, std::move(space), distrusted);
+  return trace_profile(inference, std::move(space), distrusted);
 }
 
-internal::ProfileFormulas stored_formulas(const Study& study) {
-  Algebra& algebra = *study.algebra;
-  const Region& region = algebra.region();
+internal::ProfileFormulas stored_formulas(const SymbolicShapes& symbolic) {
+  Algebra& algebra = *symbolic.algebra;
+  const Domain& domain = algebra.domain();
   internal::ProfileFormulas stored{
-      .data_dims = {region.box().begin() +
-                        static_cast<std::ptrdiff_t>(study.space.first_data_dim()),
-                    region.box().end()},
-      .conditions = region.conditions()};
+      .data_dims = {domain.box().begin() +
+                        static_cast<std::ptrdiff_t>(symbolic.space.first_data_dim()),
+                    domain.box().end()},
+      .conditions = domain.conditions()};
   const auto varying_step = [&](Formula formula) {
     return formula.term() != nullptr ? formula.term()->step : kNoFormula;
   };
-  for (const TensorShape& shape : study.shapes) {
+  for (const TensorShape& shape : symbolic.shapes) {
     internal::TensorFormulas& tensor = stored.tensors.emplace_back();
     tensor.is_sampled = shape.is_sampled();
     std::ranges::transform(shape.formulas, std::back_inserter(tensor.shape), varying_step);
@@ -152,7 +156,7 @@ internal::ProfileFormulas stored_formulas(const Study& study) {
     tensor.values.emplace();
     for (const Formula value : *shape.values) tensor.values->push_back(algebra.step_of(value));
   }
-  for (const Formula bytes : study.workspaces) stored.nodes.push_back({varying_step(bytes)});
+  for (const Formula bytes : symbolic.workspaces) stored.nodes.push_back({varying_step(bytes)});
 
   // Only the steps that are needed are kept, so all that name one are renumbered.
   std::vector<FormulaId*> uses;
@@ -169,7 +173,7 @@ internal::ProfileFormulas stored_formulas(const Study& study) {
   roots.reserve(uses.size());
   for (const FormulaId* use : uses) roots.push_back(*use);
   absl::flat_hash_map<FormulaId, FormulaId> new_ids;
-  stored.steps = region.extract(roots, new_ids);
+  stored.steps = domain.extract(roots, new_ids);
   for (FormulaId* use : uses) *use = new_ids.at(*use);
   return stored;
 }

@@ -1,4 +1,4 @@
-#include "planner/verify/audit.h"
+#include "planner/verify/verify_plan.h"
 
 #include <absl/strings/cord.h>
 
@@ -14,12 +14,12 @@ namespace memplan {
 namespace {
 
 constexpr const char* kContradictedOperator = "memplan/contradicted-operator";
-constexpr std::size_t kMostDoubtsFollowed = 64;
+constexpr std::size_t kMostClaimsFollowed = 64;
 
-absl::Status check_traced(const Graph& graph, const Study& study, const DimPoint& point,
+absl::Status check_traced(const Graph& graph, const SymbolicShapes& symbolic, const DimPoint& point,
                           const Shapes& shapes) {
   const std::optional<TensorId> tensor =
-      study.has_one_point() ? std::nullopt : first_contradicted(graph, study, point, shapes);
+      symbolic.has_one_point() ? std::nullopt : first_contradicted(graph, symbolic, point, shapes);
   if (!tensor) return absl::OkStatus();
   absl::Status status = absl::InternalError("inference contradicts the formula of " +
                                             quote(graph.tensors[*tensor].name));
@@ -27,22 +27,23 @@ absl::Status check_traced(const Graph& graph, const Study& study, const DimPoint
   return status;
 }
 
-Sampling sampling_for(const Study& study) {
-  return study.first_sampled() != nullptr ? Sampling::kThorough : Sampling::kSpotCheck;
+Sampling sampling_for(const SymbolicShapes& symbolic) {
+  return symbolic.first_sampled() != nullptr ? Sampling::kThorough : Sampling::kSpotCheck;
 }
 
-class Auditor {
+class ProfileVerifier {
  public:
-  Auditor(const Subject& subject, const Study& study, const DeviceResolvedMemSchema& schema,
-          const Profile& profile, verify::Liveness liveness)
-      : subject_(subject),
-        graph_(subject.graph()),
-        study_(study),
-        region_(study.algebra->region()),
+  ProfileVerifier(const ShapeInference& inference, const SymbolicShapes& symbolic,
+                  const DeviceResolvedMemSchema& schema, const Profile& profile,
+                  verify::Liveness liveness)
+      : inference_(inference),
+        graph_(inference.graph()),
+        symbolic_(symbolic),
+        domain_(symbolic.algebra->domain()),
         schema_(schema),
         profile_(profile),
         liveness_(std::move(liveness)),
-        workspaces_(workspaces_of(subject.engine(), graph_)) {
+        workspaces_(workspaces_of(inference.engine(), graph_)) {
     if (profile.formulas) resolver_.emplace(schema, profile);
   }
 
@@ -52,17 +53,17 @@ class Auditor {
       if (progress) progress("verifying at " + point.description);
       return check_point(point, shapes);
     };
-    MEMPLAN_ASSIGN_OR_RETURN(verdict.points,
-                             for_each_valid_point(subject_, study_, sampling_for(study_), visit));
-    if (study_.has_one_point()) return verdict;
+    MEMPLAN_ASSIGN_OR_RETURN(verdict.points, for_each_valid_point(inference_, symbolic_,
+                                                                  sampling_for(symbolic_), visit));
+    if (symbolic_.has_one_point()) return verdict;
 
     MEMPLAN_ASSIGN_OR_RETURN(
-        std::vector<verify::Doubt> doubts,
-        verify::check_profile(graph_, study_.shapes, liveness_, schema_.features, profile_));
-    add_workspace_doubts(doubts);
-    MEMPLAN_RETURN_IF_ERROR(follow(doubts));
-    for (verify::Doubt& doubt : doubts) verdict.unproved.push_back(std::move(doubt.about));
-    if (profile_.formulas && !are_traced_formulas(*profile_.formulas, study_))
+        std::vector<verify::UnprovedClaim> claims,
+        verify::check_profile(graph_, symbolic_.shapes, liveness_, schema_.features, profile_));
+    add_workspace_claims(claims);
+    MEMPLAN_RETURN_IF_ERROR(follow(claims));
+    for (verify::UnprovedClaim& claim : claims) verdict.unproved.push_back(std::move(claim.about));
+    if (profile_.formulas && !are_traced_formulas(*profile_.formulas, symbolic_))
       verdict.unproved.emplace_back(
           "the plan's own formulas, which this build would write differently");
     return verdict;
@@ -81,13 +82,13 @@ class Auditor {
     return absl::OkStatus();
   }
 
-  void add_workspace_doubts(std::vector<verify::Doubt>& doubts) const {
+  void add_workspace_claims(std::vector<verify::UnprovedClaim>& claims) const {
     for (const NodeId id : profile_.order) {
       const NodeSlot& slot = profile_.nodes[id];
-      if (slot.action != NodeAction::kRun || slot.workspace_bytes >= study_.workspace_bytes[id])
+      if (slot.action != NodeAction::kRun || slot.workspace_bytes >= symbolic_.workspace_bytes[id])
         continue;
-      doubts.push_back({"the workspace of " + describe_node(id, graph_.nodes[id]),
-                        largest_shape({study_.workspaces[id]})->at});
+      claims.push_back({"the workspace of " + describe_node(id, graph_.nodes[id]),
+                        largest_shape({symbolic_.workspaces[id]})->at});
     }
   }
 
@@ -107,8 +108,8 @@ class Auditor {
 
   // Formulas claim nothing at a point that they take to be invalid.
   absl::Status check_point(const DimPoint& point, const Shapes& shapes) const {
-    const bool is_covered = region_.broken_condition(point.sizes) == nullptr;
-    MEMPLAN_RETURN_IF_ERROR(check_traced(graph_, study_, point, shapes));
+    const bool is_covered = domain_.broken_condition(point.sizes) == nullptr;
+    MEMPLAN_RETURN_IF_ERROR(check_traced(graph_, symbolic_, point, shapes));
     absl::Status status = replay(point, shapes, profile_);
     if (status.ok() && is_covered && resolver_) status = check_resolved(point, shapes);
     return point.description.empty() ? status : with_context("with " + point.description, status);
@@ -116,24 +117,24 @@ class Auditor {
 
   // A point at which the formulas see a fault is put to ordinary inference, which has the last
   // word.
-  absl::Status follow(const std::vector<verify::Doubt>& doubts) const {
+  absl::Status follow(const std::vector<verify::UnprovedClaim>& claims) const {
     std::set<Point> points;
-    for (const verify::Doubt& doubt : doubts) {
-      if (!doubt.worst_point || points.size() >= kMostDoubtsFollowed) continue;
+    for (const verify::UnprovedClaim& claim : claims) {
+      if (!claim.worst_point || points.size() >= kMostClaimsFollowed) continue;
       const Point sizes =
-          nearest_valid_point(region_, *doubt.worst_point).value_or(*doubt.worst_point);
-      const absl::StatusOr<DimPoint> point = study_.space.point(sizes);
+          nearest_valid_point(domain_, *claim.worst_point).value_or(*claim.worst_point);
+      const absl::StatusOr<DimPoint> point = symbolic_.space.point(sizes);
       if (!points.insert(sizes).second || !point.ok()) continue;
-      const absl::StatusOr<Shapes> shapes = subject_.inference().run(*point);
+      const absl::StatusOr<Shapes> shapes = inference_.run(*point);
       if (shapes.ok()) MEMPLAN_RETURN_IF_ERROR(check_point(*point, *shapes));
     }
     return absl::OkStatus();
   }
 
-  const Subject& subject_;
+  const ShapeInference& inference_;
   const Graph& graph_;
-  const Study& study_;
-  const Region& region_;
+  const SymbolicShapes& symbolic_;
+  const Domain& domain_;
   const DeviceResolvedMemSchema& schema_;
   const Profile& profile_;
   verify::Liveness liveness_;
@@ -143,8 +144,8 @@ class Auditor {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<const Subject>> open_subject_of(
-    const DeviceResolvedMemSchema& schema, const ModelSource& source) {
+absl::StatusOr<ShapeInference> inference_for_plan(const DeviceResolvedMemSchema& schema,
+                                                  const ModelSource& source) {
   MEMPLAN_RETURN_IF_ERROR(validate_schema(schema));
   MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model(source));
   override_initializers(model, [&](const GraphInput& input) {
@@ -153,56 +154,58 @@ absl::StatusOr<std::unique_ptr<const Subject>> open_subject_of(
   });
   MEMPLAN_RETURN_IF_ERROR(verify::check_identity(model.graph, schema));
   MEMPLAN_RETURN_IF_ERROR(check_deciding_constants(*model.proto, source, schema));
-  return Subject::open(std::move(model), schema.engine_json, schema.bounds_dynamic);
+  return ShapeInference::create(std::move(model), schema.engine_json, schema.bounds_dynamic);
 }
 
-absl::StatusOr<DimSpace> space_of(const Subject& subject, const DeviceResolvedMemSchema& schema,
-                                  const Profile& profile) {
-  return DimSpace::create(subject.graph(), {profile.dims, schema.input_shapes, profile.limits,
-                                            subject.engine().bounded_dims});
+absl::StatusOr<DimSpace> space_of(const ShapeInference& inference,
+                                  const DeviceResolvedMemSchema& schema, const Profile& profile) {
+  return DimSpace::create(inference.graph(), {profile.dims, schema.input_shapes, profile.limits,
+                                              inference.engine().bounded_dims});
 }
 
-absl::StatusOr<Study> with_study(const Subject& subject, const DimSpace& space,
-                                 std::set<std::string> distrusted,
-                                 const std::function<absl::Status(const Study&)>& body) {
+absl::StatusOr<SymbolicShapes> with_symbolic_shapes(
+    const ShapeInference& inference, const DimSpace& space, std::set<std::string> distrusted,
+    const std::function<absl::Status(const SymbolicShapes&)>& body) {
   while (true) {
-    MEMPLAN_ASSIGN_OR_RETURN(Study study, study_profile(subject, space, distrusted));
-    study.distrusted = distrusted;
-    absl::Status status = body(study);
-    if (status.ok()) return study;
+    MEMPLAN_ASSIGN_OR_RETURN(SymbolicShapes symbolic,
+                             infer_symbolic_shapes(inference, space, distrusted));
+    symbolic.distrusted = distrusted;
+    absl::Status status = body(symbolic);
+    if (status.ok()) return symbolic;
     const std::optional<absl::Cord> op = status.GetPayload(kContradictedOperator);
     if (!op || !distrusted.emplace(*op).second) return status;
   }
 }
 
-absl::Status audit_formulas(const Subject& subject, const Study& study) {
+absl::Status verify_formulas(const ShapeInference& inference, const SymbolicShapes& symbolic) {
   const PointVisitor visit = [&](const DimPoint& point, const Shapes& shapes) {
-    return check_traced(subject.graph(), study, point, shapes);
+    return check_traced(inference.graph(), symbolic, point, shapes);
   };
-  return for_each_valid_point(subject, study, sampling_for(study), visit).status();
+  return for_each_valid_point(inference, symbolic, sampling_for(symbolic), visit).status();
 }
 
-absl::StatusOr<Verdict> audit_profile(const Subject& subject, const Study& study,
-                                      const DeviceResolvedMemSchema& schema, const Profile& profile,
-                                      const Progress& progress) {
+absl::StatusOr<Verdict> verify_profile(const ShapeInference& inference,
+                                       const SymbolicShapes& symbolic,
+                                       const DeviceResolvedMemSchema& schema,
+                                       const Profile& profile, const Progress& progress) {
   MEMPLAN_ASSIGN_OR_RETURN(verify::Liveness liveness,
-                           verify::derive_liveness(subject.graph(), profile.order));
-  return Auditor(subject, study, schema, profile, std::move(liveness)).run(progress);
+                           verify::derive_liveness(inference.graph(), profile.order));
+  return ProfileVerifier(inference, symbolic, schema, profile, std::move(liveness)).run(progress);
 }
 
-absl::StatusOr<std::vector<Verdict>> audit(const Subject& subject,
-                                           const DeviceResolvedMemSchema& schema,
-                                           const Progress& progress) {
+absl::StatusOr<std::vector<Verdict>> verify_profiles(const ShapeInference& inference,
+                                                     const DeviceResolvedMemSchema& schema,
+                                                     const Progress& progress) {
   std::vector<Verdict> verdicts;
   for (const Profile& profile : schema.profiles) {
-    MEMPLAN_ASSIGN_OR_RETURN(const DimSpace space, space_of(subject, schema, profile));
-    const auto judge = [&](const Study& study) {
+    MEMPLAN_ASSIGN_OR_RETURN(const DimSpace space, space_of(inference, schema, profile));
+    const auto judge = [&](const SymbolicShapes& symbolic) {
       MEMPLAN_ASSIGN_OR_RETURN(Verdict verdict,
-                               audit_profile(subject, study, schema, profile, progress));
+                               verify_profile(inference, symbolic, schema, profile, progress));
       verdicts.push_back(std::move(verdict));
       return absl::OkStatus();
     };
-    MEMPLAN_RETURN_IF_ERROR(with_study(subject, space, {}, judge).status());
+    MEMPLAN_RETURN_IF_ERROR(with_symbolic_shapes(inference, space, {}, judge).status());
   }
   return verdicts;
 }

@@ -13,7 +13,7 @@
 
 namespace memplan {
 
-using Point = std::vector<std::int64_t>;     // A size for each dim of a region.
+using Point = std::vector<std::int64_t>;     // A size for each dim of a domain.
 using DimSet = absl::InlinedVector<int, 4>;  // Sorted.
 
 DimSet united(const DimSet& a, const DimSet& b);
@@ -21,7 +21,7 @@ bool overlap(const DimSet& a, const DimSet& b);
 
 // A box of dims, cut down by conditions, and the steps that are computed from those dims. No step
 // overflows or divides by zero anywhere in the box.
-class Region {
+class Domain {
  public:
   // The witness has the new dim at its top.
   FormulaId add_dim(Interval range);

@@ -1,4 +1,4 @@
-#include "planner/split/zone_writer.h"
+#include "planner/split/region_writer.h"
 
 #include <map>
 
@@ -13,38 +13,43 @@ struct Part {
   Range range;
 };
 
-class ZoneWriter {
+class RegionWriter {
  public:
-  ZoneWriter(const Site& site, const Zone& zone, const Gate& gate, NodeWriter& writer)
-      : site_(site), graph_(site.graph()), zone_(zone), gate_(gate), writer_(writer) {}
+  RegionWriter(const ScheduledGraph& scheduled, const Region& region, const Gate& gate,
+               NodeWriter& writer)
+      : scheduled_(scheduled),
+        graph_(scheduled.graph()),
+        region_(region),
+        gate_(gate),
+        writer_(writer) {}
 
   void write() {
-    std::vector<std::vector<std::string>> results(zone_.results.size());
-    for (int index = 0; index < zone_.pieces; ++index) {
+    std::vector<std::vector<std::string>> results(region_.results.size());
+    for (int index = 0; index < region_.pieces; ++index) {
       parts_.clear();
       slices_.clear();
       const std::vector<Piece> pieces = work_backwards(index);
       // Nothing reads the whole inputs after that, so they need not last through the piece.
-      if (index == zone_.pieces - 1) slice_inputs(pieces);
-      for (std::size_t i = pieces.size(); i-- > 0;) write_member(zone_.members[i], pieces[i]);
+      if (index == region_.pieces - 1) slice_inputs(pieces);
+      for (std::size_t i = pieces.size(); i-- > 0;) write_member(region_.members[i], pieces[i]);
       for (std::size_t i = 0; i < results.size(); ++i) {
-        const auto& [tensor, cut] = zone_.results[i];
+        const auto& [tensor, cut] = region_.results[i];
         const std::string part = part_of(tensor, cut, share_of(tensor, cut, index));
-        results[i].push_back(gate_(part, site_.shape(tensor).dims->size()));
+        results[i].push_back(gate_(part, scheduled_.shape(tensor).dims->size()));
       }
     }
     for (std::size_t i = 0; i < results.size(); ++i)
-      join(zone_.results[i].first, zone_.results[i].second, results[i]);
+      join(region_.results[i].first, region_.results[i].second, results[i]);
   }
 
  private:
   Range share_of(TensorId tensor, Cut cut, int index) const {
-    const Formula length = cut.length_in(site_.shape(tensor));
-    const std::optional<Formula> block = exact_quotient(length, zone_.blocks);
-    const Formula blocks = block ? zone_.blocks : length;
+    const Formula length = cut.length_in(scheduled_.shape(tensor));
+    const std::optional<Formula> block = exact_quotient(length, region_.blocks);
+    const Formula blocks = block ? region_.blocks : length;
     // Rounding up gives the last piece the least, when most of the results are there already.
-    const Range range = {ceil_divide(blocks * index, zone_.pieces),
-                         ceil_divide(blocks * (index + 1), zone_.pieces)};
+    const Range range = {ceil_divide(blocks * index, region_.pieces),
+                         ceil_divide(blocks * (index + 1), region_.pieces)};
     return range.times(block.value_or(1));
   }
 
@@ -57,9 +62,9 @@ class ZoneWriter {
     const auto want = [&](TensorId tensor, Range range) {
       widen(wanted.try_emplace(tensor, range).first->second, range);
     };
-    for (const auto& [tensor, cut] : zone_.results) want(tensor, share_of(tensor, cut, index));
+    for (const auto& [tensor, cut] : region_.results) want(tensor, share_of(tensor, cut, index));
     std::vector<Piece> pieces;
-    for (const Zone::Member& member : zone_.members) {
+    for (const Region::Member& member : region_.members) {
       const Node& node = graph_.nodes[member.node];
       std::optional<Range> range;
       node.for_each_output([&](TensorId output) {
@@ -78,29 +83,31 @@ class ZoneWriter {
 
   void slice_inputs(const std::vector<Piece>& pieces) {
     const auto is_member = [&](NodeId id) {
-      return std::ranges::count(zone_.members, id, &Zone::Member::node) > 0;
+      return std::ranges::count(region_.members, id, &Region::Member::node) > 0;
     };
-    const int last_step = site_.tensor(graph_.nodes[zone_.members.front().node].outputs[0]).made;
+    const int last_step =
+        scheduled_.tensor(graph_.nodes[region_.members.front().node].outputs[0]).made;
     for (std::size_t member = 0; member < pieces.size(); ++member) {
-      const Node& node = graph_.nodes[zone_.members[member].node];
+      const Node& node = graph_.nodes[region_.members[member].node];
       for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-        const std::optional<Cut>& cut = zone_.members[member].flow->inputs[i];
-        if (cut && site_.tensor(node.inputs[i]).last_read <= last_step &&
-            site_.tensor(node.inputs[i]).held > 0 && !is_member(graph_.producers[node.inputs[i]]))
+        const std::optional<Cut>& cut = region_.members[member].flow->inputs[i];
+        if (cut && scheduled_.tensor(node.inputs[i]).last_read <= last_step &&
+            scheduled_.tensor(node.inputs[i]).held > 0 &&
+            !is_member(graph_.producers[node.inputs[i]]))
           part_of(node.inputs[i], *cut, pieces[member].inputs[i]);
       }
     }
   }
 
   void declare(const std::string& name, TensorId tensor, Cut cut, Range range) {
-    Formulas dims = site_.shape(tensor).sizes();
+    Formulas dims = scheduled_.shape(tensor).sizes();
     dims[cut.axis] = cut.outer * range.size();
-    writer_.declare(name, site_.shape(tensor).dtype, dims);
+    writer_.declare(name, scheduled_.shape(tensor).dtype, dims);
   }
 
   // `axes` take the place of the cut one. The last of them is -1, since a part may be empty.
   std::string reshaped(const std::string& name, TensorId tensor, Cut cut, const Formulas& axes) {
-    Formulas dims = site_.shape(tensor).sizes();
+    Formulas dims = scheduled_.shape(tensor).sizes();
     dims[cut.axis] = cut.outer;
     if (!std::ranges::all_of(dims, is_never_empty)) writer_.give_up();
     dims.insert(dims.erase(dims.begin() + cut.axis), axes.begin(), axes.end());
@@ -122,7 +129,7 @@ class ZoneWriter {
     const auto made = parts_.find(tensor);
     const Part from = made != parts_.end() ? made->second
                                            : Part{graph_.tensors[tensor].name,
-                                                  {0, cut.length_in(site_.shape(tensor))}};
+                                                  {0, cut.length_in(scheduled_.shape(tensor))}};
     if (!range.begin.is_known() || !range.end.is_known()) writer_.give_up();
     if (from.range == range) return from.name;
     std::vector<std::pair<Cut, Part>>& slices = slices_[tensor];
@@ -134,13 +141,14 @@ class ZoneWriter {
     std::string name = is_plain ? from.name : reshaped(from.name, tensor, cut, {cut.outer, -1});
     name = sliced(name, is_plain ? cut.axis : cut.axis + 1, within);
     // Opset 10 would infer the name of the whole axis, and ONNX Runtime shares buffers by names.
-    Formulas dims = site_.shape(tensor).sizes();
+    Formulas dims = scheduled_.shape(tensor).sizes();
     dims[cut.axis] = range.size();
     if (!is_plain) dims.insert(dims.begin() + cut.axis, cut.outer);
-    writer_.declare(name, site_.shape(tensor).dtype, dims);
+    writer_.declare(name, scheduled_.shape(tensor).dtype, dims);
     const std::string declared = name;
     if (!is_plain) name = reshaped(name, tensor, cut, {-1});
-    if (!site_.tensor(tensor).is_folded) name = gate_(name, site_.shape(tensor).dims->size());
+    if (!scheduled_.tensor(tensor).is_folded)
+      name = gate_(name, scheduled_.shape(tensor).dims->size());
     if (name != declared) declare(name, tensor, cut, range);
     slices.emplace_back(cut, Part{name, range});
     return name;
@@ -159,9 +167,9 @@ class ZoneWriter {
     }
   }
 
-  void write_member(const Zone::Member& member, const Piece& piece) {
+  void write_member(const Region::Member& member, const Piece& piece) {
     const Node& node = graph_.nodes[member.node];
-    onnx::NodeProto copy = site_.model().proto->graph().node(static_cast<int>(member.node));
+    onnx::NodeProto copy = scheduled_.model().proto->graph().node(static_cast<int>(member.node));
     copy.set_name(writer_.new_name(node.name.empty() ? copy.op_type() : node.name));
     for (int i = 0; i < copy.input_size(); ++i) {
       if (const std::optional<Cut>& cut = member.flow->inputs[i])
@@ -188,16 +196,16 @@ class ZoneWriter {
     onnx::NodeProto* last = &writer_.add("Concat", parts);
     set_attribute(*last, "axis", is_plain ? cut.axis : cut.axis + 1);
     if (!is_plain) {
-      Formulas dims = site_.shape(tensor).sizes();
+      Formulas dims = scheduled_.shape(tensor).sizes();
       dims[cut.axis] = -1;
       last = &writer_.add("Reshape", {last->output(0), writer_.list(dims)});
     }
     last->set_output(0, graph_.tensors[tensor].name);
   }
 
-  const Site& site_;
+  const ScheduledGraph& scheduled_;
   const Graph& graph_;
-  const Zone& zone_;
+  const Region& region_;
   const Gate& gate_;
   NodeWriter& writer_;
   // Of the present piece.
@@ -207,8 +215,9 @@ class ZoneWriter {
 
 }  // namespace
 
-void write_zone(const Site& site, const Zone& zone, const Gate& gate, NodeWriter& writer) {
-  ZoneWriter(site, zone, gate, writer).write();
+void write_region(const ScheduledGraph& scheduled, const Region& region, const Gate& gate,
+                  NodeWriter& writer) {
+  RegionWriter(scheduled, region, gate, writer).write();
 }
 
 }  // namespace memplan::split

@@ -9,7 +9,7 @@
 
 namespace memplan {
 
-struct Arrangement {
+struct Assignment {
   Roles roles;
   Layout layout;
   Packing packing;
@@ -19,11 +19,12 @@ struct Arrangement {
 // Roles, order, buffers and offsets for the smallest arena over every subset of `allowed`, so
 // that allowing one more feature can never cost memory. Subsets whose bound rules them out are
 // not worked through.
-absl::StatusOr<Arrangement> arrange(const Workload& workload, const FeatureSet& allowed,
-                                    bool reuse);
+absl::StatusOr<Assignment> assign_buffers(const Workload& workload, const FeatureSet& allowed,
+                                          bool reuse);
 
 // The same for all of `allowed` alone.
-absl::StatusOr<Arrangement> arrange_quickly(const Workload& workload, const FeatureSet& allowed);
+absl::StatusOr<Assignment> assign_buffers_quickly(const Workload& workload,
+                                                  const FeatureSet& allowed);
 
 struct PeakEstimate {
   std::string features;

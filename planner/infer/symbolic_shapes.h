@@ -5,12 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "planner/infer/subject.h"
+#include "planner/infer/shape_inference.h"
 
 namespace memplan {
 
 // A model's sizes over one whole profile.
-struct Study {
+struct SymbolicShapes {
   DimSpace space;
   std::unique_ptr<Algebra> algebra;
   DimPoint witness;  // The top corner, or a large point within the limits.
@@ -21,17 +21,18 @@ struct Study {
   std::vector<Bytes> workspace_bytes;
   std::vector<std::string> warnings;
   std::int64_t cost = 0;             // Of inference at one point.
-  std::set<std::string> distrusted;  // Operators whose formulas an audit has contradicted.
+  std::set<std::string> distrusted;  // Operators whose formulas the verifier has seen contradicted.
 
   bool has_one_point() const;
   const TensorShape* first_sampled() const;  // Null if every size has a formula.
 };
 
 // OutOfRange if the model is invalid at the top corner. `distrusted` operators get no formulas.
-absl::StatusOr<Study> study_profile(const Subject& subject, DimSpace space,
-                                    const std::set<std::string>& distrusted);
+absl::StatusOr<SymbolicShapes> infer_symbolic_shapes(const ShapeInference& inference,
+                                                     DimSpace space,
+                                                     const std::set<std::string>& distrusted);
 
 // As a plan stores them, but with nothing stacked yet.
-internal::ProfileFormulas stored_formulas(const Study& study);
+internal::ProfileFormulas stored_formulas(const SymbolicShapes& symbolic);
 
 }  // namespace memplan

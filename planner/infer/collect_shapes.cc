@@ -1,4 +1,4 @@
-#include "planner/infer/collect.h"
+#include "planner/infer/collect_shapes.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "tools/export/audited_model.h"
+#include "tools/export/checked_model.h"
 
 #include <algorithm>
 
@@ -91,7 +91,7 @@ absl::StatusOr<Values> execute(RunTensors& tensors, const Values& inputs,
 }  // namespace
 
 // One request, and what has been learned of it.
-struct AuditedModel::Trial {
+struct CheckedModel::Request {
   const Values& inputs;
   const State* state = nullptr;
   std::optional<ResolvedPlan> resolved = std::nullopt;  // A plan of format 1 has none.
@@ -102,7 +102,7 @@ struct AuditedModel::Trial {
   bool slots_were_exact = true;
 };
 
-AuditedModel::AuditedModel(const Model& model, session::Provider provider, ArenaSet arenas,
+CheckedModel::CheckedModel(const Model& model, session::Provider provider, ArenaSet arenas,
                            Resolver resolver)
     : graph_(model.graph),
       proto_(with_seeds(*model.proto)),
@@ -115,7 +115,7 @@ AuditedModel::AuditedModel(const Model& model, session::Provider provider, Arena
       model_(proto_, model.source, plan_, seeded_weight),
       constants_(model_) {}
 
-absl::StatusOr<std::unique_ptr<AuditedModel>> AuditedModel::open(const Model& model,
+absl::StatusOr<std::unique_ptr<CheckedModel>> CheckedModel::open(const Model& model,
                                                                  DeviceResolvedMemSchema schema,
                                                                  std::size_t profile,
                                                                  const Kernels& kernels) {
@@ -130,12 +130,12 @@ absl::StatusOr<std::unique_ptr<AuditedModel>> AuditedModel::open(const Model& mo
   MEMPLAN_ASSIGN_OR_RETURN(
       ArenaSet arenas, ArenaSet::create({schema}, {.device = device, .features = schema.features}));
   MEMPLAN_ASSIGN_OR_RETURN(Resolver resolver, arenas.resolver(schema));
-  return std::unique_ptr<AuditedModel>(
-      new AuditedModel(model, std::move(provider), std::move(arenas), std::move(resolver)));
+  return std::unique_ptr<CheckedModel>(
+      new CheckedModel(model, std::move(provider), std::move(arenas), std::move(resolver)));
 }
 
 // Rounding each float16 tensor lets their slots be put to the test on the host too.
-absl::StatusOr<std::unique_ptr<session::Program>> AuditedModel::compile(
+absl::StatusOr<std::unique_ptr<session::Program>> CheckedModel::compile(
     const DeviceResolvedMemSchema& plan, const std::vector<TensorGuarantee>& guarantees) {
   auto program = session::Program::create(provider_, model_, constants_, plan,
                                           {.is_replaceable = std::vector<bool>(plan.tensors.size()),
@@ -145,52 +145,52 @@ absl::StatusOr<std::unique_ptr<session::Program>> AuditedModel::compile(
   return program;
 }
 
-absl::Status AuditedModel::run_unplanned(Trial& trial) {
+absl::Status CheckedModel::run_unplanned(Request& request) {
   if (unplanned_ == nullptr) {
     MEMPLAN_ASSIGN_OR_RETURN(
         unplanned_, compile(unplanned_plan_, std::vector<TensorGuarantee>(plan_.tensors.size())));
   }
   RunTensors tensors(*unplanned_, 0, arenas_, {});
   StepRecorder recorder(tensors);
-  absl::StatusOr<Values> outputs = execute(tensors, trial.inputs, recorder);
+  absl::StatusOr<Values> outputs = execute(tensors, request.inputs, recorder);
   if (!outputs.ok()) {
     return absl::OutOfRangeError(
         absl::StrCat("ONNX Runtime cannot run the model: ", outputs.status().message()));
   }
-  trial.unplanned_outputs = *std::move(outputs);
-  trial.seen = std::move(recorder.digests);
+  request.unplanned_outputs = *std::move(outputs);
+  request.seen = std::move(recorder.digests);
   return absl::OkStatus();
 }
 
 // A shape that the plan has is taken from the plan, so that the kernel is held to it.
-absl::Status AuditedModel::find_sizes(Trial& trial, const DeviceMemoryPool& pool) const {
+absl::Status CheckedModel::find_sizes(Request& request, const DeviceMemoryPool& pool) const {
   const Profile& profile = plan_.profiles.front();
   const std::vector<TensorGuarantee> guarantees = guarantees_of(profile);
   for (TensorId id = 0; id < std::ssize(profile.tensors); ++id) {
     const TensorSlot& slot = profile.tensors[id];
     ResolvedTensor& tensor =
-        trial.tensors.emplace_back(ResolvedTensor{.dtype = slot.dtype, .offset = slot.offset});
+        request.tensors.emplace_back(ResolvedTensor{.dtype = slot.dtype, .offset = slot.offset});
     if (guarantees[id].has_exact_shape) {
-      tensor.shape = trial.resolved->tensor(id)->shape;
-    } else if (trial.seen[id] && slot.placement != Placement::kDynamic) {
-      tensor.shape = trial.seen[id]->shape;
+      tensor.shape = request.resolved->tensor(id)->shape;
+    } else if (request.seen[id] && slot.placement != Placement::kDynamic) {
+      tensor.shape = request.seen[id]->shape;
     }
     if (!tensor.shape) continue;
     MEMPLAN_ASSIGN_OR_RETURN(tensor.bytes, tensor_bytes(tensor.dtype, *tensor.shape));
     if (slot.placement != Placement::kArena) continue;
     MEMPLAN_RETURN_IF_ERROR(
         pool.tensor_for_name(plan_.tensors[id].name, tensor.dtype, *tensor.shape).status());
-    trial.slots_were_exact &= slot.shape && *slot.shape == *tensor.shape;
+    request.slots_were_exact &= slot.shape && *slot.shape == *tensor.shape;
   }
   return absl::OkStatus();
 }
 
 // The reference binds just what the planned run does, since binding decides how float16 is rounded.
-absl::Status AuditedModel::prepare_programs(const Trial& trial) {
+absl::Status CheckedModel::prepare_programs(const Request& request) {
   if (planned_ != nullptr) return absl::OkStatus();
   std::vector<TensorGuarantee> guarantees = guarantees_of(plan_.profiles.front());
   for (std::size_t id = 0; id < guarantees.size(); ++id) {
-    const std::optional<ShapeView>& seen = trial.tensors[id].shape;
+    const std::optional<ShapeView>& seen = request.tensors[id].shape;
     if (seen && !guarantees[id].has_exact_shape)
       guarantees[id] = {.has_exact_shape = true,
                         .fixed_dims = std::vector(seen->begin(), seen->end())};
@@ -205,10 +205,10 @@ absl::Status AuditedModel::prepare_programs(const Trial& trial) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Digests> AuditedModel::run_privately(const Trial& trial) const {
+absl::StatusOr<Digests> CheckedModel::run_privately(const Request& request) const {
   const Profile& profile = plan_.profiles.front();
   const session::Bindings& bindings = private_->profiles().front().bindings;
-  std::vector<ResolvedTensor> layout = trial.tensors;
+  std::vector<ResolvedTensor> layout = request.tensors;
   for (std::size_t id = 0; id < layout.size(); ++id) {
     for (const TensorSlot* view = &profile.tensors[id];
          view->placement == Placement::kExternal && view->sharing == Sharing::kView;) {
@@ -225,8 +225,9 @@ absl::StatusOr<Digests> AuditedModel::run_privately(const Trial& trial) const {
   RunTensors tensors(*private_, 0, arenas_, {arena, [&](TensorId id) { return layout[id]; }});
   // Some kernels update a cache only where it is.
   for (const StatePair& pair : profile.states) {
-    if (trial.state == nullptr || !pair.is_in_place || !bindings.has_address(pair.output)) continue;
-    const DeviceTensor& given = trial.inputs[pair.input];
+    if (request.state == nullptr || !pair.is_in_place || !bindings.has_address(pair.output))
+      continue;
+    const DeviceTensor& given = request.inputs[pair.input];
     MEMPLAN_ASSIGN_OR_RETURN(
         const DeviceTensor cache,
         arenas_.allocate(given.dtype(), given.shape(), provider_.stream.handle()));
@@ -235,49 +236,49 @@ absl::StatusOr<Digests> AuditedModel::run_privately(const Trial& trial) const {
     tensors.place(pair.output, cache);
   }
   StepRecorder recorder(tensors);
-  MEMPLAN_RETURN_IF_ERROR(execute(tensors, trial.inputs, recorder).status());
+  MEMPLAN_RETURN_IF_ERROR(execute(tensors, request.inputs, recorder).status());
   return std::move(recorder.digests);
 }
 
-absl::StatusOr<AuditedModel::Result> AuditedModel::run_planned(Trial& trial) {
+absl::StatusOr<CheckedModel::Result> CheckedModel::run_planned(Request& request) {
   if (plan_.profiles.front().formulas) {
     std::vector<FedShape> shapes;
     shapes.reserve(graph_.inputs.size());
     for (const GraphInput& input : graph_.inputs)
-      shapes.push_back({input.tensor, trial.inputs[input.tensor].shape()});
-    MEMPLAN_ASSIGN_OR_RETURN(trial.resolved, resolver_.resolve_inputs(shapes));
+      shapes.push_back({input.tensor, request.inputs[input.tensor].shape()});
+    MEMPLAN_ASSIGN_OR_RETURN(request.resolved, resolver_.resolve_inputs(shapes));
   }
   MEMPLAN_ASSIGN_OR_RETURN(const Lease lease, arenas_.acquire(provider_.stream.handle()));
   MEMPLAN_ASSIGN_OR_RETURN(const DeviceMemoryPool pool, lease.pool(0));
-  MEMPLAN_RETURN_IF_ERROR(find_sizes(trial, pool));
-  MEMPLAN_RETURN_IF_ERROR(prepare_programs(trial));
-  MEMPLAN_ASSIGN_OR_RETURN(Digests expected, run_privately(trial));
+  MEMPLAN_RETURN_IF_ERROR(find_sizes(request, pool));
+  MEMPLAN_RETURN_IF_ERROR(prepare_programs(request));
+  MEMPLAN_ASSIGN_OR_RETURN(Digests expected, run_privately(request));
 
   MEMPLAN_RETURN_IF_ERROR(poison(provider_.stream, lease.block()));
   RunTensors tensors(*planned_, 0, arenas_,
-                     {lease.block(), [&](TensorId id) { return trial.tensors[id]; },
-                      trial.resolved ? &*trial.resolved : nullptr});
+                     {lease.block(), [&](TensorId id) { return request.tensors[id]; },
+                      request.resolved ? &*request.resolved : nullptr});
   std::optional<StateRun> state;
-  if (trial.state != nullptr) {
-    MEMPLAN_ASSIGN_OR_RETURN(
-        StateRun begun, trial.state->begin_run(trial.resolved.value(), provider_.stream.handle()));
+  if (request.state != nullptr) {
+    MEMPLAN_ASSIGN_OR_RETURN(StateRun begun, request.state->begin_run(request.resolved.value(),
+                                                                      provider_.stream.handle()));
     MEMPLAN_RETURN_IF_ERROR(tensors.use_state(state.emplace(std::move(begun))));
   }
-  StepAuditor auditor(tensors, pool, std::move(expected), state.has_value());
-  MEMPLAN_ASSIGN_OR_RETURN(Values outputs, execute(tensors, trial.inputs, auditor));
+  StepComparer comparer(tensors, pool, std::move(expected), state.has_value());
+  MEMPLAN_ASSIGN_OR_RETURN(Values outputs, execute(tensors, request.inputs, comparer));
   if (state) MEMPLAN_RETURN_IF_ERROR(state->commit());
-  return Result{std::move(outputs), trial.slots_were_exact, tensors.steps().unbound_tensors};
+  return Result{std::move(outputs), request.slots_were_exact, tensors.steps().unbound_tensors};
 }
 
-absl::StatusOr<AuditedModel::Result> AuditedModel::run(const Values& inputs, const State* state) {
-  Trial trial{inputs, state};
-  if (absl::Status status = run_unplanned(trial); !status.ok()) {
+absl::StatusOr<CheckedModel::Result> CheckedModel::run(const Values& inputs, const State* state) {
+  Request request{inputs, state};
+  if (absl::Status status = run_unplanned(request); !status.ok()) {
     for (auto* program : {&unplanned_, &private_, &planned_}) program->reset();
     return status;
   }
-  absl::StatusOr<Result> result = run_planned(trial);
+  absl::StatusOr<Result> result = run_planned(request);
   if (!result.ok()) return refused(result.status().message());
-  MEMPLAN_RETURN_IF_ERROR(compare_outputs(plan_, result->outputs, trial.unplanned_outputs));
+  MEMPLAN_RETURN_IF_ERROR(compare_outputs(plan_, result->outputs, request.unplanned_outputs));
   return result;
 }
 

@@ -1,4 +1,4 @@
-#include "planner/shapes/library.h"
+#include "planner/shapes/onnx_inference.h"
 
 #include <algorithm>
 #include <array>
@@ -223,7 +223,7 @@ const onnx::TypeProto* sequence_type_of(const Fact& member, Interpreter& interpr
   return interpreter.keep(type);
 }
 
-void infer_with_library(Call& call) {
+void infer_with_onnx(Call& call) {
   const onnx::OpSchema* schema = call.step().op->schema;
   if (schema == nullptr) return;
   int index = 0;

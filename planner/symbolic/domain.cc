@@ -1,4 +1,4 @@
-#include "planner/symbolic/region.h"
+#include "planner/symbolic/domain.h"
 
 #include <algorithm>
 #include <iterator>
@@ -23,14 +23,14 @@ DimSet united(const DimSet& a, const DimSet& b) {
 
 bool overlap(const DimSet& a, const DimSet& b) { return united(a, b).size() < a.size() + b.size(); }
 
-FormulaId Region::add_dim(Interval range) {
+FormulaId Domain::add_dim(Interval range) {
   box_.push_back(range);
   witness_.push_back(range.high);
   witness_box_.push_back({range.high, range.high});
   return add_step({.op = FormulaOp::kDim, .value = std::ssize(box_) - 1});
 }
 
-FormulaId Region::add_step(const FormulaStep& step) {
+FormulaId Domain::add_step(const FormulaStep& step) {
   const StepKey key{step.op, step.operands, step.value};
   if (const auto found = ids_.find(key); found != ids_.end()) return found->second;
   DimSet dims;
@@ -52,12 +52,12 @@ FormulaId Region::add_step(const FormulaStep& step) {
   return ids_.emplace(key, static_cast<FormulaId>(steps_.size() - 1)).first->second;
 }
 
-void Region::add_condition(Condition condition, bool is_limit) {
+void Domain::add_condition(Condition condition, bool is_limit) {
   conditions_.push_back(std::move(condition));
   is_limit_.push_back(is_limit);
 }
 
-std::vector<Condition> Region::limits() const {
+std::vector<Condition> Domain::limits() const {
   std::vector<Condition> limits;
   for (std::size_t i = 0; i < conditions_.size(); ++i) {
     if (is_limit_[i]) limits.push_back(conditions_[i]);
@@ -65,19 +65,19 @@ std::vector<Condition> Region::limits() const {
   return limits;
 }
 
-void Region::set_witness(Point witness) {
+void Domain::set_witness(Point witness) {
   witness_ = std::move(witness);
   witness_box_ = box_of(witness_);
   at_witness_ = evaluate(witness_);
 }
 
-std::vector<Interval> Region::evaluate(const Point& point) const {
+std::vector<Interval> Domain::evaluate(const Point& point) const {
   std::vector<Interval> values;
   bound_steps(steps_, box_of(point), values).IgnoreError();  // Nothing in the box can fail.
   return values;
 }
 
-const Condition* Region::broken_condition(const Point& point, bool limits_only) const {
+const Condition* Domain::broken_condition(const Point& point, bool limits_only) const {
   if (conditions_.empty()) return nullptr;
   const std::vector<Interval> values = evaluate(point);
   for (std::size_t i = 0; i < conditions_.size(); ++i) {
@@ -88,7 +88,7 @@ const Condition* Region::broken_condition(const Point& point, bool limits_only) 
   return nullptr;
 }
 
-DimSet Region::with_tied(DimSet dims, bool limits_only) const {
+DimSet Domain::with_tied(DimSet dims, bool limits_only) const {
   for (std::size_t before = 0; before != dims.size();) {
     before = dims.size();
     for (std::size_t i = 0; i < conditions_.size(); ++i) {
@@ -99,7 +99,7 @@ DimSet Region::with_tied(DimSet dims, bool limits_only) const {
   return dims;
 }
 
-std::vector<FormulaStep> Region::extract(const std::vector<FormulaId>& roots,
+std::vector<FormulaStep> Domain::extract(const std::vector<FormulaId>& roots,
                                          absl::flat_hash_map<FormulaId, FormulaId>& new_ids) const {
   std::vector<FormulaStep> extracted;
   std::vector<FormulaId> stack(roots.rbegin(), roots.rend());

@@ -1,4 +1,4 @@
-#include "planner/split/site.h"
+#include "planner/split/scheduled_graph.h"
 
 #include "planner/split/guard.h"
 
@@ -33,18 +33,19 @@ double multiply_adds(const Graph& graph, const Shapes& shapes) {
   return total;
 }
 
-Site::Site(const Subject& subject, const Study& study, const Point& point, const Workload& workload,
-           const Arrangement& arrangement, const FeatureSet& features)
-    : subject_(subject),
-      study_(study),
+ScheduledGraph::ScheduledGraph(const ShapeInference& inference, const SymbolicShapes& symbolic,
+                               const Point& point, const Workload& workload,
+                               const Assignment& assignment, const FeatureSet& features)
+    : inference_(inference),
+      symbolic_(symbolic),
       point_(point),
       workload_(workload),
-      arrangement_(arrangement),
+      assignment_(assignment),
       may_join_in_place_(features.has(Feature::kConcat, "Concat")),
-      reach_(subject.graph(), study, standard_opset(subject.model())),
+      reach_(inference.graph(), symbolic, standard_opset(inference.model())),
       tensors_(graph().tensors.size()),
       flows_(graph().nodes.size()) {
-  const std::vector<TensorRole>& roles = arrangement.roles.tensors;
+  const std::vector<TensorRole>& roles = assignment.roles.tensors;
   for (TensorId id = 0; id < std::ssize(tensors_); ++id) {
     Tensor& tensor = tensors_[id];
     tensor.value = roles[id].value;
@@ -58,7 +59,7 @@ Site::Site(const Subject& subject, const Study& study, const Point& point, const
   add_live_bytes();
 }
 
-void Site::mark_fusions() {
+void ScheduledGraph::mark_fusions() {
   for (auto id = graph().file_order.rbegin(); id != graph().file_order.rend(); ++id) {
     const Node& node = graph().nodes[*id];
     if (node.op.ends_with("DequantizeLinear")) tensors_[node.outputs[0]].is_within_fusion = true;
@@ -68,15 +69,15 @@ void Site::mark_fusions() {
   }
 }
 
-double Site::speedup_of(const Node& node) const {
+double ScheduledGraph::speedup_of(const Node& node) const {
   const TensorId input = node.input(0);
   const bool is_on_integers = input != kNoTensor && (tensors_[input].is_within_fusion ||
                                                      bit_width(shape(input).dtype) == 8);
   return is_on_integers ? kSpeedupOfIntegers : 1;
 }
 
-void Site::add_steps() {
-  const Layout& layout = arrangement_.layout;
+void ScheduledGraph::add_steps() {
+  const Layout& layout = assignment_.layout;
   std::vector<Bytes> change(layout.order.size() + 2);
   for (const Buffer& buffer : layout.buffers) {
     change[buffer.lower] += buffer.size;
@@ -90,7 +91,7 @@ void Site::add_steps() {
     if (shape_read_by(id) != nullptr) continue;
     bool has_data = node.op == "Shape" || node.op == "Size";
     node.for_each_output([&](TensorId output) {
-      const bool is_constant = arrangement_.roles.tensors[output].placement == Placement::kConstant;
+      const bool is_constant = assignment_.roles.tensors[output].placement == Placement::kConstant;
       has_data = has_data || (!is_constant && !shape(output).is_shape_arithmetic);
     });
     node.for_each_read([&](TensorId input) { ++tensors_[input].readers; });
@@ -113,7 +114,7 @@ void Site::add_steps() {
   }
 }
 
-void Site::add_live_bytes() {
+void ScheduledGraph::add_live_bytes() {
   const int end = static_cast<int>(steps_.size());
   for (TensorId id = 0; id < std::ssize(tensors_); ++id) {
     const TensorInfo& info = graph().tensors[id];
@@ -136,14 +137,14 @@ void Site::add_live_bytes() {
   }
 }
 
-std::int64_t Site::size_of(Formula formula) {
+std::int64_t ScheduledGraph::size_of(Formula formula) {
   if (formula.term() == nullptr) return formula.constant();
   const FormulaId step = formula.term()->step;
-  if (step >= std::ssize(at_point_)) at_point_ = study_.algebra->region().evaluate(point_);
+  if (step >= std::ssize(at_point_)) at_point_ = symbolic_.algebra->domain().evaluate(point_);
   return at_point_[step].high;
 }
 
-const Formulas* Site::shape_read_by(NodeId id) {
+const Formulas* ScheduledGraph::shape_read_by(NodeId id) {
   const Node& node = graph().nodes[id];
   if (node.op != "Shape" || node.outputs[0] == kNoTensor) return nullptr;
   const std::optional<Formulas>& values = shape(node.outputs[0]).values;
@@ -151,17 +152,17 @@ const Formulas* Site::shape_read_by(NodeId id) {
 }
 
 // A state is held by what writes it, and the engine file finds things by their names.
-bool Site::must_stay_whole(NodeId id) const {
+bool ScheduledGraph::must_stay_whole(NodeId id) const {
   const Node& node = graph().nodes[id];
-  bool is_named = subject_.engine().node_workspaces.contains(node.name);
+  bool is_named = inference_.engine().node_workspaces.contains(node.name);
   node.for_each_output([&](TensorId output) {
-    is_named = is_named || subject_.engine().tensors.contains(graph().tensors[output].name) ||
+    is_named = is_named || inference_.engine().tensors.contains(graph().tensors[output].name) ||
                std::ranges::count(graph().states, output, &StatePair::output) > 0;
   });
   return is_named || is_guard(node);
 }
 
-bool Site::can_use(const Node& node, const AxisFlow& flow, Cut cut) {
+bool ScheduledGraph::can_use(const Node& node, const AxisFlow& flow, Cut cut) {
   const auto can_slice = [&](TensorId tensor, Cut along) {
     const Formula length = along.length_in(shape(tensor));
     return length.is_constant() ||
@@ -177,12 +178,12 @@ bool Site::can_use(const Node& node, const AxisFlow& flow, Cut cut) {
   return can_slice(node.outputs[0], cut) && size_of(flow.blocks) > 1 && flow.most_pieces > 1;
 }
 
-const AxisFlow* Site::flow(NodeId id, Cut cut) {
+const AxisFlow* ScheduledGraph::flow(NodeId id, Cut cut) {
   auto& known = flows_[id];
   auto found = std::ranges::find_if(known, [&](const auto& entry) { return entry.first == cut; });
   if (found == known.end()) {
     std::optional<AxisFlow> flow =
-        must_stay_whole(id) ? std::nullopt : flow_through(model(), study_.shapes, id, cut);
+        must_stay_whole(id) ? std::nullopt : flow_through(model(), symbolic_.shapes, id, cut);
     if (flow && !can_use(graph().nodes[id], *flow, cut)) flow.reset();
     known.emplace_back(cut, std::move(flow));
     found = std::prev(known.end());
@@ -190,7 +191,7 @@ const AxisFlow* Site::flow(NodeId id, Cut cut) {
   return found->second ? &*found->second : nullptr;
 }
 
-bool Site::joins_in_place(TensorId tensor, Cut cut) const {
+bool ScheduledGraph::joins_in_place(TensorId tensor, Cut cut) const {
   const TensorShape& own = workload_.shapes[tensor];
   const auto before = absl::MakeConstSpan(*own.dims).first(cut.axis);
   return may_join_in_place_ && own.is_fixed() && cut.outer == 1 &&

@@ -9,15 +9,15 @@
 #include "planner/model/model.h"
 #include "tools/export/compare.h"
 #include "tools/export/run_plan.h"
-#include "tools/export/step_auditor.h"
+#include "tools/export/step_comparer.h"
 
 namespace memplan::execute {
 
 // Runs a model three times with the executor of Session. First ONNX Runtime allocates every tensor,
 // which tells the sizes that the data decides. Then each tensor gets a private buffer, and that run
-// is the reference. Last, it runs out of one profile's whole arena, under a StepAuditor. Absent
+// is the reference. Last, it runs out of one profile's whole arena, under a StepComparer. Absent
 // weights are made up.
-class AuditedModel {
+class CheckedModel {
  public:
   struct Result {
     Values outputs;
@@ -25,7 +25,7 @@ class AuditedModel {
     std::int64_t unbound_tensors = 0;
   };
 
-  static absl::StatusOr<std::unique_ptr<AuditedModel>> open(const Model& model,
+  static absl::StatusOr<std::unique_ptr<CheckedModel>> open(const Model& model,
                                                             DeviceResolvedMemSchema schema,
                                                             std::size_t profile,
                                                             const Kernels& kernels = {});
@@ -35,16 +35,16 @@ class AuditedModel {
   absl::StatusOr<Result> run(const Values& inputs, const State* state = nullptr);
 
  private:
-  struct Trial;
+  struct Request;
 
-  AuditedModel(const Model& model, session::Provider provider, ArenaSet arenas, Resolver resolver);
+  CheckedModel(const Model& model, session::Provider provider, ArenaSet arenas, Resolver resolver);
   absl::StatusOr<std::unique_ptr<session::Program>> compile(
       const DeviceResolvedMemSchema& plan, const std::vector<TensorGuarantee>& guarantees);
-  absl::Status run_unplanned(Trial& trial);
-  absl::Status find_sizes(Trial& trial, const DeviceMemoryPool& pool) const;
-  absl::Status prepare_programs(const Trial& trial);
-  absl::StatusOr<Digests> run_privately(const Trial& trial) const;
-  absl::StatusOr<Result> run_planned(Trial& trial);
+  absl::Status run_unplanned(Request& request);
+  absl::Status find_sizes(Request& request, const DeviceMemoryPool& pool) const;
+  absl::Status prepare_programs(const Request& request);
+  absl::StatusOr<Digests> run_privately(const Request& request) const;
+  absl::StatusOr<Result> run_planned(Request& request);
 
   const Graph& graph_;
   onnx::ModelProto proto_;  // With its random draws seeded.
