@@ -4,14 +4,13 @@ memplan_layer(model PROTOBUF USES onnx symbolic
   LINK simdutf::simdutf $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 memplan_layer(shapes PROTOBUF USES model LINK absl::node_hash_map)
 memplan_layer(operators PROTOBUF USES shapes)
-memplan_layer(infer PROTOBUF USES operators)
 
 # The verifier comes before the stages that decide a plan, so it cannot share code with them.
-memplan_layer(verify PROTOBUF USES infer)
-memplan_layer(assign PROTOBUF FOLDERS assign assign/order USES infer LINK memplan::pack)
-memplan_layer(advice PROTOBUF USES infer)
+memplan_layer(verify PROTOBUF USES operators)
+memplan_layer(assign PROTOBUF FOLDERS assign assign/order USES operators LINK memplan::pack)
+memplan_layer(advice PROTOBUF USES operators)
 memplan_layer(split PROTOBUF USES assign verify)
 
 memplan_layer(planner PROTOBUF FOLDERS . USES advice split)
 memplan_library(planner
-  LAYERS onnx symbolic model shapes operators infer verify assign advice split planner)
+  LAYERS onnx symbolic model shapes operators verify assign advice split planner)

@@ -11,6 +11,7 @@
 #include "planner/assign/state_holding.h"
 #include "planner/model/dim_text.h"
 #include "planner/model/state_pairs.h"
+#include "planner/operators/table.h"
 #include "planner/options.h"
 #include "planner/verify/verify_plan.h"
 #include "schema/base/errors.h"
@@ -216,7 +217,8 @@ absl::StatusOr<ShapeInference> prepare_inference(Model model, const ProfileDims&
   MEMPLAN_RETURN_IF_ERROR(check_alignment(options.alignment));
   override_what_is_bound(model, profiles, options);
   MEMPLAN_ASSIGN_OR_RETURN(model.graph.states, pair_states(model.graph, options.state));
-  return ShapeInference::create(std::move(model), options.engine_json, options.bound_dynamic);
+  return ShapeInference::create(std::move(model), options.engine_json, options.bound_dynamic,
+                                look_up_operator);
 }
 
 ArenaRules arena_rules(const ShapeInference& inference, const PlanOptions& options) {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "planner/infer/shape_inference.h"
+#include "planner/shapes/shape_inference.h"
 
 namespace memplan {
 

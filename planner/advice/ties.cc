@@ -12,29 +12,6 @@ constexpr std::size_t kMostDims = 6;
 constexpr std::array<std::array<std::int64_t, kMostDims>, 2> kTrialSizes = {
     {{3, 5, 7, 11, 13, 17}, {13, 7, 11, 3, 17, 5}}};
 
-// This kernel also takes a shorter total, for a cache that is allocated at its full length.
-void check_total_length(shapes::Call& call) {
-  if (call.op() != "GroupQueryAttention" || !call.has(3)) return;
-  const std::optional<Number> total = call.scalar(6);
-  if (total && *total < shapes::add_dims(call.in(3).dim(2), call.in(0).dim(1)))
-    throw shapes::InvalidModel("the total length leaves tokens out");
-}
-
-// A mask that is indexed by position is tied by its indices alone, which inference does not check.
-void check_indices(shapes::Call& call) {
-  const bool is_by_tuple = call.op() == "GatherND";
-  if (!is_by_tuple && call.op() != "Gather" && call.op() != "GatherElements") return;
-  const shapes::Values* indices = call.values(1);
-  if (indices == nullptr || !call.in(0).dims) return;
-  const std::int64_t first_axis = call.int_attribute(is_by_tuple ? "batch_dims" : "axis", 0);
-  const std::int64_t tuple = is_by_tuple ? call.in(1).dim(-1) : 1;
-  for (std::int64_t i = 0; i < std::ssize(*indices); ++i) {
-    const std::int64_t dim = call.in(0).dim(first_axis + i % tuple);
-    if (dim != kUnknownDim && (*indices)[i] >= dim)
-      throw shapes::InvalidModel("an index is out of range");
-  }
-}
-
 class TieFinder {
  public:
   TieFinder(const ShapeInference& inference, DimOptions options)
@@ -89,8 +66,7 @@ class TieFinder {
     const absl::StatusOr<DimPoint> point =
         space.ok() ? space->point(space->top_corner()) : space.status();
     const auto check = [](shapes::Call& call) {
-      check_indices(call);
-      check_total_length(call);
+      if (call.op().check != nullptr) call.op().check(call);
     };
     return point.ok() && inference_.run(*point, check).ok();
   }

@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "planner/infer/shape_inference.h"
+#include "planner/shapes/shape_inference.h"
 
 namespace memplan {
 

@@ -121,7 +121,7 @@ class RoleAssigner {
       action = NodeAction::kSkip;
       return;
     }
-    if (folds || node.op == "Constant") {
+    if (folds || node.is_constant()) {
       node.for_each_output([&](TensorId tensor) { make_constant(tensor); });
       if (folds) action = NodeAction::kFolded;
       return;
@@ -195,7 +195,7 @@ class RoleAssigner {
           [&](TensorId tensor) { is_kept[roles_.tensors[tensor].value] = true; });
     }
     for (NodeId id = 0; id < std::ssize(graph_.nodes); ++id) {
-      if (roles_.nodes[id].action != NodeAction::kFolded || graph_.nodes[id].op == "Constant")
+      if (roles_.nodes[id].action != NodeAction::kFolded || graph_.nodes[id].is_constant())
         continue;
       graph_.nodes[id].for_each_output([&](TensorId tensor) {
         roles_.folded_bytes += is_kept[tensor] ? workload_.shapes[tensor].bytes : 0;

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "planner/operators/sharing_traits.h"
+#include "planner/operators/table.h"
 
 namespace memplan {
 

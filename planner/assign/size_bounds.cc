@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "planner/infer/valid_points.h"
+#include "planner/shapes/valid_points.h"
 #include "schema/base/errors.h"
 
 namespace memplan {

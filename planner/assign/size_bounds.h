@@ -6,7 +6,7 @@
 #include <absl/status/statusor.h>
 
 #include "planner/assign/sharing_opportunities.h"
-#include "planner/infer/symbolic_shapes.h"
+#include "planner/shapes/symbolic_shapes.h"
 
 namespace memplan {
 

@@ -4,7 +4,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "planner/operators/sharing_traits.h"
+#include "planner/operators/table.h"
 #include "planner/symbolic/bounds.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
@@ -23,7 +23,7 @@ std::vector<Reads> find_reads(const Graph& graph, const Profile& profile) {
   std::vector<Reads> reads(graph.tensors.size());
   for (std::int64_t step = 0; step < std::ssize(profile.order); ++step) {
     const Node& node = graph.nodes[profile.order[step]];
-    if (node.op == "Shape" || node.op == "Size") continue;
+    if (traits_of(node).measures_input) continue;
     node.for_each_read([&](TensorId tensor) {
       while (profile.tensors[tensor].sharing == Sharing::kView)
         tensor = profile.tensors[tensor].alias_of;

@@ -73,6 +73,10 @@ struct GraphInput {
   TensorId tensor = kNoTensor;
   bool is_tensor = true;  // Not a sequence, map or optional.
   std::optional<std::vector<DeclaredDim>> shape;
+
+  bool may_be_resized() const {
+    return !shape || std::ranges::count(*shape, kUnknownDim, &DeclaredDim::size) > 0;
+  }
 };
 
 // A model's top-level graph, with no trace of protobuf.

@@ -34,7 +34,7 @@ class ExtentMeter {
     const bool is_known = function != nullptr || canonical_domain(node.domain()).empty() ||
                           node.domain() == "com.microsoft" ||
                           node.domain() == "com.microsoft.nchwc" || node.domain() == "ai.onnx.ml";
-    const bool may_train = node.op_type().ends_with("Dropout") && node.input_size() > 2;
+    const bool may_train = is_training_dropout(node);
     Extent extent{1, 0, is_known && !may_train && !is_random_op(node.op_type())};
     std::vector<const NodeList*> bodies;
     for_each_subgraph(node,

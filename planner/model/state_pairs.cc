@@ -47,7 +47,7 @@ absl::Status add_pairs(const Graph& graph, const std::string& pattern,
       return invalid("input ", quote(name), " would pair with ", quote(partner),
                      ", which is not an output");
     const NodeId producer = graph.producers[output->second];
-    if (producer == kNoNode || graph.nodes[producer].op == "Constant")
+    if (producer == kNoNode || graph.nodes[producer].is_constant())
       return invalid("output ", quote(partner), " is not computed, so it cannot be state");
     if (graph.tensors[input.tensor].is_graph_output)
       return invalid("input ", quote(name), " is an output too, so it cannot be overwritten");

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "planner/operators/flow_call.h"
+#include "planner/operators/row.h"
 #include "planner/symbolic/bounds.h"
 #include "schema/onnx/proto_walk.h"
 
@@ -13,9 +13,11 @@ bool can_be_cut(const TensorShape& shape) {
 }
 
 std::optional<Formula> exact_quotient(Formula dividend, Formula divisor) {
-  if (dividend.is_known() && divisor.is_known() && flows::is_always(dividend, divisor)) return 1;
+  if (dividend.is_known() && divisor.is_known() && operators::is_always(dividend, divisor))
+    return 1;
   const Formula quotient = floor_divide(dividend, divisor);
-  return flows::is_always(quotient * divisor, dividend) ? std::optional(quotient) : std::nullopt;
+  return operators::is_always(quotient * divisor, dividend) ? std::optional(quotient)
+                                                            : std::nullopt;
 }
 
 bool is_never_empty(Formula size) { return less(0, size) == 1; }
@@ -29,7 +31,7 @@ int standard_opset(const Model& model) {
 
 std::optional<AxisFlow> flow_through(const Model& model, const Shapes& shapes, NodeId id, Cut cut) {
   const Node& node = model.graph.nodes[id];
-  const flows::FlowRule rule = flows::rules_of(node).flow;
+  const operators::FlowRule rule = operators::row_of(node).flow;
   if (rule == nullptr || !node.is_deterministic || node.input(0) == kNoTensor ||
       node.outputs.empty() || node.outputs[0] == kNoTensor)
     return std::nullopt;
@@ -51,11 +53,17 @@ std::optional<AxisFlow> flow_through(const Model& model, const Shapes& shapes, N
   return flow;
 }
 
-double multiply_adds(const Node& node, DimsOf dims_of) {
-  const flows::WorkRule rule = flows::rules_of(node).work;
-  if (rule == nullptr) return 0;
-  const Dims output = dims_of(node.outputs[0]);
-  return std::accumulate(output.begin(), output.end(), static_cast<double>(rule(node, dims_of)),
+double multiply_adds(const Model& model, const Shapes& shapes, NodeId id) {
+  const Node& node = model.graph.nodes[id];
+  const operators::WorkRule rule = operators::row_of(node).work;
+  bool is_known = rule != nullptr;
+  const auto check = [&](TensorId tensor) { is_known = is_known && shapes[tensor].is_dense(); };
+  node.for_each_read(check);
+  node.for_each_output(check);
+  if (!is_known) return 0;
+  const operators::FlowCall call(model, shapes, id, Cut());
+  const Dims output = call.largest_output_dims();
+  return std::accumulate(output.begin(), output.end(), static_cast<double>(rule(call)),
                          std::multiplies());
 }
 

@@ -5,10 +5,8 @@
 #include <string>
 #include <vector>
 
-#include <absl/functional/function_ref.h>
-
 #include "planner/model/model.h"
-#include "planner/operators/sharing_traits.h"
+#include "planner/operators/table.h"
 
 // How an axis flows through a node: what it must be given to compute only a part of its outputs.
 namespace memplan {
@@ -39,7 +37,7 @@ struct Setting {
   enum class Kind : std::uint8_t { kInt, kInts, kOperand, kRemoved };
   Kind kind = Kind::kInts;
   std::string attribute;
-  std::size_t input = 0;
+  int input = 0;
   Formulas values;
 };
 
@@ -65,9 +63,8 @@ struct AxisFlow {
 // Holds at every size that `shapes` stand for. Nothing if the node cannot be cut so.
 std::optional<AxisFlow> flow_through(const Model& model, const Shapes& shapes, NodeId id, Cut cut);
 
-// Of convolutions, matrix products and attention; 0 for the rest.
-using DimsOf = absl::FunctionRef<Dims(TensorId)>;
-double multiply_adds(const Node& node, DimsOf dims_of);
+// At the largest point, of convolutions, matrix products and attention; 0 for the rest.
+double multiply_adds(const Model& model, const Shapes& shapes, NodeId id);
 
 // Whether Slice and Concat can take it, and its size is a formula.
 bool can_be_cut(const TensorShape& shape);

@@ -45,11 +45,6 @@ Element stored(Formula numerator, Formula denominator, DatumType dtype) {
 
 }  // namespace
 
-bool is_real(DatumType dtype) {
-  return dtype == DatumType::kFloat32 || dtype == DatumType::kFloat64 ||
-         dtype == DatumType::kFloat16 || dtype == DatumType::kBFloat16;
-}
-
 Element cast(const Element& a, DatumType dtype) {
   if (dtype == DatumType::kBool) return {opposite(equal(a.numerator, 0))};
   if (!is_real(dtype))

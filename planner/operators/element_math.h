@@ -6,8 +6,6 @@
 // followed to the last bit is unknown.
 namespace memplan::shapes::elements {
 
-bool is_real(DatumType dtype);
-
 Element cast(const Element& a, DatumType dtype);
 Element negate(const Element& a);
 Element floor(const Element& a);

@@ -2,7 +2,7 @@
 
 #include "planner/symbolic/bounds.h"
 
-namespace memplan::flows {
+namespace memplan::operators {
 namespace {
 
 const onnx::TensorProto* constant_proto(const Model& model, TensorId tensor) {
@@ -12,7 +12,7 @@ const onnx::TensorProto* constant_proto(const Model& model, TensorId tensor) {
   if (model.graph.tensors[tensor].origin == TensorOrigin::kInitializer)
     return tensor < graph.initializer_size() ? &graph.initializer(tensor) : nullptr;
   const NodeId producer = model.graph.producers[tensor];
-  if (producer == kNoNode || model.graph.nodes[producer].op != "Constant") return nullptr;
+  if (producer == kNoNode || !model.graph.nodes[producer].is_constant()) return nullptr;
   const onnx::AttributeProto& value = graph.node(producer).attribute(0);
   return value.has_t() ? &value.t() : nullptr;
 }
@@ -20,28 +20,22 @@ const onnx::TensorProto* constant_proto(const Model& model, TensorId tensor) {
 }  // namespace
 
 FlowCall::FlowCall(const Model& model, const Shapes& shapes, NodeId id, Cut cut)
-    : model_(model),
+    : NodeView(model.proto->graph().node(static_cast<int>(id)), standard_opset(model)),
+      model_(model),
       shapes_(shapes),
       node_(model.graph.nodes[id]),
-      proto_(model.proto->graph().node(id)),
       cut_(cut) {}
 
 bool FlowCall::has_one_output() const {
   return std::ranges::count(node_.outputs, kNoTensor) + 1 == std::ssize(node_.outputs);
 }
 
-std::int64_t FlowCall::int_attribute(const char* name, std::int64_t fallback) const {
-  return ints_attribute(name, {fallback}).front();
-}
-
-Ints FlowCall::ints_attribute(const char* name, const Ints& fallback) const {
-  const Ints* values = node_.attribute(name);
-  return values != nullptr && !values->empty() ? *values : fallback;
-}
-
-std::string FlowCall::string_attribute(const char* name, const std::string& fallback) const {
-  const auto found = std::ranges::find(proto_.attribute(), name, &onnx::AttributeProto::name);
-  return found != proto_.attribute().end() ? found->s() : fallback;
+Dims FlowCall::largest_dims_of(TensorId tensor) const {
+  Dims dims = *shapes_[tensor].dims;
+  const Formulas& formulas = shapes_[tensor].formulas;
+  for (std::size_t axis = 0; axis < formulas.size(); ++axis)
+    dims[axis] = formulas[axis].at_witness();
+  return dims;
 }
 
 int FlowCall::axis_attribute(std::int64_t fallback) const {
@@ -49,7 +43,7 @@ int FlowCall::axis_attribute(std::int64_t fallback) const {
   return static_cast<int>(axis < 0 ? axis + rank(0) : axis);
 }
 
-std::optional<std::vector<Number>> FlowCall::constant(std::size_t input) const {
+std::optional<std::vector<Number>> FlowCall::constant(int input) const {
   const TensorShape& shape = shapes_[node_.inputs[input]];
   const onnx::TensorProto* tensor = constant_proto(model_, node_.inputs[input]);
   if (tensor == nullptr || !is_number_type(shape.dtype)) return std::nullopt;
@@ -57,7 +51,7 @@ std::optional<std::vector<Number>> FlowCall::constant(std::size_t input) const {
   return bytes.ok() ? std::optional(decode_numbers(shape.dtype, *bytes)) : std::nullopt;
 }
 
-std::optional<Formulas> FlowCall::operand(const char* attribute, std::size_t input) const {
+std::optional<Formulas> FlowCall::operand(const char* attribute, int input) const {
   if (!has(input)) {
     const Ints values = ints_attribute(attribute);
     return Formulas(values.begin(), values.end());
@@ -70,7 +64,7 @@ std::optional<Formulas> FlowCall::operand(const char* attribute, std::size_t inp
   return values;
 }
 
-std::optional<Ints> FlowCall::axes(std::size_t input) const {
+std::optional<Ints> FlowCall::axes(int input) const {
   const std::optional<Formulas> named = operand("axes", input);
   if (!named || !std::ranges::all_of(*named, &Formula::is_constant)) return std::nullopt;
   Ints axes;
@@ -79,19 +73,19 @@ std::optional<Ints> FlowCall::axes(std::size_t input) const {
   return axes;
 }
 
-Setting FlowCall::replacement(const char* attribute, std::size_t input, Formulas values) const {
+Setting FlowCall::replacement(const char* attribute, int input, Formulas values) const {
   const bool is_attribute = node_.attribute(attribute) != nullptr;
   return {is_attribute ? Setting::Kind::kInts : Setting::Kind::kOperand, attribute, input,
           std::move(values)};
 }
 
 BlockFlow::BlockFlow(const FlowCall& call, Formula blocks)
-    : call_(call), block_sizes_(call.node().inputs.size()) {
+    : call_(call), block_sizes_(call.input_count()) {
   flow_.inputs.resize(block_sizes_.size());
   flow_.blocks = blocks;
 }
 
-BlockFlow& BlockFlow::cut(std::size_t input, Cut cut) {
+BlockFlow& BlockFlow::cut(int input, Cut cut) {
   if (!call_.has(input)) return *this;
   if (cut.axis < 0 || cut.axis >= call_.rank(input)) return only_if(false);
   const Formula dim = call_.dims(input)[cut.axis];
@@ -101,13 +95,13 @@ BlockFlow& BlockFlow::cut(std::size_t input, Cut cut) {
   return only_if(block_sizes_[input].is_known());
 }
 
-BlockFlow& BlockFlow::cut_unless_broadcast(std::size_t input, int axis, Formula full) {
+BlockFlow& BlockFlow::cut_unless_broadcast(int input, int axis, Formula full) {
   if (!call_.has(input) || axis < 0 || axis >= call_.rank(input)) return *this;
   const Formula dim = call_.dims(input)[axis];
   return is_always(dim, full) ? cut(input, axis) : only_if(is_always(dim, 1));
 }
 
-BlockFlow& BlockFlow::broadcast(std::size_t input) {
+BlockFlow& BlockFlow::broadcast(int input) {
   if (!call_.has(input)) return *this;
   return cut_unless_broadcast(input, call_.axis() + call_.rank(input) - call_.output_rank(),
                               call_.output_dims()[call_.axis()]);
@@ -147,7 +141,7 @@ Flow BlockFlow::done() const {
 }
 
 AxisFlow through_first_input(const FlowCall& call) {
-  AxisFlow flow{.inputs = std::vector<std::optional<Cut>>(call.node().inputs.size()),
+  AxisFlow flow{.inputs = std::vector<std::optional<Cut>>(call.input_count()),
                 .blocks = call.length()};
   flow.inputs[0] = call.cut();
   return flow;
@@ -169,4 +163,4 @@ Formula clamp(Formula value, Formula low, Formula high) { return min(max(value, 
 
 bool is_always(Formula value, Formula other) { return equal(value, other) == 1; }
 
-}  // namespace memplan::flows
+}  // namespace memplan::operators

@@ -1,54 +1,52 @@
 #pragma once
 
-#include <onnx/onnx_pb.h>
-
 #include "planner/operators/axis_flow.h"
+#include "planner/shapes/node_view.h"
 #include "schema/onnx/tensor_data.h"
 
-namespace memplan::flows {
+namespace memplan::operators {
 
+using namespace shapes;
 using Flow = std::optional<AxisFlow>;
-using Ints = std::vector<std::int64_t>;
 
 // A node as a flow rule sees it, with a cut of its outputs. Every tensor of it has dims.
-class FlowCall {
+class FlowCall final : public NodeView {
  public:
   FlowCall(const Model& model, const Shapes& shapes, NodeId id, Cut cut);
 
-  const Node& node() const { return node_; }
-  const onnx::NodeProto& proto() const { return proto_; }
-  int opset() const { return standard_opset(model_); }
   const Cut& cut() const { return cut_; }
   int axis() const { return cut_.axis; }
   bool is_plain() const { return cut_.outer == 1; }
   Formula length() const { return cut_.length_in(shapes_[node_.outputs[0]]); }
 
-  bool has(std::size_t input) const { return node_.input(input) != kNoTensor; }
+  bool has(int input) const override { return node_.input(input) != kNoTensor; }
   bool has_one_output() const;
-  Formulas dims(std::size_t input) const { return shapes_[node_.inputs[input]].sizes(); }
-  int rank(std::size_t input) const { return std::ssize(*shapes_[node_.inputs[input]].dims); }
+  Formulas dims(int input) const { return shapes_[node_.inputs[input]].sizes(); }
+  int rank(int input) const { return std::ssize(*shapes_[node_.inputs[input]].dims); }
   Formulas output_dims() const { return shapes_[node_.outputs[0]].sizes(); }
   int output_rank() const { return std::ssize(*shapes_[node_.outputs[0]].dims); }
 
-  std::int64_t int_attribute(const char* name, std::int64_t fallback) const;
-  Ints ints_attribute(const char* name, const Ints& fallback = {}) const;
-  std::string string_attribute(const char* name, const std::string& fallback) const;
+  // At the largest point.
+  Dims largest_dims(int input) const { return largest_dims_of(node_.inputs[input]); }
+  Dims largest_output_dims() const { return largest_dims_of(node_.outputs[0]); }
+
   // The attribute "axis", counted from the front of input 0.
   int axis_attribute(std::int64_t fallback) const;
 
   // Nothing unless the input is an initializer or a Constant.
-  std::optional<std::vector<Number>> constant(std::size_t input) const;
+  std::optional<std::vector<Number>> constant(int input) const;
   // A list that older opsets give as an attribute: empty if absent, nothing if unknown.
-  std::optional<Formulas> operand(const char* attribute, std::size_t input) const;
+  std::optional<Formulas> operand(const char* attribute, int input) const;
   // The same for axes of input 0, which are counted from the front.
-  std::optional<Ints> axes(std::size_t input) const;
-  Setting replacement(const char* attribute, std::size_t input, Formulas values) const;
+  std::optional<Ints> axes(int input) const;
+  Setting replacement(const char* attribute, int input, Formulas values) const;
 
  private:
+  Dims largest_dims_of(TensorId tensor) const;
+
   const Model& model_;
   const Shapes& shapes_;
   const Node& node_;
-  const onnx::NodeProto& proto_;
   Cut cut_;
 };
 
@@ -61,11 +59,11 @@ class BlockFlow {
   BlockFlow(const FlowCall& call, Formula blocks);
 
   // These four pass over an absent input.
-  BlockFlow& cut(std::size_t input, Cut cut);
-  BlockFlow& cut(std::size_t input, int axis) { return cut(input, Cut{axis, call_.cut().outer}); }
+  BlockFlow& cut(int input, Cut cut);
+  BlockFlow& cut(int input, int axis) { return cut(input, Cut{axis, call_.cut().outer}); }
   // Cuts an axis that has the dim `full`, and leaves the input whole if it is absent or 1.
-  BlockFlow& cut_unless_broadcast(std::size_t input, int axis, Formula full);
-  BlockFlow& broadcast(std::size_t input);  // Aligned with the output's last axis.
+  BlockFlow& cut_unless_broadcast(int input, int axis, Formula full);
+  BlockFlow& broadcast(int input);  // Aligned with the output's last axis.
 
   BlockFlow& replacing(InputMask inputs, Adjust adjust);
   BlockFlow& never_empty();  // For kernels that refuse an empty tensor.
@@ -92,18 +90,7 @@ std::int64_t most_pieces_of_image(Formula length);
 Formula clamp(Formula value, Formula low, Formula high);
 bool is_always(Formula value, Formula other);
 
-using FlowRule = Flow (*)(const FlowCall&);
-using WorkRule = std::int64_t (*)(const Node&, DimsOf);  // For each element of the first output.
-
-struct Rules {
-  FlowRule flow = nullptr;
-  WorkRule work = nullptr;
-};
-
-// From the operator's row in table.cc.
-Rules rules_of(const Node& node);
-
 // The first input is cut as the output is. The caller says which range a piece needs.
 AxisFlow through_first_input(const FlowCall& call);
 
-}  // namespace memplan::flows
+}  // namespace memplan::operators

@@ -4,11 +4,13 @@
 
 #include "planner/shapes/program.h"
 
-namespace memplan::shapes {
+// What the other stages ask of the operator table, which row.h describes.
+namespace memplan {
 
 inline constexpr int kNewestOpset = 29;
 
-// The operator's row, with ONNX's inference where the row has no rule.
-Operator look_up_operator(const std::string& domain, const std::string& op, int opset);
+shapes::Operator look_up_operator(const std::string& domain, const std::string& op, int opset);
+const SharingTraits& sharing_of(const Node& node);
+const OperatorTraits& traits_of(const Node& node);
 
-}  // namespace memplan::shapes
+}  // namespace memplan

@@ -52,41 +52,6 @@ std::optional<Ints> Call::list(std::string_view attribute_name, int input) const
   return has(input) ? ints(input) : ints_attribute(attribute_name);
 }
 
-const onnx::AttributeProto* Call::attribute(std::string_view name) const {
-  for (const onnx::AttributeProto& own : step_.node->attribute()) {
-    if (own.name() != name) continue;
-    if (own.ref_attr_name().empty()) return &own;
-    return caller_ == nullptr ? nullptr : caller_->attribute(own.ref_attr_name());
-  }
-  if (step_.function != nullptr) {
-    for (const onnx::AttributeProto& fallback : step_.function->function->attribute_proto()) {
-      if (fallback.name() == name) return &fallback;
-    }
-  }
-  return nullptr;
-}
-
-std::int64_t Call::int_attribute(std::string_view name, std::int64_t fallback) const {
-  const onnx::AttributeProto* found = attribute(name);
-  return found == nullptr ? fallback : found->i();
-}
-
-std::int64_t Call::size_attribute(std::string_view name) const {
-  const std::int64_t size = int_attribute(name, 0);
-  if (size <= 0) throw InvalidModel(absl::StrCat("attribute ", name, " must be positive"));
-  return size;
-}
-
-Ints Call::ints_attribute(std::string_view name) const {
-  const onnx::AttributeProto* found = attribute(name);
-  return found == nullptr ? Ints() : Ints(found->ints().begin(), found->ints().end());
-}
-
-std::string Call::string_attribute(std::string_view name, const char* fallback) const {
-  const onnx::AttributeProto* found = attribute(name);
-  return found == nullptr ? fallback : found->s();
-}
-
 void Call::set(int output, Fact fact) {
   if (output < output_count()) *outputs[output] = std::move(fact);
 }

@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "planner/shapes/fact.h"
+#include "planner/shapes/node_view.h"
 #include "planner/shapes/program.h"
 
 namespace memplan::shapes {
 
 class Interpreter;
 using Facts = absl::InlinedVector<Fact*, 4>;  // Null for an absent one.
-using Ints = std::vector<std::int64_t>;
 
 // One run of one program.
 struct Frame {
@@ -22,20 +22,21 @@ struct Frame {
 };
 
 // One node applied to facts: all that a rule or an evaluator sees.
-class Call {
+class Call final : public NodeView {
  public:
   Call(Interpreter& interpreter, const Step& step, const Call* caller)
-      : interpreter_(interpreter), step_(step), caller_(caller) {}
+      : NodeView(*step.node, step.op->opset, caller,
+                 step.function != nullptr ? step.function->function : nullptr),
+        interpreter_(interpreter),
+        step_(step),
+        caller_(caller) {}
 
   const Step& step() const { return step_; }
-  const std::string& op() const { return step_.node->op_type(); }
-  int opset() const { return step_.op->opset; }
+  const Operator& op() const { return *step_.op; }
   std::string describe() const;
   Interpreter& interpreter() const { return interpreter_; }
 
-  int input_count() const { return static_cast<int>(inputs.size()); }
-  int output_count() const { return static_cast<int>(outputs.size()); }
-  bool has(int input) const { return input < input_count() && inputs[input] != nullptr; }
+  bool has(int input) const override { return input < input_count() && inputs[input] != nullptr; }
   Fact& in(int input) const;  // Throws InvalidModel if absent.
   Fact& out(int output = 0) const;
 
@@ -48,12 +49,6 @@ class Call {
   std::optional<Number> scalar(int input) const;
   // A list that older opsets give as an attribute: empty if it is neither, nullopt if unknown.
   std::optional<Ints> list(std::string_view attribute_name, int input) const;
-
-  const onnx::AttributeProto* attribute(std::string_view name) const;
-  std::int64_t int_attribute(std::string_view name, std::int64_t fallback) const;
-  std::int64_t size_attribute(std::string_view name) const;  // Required, and positive.
-  Ints ints_attribute(std::string_view name) const;
-  std::string string_attribute(std::string_view name, const char* fallback) const;
 
   // These ignore an output that the node does not have.
   void set(int output, Fact fact);

@@ -98,6 +98,10 @@ std::optional<Dims> broadcast(const std::optional<Dims>& a, const std::optional<
 std::size_t normalize_axis(std::int64_t axis, std::size_t rank);
 std::int64_t to_int(Number value);
 
+inline bool is_real(DatumType dtype) {
+  return dtype == DatumType::kFloat32 || dtype == DatumType::kFloat64 ||
+         dtype == DatumType::kFloat16 || dtype == DatumType::kBFloat16;
+}
 // ONNX Runtime's CPU provider computes these in single precision.
 inline bool is_16_bit_float(DatumType dtype) {
   return dtype == DatumType::kFloat16 || dtype == DatumType::kBFloat16;

@@ -166,7 +166,7 @@ void FormulaCall::warn(const char* problem) const { call_.interpreter().warn(cal
 
 void infer_by_formula(Call& call) {
   FormulaCall formulas(call, FormulaCall::Sizes::kAtThisPoint);
-  formulas.run(call.step().op->formula);
+  formulas.run(call.op().formula);
   for (int i = 0; i < call.output_count(); ++i) {
     const FormulaCall::Output& output = formulas.outputs()[i];
     call.set(i, output.dtype ? *output.dtype : call.in(0).dtype, std::nullopt);
@@ -177,7 +177,7 @@ void infer_by_formula(Call& call) {
 void correct_by_formula(Call& call) {
   infer_with_onnx(call);
   FormulaCall formulas(call, FormulaCall::Sizes::kAtThisPoint);
-  formulas.run(call.step().op->formula);
+  formulas.run(call.op().formula);
   for (int i = 0; i < call.output_count(); ++i) {
     const FormulaCall::Output& output = formulas.outputs()[i];
     if (output.dtype) call.out(i).dtype = *output.dtype;

@@ -16,7 +16,7 @@ struct NoFormula {};
 // One node applied to formulas: all that a formula rule sees.
 //
 // A rule may require only what the node's ordinary rule checks too. Requiring less is always safe.
-class FormulaCall {
+class FormulaCall final : public NodeView {
  public:
   enum class Sizes : std::uint8_t {
     kAtThisPoint,  // Constants, so that the rule can serve as the ordinary one.
@@ -42,7 +42,8 @@ class FormulaCall {
   };
 
   FormulaCall(const Call& call, Sizes sizes, DataDims data_dims = {})
-      : call_(call),
+      : NodeView(call),
+        call_(call),
         sizes_(sizes),
         data_dims_(std::move(data_dims)),
         outputs_(call.outputs.size()) {}
@@ -58,8 +59,8 @@ class FormulaCall {
   const std::vector<Output>& outputs() const { return outputs_; }
   const std::vector<Requirement>& requirements() const { return requirements_; }
 
-  const Call& node() const { return call_; }  // For attributes.
-  bool has(int input) const { return call_.has(input); }
+  const Call& facts() const { return call_; }  // The node at the witness.
+  bool has(int input) const override { return call_.has(input); }
   DatumType dtype(int input) const { return call_.in(input).dtype; }
   int rank(int input) const;                        // -1 if unknown.
   Formula dim(int input, std::int64_t axis) const;  // Unknown if the rank is.

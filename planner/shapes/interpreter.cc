@@ -43,7 +43,7 @@ std::string shapes_read_by(const Call& call) {
 void defer_values(Call& call, int index) {
   Fact& output = call.out(index);
   output.opaque_bytes = -1;
-  if (call.step().function != nullptr || call.step().op->evaluator == nullptr ||
+  if (call.step().function != nullptr || call.op().evaluator == nullptr ||
       !is_number_type(output.dtype) || !output.is_shaped() || output.count() > kMaxValueCount)
     return;
   if (std::ranges::any_of(call.inputs, [](const Fact* input) {
@@ -124,7 +124,7 @@ Frame Interpreter::run(const Program& program, const Facts& arguments, const Fra
 }
 
 bool Interpreter::apply_rule(Call& call) {
-  const Operator& op = *call.step().op;
+  const Operator& op = call.op();
   if (op.is_newer_than_known)
     warn(call,
          "the opset is newer than any that is known, so sizes are those of the last known one");
@@ -152,7 +152,7 @@ void Interpreter::apply(Call& call) {
   }
   // Before the hints: a shape that only the engine knows says nothing of the contents.
   for (int i = 0; i < call.output_count(); ++i) defer_values(call, i);
-  const bool is_traced = step.function != nullptr || step.op->traces_itself;
+  const bool is_traced = step.function != nullptr || step.op->traits.traces_itself;
   if (!is_traced || tracer_.distrusts(call)) tracer_.trace(call);
   refine_(call, nesting_.empty());
   for (int i = 0; i < call.output_count(); ++i) finish_output(call, i);
@@ -177,7 +177,7 @@ void Interpreter::finish_output(Call& call, int index) {
 
 const std::string* Interpreter::cause_for(const Call& call, const Fact& output) {
   const auto own = [&](const char* reason) { return keep(call.describe() + reason); };
-  if (call.step().function == nullptr && call.step().op->rule == nullptr)
+  if (call.step().function == nullptr && call.op().rule == nullptr)
     return own(" is an unknown operator");
   if (output.dtype == DatumType::kString) return own(" gives strings, which have no fixed size");
   for (const Fact* input : call.inputs) {
@@ -266,7 +266,7 @@ void Interpreter::load(Fact& fact) {
 
 void Interpreter::evaluate(Fact& fact) {
   Call& call = *fact.producer;
-  Values values = call.step().op->evaluator(call, fact.output_index);
+  Values values = call.op().evaluator(call, fact.output_index);
   if (std::ssize(values) == fact.count()) {
     for (Number& value : values) {
       const Number rounded = round_to_type(value, fact.dtype);

@@ -128,7 +128,7 @@ class Context final : public onnx::InferenceContext, onnx::GraphInferencer {
   std::string subgraph_;
 };
 
-// The library divides by these without looking.
+// ONNX divides by these without looking.
 void check_positive_attributes(const Call& call) {
   if (call.step().node->attribute().empty()) return;
   for (const char* name : {"strides", "dilations", "kernel_shape"}) {
@@ -144,21 +144,19 @@ void check_positive_attributes(const Call& call) {
   }
 }
 
-// The library makes a dim for each element of these operands, however many they claim to have.
+// ONNX makes a dim for each element of these operands, however many they claim to have.
 void check_operand_lengths(const Call& call) {
-  constexpr std::array kOps = {"Resize",        "Upsample", "Col2Im",  "AffineGrid",
-                               "CenterCropPad", "Pad",      "Squeeze", "Unsqueeze"};
+  if (!call.op().traits.has_operands_by_axis) return;
   for (int input = 1; input < call.input_count(); ++input) {
     if (call.has(input) && call.in(input).dims &&
         std::ranges::any_of(*call.in(input).dims,
-                            [](std::int64_t dim) { return dim > 2L * kMaxRank; }) &&
-        std::ranges::count(kOps, call.op()) > 0) {
+                            [](std::int64_t dim) { return dim > 2L * kMaxRank; })) {
       throw InvalidModel("input " + std::to_string(input) + " is too long to describe a shape");
     }
   }
 }
 
-// Empty if the inputs are too vague for the library.
+// Empty if the inputs are too vague for ONNX.
 absl::InlinedVector<Fact, 1> infer(const onnx::OpSchema& schema, Call& call, const Facts& inputs,
                                    std::size_t output_count) {
   const auto is_untyped = [](const Fact* input) {
@@ -224,7 +222,7 @@ const onnx::TypeProto* sequence_type_of(const Fact& member, Interpreter& interpr
 }
 
 void infer_with_onnx(Call& call) {
-  const onnx::OpSchema* schema = call.step().op->schema;
+  const onnx::OpSchema* schema = call.op().schema;
   if (schema == nullptr) return;
   int index = 0;
   for (Fact& output : infer(*schema, call, call.inputs, call.outputs.size()))

@@ -169,7 +169,7 @@ class CompiledModel::Builder {
       }
       step.function = model_.compiled_functions_[function];
     } else if (step.op->schema != nullptr && !step.op->schema->Deprecated()) {
-      // The library's inference functions count on this check.
+      // ONNX's inference functions count on this check.
       try {
         step.op->schema->Verify(node);
       } catch (const std::exception& error) {

@@ -9,6 +9,7 @@
 #include <absl/container/node_hash_map.h>
 #include <onnx/onnx_pb.h>
 
+#include "planner/model/operator_traits.h"
 #include "planner/shapes/trace.h"
 #include "schema/onnx/proto_walk.h"
 
@@ -25,7 +26,7 @@ class FormulaCall;
 using FormulaRule = void (*)(FormulaCall&);  // The same two, for every size at once.
 using FormulaEvaluator = Elements (*)(Call&, int output);
 
-// How to treat one operator at one opset version.
+// How to treat one operator at one opset version. Row, in operators/row.h, describes the rules.
 struct Operator {
   std::string name;
   int opset = 0;
@@ -34,7 +35,9 @@ struct Operator {
   Evaluator evaluator = nullptr;
   FormulaRule formula = nullptr;
   FormulaEvaluator formula_evaluator = nullptr;
-  bool traces_itself = false;        // Its ordinary rule also sets the outputs' traces.
+  Rule check = nullptr;
+  OperatorTraits traits;
+  InputMask deciding_operands = 0;
   bool is_newer_than_known = false;  // So a node that seems invalid may not be.
 };
 

@@ -113,7 +113,7 @@ void Tracer::commit(const Call& call, const FormulaCall& formulas) {
 }
 
 void Tracer::apply_formula_rule(Call& call) {
-  const Operator& op = *call.step().op;
+  const Operator& op = call.op();
   FormulaCall formulas(call, FormulaCall::Sizes::kTraced);
   bool is_usable = op.formula != nullptr && !distrusts(call);
   try {
@@ -162,7 +162,7 @@ void Tracer::evaluate(Fact& fact) {
   Call& call = *std::exchange(trace.producer, nullptr);
   const Values* values = interpreter_.values_of(fact);
   if (values == nullptr || dims_vary(fact)) return;
-  const Operator& op = *call.step().op;
+  const Operator& op = call.op();
   const bool inputs_vary = std::ranges::any_of(call.inputs, [&](Fact* input) {
     return input != nullptr && (dims_vary(*input) || contents_vary(*input));
   });

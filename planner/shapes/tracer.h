@@ -23,7 +23,7 @@ class Tracer {
   // Whether what the witness tells of the contents may differ at other sizes.
   bool contents_vary(Fact& fact);
   bool captures_vary(const Call& call) const;
-  bool distrusts(const Call& call) const { return distrusted_.contains(call.step().op->name); }
+  bool distrusts(const Call& call) const { return distrusted_.contains(call.op().name); }
 
   // `formulas` may be absent, or partly unknown; the call is then named, unless `gap` is given.
   void set_dims(const Call& call, Fact& fact, std::optional<Formulas> formulas,

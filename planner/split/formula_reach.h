@@ -2,7 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "planner/infer/symbolic_shapes.h"
+#include "planner/shapes/symbolic_shapes.h"
 
 namespace memplan::split {
 

@@ -4,6 +4,7 @@
 
 #include <absl/strings/str_join.h>
 
+#include "planner/operators/table.h"
 #include "schema/plan/describe.h"
 
 // The check is a Gather from a list of one element, which refuses an index of 1 or more. Each index
@@ -70,8 +71,7 @@ class Indices {
 };
 
 bool reads_data_of(const Node& node, std::size_t input) {
-  if (node.op == "CastLike") return input == 0;
-  return node.op != "Shape" && node.op != "Size" && !node.op.ends_with("Like");
+  return !traits_of(node).measures_input && !has_input(traits_of(node).unread_inputs, input);
 }
 
 }  // namespace

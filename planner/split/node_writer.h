@@ -10,6 +10,8 @@
 
 namespace memplan::split {
 
+inline constexpr const char* kJoinOperator = "Concat";  // Of the pieces of a result.
+
 void set_attribute(onnx::NodeProto& node, const std::string& name, std::int64_t value);
 void set_attribute(onnx::NodeProto& node, const std::string& name,
                    const std::vector<std::int64_t>& values);

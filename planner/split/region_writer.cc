@@ -162,8 +162,8 @@ class RegionWriter {
         return set_attribute(node, setting.attribute, writer_.constants(setting.values));
       case Setting::Kind::kRemoved: return remove_attribute(node, setting.attribute);
       case Setting::Kind::kOperand:
-        while (std::cmp_less_equal(node.input_size(), setting.input)) node.add_input();
-        return node.set_input(static_cast<int>(setting.input), writer_.list(setting.values));
+        while (node.input_size() <= setting.input) node.add_input();
+        return node.set_input(setting.input, writer_.list(setting.values));
     }
   }
 
@@ -193,7 +193,7 @@ class RegionWriter {
     const bool is_plain = cut.outer == 1;
     for (std::string& part : parts)
       part = is_plain ? part : reshaped(part, tensor, cut, {cut.outer, -1});
-    onnx::NodeProto* last = &writer_.add("Concat", parts);
+    onnx::NodeProto* last = &writer_.add(kJoinOperator, parts);
     set_attribute(*last, "axis", is_plain ? cut.axis : cut.axis + 1);
     if (!is_plain) {
       Formulas dims = scheduled_.shape(tensor).sizes();

@@ -40,11 +40,10 @@ void fix_deciding_defaults(const ScheduledGraph& scheduled, onnx::GraphProto& gr
   const onnx::GraphProto& old = scheduled.model().proto->graph();
   Names fixed;
   for (const GraphInput& input : scheduled.model().overridable) {
-    const bool may_be_resized =
-        !input.shape || std::ranges::count(*input.shape, kUnknownDim, &DeclaredDim::size) > 0;
     const bool was_read = input.tensor < old.initializer_size() &&
                           read.contains(&old.initializer(static_cast<int>(input.tensor)));
-    if (may_be_resized || was_read) fixed.insert(scheduled.graph().tensors[input.tensor].name);
+    if (input.may_be_resized() || was_read)
+      fixed.insert(scheduled.graph().tensors[input.tensor].name);
   }
   keep_if(*graph.mutable_input(),
           [&](const onnx::ValueInfoProto& input) { return !fixed.contains(input.name()); });

@@ -10,26 +10,12 @@ constexpr Bytes kLargestWeightToCopy = 4096;
 constexpr double kSpeedupOfIntegers = 4;
 constexpr int kOpsetOfComputedSlices = 10;
 
-double work_of(const Node& node, const Shapes& shapes) {
-  bool is_known = true;
-  const auto check = [&](TensorId tensor) { is_known = is_known && shapes[tensor].is_dense(); };
-  node.for_each_read(check);
-  node.for_each_output(check);
-  const auto dims_of = [&](TensorId tensor) {
-    Dims dims = *shapes[tensor].dims;
-    const Formulas& formulas = shapes[tensor].formulas;
-    for (std::size_t axis = 0; axis < formulas.size(); ++axis)
-      dims[axis] = formulas[axis].at_witness();
-    return dims;
-  };
-  return is_known ? multiply_adds(node, dims_of) : 0;
-}
-
 }  // namespace
 
-double multiply_adds(const Graph& graph, const Shapes& shapes) {
+double multiply_adds(const Model& model, const Shapes& shapes) {
   double total = 0;
-  for (const Node& node : graph.nodes) total += work_of(node, shapes);
+  for (NodeId id = 0; id < std::ssize(model.graph.nodes); ++id)
+    total += memplan::multiply_adds(model, shapes, id);
   return total;
 }
 
@@ -41,7 +27,7 @@ ScheduledGraph::ScheduledGraph(const ShapeInference& inference, const SymbolicSh
       point_(point),
       workload_(workload),
       assignment_(assignment),
-      may_join_in_place_(features.has(Feature::kConcat, "Concat")),
+      may_join_in_place_(features.has(Feature::kConcat, kJoinOperator)),
       reach_(inference.graph(), symbolic, standard_opset(inference.model())),
       tensors_(graph().tensors.size()),
       flows_(graph().nodes.size()) {
@@ -62,9 +48,11 @@ ScheduledGraph::ScheduledGraph(const ShapeInference& inference, const SymbolicSh
 void ScheduledGraph::mark_fusions() {
   for (auto id = graph().file_order.rbegin(); id != graph().file_order.rend(); ++id) {
     const Node& node = graph().nodes[*id];
-    if (node.op.ends_with("DequantizeLinear")) tensors_[node.outputs[0]].is_within_fusion = true;
-    const bool is_clamp = node.op == "Relu" || node.op == "Clip";
-    if (node.op == "QuantizeLinear" || (is_clamp && tensors_[node.outputs[0]].is_within_fusion))
+    const Quantization role = traits_of(node).quantization;
+    if (role == Quantization::kDequantizes) tensors_[node.outputs[0]].is_within_fusion = true;
+    const bool is_fused_clamp =
+        role == Quantization::kClamps && tensors_[node.outputs[0]].is_within_fusion;
+    if (role == Quantization::kQuantizes || is_fused_clamp)
       tensors_[node.inputs[0]].is_within_fusion = graph().producers[node.inputs[0]] != kNoNode;
   }
 }
@@ -89,7 +77,7 @@ void ScheduledGraph::add_steps() {
     const NodeId id = layout.order[position];
     const Node& node = graph().nodes[id];
     if (shape_read_by(id) != nullptr) continue;
-    bool has_data = node.op == "Shape" || node.op == "Size";
+    bool has_data = traits_of(node).measures_input;
     node.for_each_output([&](TensorId output) {
       const bool is_constant = assignment_.roles.tensors[output].placement == Placement::kConstant;
       has_data = has_data || (!is_constant && !shape(output).is_shape_arithmetic);
@@ -98,11 +86,12 @@ void ScheduledGraph::add_steps() {
     if (!has_data) continue;
 
     const int step = static_cast<int>(steps_.size());
-    steps_.push_back({.node = id, .live = live, .work = work_of(node, workload_.shapes)});
+    steps_.push_back(
+        {.node = id, .live = live, .work = memplan::multiply_adds(model(), workload_.shapes, id)});
     double bytes = 0;
     node.for_each_read([&](TensorId input) {
       tensors_[input].last_read = step;
-      bytes += node.op == "Gather" ? 0 : static_cast<double>(tensors_[input].bytes);
+      bytes += traits_of(node).reads_little ? 0 : static_cast<double>(tensors_[input].bytes);
     });
     node.for_each_output([&](TensorId output) {
       tensors_[output].made = step;
@@ -146,9 +135,10 @@ std::int64_t ScheduledGraph::size_of(Formula formula) {
 
 const Formulas* ScheduledGraph::shape_read_by(NodeId id) {
   const Node& node = graph().nodes[id];
-  if (node.op != "Shape" || node.outputs[0] == kNoTensor) return nullptr;
-  const std::optional<Formulas>& values = shape(node.outputs[0]).values;
-  return values && reach_.has(*values) ? &*values : nullptr;
+  if (!traits_of(node).measures_input || node.outputs[0] == kNoTensor) return nullptr;
+  const TensorShape& output = shape(node.outputs[0]);
+  const bool is_list = output.values && output.dims->size() == 1;
+  return is_list && reach_.has(*output.values) ? &*output.values : nullptr;
 }
 
 // A state is held by what writes it, and the engine file finds things by their names.

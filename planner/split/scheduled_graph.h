@@ -58,7 +58,7 @@ class ScheduledGraph {
   std::int64_t size_of(Formula formula);  // At the point.
   // Null if the node must stay whole, or cannot be cut so.
   const AxisFlow* flow(NodeId id, Cut cut);
-  // What a Shape or Size node gives, if that can be computed without its input.
+  // What a Shape node gives, if that can be computed without its input.
   const Formulas* shape_read_by(NodeId id);
   // Whether the pieces of a tensor can be written straight into it.
   bool joins_in_place(TensorId tensor, Cut cut) const;
@@ -86,6 +86,6 @@ class ScheduledGraph {
 };
 
 // Of the whole graph, at the largest point.
-double multiply_adds(const Graph& graph, const Shapes& shapes);
+double multiply_adds(const Model& model, const Shapes& shapes);
 
 }  // namespace memplan::split

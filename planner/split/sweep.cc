@@ -196,7 +196,7 @@ void Sweep::join(const ScheduledGraph::Step& step, Cut cut, const AxisFlow& flow
     if (!flow.inputs[i]) {
       demand_of(input).is_needed_whole = true;
       change_hold(input, 1, 0);
-      repeated_cost_ += node.op == "Gather"
+      repeated_cost_ += traits_of(node).reads_little
                             ? 0
                             : static_cast<double>(scheduled_.tensor(input).bytes) * kCostOfAByte;
       continue;

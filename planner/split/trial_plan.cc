@@ -51,7 +51,7 @@ absl::StatusOr<std::unique_ptr<TrialPlan>> TrialPlan::run(ShapeInference inferen
     MEMPLAN_ASSIGN_OR_RETURN(std::unique_ptr<Planned> planned,
                              trial->plan(settings.profiles[index]));
     trial->multiply_adds_.push_back(
-        split::multiply_adds(trial->inference_.graph(), planned->symbolic.shapes));
+        split::multiply_adds(trial->inference_.model(), planned->symbolic.shapes));
     if (index > 0 && planned->assigned->assignment.packing.height <= trial->arena_bytes()) continue;
     trial->largest_ = std::move(planned);
     trial->largest_profile_ = index;

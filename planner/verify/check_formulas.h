@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "planner/infer/symbolic_shapes.h"
+#include "planner/shapes/symbolic_shapes.h"
 #include "schema/plan/profile_resolver.h"
 
 // Holds formulas against the shapes that ordinary inference gives at one point.

@@ -2,6 +2,7 @@
 
 #include <absl/strings/cord.h>
 
+#include "planner/operators/table.h"
 #include "planner/symbolic/bounds.h"
 #include "planner/verify/check_formulas.h"
 #include "planner/verify/check_profile.h"
@@ -154,7 +155,8 @@ absl::StatusOr<ShapeInference> inference_for_plan(const DeviceResolvedMemSchema&
   });
   MEMPLAN_RETURN_IF_ERROR(verify::check_identity(model.graph, schema));
   MEMPLAN_RETURN_IF_ERROR(check_deciding_constants(*model.proto, source, schema));
-  return ShapeInference::create(std::move(model), schema.engine_json, schema.bounds_dynamic);
+  return ShapeInference::create(std::move(model), schema.engine_json, schema.bounds_dynamic,
+                                look_up_operator);
 }
 
 absl::StatusOr<DimSpace> space_of(const ShapeInference& inference,

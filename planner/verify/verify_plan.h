@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "planner/infer/valid_points.h"
+#include "planner/shapes/valid_points.h"
 
 // Judges a plan against its model: by formulas for the whole of each range, and by ordinary
 // inference at some points of it, which also checks the formulas.

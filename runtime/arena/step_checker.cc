@@ -17,7 +17,7 @@ std::int64_t next_step(const DeviceResolvedMemSchema& schema, const Profile& pro
   while (++step < std::ssize(profile.order)) {
     const NodeId node = profile.order[step];
     if (node == wanted ||
-        (profile.nodes[node].action == NodeAction::kRun && schema.nodes[node].op != "Constant"))
+        (profile.nodes[node].action == NodeAction::kRun && !schema.nodes[node].is_constant()))
       break;
   }
   return step;

@@ -50,6 +50,10 @@ class FunctionTable {
   absl::flat_hash_map<std::string, const onnx::FunctionProto*> functions_;
 };
 
+inline bool is_training_dropout(const onnx::NodeProto& node) {
+  return node.op_type().ends_with("Dropout") && node.input_size() > 2;
+}
+
 // Operators that draw random numbers whatever their inputs. Dropout does so only when training.
 inline bool is_random_op(const std::string& op) {
   return op.starts_with("Random") || op == "Bernoulli" || op == "Multinomial";

@@ -230,7 +230,7 @@ Bytes ProfileResolver::bytes_without_reuse(const Profile& resolved) const {
   }
   for (NodeId id = 0; id < std::ssize(schema_.nodes); ++id) {
     add(resolved.nodes[id].workspace_bytes);
-    if (schema_.nodes[id].op == "Constant") continue;
+    if (schema_.nodes[id].is_constant()) continue;
     // Features took these out of the arena.
     for (const TensorId output : schema_.nodes[id].outputs) {
       if (output == kNoTensor || resolved.tensors[output].placement == Placement::kArena) continue;

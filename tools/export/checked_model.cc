@@ -16,7 +16,7 @@ using session::RunTensors;
 
 // So that a node draws the same numbers in each of the three sessions.
 void seed_random_draws(onnx::NodeProto& node) {
-  const bool is_dropout = node.op_type() == "Dropout" && node.input_size() > 2;
+  const bool is_dropout = is_training_dropout(node);
   if ((is_dropout || is_random_op(node.op_type())) &&
       std::ranges::count(node.attribute(), "seed", &onnx::AttributeProto::name) == 0) {
     onnx::AttributeProto& seed = *node.add_attribute();

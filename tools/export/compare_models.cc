@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_format.h>
 
+#include "planner/operators/table.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "tools/export/checked_model.h"
@@ -18,7 +19,7 @@ using Outputs = std::map<std::string, DeviceTensor>;
 
 absl::StatusOr<ShapeInference> inference_of(const PlannedModel& planned) {
   return ShapeInference::create(planned.model, planned.plan.engine_json,
-                                planned.plan.bounds_dynamic);
+                                planned.plan.bounds_dynamic, look_up_operator);
 }
 
 absl::StatusOr<Outputs> outputs_of(const PlannedModel& planned, std::size_t profile,
@@ -43,8 +44,9 @@ absl::StatusOr<std::string> compare_at(const PlannedModel& original, const Plann
   MEMPLAN_RETURN_IF_ERROR(with_context("the original", expected.status()));
   const absl::StatusOr<Outputs> actual = outputs_of(rewritten, profile, point);
   MEMPLAN_RETURN_IF_ERROR(with_context("the split model", actual.status()));
-  const bool is_quantized = std::ranges::any_of(original.plan.nodes, [](const NodeInfo& node) {
-    return node.op.find("Quantize") != std::string::npos;
+  const bool is_quantized = std::ranges::any_of(original.model.graph.nodes, [](const Node& node) {
+    const Quantization role = traits_of(node).quantization;
+    return role == Quantization::kQuantizes || role == Quantization::kRounds;
   });
   const double tolerance = is_quantized ? kToleranceOfQuantized : tolerance_for(original.plan);
   double largest = 0;

@@ -3,6 +3,7 @@
 #define ORT_API_MANUAL_INIT
 #include <onnxruntime_cxx_api.h>
 
+#include "planner/operators/table.h"
 #include "runtime/engines/ort_arena/recorded_model.h"
 #include "runtime/engines/session/ort_values.h"
 #include "schema/base/text.h"
@@ -15,7 +16,7 @@ namespace {
 
 absl::StatusOr<ShapeInference> prepare_inference(const std::string& path) {
   MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model({path}));
-  return ShapeInference::create(std::move(model), "", /*bounds_dynamic=*/false);
+  return ShapeInference::create(std::move(model), "", /*bounds_dynamic=*/false, look_up_operator);
 }
 
 struct Request {

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "planner/infer/symbolic_shapes.h"
 #include "planner/model/dim_text.h"
+#include "planner/shapes/symbolic_shapes.h"
 #include "planner/symbolic/search.h"
 #include "schema/base/errors.h"
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "planner/infer/shape_inference.h"
+#include "planner/shapes/shape_inference.h"
 
 namespace memplan::execute {
 

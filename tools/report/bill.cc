@@ -30,7 +30,7 @@ Bill bill_of(const DeviceResolvedMemSchema& schema, const Profile& profile) {
     if (slot.placement == Placement::kDynamic) ++bill.dynamic_tensors;
   }
   for (const NodeInfo& node : schema.nodes) {
-    if (node.op == "Constant" && !node.outputs.empty() && node.outputs[0] != kNoTensor)
+    if (node.is_constant() && !node.outputs.empty() && node.outputs[0] != kNoTensor)
       add(bill.weight_bytes, profile.tensors[node.outputs[0]]);
   }
   return bill;

@@ -56,7 +56,7 @@ class Binder {
     const auto set_roles = [&](Role role) {
       for (const TensorId output : outputs) made_.roles[output] = role;
     };
-    const bool is_literal = schema_.nodes[id].op == "Constant";
+    const bool is_literal = schema_.nodes[id].is_constant();
     const bool may_fold = is_literal || !(rules_.keeps_graph_as_given || has_widened(outputs));
     if (may_fold && is_constant(reads, outputs)) return set_roles(Role::kConstant);
     if (has_widened(reads) || has_widened(outputs)) return run_as_given(id, outputs);

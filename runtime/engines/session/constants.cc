@@ -65,14 +65,14 @@ Constants::Constants(const PlannedModel& model)
     for (const TensorId output : outputs_of(node)) {
       producers_[output] = id;
       const auto& attributes = model.node(id).attribute();
-      if (node.op == "Constant" && attributes.size() == 1 && attributes[0].has_t())
+      if (node.is_constant() && attributes.size() == 1 && attributes[0].has_t())
         stored_[output] = &attributes[0].t();
     }
   }
 }
 
 bool Constants::is_folded(TensorId id) const {
-  return producers_[id] != kNoProducer && model_.schema.nodes[producers_[id]].op != "Constant";
+  return producers_[id] != kNoProducer && !model_.schema.nodes[producers_[id]].is_constant();
 }
 
 onnx::TensorProto Constants::declaration_of(TensorId id) const {

@@ -38,6 +38,9 @@ struct NodeInfo {
   std::vector<TensorId> inputs;  // kNoTensor marks an absent optional one.
   std::vector<TensorId> outputs;   // Likewise.
   std::vector<TensorId> captures;  // Outer tensors that the node's subgraphs read.
+
+  // Its output is in the model, so it need not run.
+  bool is_constant() const { return op == "Constant"; }
   bool operator==(const NodeInfo&) const = default;
 };
 
