@@ -56,7 +56,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -c "import onnx; print(onnx.__path_
   OUTPUT_VARIABLE onnx_package OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 memplan_test(planner_tests LABEL planner
   SOURCES planner/broken_plans_test.cc planner/formula_test.cc planner/interface_test.cc
-    planner/onnx_node_test.cc planner/order_test.cc
+    planner/onnx_node_test.cc planner/order_test.cc planner/split_test.cc
   LINK memplan::export)
 target_compile_definitions(planner_tests PRIVATE
   MEMPLAN_ONNX_NODE_TESTS="${onnx_package}/backend/test/data/node")

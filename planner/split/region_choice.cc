@@ -1,3 +1,13 @@
+// Chooses the regions that bring the peak under a target at the least cost.
+//
+// Sweeps from every step and axis give the candidates: each is a stretch of the order, with an
+// estimate for each count of pieces. The choice is a shortest path from the first step to the last.
+// A step whose live bytes are under the target can be passed for nothing, and a candidate can be
+// passed at the cost of its fewest pieces that meet the target. Regions therefore never overlap.
+//
+// With live bytes of 2, 9, 9 and 2 and a target of 5, the path must cover the middle steps, by one
+// region or by two. The lowest target that has a path is found by bisection.
+
 #include "planner/split/region_choice.h"
 
 #include <algorithm>
@@ -34,6 +44,7 @@ void RegionChoice::add_candidates(int last_step, int axis, double most_work) {
     unsplit_peak = std::max(unsplit_peak, step.live);
     if (!has_joined || scheduled_.assignment().roles.nodes[step.node].is_whole_view) continue;
     Candidate candidate{sweep.first_step(), last_step, axis};
+    // More pieces are kept only if they lower the peak.
     auto to_beat = static_cast<double>(unsplit_peak);
     for (const Estimate& estimate : sweep.estimates()) {
       if (static_cast<double>(estimate.peak) > to_beat * (1 - kPrecision) ||
@@ -69,8 +80,12 @@ std::optional<std::vector<Pick>> RegionChoice::cheapest(Bytes peak, double work_
   if (std::isinf(cost[count])) return std::nullopt;
   std::vector<Pick> picks;
   for (int end = count; end > 0;) {
-    if (ends_with[end]) picks.push_back(*ends_with[end]);
-    end = ends_with[end] ? candidates_[picks.back().candidate].first_step : end - 1;
+    if (const std::optional<Pick>& pick = ends_with[end]) {
+      picks.push_back(*pick);
+      end = candidates_[pick->candidate].first_step;
+    } else {
+      --end;
+    }
   }
   std::ranges::reverse(picks);
   return picks;
@@ -97,9 +112,11 @@ Bytes RegionChoice::lowest_peak(const Allowance& allowance) const {
   Bytes reached = peak_;
   while (static_cast<double>(reached - too_low) > static_cast<double>(reached) * kPrecision + 1) {
     const Bytes middle = (too_low + reached) / 2;
-    const bool is_reached = under(middle, allowance).has_value();
-    reached = is_reached ? middle : reached;
-    too_low = is_reached ? too_low : middle;
+    if (under(middle, allowance)) {
+      reached = middle;
+    } else {
+      too_low = middle;
+    }
   }
   return reached;
 }

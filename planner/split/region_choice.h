@@ -19,8 +19,7 @@ struct Pick {
 };
 
 // Every stretch of the plan's order that a region could cover, and the cheapest set of them under a
-// given peak: a shortest path through the order, on which a step is passed as it is or within a
-// region.
+// given peak.
 class RegionChoice {
  public:
   RegionChoice(ScheduledGraph& scheduled, double most_work);

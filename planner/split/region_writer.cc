@@ -1,3 +1,13 @@
+// Writes a region as nodes: its members once for each piece, between Slices and a Concat.
+//
+// For each piece, it first works backwards. A result wants its share of the cut axis, each member's
+// flow turns the range that is wanted of its outputs into ranges of its inputs, and a tensor with
+// several readers is wanted over the hull of their ranges. Then it writes the members forwards.
+// Where a reader needs less of a tensor than the piece has, it gets a Slice of it.
+//
+// For `y = Conv(Relu(x))` with a kernel of 3, 8 rows and 2 pieces, the first piece wants rows [0,
+// 4) of y, and so rows [0, 5) of x. Ranges are formulas, so the nodes are right at every size.
+
 #include "planner/split/region_writer.h"
 
 #include <map>

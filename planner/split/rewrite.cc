@@ -1,3 +1,7 @@
+// Builds the split model. It copies the nodes in the plan's order, and writes each region in the
+// place of its last member. A Shape of a tensor that now exists only in pieces is computed from the
+// inputs' shapes instead. Last, it drops what only the replaced nodes had needed.
+
 #include "planner/split/rewrite.h"
 
 #include <absl/container/flat_hash_set.h>

@@ -1,3 +1,8 @@
+// Restates a plan as what the splitter needs: the steps that handle data, with the bytes live at
+// each, and for each tensor when it is made and last read. Constants and shape arithmetic are no
+// steps, since they can be computed anywhere. Flows are worked out on demand and kept, as many
+// sweeps ask for each.
+
 #include "planner/split/scheduled_graph.h"
 
 #include "planner/split/guard.h"
@@ -103,6 +108,7 @@ void ScheduledGraph::add_steps() {
   }
 }
 
+// What is live between one step and the next, which no region that ends there can lower.
 void ScheduledGraph::add_live_bytes() {
   const int end = static_cast<int>(steps_.size());
   for (TensorId id = 0; id < std::ssize(tensors_); ++id) {

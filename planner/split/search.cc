@@ -1,3 +1,14 @@
+// Searches for a split model with a smaller arena, in rounds.
+//
+// A round aims at a peak, has the regions for it chosen and written, and plans the result.
+// Estimates only propose: a version is kept for the arena that the planner finds for it. If that
+// misses, the round aims again. The next round starts from the best version, so it may split the
+// pieces of the last, or what had to run before them.
+//
+// With a budget, the aim is the budget itself, so that the model is cut no more than it must be: if
+// a version for 64 MiB plans at 70, the next aim is 64/70 of 64. Without one, the aim is the peak
+// at which the memory saved is worth the most against the time lost.
+
 #include "planner/split/search.h"
 
 #include <cmath>
@@ -16,6 +27,7 @@ namespace {
 constexpr int kMostRounds = 3;
 constexpr int kMostTrialsOfARound = 4;
 constexpr int kMostRewritesOfATrial = 12;
+constexpr double kSafetyMargin = 0.95;  // A second try asks for a little less than would just do.
 
 // These hold without a budget, where the last bytes are not worth any number of pieces.
 constexpr double kLeastGain = 0.05;
@@ -115,38 +127,48 @@ class Search {
     return best_peak;
   }
 
+  // For a version that repeats more work than its estimates said.
+  void shrink_to_fit(Allowance& allowance, const Version& version) const {
+    allowance.work *= kSafetyMargin * (goal_.max_extra_work - best_.extra_work) /
+                      (version.extra_work - best_.extra_work);
+  }
+
+  // After a version for `aim` reached only `reached`, which is over the budget.
+  Bytes lower_aim(Bytes aim, Bytes reached, bool is_for_last_trial) const {
+    if (is_for_last_trial) return 0;  // No budget is refused before the lowest peak has been tried.
+    const double miss = static_cast<double>(*goal_.budget) / static_cast<double>(reached);
+    return scaled(aim, std::min(miss, kSafetyMargin));
+  }
+
+  // One round. Nothing if no version gains enough.
   absl::StatusOr<std::optional<Version>> improve(ScheduledGraph& scheduled) {
     Allowance allowance = allowance_left();
     RegionChoice choice(scheduled, allowance.work);
     const Bytes present = best_.trial->arena_bytes();
-    const Bytes enough = goal_.budget ? present - 1 : scaled(present, 1 - kLeastGain);
+    const Bytes most_that_gains = goal_.budget ? present - 1 : scaled(present, 1 - kLeastGain);
     std::optional<Version> best;
-    Bytes wanted = goal_.budget.value_or(0);
-    for (int trial = 0; trial < kMostTrialsOfARound; ++trial) {
+    Bytes least_aim = goal_.budget.value_or(0);
+    for (int trials_left = kMostTrialsOfARound; trials_left > 0; --trials_left) {
       const Bytes lowest = choice.lowest_peak(allowance);
-      const Bytes peak =
-          std::max(wanted, goal_.budget ? lowest : worthwhile_peak(choice, allowance, lowest));
-      if (peak > enough) break;
+      const Bytes aim =
+          std::max(least_aim, goal_.budget ? lowest : worthwhile_peak(choice, allowance, lowest));
+      if (aim > most_that_gains) break;
       MEMPLAN_ASSIGN_OR_RETURN(std::optional<Version> version,
-                               try_peak(scheduled, choice, allowance, peak));
+                               try_peak(scheduled, choice, allowance, aim));
       if (!version) continue;
-      const Bytes reached = version->trial->arena_bytes();
       if (version->extra_work > goal_.max_extra_work) {
-        allowance.work *= 0.95 * (goal_.max_extra_work - best_.extra_work) /
-                          (version->extra_work - best_.extra_work);
+        shrink_to_fit(allowance, *version);
         continue;
       }
-      const bool is_gain = reached <= enough && (!best || reached < best->trial->arena_bytes());
-      if (is_gain) best = std::move(version);
-      if (best && (!goal_.budget || fits(*best) || peak == lowest)) break;
-      if (!goal_.budget || peak == lowest) {
-        wanted = (peak + present) / 2;
-      } else if (trial + 2 == kMostTrialsOfARound) {
-        wanted = 0;  // No budget is refused before the lowest peak has been tried.
-      } else {
-        const double miss = static_cast<double>(*goal_.budget) / static_cast<double>(reached);
-        wanted = scaled(peak, std::min(miss, 0.95));
-      }
+
+      const Bytes reached = version->trial->arena_bytes();
+      const bool is_best = !best || reached < best->trial->arena_bytes();
+      if (reached <= most_that_gains && is_best) best = std::move(version);
+      const bool can_aim_lower = goal_.budget && aim != lowest;
+      if (best && (fits(*best) || !can_aim_lower)) break;
+      // An aim that gained nothing was cut too fine, so a milder one is tried.
+      least_aim = can_aim_lower ? lower_aim(aim, reached, /*is_for_last_trial=*/trials_left == 2)
+                                : (aim + present) / 2;
     }
     return best;
   }

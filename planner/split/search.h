@@ -23,8 +23,7 @@ struct Version {
   bool is_guarded = false;
 };
 
-// Splits in rounds, each of which may split the pieces of the last, or what had to run before them.
-// Estimates only propose; a version is taken for the arena that the planner finds for it.
+// The original, if no split is better.
 absl::StatusOr<Version> search(std::unique_ptr<TrialPlan> original, const PlanSettings& settings,
                                const Goal& goal);
 

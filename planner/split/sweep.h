@@ -33,11 +33,8 @@ struct Estimate {
   double extra_nodes = 0;
 };
 
-// Grows a region backwards from one step and one axis of its output, a step at a time. A node joins
-// if all that the region wants of it is a part along one axis. One that does not runs before the
-// pieces, whole, and then so must all that it reads.
-//
-// Sizes are estimated as shares of the whole tensors, so one sweep serves every count of pieces.
+// The regions that end at one step and are cut along one axis of its output, each a step longer
+// than the last.
 class Sweep {
  public:
   Sweep(ScheduledGraph& scheduled, int last_step, int axis);
@@ -52,34 +49,40 @@ class Sweep {
   Region region(int pieces) const;
 
  private:
+  // Why the region needs a value whole.
+  struct ValueReads {
+    int whole_reads = 0;   // By members, or after the region. It is then kept through all pieces.
+    int sliced_reads = 0;  // With these alone, it dies once the last piece has its slices.
+  };
+  // What the members want of one tensor.
   struct Demand {
     std::optional<Cut> cut;
     double halo = 0;  // What a piece needs beyond its share, as a share of the whole.
     bool is_open = false;
     bool is_needed_whole = false;  // Or along two axes.
-    int keeps = 0;                 // These count the tensor's part in its value's Hold.
-    int slices = 0;
-  };
-  // Why a value is whole while the pieces run.
-  struct Hold {
-    int keeps = 0;
-    int slices = 0;  // With these alone, it dies as the last piece starts.
+    int whole_reads = 0;           // These are the tensor's part of its value's ValueReads.
+    int sliced_reads = 0;
   };
 
   Demand& demand_of(TensorId tensor);
-  Hold& hold_of(TensorId value);
-  void change_hold(TensorId tensor, int keeps, int slices);
+  ValueReads& reads_of(TensorId value);
+  void count_reads(TensorId tensor, int whole_reads, int sliced_reads);
   void close(TensorId tensor);
   void ask_for(TensorId tensor, Cut cut, double halo);
 
   bool is_read_later(TensorId tensor) const;
+  int reads_after_region(TensorId value) const;
   std::optional<Cut> cut_for(const Node& node);
   void join(const ScheduledGraph::Step& step, Cut cut, const AxisFlow& flow);
+  // Returns whether the piece of that input dies in this node, and so could be written over.
+  bool want_piece_of(TensorId input, Cut cut, double halo);
+  void want_whole(const Node& node, TensorId input);
   void add_result(TensorId tensor, Cut cut);
   void note_piece_peak(double bytes, double halo_bytes);
   void coarsen(Formula blocks);
   void run_before(NodeId id);
   Bytes peak_before_pieces() const;
+  double peak_of_pieces(std::size_t count_index) const;
   double share(int pieces) const;
 
   ScheduledGraph& scheduled_;
@@ -90,18 +93,18 @@ class Sweep {
   std::int64_t blocks_ = INT32_MAX;
   std::int64_t most_pieces_ = INT64_MAX;
   absl::flat_hash_map<TensorId, Demand> demands_;
-  absl::flat_hash_map<TensorId, Hold> holds_;
+  absl::flat_hash_map<TensorId, ValueReads> reads_;
   std::vector<NodeId> before_;
 
   // Tensors of which a piece is wanted, and that no member makes so far.
   int open_count_ = 1;
-  int fusions_cut_ = 0;
+  int fusions_cut_ = 0;  // Slices and joins within what an engine would fuse.
   double open_bytes_ = 0;
   double open_halo_bytes_ = 0;
-  std::array<double, kPieceCounts.size()> piece_peaks_{};
+  std::array<double, kPieceCounts.size()> piece_peaks_{};  // The most that one piece has live.
 
-  Bytes kept_bytes_ = 0;
-  Bytes sliced_bytes_ = 0;
+  Bytes kept_bytes_ = 0;    // Of values with whole reads.
+  Bytes sliced_bytes_ = 0;  // Of values with sliced reads alone.
   Bytes result_bytes_ = 0;
   Bytes joining_bytes_ = 0;  // The largest result.
   bool joins_in_place_ = true;
