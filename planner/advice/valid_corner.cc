@@ -61,7 +61,11 @@ class CornerSearch {
   void raise(const Point& point, std::size_t axis, std::int64_t valid, std::int64_t invalid) {
     while (invalid - valid > 1) {
       const std::int64_t middle = valid + (invalid - valid) / 2;
-      (try_size(point, axis, middle) ? valid : invalid) = middle;
+      if (try_size(point, axis, middle)) {
+        valid = middle;
+      } else {
+        invalid = middle;
+      }
     }
   }
 

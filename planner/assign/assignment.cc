@@ -1,3 +1,11 @@
+// Chooses the order, the sharing and the offsets of one profile.
+//
+// For one set of features the stages run in turn: roles say which tensors are views and which could
+// be overwritten, the scheduler orders the nodes, the layout groups tensors into buffers with
+// lifetimes, and the packer gives those offsets. A feature can cost memory: a view of a large
+// tensor keeps all of it alive. So every subset of the allowed features is tried, the largest
+// first, and one whose lower bound cannot beat the best so far is dropped before it is scheduled.
+
 #include "planner/assign/assignment.h"
 
 #include <algorithm>

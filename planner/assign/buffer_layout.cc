@@ -1,3 +1,14 @@
+// Groups tensors into buffers with lifetimes, for a given order.
+//
+// A tensor and its views are one value, which lives until the last of them is read. An output that
+// is written over an input that dies at its node joins that input's group. Then a Concat's inputs,
+// or a Split's outputs, may move inside the group of the whole. That saves a copy, but the whole
+// must live as long as its parts, so a merge is taken only if it does not raise the peak of the
+// steps affected.
+//
+// In `a = Conv(x)  b = Relu(a)  c = Conv(x)  y = Concat(b, c)`, b is written over a, and both b and
+// c lie inside y. There is one buffer, which is live from the first step.
+
 #include "planner/assign/buffer_layout.h"
 
 #include <algorithm>

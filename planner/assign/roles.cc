@@ -1,3 +1,9 @@
+// Gives each tensor and node the role that a set of features allows it, before any order is known.
+//
+// In file order, each output becomes a constant, a view of its input, or a value of its own in the
+// arena, outside it, or dynamic. Then each node that runs gets the inputs that it could write over,
+// and the parts that could lie inside their whole. The layout decides which of those happen.
+
 #include "planner/assign/roles.h"
 
 #include <algorithm>

@@ -275,7 +275,8 @@ void override_initializers(Model& model, absl::FunctionRef<bool(const GraphInput
   for (GraphInput& input : model.overridable) {
     const bool becomes_input = is_chosen(input);
     if (becomes_input) model.graph.tensors[input.tensor].origin = TensorOrigin::kGraphInput;
-    (becomes_input ? model.graph.inputs : kept).push_back(std::move(input));
+    std::vector<GraphInput>& list = becomes_input ? model.graph.inputs : kept;
+    list.push_back(std::move(input));
   }
   model.overridable = std::move(kept);
 }

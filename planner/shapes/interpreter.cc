@@ -1,3 +1,13 @@
+// Shape inference at one point, as an abstract interpreter.
+//
+// It runs the nodes in order on facts instead of tensors. A node's rule sets its outputs' types and
+// dims, the tracer adds their formulas, and the refiner fills in what is still unknown. Contents
+// are lazy: an output only remembers its producer, and is evaluated when a rule asks for it. That
+// is how weights stay unread. What cannot be known is carried along with its root cause.
+//
+// In `s = Shape(x)  n = Gather(s, 0)  y = ConstantOfShape(n)`, nothing is gathered until the rule
+// of ConstantOfShape asks for n.
+
 #include "planner/shapes/interpreter.h"
 
 #include <algorithm>

@@ -1,3 +1,9 @@
+// A model's shapes over one whole profile.
+//
+// It picks a witness: the top corner, or under limits a large valid point. One traced run there
+// gives every dim a formula. Each tensor's largest size is then proved over the domain, since the
+// top corner need not be it: a Slice that keeps `10 - n` elements is largest at the bottom.
+
 #include "planner/shapes/symbolic_shapes.h"
 
 #include <algorithm>

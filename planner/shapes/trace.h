@@ -7,8 +7,7 @@
 #include "planner/shapes/fact.h"
 #include "planner/symbolic/formula.h"
 
-// Formulas are worked out in the shadow of ordinary inference at one valid point, the witness. That
-// run gives types, ranks and all that no dim changes, and checks each formula as it is made.
+// What the tracer knows of a fact.
 namespace memplan::shapes {
 
 // One element of shape arithmetic. An integer has the denominator 1.

@@ -1,3 +1,14 @@
+// Works out formulas in the shadow of ordinary inference at one valid point, the witness.
+//
+// Once a node's ordinary rule has run, its formula rule gives the same dims as formulas of the
+// named dims. A formula is kept only if it has the ordinary result at the witness. Otherwise, or if
+// there is no rule, the output has a gap that names the node, and its size is sampled. What the
+// rule requires of its inputs narrows the domain of valid sizes. Contents get formulas on demand,
+// as they get values.
+//
+// With x of [n, 6] at n = 4, `Reshape(x, [-1, 3])` is [8, 3] at the witness, and [2 * n, 3] as
+// traced.
+
 #include "planner/shapes/tracer.h"
 
 #include <algorithm>
@@ -96,7 +107,7 @@ Fact Tracer::join(const Call& call, const Fact& a, const Fact& b) {
   return common;
 }
 
-void Tracer::commit(const Call& call, const FormulaCall& formulas) {
+void Tracer::require_conditions(const Call& call, const FormulaCall& formulas) {
   if (uncertainty_ > 0) return;
   const auto require = [&](Formula formula, Interval allowed, const char* problem) {
     if (formula.term() == nullptr || intersection(formula.bounds(), allowed) == formula.bounds())
@@ -112,42 +123,57 @@ void Tracer::commit(const Call& call, const FormulaCall& formulas) {
   }
 }
 
-void Tracer::apply_formula_rule(Call& call) {
-  const Operator& op = call.op();
-  FormulaCall formulas(call, FormulaCall::Sizes::kTraced);
-  bool is_usable = op.formula != nullptr && !distrusts(call);
+// False if the rule has nothing to say, or says something else than the ordinary one.
+bool Tracer::run_formula_rule(const Call& call, FormulaCall& formulas) const {
+  if (call.op().formula == nullptr || distrusts(call)) return false;
   try {
-    if (is_usable) formulas.run(op.formula);
+    formulas.run(call.op().formula);
   } catch (const InvalidModel&) {
-    is_usable = false;  // The ordinary rule let it pass.
+    return false;  // The ordinary rule let it pass.
   }
-  for (int i = 0; i < call.output_count(); ++i)
-    is_usable = is_usable && agrees(formulas.outputs()[i].dims, call.out(i));
   for (int i = 0; i < call.output_count(); ++i) {
-    const FormulaCall::Output& output = formulas.outputs()[i];
-    Fact& fact = call.out(i);
-    set_dims(call, fact, is_usable ? output.dims : std::nullopt);
-    if (!fact.values || fact.trace == nullptr) continue;
-    Elements& contents = fact.trace->contents.emplace(fact.values->size());
-    for (std::size_t k = 0; k < contents.size(); ++k) {
-      if (is_usable && output.contents) contents[k].numerator = output.contents->at(k);
-      contents[k].is_fixed = contents[k].numerator.is_constant() || !is_known((*fact.values)[k]);
-      if (!contents[k].is_fixed && !contents[k].is_known()) fact.trace->gap = gap_of(call);
-    }
+    if (!agrees(formulas.outputs()[i].dims, call.out(i))) return false;
   }
-  if (is_usable) commit(call, formulas);
+  return true;
+}
+
+// For an output whose ordinary rule gave its contents at once, as that of Shape does.
+void Tracer::set_contents(const Call& call, Fact& fact, const std::optional<Formulas>& formulas) {
+  Elements& contents = fact.trace->contents.emplace(fact.values->size());
+  for (std::size_t i = 0; i < contents.size(); ++i) {
+    Element& element = contents[i];
+    if (formulas) element.numerator = formulas->at(i);
+    const bool is_unknown_anyway = !is_known((*fact.values)[i]);
+    element.is_fixed = element.numerator.is_constant() || is_unknown_anyway;
+    if (!element.is_fixed && !element.is_known()) fact.trace->gap = gap_of(call);
+  }
+}
+
+void Tracer::apply_formula_rule(Call& call) {
+  FormulaCall formulas(call, FormulaCall::Sizes::kTraced);
+  const bool is_usable = run_formula_rule(call, formulas);
+  const FormulaCall::Output without_formulas;
+  for (int i = 0; i < call.output_count(); ++i) {
+    const FormulaCall::Output& output = is_usable ? formulas.outputs()[i] : without_formulas;
+    Fact& fact = call.out(i);
+    set_dims(call, fact, output.dims);
+    if (fact.values && fact.trace != nullptr) set_contents(call, fact, output.contents);
+  }
+  if (is_usable) require_conditions(call, formulas);
 }
 
 void Tracer::trace(Call& call) {
   for (Fact* output : call.outputs) output->trace = nullptr;
-  const bool has_other_causes = captures_vary(call) || distrusts(call);
-  if (!has_other_causes && std::ranges::none_of(call.inputs, is_traced)) return;
+  const bool varies_regardless_of_inputs = captures_vary(call) || distrusts(call);
+  if (!varies_regardless_of_inputs && std::ranges::none_of(call.inputs, is_traced)) return;
   const auto has_varying_dims = [](const Fact* input) {
     return input != nullptr && dims_vary(*input);
   };
-  const bool shapes_may_vary = has_other_causes || call.has_read_varying_contents() ||
+  const bool shapes_may_vary = varies_regardless_of_inputs || call.has_read_varying_contents() ||
                                std::ranges::any_of(call.inputs, has_varying_dims);
   if (shapes_may_vary) apply_formula_rule(call);
+
+  // Contents that are evaluated on demand may vary, even where the shape does not.
   for (int i = 0; i < call.output_count(); ++i) {
     Fact& output = call.out(i);
     if (output.producer == nullptr) continue;

@@ -41,7 +41,9 @@ class Tracer {
 
  private:
   void apply_formula_rule(Call& call);
-  void commit(const Call& call, const FormulaCall& formulas);
+  bool run_formula_rule(const Call& call, FormulaCall& formulas) const;
+  void set_contents(const Call& call, Fact& fact, const std::optional<Formulas>& formulas);
+  void require_conditions(const Call& call, const FormulaCall& formulas);
   void evaluate(Fact& fact);
   const std::string* gap_of(const Call& call);
 

@@ -1,3 +1,7 @@
+// Visits sample points at which the model is valid. Many models are valid only at multiples of a
+// stride, so a sample that fails moves to a point near it: first to one that the formulas'
+// conditions allow, and then by the strides that probing down from the witness shows.
+
 #include "planner/shapes/valid_points.h"
 
 #include <algorithm>

@@ -1,3 +1,11 @@
+// Judges a plan against its model, in three parts.
+//
+// At sample points, ordinary inference gives shapes with no formula involved. The formulas must
+// give the same, and the profile must be safe on them, both as stored and as resolved there. Then
+// the profile is checked once on the formulas, which stand for every size. Last, each claim that
+// this could not prove is put to ordinary inference at the point where the formulas say that it
+// fails. A claim that holds there too is reported as unproved, and is no error.
+
 #include "planner/verify/verify_plan.h"
 
 #include <absl/strings/cord.h>

@@ -7,8 +7,6 @@
 
 #include "planner/shapes/valid_points.h"
 
-// Judges a plan against its model: by formulas for the whole of each range, and by ordinary
-// inference at some points of it, which also checks the formulas.
 namespace memplan {
 
 // Says what is being worked on, for a display of progress. May be empty.

@@ -1,3 +1,22 @@
+// A complete search for a packing under a capacity, bottom-up over the skyline.
+//
+// It picks a section in a valley and branches on which item rests on the floor there, or that
+// none does. The rules that cut the search short:
+//
+//   Overflow       A section fails when the lowest place that any of its unplaced items can take,
+//                  plus all their sizes, is over the capacity.
+//   Buried item    A branch fails when the skyline rises over a fixed item's offset.
+//   Wasted hole    A valley is never given up while an item would fit in it.
+//   Equal items    Of identical items, only the first unplaced one is tried.
+//   Independence   Parts that no unplaced item joins are solved apart.
+//   Backjumping    A failure names the sections it depends on, and other choices are not retried.
+//
+// A failure also makes its section likelier to be picked after a restart.
+//
+// For example, let the skyline be at 4, 0, 0 and 6 over four sections. The middle two are a valley.
+// The search tries each unplaced item that lies within them and covers the chosen section at offset
+// 0, and last the case that the section stays empty there.
+
 #include "schema/pack/exact_search.h"
 
 #include <algorithm>

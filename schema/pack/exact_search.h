@@ -12,20 +12,7 @@
 
 namespace memplan::packing {
 
-// A complete search for a packing under a capacity, bottom-up over the skyline.
-//
-// It picks a section in a valley and branches on which item rests on the floor there, or that
-// none does. The rules that cut the search short:
-//
-//   Overflow       A section fails when the lowest place that any of its unplaced items can take,
-//                  plus all their sizes, is over the capacity.
-//   Buried item    A branch fails when the skyline rises over a fixed item's offset.
-//   Wasted hole    A valley is never given up while an item would fit in it.
-//   Equal items    Of identical items, only the first unplaced one is tried.
-//   Independence   Parts that no unplaced item joins are solved apart.
-//   Backjumping    A failure names the sections it depends on, and other choices are not retried.
-//
-// A failure also makes its section likelier to be picked after a restart.
+// A complete search for a packing under a capacity. Its source file has the rules.
 class ExactSearch {
  public:
   enum class Outcome : std::uint8_t { kFound, kImpossible, kGaveUp };

@@ -1,3 +1,8 @@
+// First fit by falling size. For each item, an interval index finds the placed items that are live
+// with it. Their extents are sorted, and the item goes into the lowest gap that holds it: beside
+// [0, 4) and [6, 9), an item of 2 goes to 4, and one of 3 to 9. The time follows the number of
+// pairs that are live together.
+
 #include "schema/pack/first_fit.h"
 
 #include <algorithm>

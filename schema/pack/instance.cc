@@ -50,7 +50,8 @@ Instance make_instance(absl::Span<const Buffer> buffers) {
     Item& item = instance.items[index];
     if (is_growing && !starts) instance.load.push_back(live);
     is_growing = starts;
-    (starts ? item.begin : item.end) = instance.sections();
+    if (starts) item.begin = instance.sections();
+    if (!starts) item.end = instance.sections();
     live += starts ? item.size : -item.size;
     instance.bound = std::max(instance.bound, live);
   }

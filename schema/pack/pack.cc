@@ -1,3 +1,13 @@
+// Gives buffers with lifetimes offsets, so that no two that are live together overlap.
+//
+// No packing is lower than the most bytes that are live at once. First fit answers at once, and
+// often meets that bound. If it does not, strategies take turns of counted work, each of which may
+// find a lower packing or prove a higher bound, until the two meet or the effort is spent. Work is
+// counted and not timed, so the result is the same on every machine.
+//
+// Buffers of 4 bytes over [0, 2), 2 bytes over [1, 3) and 4 bytes over [2, 4) need 6: the first and
+// the last share offset 0, and the second lies above them.
+
 #include <memplan/pack.h>
 
 #include <algorithm>
@@ -11,9 +21,9 @@
 namespace memplan {
 namespace {
 
+using packing::Incumbent;
 using packing::Instance;
 using packing::Interrupt;
-using packing::Standing;
 using Strategies = std::vector<std::unique_ptr<packing::Strategy>>;
 
 // A unit of work is about a nanosecond.
@@ -60,22 +70,22 @@ absl::Status check_fixed(const Instance& instance) {
   return absl::OkStatus();
 }
 
-bool is_settled(const Standing& standing, bool has_capacity) {
-  return standing.best.height <= standing.goal() ||
-         (has_capacity && standing.bound > standing.enough);
+bool is_settled(const Incumbent& incumbent, bool has_capacity) {
+  return incumbent.best.height <= incumbent.goal() ||
+         (has_capacity && incumbent.bound > incumbent.enough);
 }
 
-// Every strategy takes one turn from the same standing, and the results are merged in a fixed
+// Every strategy takes one turn from the same incumbent, and the results are merged in a fixed
 // order up to the first that settles the matter. So threads change the speed and nothing else.
-std::int64_t play_round(const Strategies& strategies, Standing& standing, std::int64_t allowance,
+std::int64_t play_round(const Strategies& strategies, Incumbent& incumbent, std::int64_t allowance,
                         const Interrupt& interrupt, const PackOptions& options) {
-  const Standing start = standing;
-  std::vector<std::future<std::pair<Standing, std::int64_t>>> turns;
+  const Incumbent start = incumbent;
+  std::vector<std::future<std::pair<Incumbent, std::int64_t>>> turns;
   const auto start_turns = [&](std::size_t count) {
     while (turns.size() < std::min(count, strategies.size())) {
       turns.push_back(std::async(options.threads > 1 ? std::launch::async : std::launch::deferred,
                                  [&, index = turns.size()] {
-                                   Standing own = start;
+                                   Incumbent own = start;
                                    const std::int64_t work =
                                        strategies[index]->take_turn(own, allowance, interrupt);
                                    return std::pair(std::move(own), work);
@@ -84,12 +94,12 @@ std::int64_t play_round(const Strategies& strategies, Standing& standing, std::i
   };
   std::int64_t spent = 0;
   for (std::size_t index = 0;
-       index < strategies.size() && !is_settled(standing, options.capacity.has_value()); ++index) {
+       index < strategies.size() && !is_settled(incumbent, options.capacity.has_value()); ++index) {
     start_turns(index + options.threads);
     auto [result, work] = turns[index].get();
     spent += work;
-    standing.bound = std::max(standing.bound, result.bound);
-    if (result.best.height < standing.best.height) standing.best = std::move(result.best);
+    incumbent.bound = std::max(incumbent.bound, result.bound);
+    if (result.best.height < incumbent.best.height) incumbent.best = std::move(result.best);
   }
   return spent;
 }
@@ -109,26 +119,26 @@ absl::StatusOr<Packing> solve(absl::Span<const Buffer> buffers, const PackOption
   const Instance instance = packing::make_instance(buffers);
   MEMPLAN_RETURN_IF_ERROR(check_fixed(instance));
 
-  Standing standing{packing::first_packing(instance, interrupt), instance.bound,
-                    options.capacity.value_or(0) / instance.unit};
+  Incumbent incumbent{packing::first_packing(instance, interrupt), instance.bound,
+                      options.capacity.value_or(0) / instance.unit};
   Strategies strategies;
   double work_left = options.time_limit_seconds ? 1e30 : options.effort * kWorkAtFullEffort;
   for (std::int64_t turn = kFirstTurn;
-       work_left > 0 && !is_settled(standing, options.capacity.has_value()) && !interrupt.is_due();
+       work_left > 0 && !is_settled(incumbent, options.capacity.has_value()) && !interrupt.is_due();
        turn = std::min(turn + turn / 2, kLongestTurn)) {
     if (options.on_progress)
-      options.on_progress(standing.best.height * instance.unit, standing.bound * instance.unit);
+      options.on_progress(incumbent.best.height * instance.unit, incumbent.bound * instance.unit);
     if (strategies.empty()) strategies = packing::make_strategies(instance);
     if (strategies.empty()) break;
-    work_left -= static_cast<double>(play_round(strategies, standing, turn, interrupt, options));
+    work_left -= static_cast<double>(play_round(strategies, incumbent, turn, interrupt, options));
   }
 
-  Packing result{.height = standing.best.height * instance.unit,
-                 .lower_bound = standing.bound * instance.unit,
-                 .optimal = standing.best.height == standing.bound};
+  Packing result{.height = incumbent.best.height * instance.unit,
+                 .lower_bound = incumbent.bound * instance.unit,
+                 .optimal = incumbent.best.height == incumbent.bound};
   for (const Buffer& buffer : buffers) result.offsets.push_back(buffer.offset.value_or(0));
   for (std::size_t i = 0; i < instance.items.size(); ++i)
-    result.offsets[instance.items[i].buffer] = standing.best.offsets[i] * instance.unit;
+    result.offsets[instance.items[i].buffer] = incumbent.best.offsets[i] * instance.unit;
   return result;
 }
 

@@ -1,3 +1,10 @@
+// A greedy packing in about n log n, for instances that search cannot get through.
+//
+// The skyline is the height that is taken in each section. Into its lowest stretch goes the item of
+// highest priority whose life lies within that stretch, which a k-d tree over (begin, end) finds. A
+// stretch that holds no item is raised to its lower neighbour: 4, 0, 0, 6 becomes 4, 4, 4, 6. Some
+// priorities give an optimal packing, so the caller tries many.
+
 #include "schema/pack/skyline.h"
 
 #include <algorithm>
@@ -37,10 +44,19 @@ class Skyline {
   // Raises [begin, end), which lies within `stretch`.
   void raise(int stretch, int begin, int end, Bytes height) {
     if (end < end_[stretch]) link(end, end_[stretch], height_[stretch]);
-    if (begin > stretch) previous_[end_[stretch] = begin] = stretch;
-    if (end < sections_ && height_[end] == height) height_[std::exchange(end, end_[end])] = -1;
-    if (begin > 0 && height_[previous_[begin]] == height)
-      height_[std::exchange(begin, previous_[begin])] = -1;
+    if (begin > stretch) {
+      end_[stretch] = begin;
+      previous_[begin] = stretch;
+    }
+    // It merges with neighbours of the same height.
+    if (end < sections_ && height_[end] == height) {
+      height_[end] = -1;
+      end = end_[end];
+    }
+    if (begin > 0 && height_[previous_[begin]] == height) {
+      height_[begin] = -1;
+      begin = previous_[begin];
+    }
     link(begin, end, height);
   }
 
@@ -48,7 +64,8 @@ class Skyline {
   void link(int begin, int end, Bytes height) {
     end_[begin] = end;
     previous_[end] = begin;
-    if (std::exchange(height_[begin], height) != height) queue_.emplace(height, begin);
+    if (height_[begin] != height) queue_.emplace(height, begin);
+    height_[begin] = height;
   }
 
   int sections_;
@@ -170,11 +187,12 @@ Solution SkylinePacker::pack(const std::vector<double>& priorities, const Interr
     }
     remove(query.found, 0, count);
     const Item& item = instance_.items[tree_[query.found].item];
-    const Bytes offset = solution.offsets[tree_[query.found].item] =
-        offset_clear_of_fixed(item, skyline.height(stretch));
+    const Bytes offset = offset_clear_of_fixed(item, skyline.height(stretch));
+    solution.offsets[tree_[query.found].item] = offset;
     skyline.raise(stretch, item.begin, item.end, offset + item.size);
     solution.height = std::max(solution.height, offset + item.size);
-    if (++placed % 1024 == 0 && interrupt.is_due()) return {};
+    ++placed;
+    if (placed % 1024 == 0 && interrupt.is_due()) return {};
   }
   return solution;
 }

@@ -7,10 +7,7 @@
 
 namespace memplan::packing {
 
-// Builds a packing bottom-up in about n log n: into the lowest stretch of the skyline goes the
-// item of highest priority that lies within it, and a stretch that holds none is raised to its
-// lower neighbour. Some priorities give an optimal packing. An item that would meet a fixed one
-// goes above it.
+// Builds a packing bottom-up, by priorities. An item that would meet a fixed one goes above it.
 class SkylinePacker {
  public:
   // Each placement looks at every fixed item, so they must be few.

@@ -67,27 +67,28 @@ class RestartedSearch final : public Strategy {
     }
   }
 
-  std::int64_t take_turn(Standing& standing, std::int64_t allowance,
+  std::int64_t take_turn(Incumbent& incumbent, std::int64_t allowance,
                          const Interrupt& interrupt) override {
     std::int64_t work = 0;
-    while (work < allowance && standing.best.height > standing.goal() && !interrupt.is_due()) {
+    while (work < allowance && incumbent.best.height > incumbent.goal() && !interrupt.is_due()) {
       Priorities priorities = orderings_[restarts_ % orderings_.size()];
       const double noise = restarts_ < orderings_.size() ? 0 : kMostNoise * uniform(random_);
       for (double& priority : priorities) priority += noise * uniform(random_);
       work += 4 * std::ssize(priorities);
       const double share = aims_at_goal_ ? 1 : kLargestStep * uniform(random_);
-      const Bytes capacity = standing.best.height - 1 -
-                             static_cast<Bytes>(share * static_cast<double>(standing.best.height -
-                                                                            1 - standing.goal()));
-      const std::int64_t length = luby(1 + restarts_++ / orderings_.size());
+      const Bytes capacity = incumbent.best.height - 1 -
+                             static_cast<Bytes>(share * static_cast<double>(incumbent.best.height -
+                                                                            1 - incumbent.goal()));
+      const std::int64_t length = luby(1 + restarts_ / orderings_.size());
+      ++restarts_;
       const std::int64_t failures = aims_at_goal_
                                         ? kFailuresAtGoal * length
                                         : kFailuresOnTheWay * std::min<std::int64_t>(length, 2);
       const ExactSearch::Outcome outcome =
           search_.run(capacity, priorities, failures, interrupt, work);
-      if (outcome == ExactSearch::Outcome::kFound) standing.best = search_.solution();
-      if (outcome == ExactSearch::Outcome::kImpossible) standing.bound = capacity + 1;
-      if (standing.enough > 0 && standing.bound > standing.enough) break;
+      if (outcome == ExactSearch::Outcome::kFound) incumbent.best = search_.solution();
+      if (outcome == ExactSearch::Outcome::kImpossible) incumbent.bound = capacity + 1;
+      if (incumbent.enough > 0 && incumbent.bound > incumbent.enough) break;
     }
     return work;
   }
@@ -116,19 +117,19 @@ class SqueakyWheel final : public Strategy {
         push_(push),
         random_(seed) {}
 
-  std::int64_t take_turn(Standing& standing, std::int64_t allowance,
+  std::int64_t take_turn(Incumbent& incumbent, std::int64_t allowance,
                          const Interrupt& interrupt) override {
     std::int64_t work = 0;
-    while (work < allowance && standing.best.height > standing.goal()) {
+    while (work < allowance && incumbent.best.height > incumbent.goal()) {
       Solution solution = packer_.pack(priorities_, interrupt, work);
       if (solution.offsets.empty() || interrupt.is_due()) break;
-      const Bytes gap = std::min(solution.height, standing.best.height) - standing.goal();
-      const Bytes too_high = standing.goal() + gap / 3;
+      const Bytes gap = std::min(solution.height, incumbent.best.height) - incumbent.goal();
+      const Bytes too_high = incumbent.goal() + gap / 3;
       for (std::size_t i = 0; i < priorities_.size(); ++i) {
         if (solution.offsets[i] + instance_.items[i].size > too_high)
           priorities_[i] += push_ * uniform(random_);
       }
-      if (solution.height < standing.best.height) standing.best = std::move(solution);
+      if (solution.height < incumbent.best.height) incumbent.best = std::move(solution);
     }
     return work;
   }

@@ -9,7 +9,7 @@
 namespace memplan::packing {
 
 // What is known of an instance so far.
-struct Standing {
+struct Incumbent {
   Solution best;
   Bytes bound = 0;   // Proved.
   Bytes enough = 0;  // A height to stop at, even if it is above the bound.
@@ -17,7 +17,7 @@ struct Standing {
   Bytes goal() const { return std::max(bound, enough); }
 };
 
-// One way of improving on a standing. It keeps what it has learned from turn to turn, and depends
+// One way of improving on an incumbent. It keeps what it has learned from turn to turn, and depends
 // on nothing but its own earlier turns, so strategies can run side by side.
 class Strategy {
  public:
@@ -27,7 +27,7 @@ class Strategy {
   virtual ~Strategy() = default;
 
   // Spends about `allowance` units of work, and returns how many.
-  virtual std::int64_t take_turn(Standing& standing, std::int64_t allowance,
+  virtual std::int64_t take_turn(Incumbent& incumbent, std::int64_t allowance,
                                  const Interrupt& interrupt) = 0;
 };
 

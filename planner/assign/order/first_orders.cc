@@ -1,3 +1,6 @@
+// Quick orders to start the search from: the file's own, and depth-first orders that take a task's
+// prerequisites by several ranks. Each is also tried with the tasks that free memory moved up.
+
 #include "planner/assign/order/first_orders.h"
 
 #include <numeric>

@@ -1,3 +1,9 @@
+// A peak that no order can go below.
+//
+// Whenever a task runs, its operands are live. So is every block that an ancestor of it writes and
+// a descendant reads, such as the skip connection around it. The bound is the largest such sum over
+// all tasks, with ancestors and descendants kept as rows of bits.
+
 #include "planner/assign/order/peak_bound.h"
 
 #include "planner/assign/order/bit_rows.h"

@@ -1,3 +1,13 @@
+// Finds an order of the nodes with a low peak of live bytes.
+//
+// It starts from the best of a few depth-first orders. Then it takes a window of steps around the
+// peak, and has the tasks in it reordered. After a gain it starts over at the new peak, and after
+// none it tries a larger window or a wider beam. The order is optimal if it meets the lower bound,
+// or if an exact search covered all the steps between two points at which every order splits.
+//
+// Where two branches each make 8 bytes and reduce them to 1, running one branch after the other
+// peaks at 10, and running them side by side at 17.
+
 #include "planner/assign/order/schedule.h"
 
 #include <array>
@@ -44,17 +54,20 @@ bool improve(const TaskGraph& graph, Timeline& timeline, Bytes bound, std::int64
   for (std::size_t attempt = 0; timeline.peak > bound && attempt < kAttempts.size() && work > 0;) {
     const int peak = static_cast<int>(std::ranges::find(timeline.during, timeline.peak) -
                                       timeline.during.begin());
-    const auto region_end = std::ranges::upper_bound(cuts, peak);
-    const auto [size, beam_width] = kAttempts[attempt++];
-    const int begin = std::max(region_end[-1], std::min(peak - size / 2, *region_end - size));
-    const Window window{begin, std::min(begin + size, *region_end), beam_width};
+    const auto next_cut = std::ranges::upper_bound(cuts, peak);
+    const int segment_begin = *std::prev(next_cut);
+    const int segment_end = *next_cut;
+    const auto [size, beam_width] = kAttempts[attempt];
+    ++attempt;
+    const int begin = std::max(segment_begin, std::min(peak - size / 2, segment_end - size));
+    const Window window{begin, std::min(begin + size, segment_end), beam_width};
     const WindowResult result = search_window(graph, timeline, window, bound, work);
     if (!result.order.empty()) {
       std::ranges::copy(result.order, timeline.order.begin() + window.begin);
       timeline = simulate(graph, std::move(timeline.order));
       work -= std::ssize(graph.tasks);
       attempt = 0;
-    } else if (result.is_exact && window.begin == region_end[-1] && window.end == *region_end) {
+    } else if (result.is_exact && window.begin == segment_begin && window.end == segment_end) {
       return true;
     }
   }

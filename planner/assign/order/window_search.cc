@@ -1,3 +1,10 @@
+// Reorders the tasks in a window by dynamic programming.
+//
+// The live bytes after some tasks depend on their set, and not on their order. So a state is a set
+// of tasks that have run, with the lowest peak on any way to it, and states are expanded by the
+// size of their sets. After a and b in either order there is one state, {a, b}. Only the states
+// with the fewest live bytes are kept of each size, and the result is exact if none had to go.
+
 #include "planner/assign/order/window_search.h"
 
 #include <tuple>

@@ -17,9 +17,8 @@ struct WindowResult {
   bool is_exact = true;    // No set of tasks was dropped for lack of width or work.
 };
 
-// Reorders the tasks in a window by dynamic programming over the sets of tasks already run, since
-// the live bytes depend on the set and not on its order. Keeps the `beam_width` best sets of each
-// size. Peaks under `floor` count as equal. Spends from `work`.
+// Keeps the `beam_width` best sets of each size. Peaks under `floor` count as equal. Spends from
+// `work`.
 WindowResult search_window(const TaskGraph& graph, const Timeline& timeline, Window window,
                            Bytes floor, std::int64_t& work);
 
