@@ -1,3 +1,7 @@
+// The planner from top to bottom. For each profile it infers every shape as formulas, assigns the
+// order, sharing and offsets, emits the result, and has the verifier prove it. If the verifier sees
+// a formula contradicted, the profile is planned again with that operator's shapes sampled.
+
 #include "planner/pipeline.h"
 
 #include <algorithm>

@@ -1,3 +1,10 @@
+// Finds, node by node, which tensors could share bytes at every size.
+//
+// An operator's row in the table says under what condition it changes nothing, which inputs it may
+// overwrite, and whether it joins or cuts parts. This file proves those conditions from the shapes'
+// formulas. A Concat of [1, 4] and [1, n] on axis 1 has its parts at 0 and at 4 elements. With the
+// inputs swapped, the second part's offset depends on n, so only the first can be in place.
+
 #include "planner/assign/sharing_opportunities.h"
 
 #include <algorithm>

@@ -1,3 +1,10 @@
+// Decides how each state pair is held.
+//
+// The input's and the output's formulas may differ on one axis, along which the state then grows.
+// If they differ on none, and the output's producer is an operator that updates caches and is the
+// input's last reader, one buffer serves as both. Otherwise the output needs bytes of its own, and
+// the input's are free after its last read.
+
 #include "planner/assign/state_holding.h"
 
 #include <algorithm>

@@ -1,3 +1,7 @@
+// Most operators map a block of an output's axis to the same block of some inputs' axes. BlockFlow
+// collects those axes, and drops the flow if one of them does not divide into the same blocks. For
+// the rows of a MatMul it cuts the first input's rows, and leaves the second input whole.
+
 #include "planner/operators/flow_call.h"
 
 #include "planner/symbolic/bounds.h"

@@ -1,3 +1,7 @@
+// One formula rule serves twice. Given constants, it is an operator's ordinary shape rule. Given
+// the formulas that the tracer holds, it returns formulas, and the conditions under which the node
+// is valid. A rule that needs something unknown throws NoFormula, and its outputs are then sampled.
+
 #include "planner/shapes/formula_call.h"
 
 #include <algorithm>

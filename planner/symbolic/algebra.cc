@@ -1,3 +1,13 @@
+// Keeps each formula once, as a polynomial over atoms.
+//
+// An atom is a dim, or an operation that is no sum or product, such as a floor division. Two
+// formulas with the same polynomial are the same term, so most equalities are settled by comparing
+// pointers. Each term is also emitted as steps of the domain, where it can be bounded and stored in
+// a plan.
+//
+// With the atoms n and q = floor(n / 2), both 2 * (n + q) + 4 and (n + 2) * 2 + q + q become
+// 2n + 2q + 4. Its core is n + q, so a condition that it is at most 100 bounds n + q by 48.
+
 #include "planner/symbolic/algebra.h"
 
 #include <algorithm>

@@ -1,3 +1,13 @@
+// Proves facts about formulas, by the cheapest means that is enough.
+//
+// The formula's interval comes first, then the search of search.h, and then a split into the cases
+// of a minimum or a maximum. A condition holds if the maximum of its opposite is 0. A shape's
+// element count is maximized for each group of dims that share nothing, and the maxima are
+// multiplied.
+//
+// The shape [n, 10 - n] over n = 1..9 has dims of up to 9 each, but its two dims form one group,
+// and the search finds that it has at most 25 elements.
+
 #include "planner/symbolic/bounds.h"
 
 #include <algorithm>

@@ -1,3 +1,6 @@
+// The steps form a graph without duplicates. Each is bounded over the whole box as it is added, and
+// refused if it could overflow or divide by zero there, so evaluating one later cannot fail.
+
 #include "planner/symbolic/domain.h"
 
 #include <algorithm>

@@ -1,3 +1,11 @@
+// The operations on formulas, each of which returns its result in normal form.
+//
+// Sums and products are done on polynomials. Every other operation first tries to simplify, by
+// identities and by bounds that hold at all valid sizes, and makes a new atom only if that fails.
+// Multiples leave a division, and nested divisions merge: floor((4n + 7) / 2) is 2n + 3, and
+// floor(floor(n / 2) / 3) is floor(n / 6). A missed simplification costs a longer proof, never a
+// wrong value.
+
 #include "planner/symbolic/formula.h"
 
 #include <algorithm>

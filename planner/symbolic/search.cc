@@ -1,3 +1,12 @@
+// Branch and bound over boxes of dims.
+//
+// Interval arithmetic gives an upper bound of the goal in a box, and the box's top corner gives a
+// value that is reached. The box with the highest bound is halved, until no bound is above the best
+// value. If the work runs out first, the highest bound that is left is the answer: loose, but true.
+//
+// For n * (10 - n) over 1..9, the whole box has the bound 81. Its halves 1..5 and 6..9 have 45 and
+// 36, and the corner n = 5 reaches 25. Halving goes on until no box has a bound above 25.
+
 #include "planner/symbolic/search.h"
 
 #include <algorithm>

@@ -1,3 +1,10 @@
+// The verifier's own account of when two tensors may share bytes.
+//
+// Each answer is a condition on the dims, which the caller then proves. It argues by strides, where
+// the planner argues by axes: an output is a view if it reads its input with the strides of a dense
+// tensor of its own shape. So [1, n, 4] transposed to [n, 1, 4] is a view, and [2, n] transposed is
+// one only where n is 1. An empty tensor is a view of anything.
+
 #include "planner/verify/aliasing.h"
 
 #include <algorithm>

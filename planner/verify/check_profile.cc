@@ -1,3 +1,14 @@
+// Checks a profile by running it on paper.
+//
+// A map holds the last write to each byte of the arena. At each step, every input must still be
+// intact, which means that nothing else has written to its bytes since it was made. Then the
+// outputs and the workspace are written, and the inputs are checked again. One that has been
+// overwritten by now must be the input of an operator that the engine runs in place. A view writes
+// nothing.
+//
+// If b = Relu(a) is planned at a's offset and a later step reads a, the check before that step
+// finds b's write in a's bytes. The lifetimes come from liveness.h, and not from the plan.
+
 #include "planner/verify/check_profile.h"
 
 #include <algorithm>

@@ -1,3 +1,9 @@
+// Checks each state pair against the plan's order.
+//
+// A read of a view counts as a read of the tensor that owns the bytes. The pair's input must not be
+// read after the step at which the plan gives it up. It may be updated in place only by an operator
+// in the list below, which must be its last reader. The output must fit as the next run's input.
+
 #include "planner/verify/check_states.h"
 
 #include <algorithm>

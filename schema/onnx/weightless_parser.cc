@@ -1,3 +1,10 @@
+// Parses a model without reading its weights.
+//
+// The file is walked as protobuf's wire format, along every path of fields that can lead to a
+// tensor. Everything is copied to a smaller message, except the elements of large tensors, which
+// are sought past. Each such tensor is marked with its range in the file, so its contents can be
+// read later if a shape depends on them. Protobuf then parses the smaller message.
+
 #include "schema/onnx/weightless_parser.h"
 
 #include <fcntl.h>

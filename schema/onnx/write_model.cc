@@ -1,3 +1,9 @@
+// Writes a model whose large tensors were never read into memory.
+//
+// The model is serialized with a stub in place of each such tensor. The bytes are then walked as
+// protobuf's wire format, and each stub is exchanged for the tensor's range in the old file. The
+// length of every message around it is written anew. Only then are the ranges copied.
+
 #include "schema/onnx/write_model.h"
 
 #include <filesystem>

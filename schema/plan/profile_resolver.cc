@@ -1,3 +1,12 @@
+// Gives a request its own offsets, without packing again.
+//
+// The plan stores its buffers in the order in which they are stacked at the largest size. At
+// another size, each buffer is sized by its formulas, and drops until it rests on a buffer that is
+// below it and alive at the same time. Which buffers those are does not depend on the size, so it
+// is worked out once.
+//
+// If C rests on A and B, which shrink from 100 and 60 bytes to 10 and 30, C moves from 100 to 30.
+
 #include "schema/plan/profile_resolver.h"
 
 #include <algorithm>
