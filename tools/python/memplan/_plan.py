@@ -4,17 +4,17 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from ._executable import MemplanError, PathLike, argument, execute
+from ._options import PlanOptions, dim_flags, flags_of
 from ._saving import Sources
 
-# A size, an inclusive (low, high), a range(), or text such as "1..512" or "past+seq".
-Size = int | tuple[int, int] | range | str
-Place = Literal["arena", "external"]
+if TYPE_CHECKING:
+    from typing import Unpack
 
 
 class ModelProto(Protocol):
@@ -77,26 +77,6 @@ def _profile(values: dict[str, Any]) -> Profile:
     return Profile(**_pick(Profile, values))
 
 
-def _size(size: Size) -> str:
-    if isinstance(size, range):
-        return f"{size[0]}..{size[-1]}" if size else f"{size.start}..{size.stop - 1}"
-    return f"{size[0]}..{size[1]}" if isinstance(size, tuple | list) else str(size)
-
-
-def _bindings(dims: Mapping[str, Size]) -> str:
-    return ",".join(f"{name}={_size(size)}" for name, size in dims.items())
-
-
-def size_flags(
-    dims: Mapping[str, Size] | None, shapes: Mapping[str, Sequence[Size]] | None
-) -> list[str]:
-    flags = [f"--dim={_bindings(dims)}"] if dims else []
-    return flags + [
-        f"--shape={name}={''.join(_size(size) + ',' for size in shape)}"
-        for name, shape in (shapes or {}).items()
-    ]
-
-
 def model_file(model: PathLike | ModelProto, folder: str) -> str:
     if isinstance(model, str | os.PathLike):
         return argument(model)
@@ -152,7 +132,7 @@ class Plan:
         model = self._model if model is None else model
         if model is None:
             raise MemplanError("a loaded plan needs the model to verify against")
-        flags = ["--run"] * run + ([f"--dim={_bindings(dims)}"] if dims else [])
+        flags = ["--run"] * run + dim_flags(dims)
         flags += [] if data is None else ["--data", argument(data)]
         flags += [] if device is None else [f"--device={device}"]
         flags += [f"--custom-ops={os.fspath(path)}" for path in custom_op_libraries]
@@ -161,7 +141,7 @@ class Plan:
 
     def resolve(self, dims: Mapping[str, int]) -> "Plan":
         """The plan for these sizes alone, with exact shapes and offsets. It needs no model."""
-        flags = [f"--dim={_bindings(dims)}"] if dims else []
+        flags = dim_flags(dims)
         with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as other:
             file = Path(other, f"{self._name}.memplan")
             printed = execute("resolve", self._file_in(folder), "-o", str(file), "--json", *flags)
@@ -186,81 +166,14 @@ class Plan:
             return Path(folder, "plan.svg").read_text("utf-8")
 
 
-def plan_flags(
-    folder: str,
-    *,
-    dims: Mapping[str, Size] | None,
-    shapes: Mapping[str, Sequence[Size]] | None,
-    profiles: Iterable[Mapping[str, Size]],
-    allow: str | Iterable[str],
-    engine: PathLike | Mapping[str, Any] | None,
-    inputs: Place,
-    outputs: Place,
-    align: int,
-    strict: bool,
-    budget: int | str | None,
-    limits: str | Iterable[str],
-    bound_dynamic: bool,
-    state: Mapping[str, str] | None,
-) -> list[str]:
-    """Those that `plan` and `split` share. An engine that is no file is written to `folder`."""
-    flags = [f"--inputs={inputs}", f"--outputs={outputs}", f"--align={align}"]
-    flags += size_flags(dims, shapes)
-    flags += [f"--profile={_bindings(profile)}" for profile in profiles]
-    flags += [f"--allow={name}" for name in ([allow] if isinstance(allow, str) else allow) if name]
-    flags += ["--strict"] * strict + ["--bound-dynamic"] * bound_dynamic
-    flags += [] if budget is None else [f"--budget={budget}"]
-    flags += [f"--limit={limit}" for limit in ([limits] if isinstance(limits, str) else limits)]
-    flags += [f"--state={past}={present}" for past, present in (state or {}).items()]
-    if isinstance(engine, Mapping):
-        Path(folder, "engine.json").write_text(json.dumps(dict(engine)))
-        engine = f"{folder}/engine.json"
-    return flags + ([] if engine is None else ["--engine", argument(engine)])
-
-
-def plan(
-    model: PathLike | ModelProto,
-    *,
-    dims: Mapping[str, Size] | None = None,
-    shapes: Mapping[str, Sequence[Size]] | None = None,
-    profiles: Iterable[Mapping[str, Size]] = (),
-    allow: str | Iterable[str] = (),
-    engine: PathLike | Mapping[str, Any] | None = None,
-    inputs: Place = "external",
-    outputs: Place = "arena",
-    align: int = 256,
-    reuse: bool = True,
-    strict: bool = False,
-    budget: int | str | None = None,
-    limits: str | Iterable[str] = (),
-    maximize: str | None = None,
-    bound_dynamic: bool = False,
-    state: Mapping[str, str] | None = None,
-) -> Plan:
+def plan(model: PathLike | ModelProto, **options: "Unpack[PlanOptions]") -> Plan:
     """Plans an ONNX file or an onnx.ModelProto. The options are those of `memplan plan`."""
     with tempfile.TemporaryDirectory() as folder:
-        flags = plan_flags(
-            folder,
-            dims=dims,
-            shapes=shapes,
-            profiles=profiles,
-            allow=allow,
-            engine=engine,
-            inputs=inputs,
-            outputs=outputs,
-            align=align,
-            strict=strict,
-            budget=budget,
-            limits=limits,
-            bound_dynamic=bound_dynamic,
-            state=state,
-        )
-        flags += ["--no-reuse"] * (not reuse)
-        flags += [] if maximize is None else [f"--maximize={maximize}"]
+        flags = flags_of(PlanOptions, options, folder)
         source = model_file(model, folder)
         file = Path(folder, f"{Path(source).stem}.memplan")
         printed = execute("plan", source, "-o", str(file), "--json", *flags)
-        return Plan(file, printed, model, Sources(model, [engine]))
+        return Plan(file, printed, model, Sources(model, [options.get("engine")]))
 
 
 def load(path: PathLike) -> Plan:

@@ -19,7 +19,7 @@ from ._ort_arena import (
     source_of,
 )
 from ._ort_session import as_inputs, shapes_of, within_run
-from ._plan import Size, size_flags
+from ._options import Size, size_flags
 from ._saving import Sources
 from ._tensor import dtype_names
 

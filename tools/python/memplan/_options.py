@@ -1,0 +1,109 @@
+"""The options of planning. Each is declared once, with how it is spelled on the command line."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypedDict, get_type_hints
+
+from ._executable import PathLike, argument
+
+# A size, an inclusive (low, high), a range(), or text such as "1..512" or "past+seq".
+Size = int | tuple[int, int] | range | str
+Place = Literal["arena", "external"]
+Speller = Callable[[Any], list[str]]
+
+
+def _size(size: Size) -> str:
+    if isinstance(size, range):
+        return f"{size[0]}..{size[-1]}" if size else f"{size.start}..{size.stop - 1}"
+    return f"{size[0]}..{size[1]}" if isinstance(size, tuple | list) else str(size)
+
+
+def _bindings(dims: Mapping[str, Size]) -> str:
+    return ",".join(f"{name}={_size(size)}" for name, size in dims.items())
+
+
+def dim_flags(dims: Mapping[str, Size] | None) -> list[str]:
+    return [f"--dim={_bindings(dims)}"] if dims else []
+
+
+def _shape_flags(shapes: Mapping[str, Sequence[Size]]) -> list[str]:
+    spelled = {name: "".join(f"{_size(size)}," for size in shape) for name, shape in shapes.items()}
+    return _pairs("--shape")(spelled)
+
+
+def size_flags(
+    dims: Mapping[str, Size] | None, shapes: Mapping[str, Sequence[Size]] | None
+) -> list[str]:
+    return dim_flags(dims) + _shape_flags(shapes or {})
+
+
+def _value(flag: str) -> Speller:
+    return lambda value: [f"{flag}={value}"]
+
+
+def _switch(flag: str, when: bool = True) -> Speller:
+    return lambda value: [flag] if bool(value) == when else []
+
+
+def _each(flag: str) -> Speller:
+    """For one text, or several."""
+    return lambda values: [
+        f"{flag}={value}" for value in ([values] if isinstance(values, str) else values) if value
+    ]
+
+
+def _pairs(flag: str) -> Speller:
+    return lambda pairs: [f"{flag}={key}={value}" for key, value in pairs.items()]
+
+
+def _profile_flags(profiles: Iterable[Mapping[str, Size]]) -> list[str]:
+    return [f"--profile={_bindings(profile)}" for profile in profiles]
+
+
+def _engine_flags(engine: PathLike) -> list[str]:
+    return ["--engine", argument(engine)]
+
+
+class SharedOptions(TypedDict, total=False):
+    """Those of `plan` and `split`. One that is left out, or None, has the command's default."""
+
+    dims: Annotated[Mapping[str, Size] | None, dim_flags]
+    shapes: Annotated[Mapping[str, Sequence[Size]] | None, _shape_flags]
+    profiles: Annotated[Iterable[Mapping[str, Size]], _profile_flags]
+    allow: Annotated[str | Iterable[str], _each("--allow")]
+    engine: Annotated[PathLike | Mapping[str, Any] | None, _engine_flags]
+    inputs: Annotated[Place, _value("--inputs")]
+    outputs: Annotated[Place, _value("--outputs")]
+    align: Annotated[int, _value("--align")]
+    strict: Annotated[bool, _switch("--strict")]
+    budget: Annotated[int | str | None, _value("--budget")]
+    limits: Annotated[str | Iterable[str], _each("--limit")]
+    bound_dynamic: Annotated[bool, _switch("--bound-dynamic")]
+    state: Annotated[Mapping[str, str] | None, _pairs("--state")]
+
+
+class PlanOptions(SharedOptions, total=False):
+    reuse: Annotated[bool, _switch("--no-reuse", when=False)]
+    maximize: Annotated[str | None, _value("--maximize")]
+
+
+class SplitOptions(SharedOptions, total=False):
+    max_extra_work: Annotated[float, _value("--max-extra-work")]
+    run: Annotated[bool, _switch("--run")]
+
+
+def flags_of(kind: type, options: Mapping[str, Any], folder: str) -> list[str]:
+    """`kind` is one of the classes above. An engine that is no file is written to `folder`."""
+    declared = get_type_hints(kind, include_extras=True)
+    flags = []
+    for name, value in options.items():
+        if name not in declared:
+            raise TypeError(f"there is no option {name!r}; there are {', '.join(declared)}")
+        if name == "engine" and isinstance(value, Mapping):
+            Path(folder, "engine.json").write_text(json.dumps(dict(value)))
+            value = f"{folder}/engine.json"
+        if value is not None:
+            spell = declared[name].__metadata__[0]
+            flags += spell(value)
+    return flags
