@@ -36,6 +36,7 @@ dependencies:
   - onnx=1.22
   - pip
   - hatchling
+  - pycparser
   - pytest
   - ruff=0.16
   - mypy=2.3

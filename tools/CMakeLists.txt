@@ -22,13 +22,18 @@ target_include_directories(memplan_cli SYSTEM PRIVATE ${MEMPLAN_BOOST_INCLUDE_DI
 target_compile_definitions(memplan_cli PRIVATE MEMPLAN_VERSION="${PROJECT_VERSION}")
 set_target_properties(memplan_cli PROPERTIES OUTPUT_NAME memplan)
 
-find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)
-if(TARGET memplan_c AND Python_FOUND)
+if(MEMPLAN_BUILD_PYTHON)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
   add_library(memplan_python MODULE)
   memplan_declare(memplan_python SOURCES python/bridge.cc LINK Python::Module dlpack::dlpack)
   target_compile_options(memplan_python PRIVATE -fno-exceptions)
   target_link_options(memplan_python PRIVATE LINKER:--as-needed)
   set_target_properties(memplan_python PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  set(header ${PROJECT_SOURCE_DIR}/runtime/c_api/include/memplan/c_api.h)
+  set(structs ${PROJECT_BINARY_DIR}/lib/memplan_structs.py)
+  add_custom_command(OUTPUT ${structs} DEPENDS python/generate_structs.py ${header}
+    COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/python/generate_structs.py ${header} ${structs})
+  target_sources(memplan_python PRIVATE ${structs})
   add_dependencies(memplan_python memplan_c)
 endif()
 

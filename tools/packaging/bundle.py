@@ -72,6 +72,7 @@ def add_python_libraries(folder: Path) -> None:
     add_programs(folder, "memplan")
     add_c_library(folder)
     copy_binary(ROOT / "build/lib" / PYTHON_BRIDGE, folder / "lib" / PYTHON_BRIDGE)
+    shutil.copy(ROOT / "build/lib/memplan_structs.py", folder / "lib")
 
 
 def add_cpp_package(folder: Path) -> None:

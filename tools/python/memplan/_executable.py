@@ -47,6 +47,10 @@ def executable() -> str:
     )
 
 
+def library_path(name: str) -> Path:
+    return Path(executable()).parents[1] / "lib" / name
+
+
 def onnxruntime_library() -> str | None:
     """The one that the user chose, or else the one inside the onnxruntime package."""
     spec = importlib.util.find_spec("onnxruntime")

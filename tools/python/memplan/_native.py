@@ -7,12 +7,11 @@ import os
 from array import array
 from collections.abc import Iterable, Mapping
 from ctypes import byref, c_char_p, c_int64, c_void_p
-from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from ._executable import MemplanError, PathLike, executable
+from . import _structs
+from ._executable import MemplanError, PathLike, library_path
 from ._plan import Plan
-from ._structs import DimSize, Sized
 
 Record = TypeVar("Record")
 
@@ -43,15 +42,12 @@ class CancelledError(MemplanError):
     """A run was ended by its Cancellation."""
 
 
-_ERRORS: dict[int, type[MemplanError]] = {
-    1: CancelledError,
-    4: _TimedOutError,
-    8: _OutOfMemoryError,
-}
-
-
-def library_path(name: str) -> Path:
-    return Path(executable()).parents[1] / "lib" / name
+def _error_type(code: int) -> type[MemplanError]:
+    return {
+        _structs.CANCELLED: CancelledError,
+        _structs.DEADLINE_EXCEEDED: _TimedOutError,
+        _structs.RESOURCE_EXHAUSTED: _OutOfMemoryError,
+    }.get(code, MemplanError)
 
 
 @functools.cache
@@ -78,7 +74,7 @@ def call(name: str, *arguments: Any) -> None:
     if failure := function(name)(*arguments):
         status = Handle(failure)
         message = function("status_message", c_char_p)(status).decode(errors="replace")
-        raise _ERRORS.get(function("status_code", ctypes.c_int32)(status), MemplanError)(message)
+        raise _error_type(function("status_code", ctypes.c_int32)(status))(message)
 
 
 class Handle:
@@ -108,7 +104,7 @@ def create(name: str, *arguments: Any) -> Handle:
     return handle
 
 
-def describe(kind: type[Sized], name: str, *arguments: Any) -> Any:
+def describe(kind: Any, name: str, *arguments: Any) -> Any:
     info = kind()
     call(name, *arguments, byref(info))
     return info
@@ -120,7 +116,7 @@ def read_integer(name: str, *arguments: Any) -> int:
     return result.value
 
 
-def record(kind: type[Record], info: Sized) -> Record:
+def record(kind: type[Record], info: Any) -> Record:
     """A dataclass with the struct's fields of the same names."""
     fields = dataclasses.fields(kind)  # type: ignore[arg-type]
     return kind(*(getattr(info, field.name) for field in fields))
@@ -141,13 +137,18 @@ def text(name: str) -> bytes:
     return name.encode(errors="surrogateescape")
 
 
+def address_of(data: bytes) -> c_void_p:
+    """A struct's field that is set to it keeps the bytes alive."""
+    return ctypes.cast(c_char_p(data), c_void_p)
+
+
 def from_text(name: bytes) -> str:
     return name.decode(errors="surrogateescape")
 
 
 def dim_sizes(dims: Mapping[str, int] | None) -> tuple[Any, c_int64]:
-    sizes = [DimSize(text(name), int64(size)) for name, size in (dims or {}).items()]
-    return (DimSize * len(sizes))(*sizes), c_int64(len(sizes))
+    sizes = [_structs.Dim(text(name), int64(size)) for name, size in (dims or {}).items()]
+    return (_structs.Dim * len(sizes))(*sizes), c_int64(len(sizes))
 
 
 def stream_pointer(stream: Stream) -> c_void_p:

@@ -7,8 +7,8 @@ import threading
 from ctypes import c_void_p
 from typing import Any
 
-from ._executable import MemplanError
-from ._native import bridge, library_path
+from ._executable import MemplanError, library_path
+from ._native import bridge
 
 OLDEST = (1, 23)
 

@@ -89,7 +89,7 @@ def facts_of(source: str | bytes, options: Any, providers: Providers, reuses_buf
         has_no_buffer_reuse=not reuses_buffers,
     )
     if isinstance(source, bytes):
-        facts.model_bytes, facts.model_size = source, len(source)
+        facts.model_bytes, facts.model_size = _native.address_of(source), len(source)
     else:
         facts.model_path = text(source)
     return byref(facts)

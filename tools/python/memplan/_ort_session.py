@@ -2,15 +2,14 @@
 
 import functools
 import itertools
-import struct
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from ctypes import byref, c_int64
+from ctypes import byref, c_size_t
 from typing import Any
 
 from . import _onnxruntime, _structs
-from ._native import Handle, call, text
+from ._native import Handle, call, int64s, text
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -26,12 +25,9 @@ def shapes_of(feeds: Mapping[str, Any]) -> Shapes:
     return {name: shape() if callable(shape) else shape for name, shape in shapes.items()}
 
 
-def as_inputs(shapes: Shapes) -> tuple[Any, c_int64]:
-    inputs = [
-        _structs.Input(text(name), None, struct.pack(f"{len(shape)}q", *shape), len(shape))
-        for name, shape in shapes.items()
-    ]
-    return (_structs.Input * len(inputs))(*inputs), c_int64(len(inputs))
+def as_inputs(shapes: Shapes) -> tuple[Any, c_size_t]:
+    inputs = [_structs.Input(text(name), None, *int64s(shape)) for name, shape in shapes.items()]
+    return (_structs.Input * len(inputs))(*inputs), c_size_t(len(inputs))
 
 
 def within_run(begin: Sequence[Any], body: Callable[..., Any], *arguments: Any) -> Any:

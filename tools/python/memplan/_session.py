@@ -15,8 +15,6 @@ from ._plan import ModelProto, Plan
 from ._state import State
 from ._tensor import DeviceTensor
 
-_ON_DEVICE, _ON_HOST = 1, 2
-
 
 @dataclass(frozen=True)
 class SessionStats:
@@ -94,7 +92,10 @@ class Session:
         path = text(os.fspath(model)) if isinstance(model, str | os.PathLike) else None
         if not isinstance(model, str | os.PathLike):
             serialized = model if isinstance(model, bytes) else model.SerializeToString()
-            options.model_bytes, options.model_size = serialized, len(serialized)
+            options.model_bytes, options.model_size = (
+                _native.address_of(serialized),
+                len(serialized),
+            )
         with _onnxruntime.registration_lock:
             self._handle = create("session_create", path, _native.load_plan(plan), byref(options))
         info = self._info()
@@ -148,7 +149,8 @@ class Session:
             self._beside_state if state else self._outputs
         )
         on_device = feeds.has_gpu_tensor if outputs_on_device is None else outputs_on_device
-        options = _structs.RunOptions(output_place=_ON_DEVICE if on_device else _ON_HOST)
+        place = _structs.ON_DEVICE if on_device else _structs.ON_HOST
+        options = _structs.RunOptions(output_place=place)
         if state is not None:
             options.state = state._handle._as_parameter_
         if timeout is not None:
@@ -172,7 +174,7 @@ class Session:
 
     def _output(self, results: Handle, index: int, value: Any, name: bytes, on_gpu: bool) -> Any:
         owner = results
-        if value.kind == self._values.TENSOR and value.dtype != self._values.STRING:
+        if value.kind == _structs.TENSOR and value.dtype != self._values.STRING:
             # A handle of its own, so that holding one output does not hold the others.
             owner = create("results_tensor", results, c_int64(index))
             if on_gpu:

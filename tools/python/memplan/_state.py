@@ -53,7 +53,7 @@ class State:
         """Those that the state decides for the next run. It raises if the state is full."""
         count = c_size_t()
         call("state_dims", self._handle, None, c_int64(0), byref(count))
-        dims = (_structs.DimSize * count.value)()
+        dims = (_structs.Dim * count.value)()
         call("state_dims", self._handle, dims, c_int64(len(dims)), byref(count))
         return {_native.from_text(dim.name): dim.size for dim in dims[: count.value]}
 

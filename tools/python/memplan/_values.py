@@ -1,6 +1,5 @@
 """Between what Python users give and get, as ONNX Runtime has it, and the C interface's values."""
 
-import array as array_module
 import ctypes
 import functools
 import importlib
@@ -13,12 +12,11 @@ import numpy
 from . import _dlpack
 from ._executable import MemplanError
 from ._native import Stream, from_text
-from ._structs import String, Value
+from ._structs import MAP, NONE, SEQUENCE, TENSOR, String, Value
 from ._tensor import dtype_names
 
 Array = numpy.ndarray[Any, Any]
 
-TENSOR, SEQUENCE, MAP, NONE = range(4)
 STRING = 8
 
 # ONNX's types that NumPy lacks, with their names in ml_dtypes and their widths in bits.
@@ -121,9 +119,9 @@ class Feeds:
             raise MemplanError(f"it cannot be made a tensor({element}): {error}") from None
 
     def _tensor(self, dtype: int, shape: Sequence[int], address: int, owner: object) -> Value:
-        dims = array_module.array("q", shape)
+        dims = (ctypes.c_int64 * len(shape))(*shape)
         self._owners.append((dims, owner))
-        return Value(TENSOR, dtype, *dims.buffer_info(), address)
+        return Value(TENSOR, dtype, dims, len(shape), address)
 
     def _array(self, array: Array) -> Value:
         dtype, bits = _onnx_type(array.dtype)
@@ -139,8 +137,7 @@ class Feeds:
             item if isinstance(item, bytes) else str(item).encode(errors="surrogateescape")
             for item in array.flat
         ]
-        addresses = [ctypes.cast(text, ctypes.c_void_p) for text in texts]  # type: ignore[arg-type]
-        strings = (String * len(texts))(*map(String, addresses, map(len, texts)))
+        strings = (String * len(texts))(*map(String, texts, map(len, texts)))
         return self._tensor(STRING, array.shape, ctypes.addressof(strings), (texts, strings))
 
     def _gpu_tensor(self, tensor: _dlpack.GpuTensor) -> Value:
@@ -178,16 +175,21 @@ def to_python(value: Value, owner: object) -> Any:
     return items if value.kind == SEQUENCE else None
 
 
+def _to_text(string: String) -> str:
+    """Reading the field `data` would look for a null character."""
+    address = ctypes.c_void_p.from_buffer(string, String.data.offset)
+    return from_text(ctypes.string_at(address, string.size))
+
+
 def _to_array(value: Value, owner: object) -> Array:
-    shape = tuple((ctypes.c_int64 * value.rank).from_address(value.shape or 0))
+    shape = tuple(value.shape[: value.rank])
     name, count = dtype_names()[value.dtype], math.prod(shape)
     kind, bits = _numpy_type(name)
     if count == 0:
         return numpy.empty(shape, kind)
     if value.dtype == STRING:
         strings = (String * count).from_address(value.data)
-        texts = [from_text(ctypes.string_at(text.data, text.size)) for text in strings]
-        return numpy.array(texts, object).reshape(shape)
+        return numpy.array([_to_text(string) for string in strings], object).reshape(shape)
     if name not in _NARROW_TYPES:
         return numpy.asarray(_Memory(value.data, shape, kind.str, owner))
     packed = numpy.asarray(_Memory(value.data, ((count * bits + 7) // 8,), "|u1", owner))
