@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/engines/session/kernel_facts.h"
 #include "schema/base/errors.h"
 #include "schema/onnx/tensor_data.h"
 
@@ -22,21 +23,10 @@ class Disputes {
       : model_(model), constants_(constants), profile_(profile) {}
 
   absl::StatusOr<bool> is_rounded_range(const NodeInfo& node) const {
-    if (node.op != "Range" || node.inputs.size() != 3) return false;
+    if (!counts_in_steps(node.op) || node.inputs.size() != 3) return false;
     MEMPLAN_ASSIGN_OR_RETURN(const bool has_whole_start, is_whole(node.inputs[0]));
     MEMPLAN_ASSIGN_OR_RETURN(const bool has_whole_step, is_whole(node.inputs[2]));
     return !has_whole_start || !has_whole_step;
-  }
-
-  // The number of outputs before the stacked ones.
-  std::size_t carried_by(NodeId id) const {
-    const NodeInfo& node = model_.schema.nodes[id];
-    if (node.op == "Loop") return node.inputs.size() - 2;
-    for (const onnx::AttributeProto& attribute : model_.node(id).attribute()) {
-      if (node.op == "Scan" && attribute.name() == "num_scan_inputs")
-        return node.inputs.size() - attribute.i();
-    }
-    return node.outputs.size();
   }
 
  private:
@@ -44,7 +34,8 @@ class Disputes {
     const DatumType dtype = profile_.tensors[id].dtype;
     if (!is_fractional(dtype)) return true;
     for (const NodeInfo& node : model_.schema.nodes) {
-      if (node.op == "Cast" && node.outputs.front() == id) return is_whole(node.inputs.front());
+      if (only_converts_type(node.op) && node.outputs.front() == id)
+        return is_whole(node.inputs.front());
     }
     if (model_.schema.tensors[id].origin == TensorOrigin::kGraphInput) return false;
     MEMPLAN_ASSIGN_OR_RETURN(const std::optional<SessionValue> stored, constants_.initializer(id));
@@ -75,7 +66,7 @@ absl::Status withdraw_disputed(const PlannedModel& model, const Constants& const
     MEMPLAN_ASSIGN_OR_RETURN(const bool is_rounded, disputes.is_rounded_range(node));
     const bool follows = std::ranges::any_of(
         reads_of(node), [&](TensorId read) -> bool { return is_disputed[read]; });
-    const std::size_t carried = disputes.carried_by(id);
+    const std::size_t carried = carried_outputs(model.node(id));
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       const TensorId output = node.outputs[i];
       if (output == kNoTensor) continue;

@@ -1,5 +1,7 @@
 #include "runtime/engines/session/kernel_facts.h"
 
+#include <algorithm>
+
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
@@ -52,6 +54,29 @@ bool is_custom_op(const std::string& op) {
 bool is_replayable(const std::string& op) {
   return !is_random_op(op) && !op.ends_with("Dropout") && !op.starts_with("Memcpy") &&
          !is_custom_op(op);
+}
+
+bool copies_to_device(const std::string& op) { return op == "MemcpyFromHost"; }
+bool counts_in_steps(const std::string& op) { return op == "Range"; }
+bool only_converts_type(const std::string& op) { return op == "Cast"; }
+
+int carried_outputs(const onnx::NodeProto& node) {
+  if (node.op_type() == "Loop") return node.input_size() - 2;
+  for (const onnx::AttributeProto& attribute : node.attribute()) {
+    if (node.op_type() == "Scan" && attribute.name() == "num_scan_inputs")
+      return node.input_size() - static_cast<int>(attribute.i());
+  }
+  return node.output_size();
+}
+
+bool needs_inference(const onnx::NodeProto& node) {
+  const auto lacks_shape = [](const onnx::ValueInfoProto& output) {
+    return !output.type().tensor_type().has_shape();
+  };
+  return node.op_type() == "Scan" &&
+         std::ranges::any_of(node.attribute(), [&](const onnx::AttributeProto& attribute) {
+           return std::ranges::any_of(attribute.g().output(), lacks_shape);
+         });
 }
 
 }  // namespace memplan::session

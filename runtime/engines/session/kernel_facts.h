@@ -1,6 +1,9 @@
 #pragma once
 
+#include <array>
 #include <string>
+
+#include <onnx/onnx_pb.h>
 
 #include <memplan/device.h>
 
@@ -17,5 +20,19 @@ bool reads_only_shape(const std::string& op);
 bool is_custom_op(const std::string& op);
 // Whether a CUDA graph would repeat what the kernel does, as long as it takes no subgraph.
 bool is_replayable(const std::string& op);
+// One that ONNX Runtime adds by itself, in front of a CUDA kernel that reads a host tensor.
+bool copies_to_device(const std::string& op);
+// Whether the output's length is (limit - start) / step, of its three inputs.
+bool counts_in_steps(const std::string& op);
+bool only_converts_type(const std::string& op);
+
+// The number of a loop's outputs before its stacked ones. For another node, all of its outputs.
+int carried_outputs(const onnx::NodeProto& node);
+// Whether the kernel fails unless ONNX Runtime has inferred the shapes that its body gives.
+bool needs_inference(const onnx::NodeProto& node);
+
+// On the CPU these take scratch as large as their input, though their rows are independent.
+inline constexpr const char* kRowwiseKernelDomain = "com.microsoft";
+inline constexpr std::array kRowwiseKernels = {"BiasGelu", "FastGelu"};
 
 }  // namespace memplan::session

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/engines/session/disputed_sizes.h"
+#include "runtime/engines/session/kernel_facts.h"
 #include "runtime/engines/session/open_sessions.h"
 #include "schema/base/errors.h"
 
@@ -12,17 +13,6 @@
 // comes last, and every run checks that its markers come in the confirmed order.
 namespace memplan::session {
 namespace {
-
-// The kernel of a Scan fails unless ONNX Runtime knows the shapes that its body gives.
-bool needs_inference(const onnx::NodeProto& node) {
-  const auto lacks_shape = [](const onnx::ValueInfoProto& output) {
-    return !output.type().tensor_type().has_shape();
-  };
-  return node.op_type() == "Scan" &&
-         std::ranges::any_of(node.attribute(), [&](const onnx::AttributeProto& attribute) {
-           return std::ranges::any_of(attribute.g().output(), lacks_shape);
-         });
-}
 
 class ProfileCompiler {
  public:
@@ -145,7 +135,7 @@ class ProfileCompiler {
     absl::flat_hash_set<absl::string_view> copied;
     bool has_refused = false;
     for (const onnx::NodeProto& node : actual.node()) {
-      if (node.op_type() == "MemcpyFromHost") copied.insert(node.output(0));
+      if (copies_to_device(node.op_type())) copied.insert(node.output(0));
       const std::optional<NodeId> marked = marked_node(node);
       for (int i = 0; marked && i < node.input_size(); ++i) {
         if (!copied.contains(node.input(i)) &&

@@ -1,8 +1,8 @@
 #include "runtime/engines/session/rowwise_operator.h"
 
 #include <algorithm>
-#include <array>
 
+#include "runtime/engines/session/kernel_facts.h"
 #include "runtime/engines/session/ort_values.h"
 #include "schema/base/errors.h"
 #include "schema/onnx/proto_walk.h"
@@ -10,8 +10,6 @@
 namespace memplan::session {
 namespace {
 
-constexpr const char* kKernelDomain = "com.microsoft";
-constexpr std::array kOperators = {"BiasGelu", "FastGelu"};
 constexpr Bytes kPieceBytes = Bytes{512} << 10;
 constexpr auto kFloat = ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
 
@@ -21,10 +19,10 @@ class RowwiseKernel {
 
   absl::Status open(const OrtKernelInfo* info, const char* op) {
     const char* type_name = "T";
-    MEMPLAN_ASSIGN_OR_RETURN(
-        kernel_, ort_.make(api_.ReleaseOp, api_.CreateOp, info, op, kKernelDomain, /*version=*/1,
-                           &type_name, &kFloat, /*types=*/1, nullptr, /*attributes=*/0,
-                           /*inputs=*/2, /*outputs=*/1));
+    MEMPLAN_ASSIGN_OR_RETURN(kernel_, ort_.make(api_.ReleaseOp, api_.CreateOp, info, op,
+                                                kRowwiseKernelDomain, /*version=*/1, &type_name,
+                                                &kFloat, /*types=*/1, nullptr, /*attributes=*/0,
+                                                /*inputs=*/2, /*outputs=*/1));
     return absl::OkStatus();
   }
 
@@ -117,15 +115,15 @@ Definition define(const OrtLibrary& ort, const char* name) {
 }  // namespace
 
 void make_rowwise(onnx::NodeProto& node, DatumType dtype, Bytes largest_output) {
-  const bool is_one =
-      node.domain() == kKernelDomain && std::ranges::count(kOperators, node.op_type()) > 0;
+  const bool is_one = node.domain() == kRowwiseKernelDomain &&
+                      std::ranges::count(kRowwiseKernels, node.op_type()) > 0;
   const bool has_bias = node.input_size() == 2 && !node.input(1).empty();
   if (is_one && has_bias && dtype == DatumType::kFloat32 && largest_output > kPieceBytes)
     node.set_domain(kRowwiseDomain);
 }
 
 std::string kernel_of(const onnx::NodeProto& node) {
-  return qualified_op(node.domain() == kRowwiseDomain ? kKernelDomain : node.domain(),
+  return qualified_op(node.domain() == kRowwiseDomain ? kRowwiseKernelDomain : node.domain(),
                       node.op_type());
 }
 
@@ -134,7 +132,7 @@ absl::StatusOr<RowwiseOperators> rowwise_operators(const OrtLibrary& ort) {
   RowwiseOperators made;
   MEMPLAN_ASSIGN_OR_RETURN(
       made.domain, ort.make(api.ReleaseCustomOpDomain, api.CreateCustomOpDomain, kRowwiseDomain));
-  for (const char* name : kOperators) {
+  for (const char* name : kRowwiseKernels) {
     made.definitions.push_back(std::make_shared<Definition>(define(ort, name)));
     MEMPLAN_RETURN_IF_ERROR(
         ort.check(api.CustomOpDomain_Add(made.domain.get(), made.definitions.back().get())));
