@@ -1,5 +1,5 @@
 # memplan::runtime, ::schema and ::pack are always in the package. The others have dependencies of
-# their own, so each is a component: find_package(memplan COMPONENTS c onnxruntime planner session).
+# their own, so each is a component: find_package(memplan COMPONENTS c export session).
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/memplan)
 
@@ -15,7 +15,7 @@ function(memplan_install component)
 endfunction()
 
 memplan_install(runtime memplan_schema memplan_runtime memplan_pack)
-foreach(component c onnxruntime ort_arena planner session)
+foreach(component c export onnxruntime ort_arena planner session)
   if(TARGET memplan_${component})
     memplan_install(${component} memplan_${component})
   endif()

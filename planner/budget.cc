@@ -5,13 +5,10 @@
 #include "planner/advice/fit.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
+#include "schema/plan/choose_profile.h"
 
 namespace memplan {
 namespace {
-
-Bytes arena_of(const PlanResult& result) {
-  return std::ranges::max_element(result.schema.profiles, {}, &Profile::arena_bytes)->arena_bytes;
-}
 
 // One independent dim, across all profiles.
 struct Adjustable {
@@ -55,7 +52,7 @@ absl::StatusOr<std::optional<Trial>> fit(const ShapeInference& inference,
     MEMPLAN_ASSIGN_OR_RETURN(
         const PlanResult trial,
         run_stages(inference, with_top(profiles, dim.name, top), options, Purpose::kTrial));
-    return arena_of(trial);
+    return largest_profile(trial.schema).arena_bytes;
   };
   return largest_fitting_top(dim.lowest_top, {dim.top, arena_bytes}, *options.budget, arena_at);
 }
@@ -78,19 +75,21 @@ absl::StatusOr<PlanResult> plan_within_budget(const ShapeInference& inference,
                    " is not a dim with a size or a range of its own",
                    suggestion(options.maximize, names));
   }
-  if (arena_of(result) <= *options.budget) return result;
+  if (largest_profile(result.schema).arena_bytes <= *options.budget) return result;
 
   if (chosen != dims.end()) {
-    MEMPLAN_ASSIGN_OR_RETURN(const std::optional<Trial> found,
-                             fit(inference, planned, options, *chosen, arena_of(result)));
+    MEMPLAN_ASSIGN_OR_RETURN(
+        const std::optional<Trial> found,
+        fit(inference, planned, options, *chosen, largest_profile(result.schema).arena_bytes));
     if (found)
       return run_stages(inference, with_top(planned, chosen->name, found->top), options,
                         Purpose::kFinal);
     dims.erase(chosen);
   }
   for (const Adjustable& dim : dims) {
-    MEMPLAN_ASSIGN_OR_RETURN(const std::optional<Trial> found,
-                             fit(inference, planned, options, dim, arena_of(result)));
+    MEMPLAN_ASSIGN_OR_RETURN(
+        const std::optional<Trial> found,
+        fit(inference, planned, options, dim, largest_profile(result.schema).arena_bytes));
     if (found) result.would_fit.push_back({dim.name, dim.bottom.value_or(found->top), found->top});
   }
   return result;

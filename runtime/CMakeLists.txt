@@ -1,22 +1,26 @@
+# The layers, from the bottom up. The engines see the public headers of these alone.
 if(MEMPLAN_CUDA)
-  set(other_backend without_cuda.cc)
-  set(cudart Cudart::cudart)
+  memplan_layer(device EXCLUDE without_cuda.cc
+    USES plan LINK absl::inlined_vector Threads::Threads Cudart::cudart)
 else()
-  set(other_backend "cuda[a-z_]*.cc")
+  memplan_layer(device EXCLUDE "cuda[a-z_]*.cc"
+    USES plan LINK absl::inlined_vector Threads::Threads)
 endif()
-memplan_layer(runtime FOLDERS . device allocator pools arena state EXCLUDE ${other_backend}
-  USES plan LINK absl::inlined_vector Threads::Threads ${cudart})
-memplan_library(runtime LAYERS runtime LINK memplan::schema)
+memplan_layer(allocator USES device)
+memplan_layer(pools USES allocator)
+memplan_layer(arena USES allocator)
+memplan_layer(state USES arena)
+memplan_library(runtime LAYERS device allocator pools arena state LINK memplan::schema)
 
 # ONNX Runtime is given or opened at run time, so the engines need only its headers.
 if(NOT OnnxRuntime_FOUND)
   return()
 endif()
-set(engine_libraries memplan::runtime $<BUILD_INTERFACE:OnnxRuntime::headers> ${CMAKE_DL_LIBS})
-memplan_layer(ort_arena FOLDERS engines/ort_arena engines
-  USES runtime LINK memplan::pack ${engine_libraries})
+memplan_layer(ort_facts FOLDERS engines USES plan
+  LINK memplan::runtime $<BUILD_INTERFACE:OnnxRuntime::headers> ${CMAKE_DL_LIBS})
+memplan_layer(ort_arena FOLDERS engines/ort_arena USES ort_facts LINK memplan::pack)
 memplan_flatbuffers(ort_arena engines/ort_arena/recordings.fbs)
-memplan_library(ort_arena LAYERS ort_arena)
+memplan_library(ort_arena LAYERS ort_facts ort_arena)
 
 # For programs that link ONNX Runtime.
 add_library(memplan_onnxruntime INTERFACE)
@@ -25,6 +29,6 @@ set_target_properties(memplan_onnxruntime PROPERTIES EXPORT_NAME onnxruntime)
 target_link_libraries(memplan_onnxruntime INTERFACE memplan::ort_arena OnnxRuntime::onnxruntime)
 
 if(MEMPLAN_BUILD_PLANNER)
-  memplan_layer(session PROTOBUF FOLDERS engines/session engines USES onnx LINK ${engine_libraries})
-  memplan_library(session LAYERS onnx session)
+  memplan_layer(session PROTOBUF FOLDERS engines/session USES onnx ort_facts)
+  memplan_library(session LAYERS onnx ort_facts session)
 endif()

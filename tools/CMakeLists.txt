@@ -8,10 +8,10 @@ target_include_directories(memplan_report_layer SYSTEM PRIVATE ${CMAKE_CURRENT_B
 memplan_library(report LAYERS report)
 
 if(TARGET memplan_session)
-  memplan_layer(export PROTOBUF EXCLUDE without_ort.cc USES planner ort_arena session
+  memplan_layer(export PROTOBUF FOLDERS export export/running USES planner session
     LINK memplan::planner memplan::ort_arena memplan::session)
 else()
-  memplan_layer(export EXCLUDE "[a-v][a-z_]*.cc" USES plan)
+  memplan_layer(export PROTOBUF FOLDERS export export/without_ort USES planner LINK memplan::planner)
 endif()
 memplan_library(export LAYERS export)
 

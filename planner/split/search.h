@@ -3,7 +3,8 @@
 #include <functional>
 #include <optional>
 
-#include "planner/split/split_region.h"
+#include <memplan/split_region.h>
+
 #include "planner/split/trial_plan.h"
 
 namespace memplan::split {

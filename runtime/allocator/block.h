@@ -19,6 +19,7 @@ inline Tier tier_of(Bytes size) { return size < Bytes{64} << 10 ? kSmall : kLarg
 struct Block final : Storage {
   Device device() const override;
   absl::Status hold_until_done(Stream stream) override;
+  std::optional<Stream> pool_stream() const override { return stream; }
   void on_last_release() noexcept override;
 
   std::byte* data = nullptr;

@@ -1,6 +1,12 @@
-#include "runtime/allocator/caching_allocator.h"
+// The allocator behind every dynamic pool.
+//
+// A request is served from the size cache if the pool has one, then from the heap's free blocks,
+// and only then from a new segment of the device. If the device or a budget is full, it waits for
+// the streams, merges what is free, has every cache of the budget give its idle segments back, and
+// tries once more. A freed block remembers the stream that used it last, which may take it again at
+// once.
 
-#include "runtime/access.h"
+#include "runtime/allocator/caching_allocator.h"
 
 namespace memplan::internal {
 namespace {
@@ -10,7 +16,7 @@ using OnShortage = Allocation::OnShortage;
 
 }  // namespace
 
-Device Block::device() const { return Access::device(owner->source_.backend); }
+Device Block::device() const { return Device(owner->source_.backend); }
 void Block::on_last_release() noexcept { owner->recycle(this); }
 
 absl::Status Block::hold_until_done(Stream stream) {
@@ -48,10 +54,10 @@ CachingAllocator::CachingAllocator(Allocation::Source source, const Policy& poli
       policy_(policy),
       problem_(std::move(problem)),
       is_plain_(problem_.ok() && !source_.backend->is_cuda() &&
-                !Parking(policy.parking).is_enabled() && policy.shares_segments &&
+                !SizeCache(policy.size_cache).is_enabled() && policy.shares_segments &&
                 policy.keeps_idle_segments && policy.pressure_threshold >= 1),
       lock_(/*holders_may_block=*/!is_plain_),
-      parking_(policy.parking) {}
+      size_cache_(policy.size_cache) {}
 
 CachingAllocator::~CachingAllocator() {
   release_idle(/*may_wait=*/true);
@@ -69,7 +75,7 @@ void CachingAllocator::close() {
 
 absl::StatusOr<Device> CachingAllocator::device() const {
   if (source_.backend == nullptr) return problem_;
-  return Access::device(source_.backend);
+  return Device(source_.backend);
 }
 
 Block* CachingAllocator::allocate_slowly(Bytes bytes, Stream stream, absl::Status& status) {
@@ -88,13 +94,13 @@ Block* CachingAllocator::allocate_slowly(Bytes bytes, Stream stream, absl::Statu
   return block.value_or(nullptr);
 }
 
-Block* CachingAllocator::find(Bytes bytes, StreamId stream, bool unpark, Heap::Reach reach) {
+Block* CachingAllocator::find(Bytes bytes, StreamId stream, bool empties_cache, Heap::Reach reach) {
   const Bytes size = padded(std::max<Bytes>(bytes, 1));
   const std::scoped_lock lock(lock_);
-  Block* block = parking_.take(size, stream);
+  Block* block = size_cache_.take(size, stream);
   if (block == nullptr) block = heap_.take(size, stream, reach);
   if (block == nullptr) {
-    if (unpark) parking_.empty_into(heap_);
+    if (empties_cache) size_cache_.empty_into(heap_);
     heap_.settle();
     block = heap_.take(size, stream, reach);
   }
@@ -103,9 +109,9 @@ Block* CachingAllocator::find(Bytes bytes, StreamId stream, bool unpark, Heap::R
 
 absl::StatusOr<Block*> CachingAllocator::find_or_grow(Bytes bytes, StreamId stream) {
   // Blocks that only a per-size limit keeps whole would otherwise pile up, a few of every size.
-  const bool parks_without_bound = policy_.parking.blocks == INT64_MAX;
+  const bool caches_without_bound = policy_.size_cache.blocks == INT64_MAX;
   if (Block* block = policy_.shares_segments
-                         ? find(bytes, stream, parks_without_bound, Heap::Reach::kOwnTier)
+                         ? find(bytes, stream, caches_without_bound, Heap::Reach::kOwnTier)
                          : nullptr)
     return block;
   // While the stream captures, nothing is freed or waited for.
@@ -115,10 +121,11 @@ absl::StatusOr<Block*> CachingAllocator::find_or_grow(Bytes bytes, StreamId stre
       grow(bytes, next_segment_bytes(size, may_release), OnShortage::kFail);
   if (!absl::IsResourceExhausted(grown.status())) return grown;
   if (may_release) wait_for_streams();
-  if (Block* block = find(bytes, stream, /*unpark=*/true, Heap::Reach::kOwnTier)) return block;
+  if (Block* block = find(bytes, stream, /*empties_cache=*/true, Heap::Reach::kOwnTier))
+    return block;
   grown = grow(bytes, size, may_release ? OnShortage::kReleaseIdleMemory : OnShortage::kFail);
   if (!absl::IsResourceExhausted(grown.status())) return grown;
-  Block* borrowed = find(bytes, stream, /*unpark=*/true, Heap::Reach::kAnyTier);
+  Block* borrowed = find(bytes, stream, /*empties_cache=*/true, Heap::Reach::kAnyTier);
   return borrowed != nullptr ? borrowed : grown;
 }
 
@@ -157,7 +164,7 @@ absl::StatusOr<DeviceTensor> CachingAllocator::allocate_tensor(DatumType dtype, 
   absl::Status status;
   Block* block = allocate(bytes, stream, status);
   if (block == nullptr) return status;
-  DeviceTensor tensor = Access::tensor(StorageRef(block), block->data, dtype, shape, bytes);
+  DeviceTensor tensor = DeviceTensor(StorageRef(block), block->data, dtype, shape, bytes);
   if (zeroed && bytes > 0)
     MEMPLAN_RETURN_IF_ERROR(source_.backend->fill(block->data, 0, bytes, stream));
   return tensor;
@@ -167,7 +174,7 @@ absl::StatusOr<DeviceTensor> CachingAllocator::allocate_opaque(Bytes bytes, Stre
   absl::Status status;
   Block* block = allocate(bytes, stream, status);
   if (block == nullptr) return status;
-  return Access::tensor(StorageRef(block), block->data, DatumType::kUndefined, {}, bytes);
+  return DeviceTensor(StorageRef(block), block->data, DatumType::kUndefined, {}, bytes);
 }
 
 absl::Status CachingAllocator::refuse(const StorageRef& storage) {
@@ -204,14 +211,14 @@ void CachingAllocator::recycle_slowly(Block* block) {
   // Marked under the lock, so that a lane's fence is always the latest of its stream.
   StreamMark mark = source_.backend->mark(block->stream, block->stream_id);
   const bool may_release = mark.stream.has_value() || mark.fence == nullptr;
-  if (parking_.is_enabled() && !is_closed_) {
-    parking_.park(block, std::move(mark), heap_);
+  if (size_cache_.is_enabled() && !is_closed_) {
+    size_cache_.keep(block, std::move(mark), heap_);
   } else {
     heap_.give_back(block, std::move(mark));
   }
   const bool is_under_pressure = source_.budget->largest_share_used() > policy_.pressure_threshold;
   if (may_release && (is_closed_ || is_under_pressure || !policy_.keeps_idle_segments)) {
-    if (is_under_pressure) parking_.empty_into(heap_);
+    if (is_under_pressure) size_cache_.empty_into(heap_);
     heap_.settle();
     released = heap_.remove_idle_segments();
   }
@@ -222,7 +229,7 @@ void CachingAllocator::wait_for_streams() {
   Fences fences;
   {
     const std::scoped_lock lock(lock_);
-    parking_.empty_into(heap_);
+    size_cache_.empty_into(heap_);
     fences = heap_.pending_fences();
   }
   for (const auto& fence : fences) fence->wait();
@@ -232,7 +239,7 @@ Bytes CachingAllocator::release_idle(bool may_wait) {
   if (may_wait) wait_for_streams();
   Heap::Segments released;  // Must outlive the lock.
   const std::scoped_lock lock(lock_);
-  parking_.empty_into(heap_);
+  size_cache_.empty_into(heap_);
   heap_.settle();
   const Bytes held = heap_.held_bytes();
   released = heap_.remove_idle_segments();
@@ -244,9 +251,9 @@ Bytes CachingAllocator::cached_bytes() const {
   return heap_.held_bytes() - block_bytes_;
 }
 
-std::int64_t CachingAllocator::parked_blocks() const {
+std::int64_t CachingAllocator::cached_blocks() const {
   const std::scoped_lock lock(lock_);
-  return parking_.blocks();
+  return size_cache_.blocks();
 }
 
 PoolStatistics CachingAllocator::statistics() const {

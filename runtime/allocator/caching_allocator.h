@@ -3,11 +3,12 @@
 #include <memory>
 #include <mutex>
 
-#include <memplan/pools.h>
+#include <memplan/device_tensor.h>
+#include <memplan/pool_options.h>
 
 #include "runtime/allocator/heap.h"
-#include "runtime/allocator/parking.h"
 #include "runtime/allocator/pool_lock.h"
+#include "runtime/allocator/size_cache.h"
 #include "schema/base/errors.h"
 #include "schema/plan/arithmetic.h"
 
@@ -18,7 +19,7 @@ namespace memplan::internal {
 class CachingAllocator final : public Cache {
  public:
   struct Policy {
-    Parking::Limits parking;
+    SizeCache::Limits size_cache;
     bool shares_segments = true;  // Otherwise each block is a device allocation of its own.
     bool keeps_idle_segments = true;
     double pressure_threshold = 1;  // While a budget is fuller than this, nothing idle is kept.
@@ -62,7 +63,7 @@ class CachingAllocator final : public Cache {
   Bytes release_idle(bool may_wait) override;
   Bytes cached_bytes() const override;
   PoolStatistics statistics() const;
-  std::int64_t parked_blocks() const;
+  std::int64_t cached_blocks() const;
   absl::StatusOr<Device> device() const;
 
  private:
@@ -91,7 +92,7 @@ class CachingAllocator final : public Cache {
   absl::Status move_to_stream(StorageRef& storage, Stream stream);
   Block* allocate_slowly(Bytes bytes, Stream stream, absl::Status& status);
   absl::StatusOr<Block*> find_or_grow(Bytes bytes, StreamId stream);
-  Block* find(Bytes bytes, StreamId stream, bool unpark, Heap::Reach reach);
+  Block* find(Bytes bytes, StreamId stream, bool empties_cache, Heap::Reach reach);
   absl::StatusOr<Block*> grow(Bytes bytes, Bytes segment_bytes, Allocation::OnShortage on_shortage);
   Bytes next_segment_bytes(Bytes size, bool may_release);
   void wait_for_streams();
@@ -102,7 +103,7 @@ class CachingAllocator final : public Cache {
   const Allocation::Source source_;
   const Policy policy_;
   const absl::Status problem_;
-  const bool is_plain_;  // No streams, parking or trimming to think of.
+  const bool is_plain_;  // No streams, cache or trimming to think of.
 
   mutable PoolLock lock_;
   std::int64_t allocations_ = 0;
@@ -114,7 +115,7 @@ class CachingAllocator final : public Cache {
   Bytes block_bytes_ = 0;
   bool is_closed_ = false;
   Heap heap_;
-  Parking parking_;
+  SizeCache size_cache_;
   std::shared_ptr<CachingAllocator> self_;  // Dropped once closed and without live blocks.
 };
 

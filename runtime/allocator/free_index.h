@@ -16,7 +16,8 @@ class FreeIndex {
   Block* any() const { return first_from(0); }
 
   void insert(Block* block) {
-    const int size_class = block->size_class = class_of(block->size);
+    const int size_class = class_of(block->size);
+    block->size_class = size_class;
     block->index = this;
     block->previous = nullptr;
     block->next = std::exchange(heads_[size_class], block);
@@ -29,7 +30,8 @@ class FreeIndex {
     const int size_class = block->size_class;
     block->index = nullptr;
     if (block->next != nullptr) block->next->previous = block->previous;
-    (block->previous != nullptr ? block->previous->next : heads_[size_class]) = block->next;
+    Block*& link = block->previous != nullptr ? block->previous->next : heads_[size_class];
+    link = block->next;
     if (heads_[size_class] != nullptr) return;
     columns_[size_class / kColumns] &= ~(1U << (size_class % kColumns));
     if (columns_[size_class / kColumns] == 0)

@@ -1,6 +1,9 @@
+// A set joins three parts: the loaded plans, the queue that leases the arenas' bytes, and one pool
+// for whatever the plans leave dynamic. A lease by size resolves its plan first, and so asks the
+// queue only for the bytes of that request.
+
 #include <memplan/arena_set.h>
 
-#include "runtime/access.h"
 #include "runtime/arena/arena_set_state.h"
 #include "runtime/arena/loaded_plan.h"
 #include "runtime/arena/step_checker.h"
@@ -9,9 +12,9 @@
 
 namespace memplan {
 
-using internal::Access;
-using internal::ArenaShelf;
+using internal::LeaseQueue;
 using internal::StepChecker;
+using Deadline = std::chrono::steady_clock::time_point;
 
 namespace {
 
@@ -38,12 +41,12 @@ absl::StatusOr<ArenaSet> ArenaSet::create(std::vector<DeviceResolvedMemSchema> p
     auto state = std::make_shared<internal::ArenaSetState>();
     MEMPLAN_ASSIGN_OR_RETURN(state->backend, internal::backend_for(options.device));
     internal::Allocation::Source source{.backend = state->backend,
-                                        .budget = Access::budget(options.budget),
+                                        .budget = internal::account_of(options.budget),
                                         .wants_huge_pages = true};
     for (const DeviceResolvedMemSchema& plan : plans)
       source.alignment = std::max(source.alignment, plan.alignment);
     state->fallback = internal::CachingAllocator::create(
-        {.device = Access::device(state->backend), .alignment = source.alignment}, source.budget,
+        {.device = Device(state->backend), .alignment = source.alignment}, source.budget,
         {.wants_huge_pages = true});
     state->budget = options.budget;
     state->arena_bytes = options.min_block_bytes;
@@ -56,8 +59,13 @@ absl::StatusOr<ArenaSet> ArenaSet::create(std::vector<DeviceResolvedMemSchema> p
       state->arena_bytes =
           std::max(state->arena_bytes, state->plans.emplace_back(*std::move(plan))->arena_bytes);
     }
-    state->shelf = std::make_shared<ArenaShelf>(source, options.arenas);
-    MEMPLAN_RETURN_IF_ERROR(state->shelf->reserve(state->arena_bytes + state->guard_bytes));
+    std::vector<std::unique_ptr<internal::Allocation>> arenas(options.arenas);
+    for (auto& arena : arenas) {
+      MEMPLAN_ASSIGN_OR_RETURN(arena, internal::Allocation::create(
+                                          source, state->arena_bytes + state->guard_bytes,
+                                          internal::Allocation::OnShortage::kReleaseIdleMemory));
+    }
+    state->queue = std::make_shared<LeaseQueue>(source, std::move(arenas));
     ArenaSet set;
     set.state_ = std::move(state);
     return set;
@@ -67,25 +75,24 @@ absl::StatusOr<ArenaSet> ArenaSet::create(std::vector<DeviceResolvedMemSchema> p
 absl::StatusOr<Lease> ArenaSet::lease(Bytes bytes, bool is_by_size, const WaitLimit& limit,
                                       Stream stream) const {
   return without_exceptions([&]() -> absl::StatusOr<Lease> {
-    ArenaShelf& shelf = *state_->shelf;
     const Bytes guarded = bytes + state_->guard_bytes;
-    MEMPLAN_ASSIGN_OR_RETURN(ArenaShelf::Loan loan, is_by_size
-                                                        ? shelf.borrow_part(guarded, limit, stream)
-                                                        : shelf.borrow(guarded, limit, stream));
+    MEMPLAN_ASSIGN_OR_RETURN(
+        LeaseQueue::Leased leased,
+        state_->queue->acquire({guarded, /*is_whole=*/!is_by_size, limit, stream}));
     Lease lease;
     lease.set_ = state_;
-    lease.storage_ = std::move(loan.storage);
-    lease.block_ = loan.block.first(bytes);
-    lease.index_ = loan.index;
+    lease.storage_ = std::move(leased.storage);
+    lease.block_ = leased.block.first(bytes);
+    lease.index_ = leased.arena;
     lease.is_by_size_ = is_by_size;
     if (state_->guard_bytes > 0)
-      lease.checker_ = std::make_shared<StepChecker>(state_->backend, loan.block);
+      lease.checker_ = std::make_shared<StepChecker>(state_->backend, leased.block);
     return lease;
   });
 }
 
 absl::StatusOr<Lease> ArenaSet::acquire_for(std::size_t model, absl::Span<const DimSize> dims,
-                                            Stream stream, ArenaShelf::Deadline deadline) const {
+                                            Stream stream, Deadline deadline) const {
   MEMPLAN_ASSIGN_OR_RETURN(const auto resolution, resolve_in(*state_, model, dims));
   return lease(resolution->sizes().arena_bytes, /*is_by_size=*/true, {deadline}, stream);
 }
@@ -98,14 +105,14 @@ absl::StatusOr<Lease> ArenaSet::acquire_for(const ResolvedPlan& plan, Stream str
   return lease(plan.arena_bytes(), /*is_by_size=*/true, limit, stream);
 }
 
-absl::StatusOr<Lease> ArenaSet::acquire_until(ArenaShelf::Deadline deadline, Stream stream) const {
+absl::StatusOr<Lease> ArenaSet::acquire_until(Deadline deadline, Stream stream) const {
   return lease(state_->arena_bytes, /*is_by_size=*/false, {deadline}, stream);
 }
 absl::StatusOr<Lease> ArenaSet::acquire(Stream stream) const {
-  return acquire_until(ArenaShelf::Deadline::max(), stream);
+  return acquire_until(Deadline::max(), stream);
 }
 absl::StatusOr<Lease> ArenaSet::try_acquire(Stream stream) const {
-  return acquire_until(ArenaShelf::Deadline::min(), stream);
+  return acquire_until(Deadline::min(), stream);
 }
 
 absl::StatusOr<Resolver> ArenaSet::resolver(const DeviceResolvedMemSchema& plan) const {
@@ -123,11 +130,11 @@ absl::StatusOr<DeviceTensor> ArenaSet::allocate(DatumType dtype, ShapeView shape
 
 void ArenaSet::trim_pool() const { state_->fallback->release_idle(/*may_wait=*/false); }
 
-Device ArenaSet::device() const { return Access::device(state_->backend); }
+Device ArenaSet::device() const { return Device(state_->backend); }
 const std::optional<MemoryBudget>& ArenaSet::budget() const { return state_->budget; }
 
 ArenaSetStats ArenaSet::stats() const {
-  ArenaSetStats stats = state_->shelf->stats();
+  ArenaSetStats stats = state_->queue->stats();
   const PoolStatistics fallback = state_->fallback->statistics();
   stats.arena_bytes = state_->arena_bytes;
   stats.fallback_allocations = fallback.total_allocations;
@@ -156,7 +163,7 @@ absl::StatusOr<DeviceMemoryPool> Lease::pool(std::size_t model,
 
 absl::Status Lease::release(std::optional<Stream> stream) {
   if (storage_.get() == nullptr) return refused("the lease has already been released");
-  if (stream) ArenaShelf::move_to_stream(storage_, *stream);
+  if (stream) LeaseQueue::move_to_stream(storage_, *stream);
   storage_ = internal::StorageRef();
   return absl::OkStatus();
 }

@@ -1,8 +1,14 @@
+// Finds the sizes of a plan's dims from the shapes of a request's inputs.
+//
+// An axis whose formula is exactly one dim gives that dim. A dim that the inputs have only within
+// expressions gets the largest size at which no such axis exceeds what was fed, by bisection: with
+// an axis of 32 * n, a size of 96 gives n = 3. The plan is resolved there, and every input is then
+// held against its planned shape. Profiles are tried in order.
+
 #include "runtime/arena/bind_dims.h"
 
 #include <algorithm>
 
-#include "runtime/access.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/plan/choose_profile.h"
@@ -36,7 +42,7 @@ class Binder {
     // What one profile derives, another may need to be given.
     if (schema_.profiles.size() > 1) add_derived(dims);
     MEMPLAN_ASSIGN_OR_RETURN(auto resolution, resolutions.resolve(dims));
-    ResolvedPlan plan = Access::resolved_plan(std::move(resolution));
+    ResolvedPlan plan = ResolvedPlan(std::move(resolution));
     for (const FedShape& input : inputs_) MEMPLAN_RETURN_IF_ERROR(check(input, plan, dims));
     return plan;
   }

@@ -1,6 +1,9 @@
+// A pool is a small handle on an arena, a loaded plan, and one layout of that plan: a profile or a
+// resolution. Choosing another layout makes another handle, so lookups need no lock. The header
+// serves the usual lookup from a flat table, and everything else comes here for the full checks.
+
 #include <memplan/device_memory_pool.h>
 
-#include "runtime/access.h"
 #include "runtime/arena/loaded_plan.h"
 #include "runtime/arena/step_checker.h"
 #include "runtime/device/owned_storage.h"
@@ -13,7 +16,6 @@
 namespace memplan {
 namespace {
 
-using internal::Access;
 using internal::Allocation;
 using internal::StepChecker;
 
@@ -76,9 +78,10 @@ absl::StatusOr<DeviceMemoryPool> DeviceMemoryPool::from_schema(DeviceResolvedMem
                                                                const ArenaOptions& options) {
   return without_exceptions([&]() -> absl::StatusOr<DeviceMemoryPool> {
     MEMPLAN_ASSIGN_OR_RETURN(internal::Backend * backend, internal::backend_for(options.device));
-    const Allocation::Source source{backend, Access::budget(options.budget), schema.alignment};
+    const Allocation::Source source{backend, internal::account_of(options.budget),
+                                    schema.alignment};
     auto fallback = internal::CachingAllocator::create(
-        {.device = Access::device(backend), .alignment = schema.alignment}, source.budget, {});
+        {.device = Device(backend), .alignment = schema.alignment}, source.budget, {});
     MEMPLAN_ASSIGN_OR_RETURN(
         auto plan, internal::LoadedPlan::load(std::move(schema), options.features,
                                               options.expected_fingerprint, std::move(fallback)));
@@ -180,7 +183,7 @@ absl::StatusOr<DeviceTensor> DeviceMemoryPool::dense_tensor(TensorId tensor, Dat
       return plan_->fallback->allocate_tensor(dtype, shape, stream, /*zeroed=*/false);
     MEMPLAN_ASSIGN_OR_RETURN(const Bytes bytes, tensor_bytes(dtype, shape));
     MEMPLAN_ASSIGN_OR_RETURN(void* data, locate(tensor, dtype, bytes));
-    return Access::tensor(storage_, data, dtype, shape, bytes);
+    return DeviceTensor(storage_, data, dtype, shape, bytes);
   });
 }
 
@@ -191,7 +194,7 @@ absl::StatusOr<DeviceTensor> DeviceMemoryPool::tensor_for_node(NodeId node, Datu
   const internal::FastSlot* slot = fast_slot(node, dtype, bytes);
   if (slot == nullptr) [[unlikely]]
     return tensor_for_node(node, 0, dtype, shape, stream);
-  return Access::tensor(storage_, base_ + slot->offset, dtype, shape, bytes);
+  return DeviceTensor(storage_, base_ + slot->offset, dtype, shape, bytes);
 }
 
 absl::StatusOr<DeviceTensor> DeviceMemoryPool::tensor_for_node(NodeId node, int output,
@@ -205,10 +208,8 @@ absl::StatusOr<DeviceTensor> DeviceMemoryPool::tensor_for_name(absl::string_view
                                                                DatumType dtype, ShapeView shape,
                                                                Stream stream) const {
   if (profile_ == nullptr) return check_node(0);
-  const auto found = plan_->ids.find(name);
-  if (found == plan_->ids.end())
-    return absl::NotFoundError("the plan has no tensor named " + quote(name));
-  return dense_tensor(found->second, dtype, shape, stream);
+  MEMPLAN_ASSIGN_OR_RETURN(const TensorId tensor, plan_->resolutions->find_tensor(name));
+  return dense_tensor(tensor, dtype, shape, stream);
 }
 
 absl::StatusOr<void*> DeviceMemoryPool::address_for_node(NodeId node, int output, DatumType dtype,
@@ -225,7 +226,7 @@ absl::StatusOr<DeviceTensor> DeviceMemoryPool::scalar_opaque_tensor_for_node(Nod
   MEMPLAN_ASSIGN_OR_RETURN(const TensorId tensor, output_of(node, output));
   if (is_from_fallback(tensor)) return plan_->fallback->allocate_opaque(fact.byte_size(), stream);
   MEMPLAN_ASSIGN_OR_RETURN(void* data, locate(tensor, DatumType::kUndefined, fact.byte_size()));
-  return Access::tensor(storage_, data, DatumType::kUndefined, {}, fact.byte_size());
+  return DeviceTensor(storage_, data, DatumType::kUndefined, {}, fact.byte_size());
 }
 
 absl::StatusOr<DeviceTensor> DeviceMemoryPool::workspace_for_node(NodeId node) const {
@@ -239,16 +240,18 @@ absl::StatusOr<DeviceTensor> DeviceMemoryPool::workspace_for_node(NodeId node) c
   if (checker_ && bytes > 0)
     MEMPLAN_RETURN_IF_ERROR(
         without_exceptions([&] { return checker_->on_workspace(schema(), profile(), node); }));
-  return Access::tensor(storage_, bytes == 0 ? nullptr : base_ + offset, DatumType::kUint8, {bytes},
-                        bytes);
+  return DeviceTensor(storage_, bytes == 0 ? nullptr : base_ + offset, DatumType::kUint8, {bytes},
+                      bytes);
 }
 
 const DeviceResolvedMemSchema& DeviceMemoryPool::schema() const { return *plan_->schema; }
 const Profile& DeviceMemoryPool::profile() const {
   return resolution_ != nullptr ? resolution_->profile() : ranged_profile();
 }
+Resolver DeviceMemoryPool::resolver() const { return Resolver({plan_, plan_->resolutions.get()}); }
+
 std::optional<ResolvedPlan> DeviceMemoryPool::resolved() const {
-  return resolution_ != nullptr ? std::optional(Access::resolved_plan(resolution_)) : std::nullopt;
+  return resolution_ != nullptr ? std::optional(ResolvedPlan(resolution_)) : std::nullopt;
 }
 const Profile& DeviceMemoryPool::ranged_profile() const {
   return profile_ != nullptr ? *profile_->profile : schema().profiles.front();

@@ -22,8 +22,6 @@ absl::StatusOr<std::shared_ptr<const LoadedPlan>> LoadedPlan::load(
   plan->schema = std::make_shared<DeviceResolvedMemSchema>(std::move(schema));
   plan->resolutions = std::make_unique<ResolutionCache>(plan->schema);
   plan->fallback = std::move(fallback);
-  for (const TensorInfo& tensor : plan->schema->tensors)
-    plan->ids.try_emplace(tensor.name, &tensor - plan->schema->tensors.data());
   for (const auto& [feature, operators] : plan->schema->features.entries())
     plan->shares_bytes |= !operators.empty();
   for (const Profile& profile : plan->schema->profiles) {

@@ -29,7 +29,6 @@ class LoadedPlan {
   std::shared_ptr<const DeviceResolvedMemSchema> schema;
   std::unique_ptr<ResolutionCache> resolutions;
   std::vector<LoadedProfile> profiles;
-  absl::flat_hash_map<absl::string_view, TensorId> ids;
   Bytes arena_bytes = 0;
   bool shares_bytes = false;  // Then an element's width matters, not only the tensor's size.
   std::shared_ptr<CachingAllocator> fallback;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "schema/base/errors.h"
+#include "schema/base/text.h"
 #include "schema/plan/choose_profile.h"
 
 namespace memplan::internal {
@@ -50,6 +51,15 @@ ResolutionCache::ResolutionCache(std::shared_ptr<const DeviceResolvedMemSchema> 
   for (const Profile& profile : schema_->profiles) {
     for (const DimRange& dim : profile.dims) dim_names_.emplace_back(dim.name);
   }
+  for (TensorId id = 0; id < std::ssize(schema_->tensors); ++id)
+    tensor_ids_.try_emplace(schema_->tensors[id].name, id);
+}
+
+absl::StatusOr<TensorId> ResolutionCache::find_tensor(absl::string_view name) const {
+  const auto found = tensor_ids_.find(name);
+  if (found == tensor_ids_.end())
+    return absl::NotFoundError("the plan has no tensor named " + quote(name));
+  return found->second;
 }
 
 absl::StatusOr<std::shared_ptr<const Resolution>> ResolutionCache::make(

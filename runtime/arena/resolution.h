@@ -54,6 +54,7 @@ class ResolutionCache {
 
   absl::StatusOr<std::shared_ptr<const Resolution>> resolve(absl::Span<const DimSize> dims);
   const DeviceResolvedMemSchema& schema() const { return *schema_; }
+  absl::StatusOr<TensorId> find_tensor(absl::string_view name) const;
 
  private:
   using Key = absl::InlinedVector<std::pair<std::size_t, std::int64_t>, 4>;  // Names and sizes.
@@ -66,6 +67,7 @@ class ResolutionCache {
 
   std::shared_ptr<const DeviceResolvedMemSchema> schema_;
   std::vector<absl::string_view> dim_names_;
+  absl::flat_hash_map<absl::string_view, TensorId> tensor_ids_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<const PreparedProfile>> prepared_;  // Each on its first use.
   absl::flat_hash_map<Key, Entry> entries_;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "runtime/access.h"
 #include "runtime/arena/bind_dims.h"
 #include "runtime/arena/resolution.h"
 #include "schema/base/errors.h"
@@ -26,6 +25,7 @@ const DeviceResolvedMemSchema& ResolvedPlan::schema() const {
   return *resolution_->prepared().schema;
 }
 const Profile& ResolvedPlan::ranged_profile() const { return resolution_->prepared().ranged; }
+const Profile& ResolvedPlan::exact_profile() const { return resolution_->profile(); }
 absl::Span<const DimSize> ResolvedPlan::dims() const { return resolution_->dims(); }
 
 absl::StatusOr<ResolvedTensor> ResolvedPlan::tensor(TensorId tensor) const {
@@ -86,7 +86,7 @@ absl::StatusOr<Resolver> Resolver::create(DeviceResolvedMemSchema schema) {
 absl::StatusOr<ResolvedPlan> Resolver::resolve(absl::Span<const DimSize> dims) const {
   MEMPLAN_ASSIGN_OR_RETURN(auto resolution,
                            without_exceptions([&] { return cache_->resolve(dims); }));
-  return internal::Access::resolved_plan(std::move(resolution));
+  return ResolvedPlan(std::move(resolution));
 }
 
 absl::StatusOr<ResolvedPlan> Resolver::resolve_inputs(absl::Span<const FedShape> inputs) const {
@@ -95,6 +95,10 @@ absl::StatusOr<ResolvedPlan> Resolver::resolve_inputs(absl::Span<const FedShape>
       return invalid("the plan has no tensor ", input.tensor);
   }
   return without_exceptions([&] { return internal::bind_dims(*cache_, inputs); });
+}
+
+absl::StatusOr<TensorId> Resolver::find_tensor(absl::string_view name) const {
+  return cache_->find_tensor(name);
 }
 
 const DeviceResolvedMemSchema& Resolver::schema() const { return cache_->schema(); }

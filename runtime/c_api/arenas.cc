@@ -1,5 +1,6 @@
-#include "runtime/access.h"
-#include "runtime/arena/loaded_plan.h"
+// The C interface to budgets, planned arenas and leases. As in every file here, a function's body
+// runs inside `guarded` or `creating`, which turn what `must` and `required` throw into a status.
+
 #include "runtime/c_api/boundary.h"
 #include "schema/base/text.h"
 
@@ -11,9 +12,9 @@ struct Pool {
   std::optional<Stream> stream;  // Its lease's.
 
   Plan plan() const {
-    const auto& resolution = internal::Access::resolution(pool);
-    return {internal::Access::plan(pool),
-            resolution ? &resolution->prepared().ranged : &pool.profile(), resolution};
+    std::optional<ResolvedPlan> resolved = pool.resolved();
+    const Profile* ranged = resolved ? &resolved->ranged_profile() : &pool.profile();
+    return {pool.resolver(), ranged, std::move(resolved)};
   }
 };
 
@@ -31,9 +32,9 @@ ShapeView planned_shape(const ResolvedTensor& planned, const std::string& name) 
 }  // namespace
 
 template <>
-struct Meaning<memplan_pool> : Holds<Pool, Kind::kPool> {};
+struct HandleTraits<memplan_pool> : HandleOf<Pool, Kind::kPool> {};
 template <>
-struct Meaning<memplan_lease> : Holds<StreamLease, Kind::kLease> {};
+struct HandleTraits<memplan_lease> : HandleOf<StreamLease, Kind::kLease> {};
 
 }  // namespace memplan::c
 

@@ -5,6 +5,8 @@
 
 #include <absl/strings/str_split.h>
 
+#include "schema/plan/describe.h"
+
 namespace memplan::c {
 namespace {
 
@@ -39,7 +41,7 @@ absl::Status current_exception() {
 }  // namespace
 
 template <>
-struct Meaning<memplan_status> : Holds<Status, Kind::kStatus> {};
+struct HandleTraits<memplan_status> : HandleOf<Status, Kind::kStatus> {};
 
 memplan_status* status_of_current_exception() noexcept {
   try {
@@ -143,7 +145,7 @@ int32_t memplan_free(void* handle) {
 }
 
 const char* memplan_dtype_name(int32_t dtype) {
-  if (dtype < 0 || dtype >= std::ssize(internal::kElementBits)) return nullptr;
+  if (dtype < 0 || dtype >= kDatumTypeCount) return nullptr;
   // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the names are literals.
   return name_of(static_cast<DatumType>(dtype)).data();
 }

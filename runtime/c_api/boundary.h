@@ -23,24 +23,24 @@ struct Tensor {
 };
 
 struct Plan {
-  std::shared_ptr<const internal::LoadedPlan> loaded;
-  const Profile* profile = nullptr;
-  std::shared_ptr<const internal::Resolution> resolution;  // Null unless it is resolved.
+  Resolver resolver;
+  const Profile* profile = nullptr;  // Its ranged one.
+  std::optional<ResolvedPlan> resolved;
 
   DeviceResolvedMemSchema to_schema() const;
   ResolvedTensor tensor(TensorId id) const;
 };
 
 template <>
-struct Meaning<memplan_tensor> : Holds<Tensor, Kind::kTensor> {};
+struct HandleTraits<memplan_tensor> : HandleOf<Tensor, Kind::kTensor> {};
 template <>
-struct Meaning<memplan_plan> : Holds<Plan, Kind::kPlan> {};
+struct HandleTraits<memplan_plan> : HandleOf<Plan, Kind::kPlan> {};
 template <>
-struct Meaning<memplan_budget> : Holds<MemoryBudget, Kind::kBudget> {};
+struct HandleTraits<memplan_budget> : HandleOf<MemoryBudget, Kind::kBudget> {};
 template <>
-struct Meaning<memplan_arena_set> : Holds<ArenaSet, Kind::kArenaSet> {};
+struct HandleTraits<memplan_arena_set> : HandleOf<ArenaSet, Kind::kArenaSet> {};
 template <>
-struct Meaning<memplan_state> : Holds<State, Kind::kState> {};
+struct HandleTraits<memplan_state> : HandleOf<State, Kind::kState> {};
 
 // Only within a handler.
 memplan_status* status_of_current_exception() noexcept;

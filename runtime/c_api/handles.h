@@ -40,10 +40,10 @@ struct Failure {
 
 // Says what a handle type stands for: `Value`, and its `kKind`.
 template <typename Handle>
-struct Meaning;
+struct HandleTraits;
 
 template <typename Held, Kind kOwnKind>
-struct Holds {
+struct HandleOf {
   using Value = Held;
   static constexpr Kind kKind = kOwnKind;
 };
@@ -92,24 +92,24 @@ class HandleTable {
 
 template <typename Handle, typename... Parts>
 Handle* make_handle(Parts&&... parts) {
-  using Value = Meaning<Handle>::Value;
+  using Value = HandleTraits<Handle>::Value;
   HandleTable::Owner value(new Value{std::forward<Parts>(parts)...},
                            [](void* held) { delete static_cast<Value*>(held); });
   // NOLINTNEXTLINE(performance-no-int-to-ptr): it is never dereferenced.
-  return reinterpret_cast<Handle*>(HandleTable::add(Meaning<Handle>::kKind, std::move(value)));
+  return reinterpret_cast<Handle*>(HandleTable::add(HandleTraits<Handle>::kKind, std::move(value)));
 }
 
 template <typename Handle>
-Meaning<Handle>::Value* find(const Handle* handle) {
-  return static_cast<Meaning<Handle>::Value*>(
-      HandleTable::find(reinterpret_cast<HandleTable::Id>(handle), Meaning<Handle>::kKind));
+HandleTraits<Handle>::Value* find(const Handle* handle) {
+  return static_cast<HandleTraits<Handle>::Value*>(
+      HandleTable::find(reinterpret_cast<HandleTable::Id>(handle), HandleTraits<Handle>::kKind));
 }
 
 template <typename Handle>
-Meaning<Handle>::Value& value_of(const Handle* handle) {
+HandleTraits<Handle>::Value& value_of(const Handle* handle) {
   auto* value = find(handle);
   if (value == nullptr) [[unlikely]]
-    HandleTable::refuse(reinterpret_cast<HandleTable::Id>(handle), Meaning<Handle>::kKind);
+    HandleTable::refuse(reinterpret_cast<HandleTable::Id>(handle), HandleTraits<Handle>::kKind);
   return *value;
 }
 

@@ -1,28 +1,42 @@
+// The C interface to OrtArena. A handle also holds ONNX Runtime's environment, so that the
+// allocator can be registered there by a caller that has no access to it, as Python has none.
+
 #include <mutex>
 
 #include <absl/strings/str_join.h>
 
+#include <onnxruntime_c_api.h>
+
+#include <memplan/onnxruntime.h>
+
 #include "runtime/c_api/boundary.h"
-#include "runtime/engines/ort_arena/recorded_model.h"
-#include "runtime/engines/own_memory_type.h"
-#include "schema/base/files.h"
+#include "runtime/engines/ort_facts.h"
+#include "schema/plan/made_up_data.h"
 
 namespace memplan::c {
 namespace {
 
-using internal::OrtAccess;
-
-constexpr std::uint32_t kOldestApi = 17;
-
 struct RegistrableArena {
   OrtArena arena;
+  const OrtApi* api = nullptr;
   std::shared_ptr<OrtEnv> environment;
+
+  void check(OrtStatus* status) const {
+    const std::shared_ptr<OrtStatus> owner(status, api->ReleaseStatus);
+    if (status != nullptr) must(refused(api->GetErrorMessage(status)));
+  }
 };
 
 struct DescribedModel {
-  std::shared_ptr<internal::OrtModelCore> core;
+  OrtArena::Model model;
   std::string warnings;
   std::unique_ptr<std::mutex> mutex = std::make_unique<std::mutex>();
+
+  const char* keep(const std::vector<std::string>& lines) {
+    const std::scoped_lock lock(*mutex);
+    warnings = absl::StrJoin(lines, "\n");
+    return warnings.c_str();
+  }
 };
 
 OrtSessionFacts facts_of(const memplan_ort_facts* facts) {
@@ -52,11 +66,11 @@ std::vector<OrtInputShape> shapes_of(const memplan_input* inputs, std::size_t co
 }  // namespace
 
 template <>
-struct Meaning<memplan_ort_arena> : Holds<RegistrableArena, Kind::kOrtArena> {};
+struct HandleTraits<memplan_ort_arena> : HandleOf<RegistrableArena, Kind::kOrtArena> {};
 template <>
-struct Meaning<memplan_ort_model> : Holds<DescribedModel, Kind::kOrtModel> {};
+struct HandleTraits<memplan_ort_model> : HandleOf<DescribedModel, Kind::kOrtModel> {};
 template <>
-struct Meaning<memplan_ort_run> : Holds<OrtArena::Run, Kind::kOrtRun> {};
+struct HandleTraits<memplan_ort_run> : HandleOf<OrtArena::Run, Kind::kOrtRun> {};
 
 }  // namespace memplan::c
 
@@ -68,29 +82,26 @@ memplan_status* memplan_ort_arena_create(const OrtApiBase* api,
                                          memplan_ort_arena** arena) {
   return creating(arena, [&] {
     const memplan_ort_arena_options given = options_of(options);
-    const OrtApi* own = required(api, "the API")->GetApi(kOldestApi);
-    if (own == nullptr) must(refused("memplan needs ONNX Runtime 1.", kOldestApi, " or later"));
-    const OrtArena made = OrtAccess::arena(must(internal::OrtArenaCore::create(
-        *own,
-        {.device = device_of(given.device),
-         .budget = budget_of(given.budget),
-         .arenas = given.arenas == 0 ? 1 : small_count(given.arenas, "arenas")},
-        internal::kOwnMemoryType)));
-    if (OrtAccess::core(made)->is_cuda()) must(internal::check_serves_cuda(*api));
+    const OrtArenaOptions own{.device = device_of(given.device),
+                              .budget = budget_of(given.budget),
+                              .arenas = given.arenas == 0 ? 1 : small_count(given.arenas, "arenas"),
+                              .keeps_other_allocator = true};
+    RegistrableArena made{must(OrtArena::create(*required(api, "the API"), own))};
+    made.api = must(api_of(*api));
     OrtEnv* environment = nullptr;
-    must(OrtAccess::core(made)->check(
-        own->CreateEnv(ORT_LOGGING_LEVEL_WARNING, "memplan", &environment)));
-    return RegistrableArena{made, {environment, own->ReleaseEnv}};
+    made.check(made.api->CreateEnv(ORT_LOGGING_LEVEL_WARNING, "memplan", &environment));
+    made.environment.reset(environment, made.api->ReleaseEnv);
+    return made;
   });
 }
 
 memplan_status* memplan_ort_arena_register(const memplan_ort_arena* arena, int32_t is_registered) {
   return guarded([&] {
-    OrtEnv* environment = value_of(arena).environment.get();
-    internal::OrtArenaCore& core = *OrtAccess::core(value_of(arena).arena);
-    must(core.check(is_registered != 0
-                        ? core.api().RegisterAllocator(environment, &core)
-                        : core.api().UnregisterAllocator(environment, core.memory_info())));
+    const RegistrableArena& own = value_of(arena);
+    OrtAllocator* allocator = own.arena.allocator();
+    own.check(is_registered != 0 ? own.api->RegisterAllocator(own.environment.get(), allocator)
+                                 : own.api->UnregisterAllocator(own.environment.get(),
+                                                                allocator->Info(allocator)));
   });
 }
 
@@ -115,24 +126,55 @@ memplan_status* memplan_ort_arena_get_stats(const memplan_ort_arena* arena,
 memplan_status* memplan_ort_model_load(const memplan_ort_arena* arena, const char* path,
                                        memplan_ort_model** model) {
   return creating(model, [&] {
-    return DescribedModel{
-        OrtAccess::core(must(value_of(arena).arena.load_model(required(path, "the path"))))};
+    return DescribedModel{must(value_of(arena).arena.load_model(required(path, "the path")))};
   });
 }
 
 memplan_status* memplan_ort_model_start(const memplan_ort_arena* arena,
                                         const memplan_ort_facts* facts, memplan_ort_model** model) {
   return creating(model, [&] {
-    return DescribedModel{must(internal::OrtModelCore::start(
-        OrtAccess::core(value_of(arena).arena), facts_of(required(facts, "the facts"))))};
+    return DescribedModel{
+        must(value_of(arena).arena.start_model(facts_of(required(facts, "the facts"))))};
+  });
+}
+
+memplan_status* memplan_ort_model_record(const memplan_ort_model* model,
+                                         const memplan_ort_requests* requests,
+                                         const char** warnings) {
+  return guarded([&] {
+    required(warnings, "the place for the warnings");
+    const memplan_ort_requests given = options_of(required(requests, "the requests"));
+    required(given.perform, "the function that performs a step");
+    OrtRequests own{.are_made_up = given.are_made_up != 0, .binds = given.binds != 0};
+    for (const memplan_ort_request& request :
+         span_of(given.requests, given.request_count, "the list of requests"))
+      own.requests.push_back(
+          {required(request.label, "a label"), shapes_of(request.inputs, request.input_count)});
+    own.perform = [&](std::size_t request, OrtRequests::Step step) {
+      const char* error = nullptr;
+      if (given.perform(given.context, request, static_cast<std::int32_t>(step), &error) != 0)
+        return absl::OkStatus();
+      return error != nullptr ? invalid(error) : absl::CancelledError("it was cancelled");
+    };
+    *warnings = value_of(model).keep(must(value_of(model).model.record(own)));
+  });
+}
+
+memplan_status* memplan_make_up_input(const memplan_input* input, void* data, size_t capacity) {
+  return guarded([&] {
+    const auto [name, unused, shape, rank, dtype] = *required(input, "the input");
+    const std::string bytes =
+        made_up_input(required(name, "an input's name"),
+                      static_cast<DatumType>(small_count(dtype, "a dtype")), shape_of(shape, rank));
+    if (bytes.size() > capacity)
+      must(invalid("the input has ", bytes.size(), " bytes, and there is room for ", capacity));
+    if (!bytes.empty())
+      std::ranges::copy(bytes, static_cast<char*>(required(data, "the place for the result")));
   });
 }
 
 memplan_status* memplan_ort_model_save(const memplan_ort_model* model, const char* path) {
-  return guarded([&] {
-    must(write_file_atomically(required(path, "the path"),
-                               serialize_recordings(value_of(model).core->to_file())));
-  });
+  return guarded([&] { must(value_of(model).model.save(required(path, "the path"))); });
 }
 
 memplan_status* memplan_ort_model_describe(const memplan_ort_model* model,
@@ -140,15 +182,11 @@ memplan_status* memplan_ort_model_describe(const memplan_ort_model* model,
                                            memplan_ort_model_info* info) {
   return guarded([&] {
     DescribedModel& own = value_of(model);
-    Bytes largest = 0;
-    for (const auto& item : own.core->to_file().items)
-      largest = std::max(largest, item.recording->arena_bytes);
-    const std::scoped_lock lock(*own.mutex);
-    own.warnings = absl::StrJoin(must(own.core->warnings(facts_of(facts))), "\n");
-    fill(info, {.is_for_model = must(own.core->is_for_model(facts_of(facts))),
-                .has_no_buffer_reuse = !own.core->session().reuses_buffers,
-                .arena_bytes = largest,
-                .warnings = own.warnings.c_str()});
+    const OrtModelSummary summary = own.model.summary();
+    fill(info, {.is_for_model = must(own.model.is_for_model_of(facts_of(facts))),
+                .has_no_buffer_reuse = !summary.reuses_buffers,
+                .arena_bytes = summary.arena_bytes,
+                .warnings = own.keep(must(own.model.warnings(facts_of(facts))))});
   });
 }
 
@@ -156,8 +194,7 @@ memplan_status* memplan_ort_model_begin_run(const memplan_ort_model* model,
                                             const memplan_input* inputs, size_t input_count,
                                             void* stream, memplan_ort_run** run) {
   return creating(run, [&] {
-    return must(value_of(model).core->begin_run(shapes_of(inputs, input_count), stream_of(stream),
-                                                /*is_bound=*/false));
+    return must(value_of(model).model.begin_run(shapes_of(inputs, input_count), stream_of(stream)));
   });
 }
 
@@ -165,8 +202,7 @@ memplan_status* memplan_ort_model_begin_recording(const memplan_ort_model* model
                                                   const memplan_input* inputs, size_t input_count,
                                                   memplan_ort_run** run) {
   return creating(run, [&] {
-    return must(
-        value_of(model).core->begin_recording(shapes_of(inputs, input_count), /*is_bound=*/false));
+    return must(value_of(model).model.begin_recording(shapes_of(inputs, input_count)));
   });
 }
 
@@ -181,17 +217,8 @@ memplan_status* memplan_ort_model_begin_bound_run(const memplan_ort_model* model
                                                   const memplan_input* inputs, size_t input_count,
                                                   void* stream, memplan_ort_run** run) {
   return creating(run, [&] {
-    return must(value_of(model).core->begin_run(shapes_of(inputs, input_count), stream_of(stream),
-                                                /*is_bound=*/true));
-  });
-}
-
-memplan_status* memplan_ort_model_begin_bound_recording(const memplan_ort_model* model,
-                                                        const memplan_input* inputs,
-                                                        size_t input_count, memplan_ort_run** run) {
-  return creating(run, [&] {
     return must(
-        value_of(model).core->begin_recording(shapes_of(inputs, input_count), /*is_bound=*/true));
+        value_of(model).model.begin_bound_run(shapes_of(inputs, input_count), stream_of(stream)));
   });
 }
 
@@ -207,7 +234,6 @@ memplan_status* memplan_ort_arena_shrink(const memplan_ort_arena* arena) {
 memplan_status* memplan_ort_recording_is_on_cuda(const char* path, int64_t* is_on_cuda) {
   return guarded([&] {
     *required(is_on_cuda, "the place for the result") =
-        must(internal::load_recording_file(required(path, "the path"), /*alignment=*/1))
-            .session.is_on_cuda();
+        must(OrtArena::is_recorded_on_cuda(required(path, "the path")));
   });
 }

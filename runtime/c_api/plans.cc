@@ -1,5 +1,3 @@
-#include "runtime/access.h"
-#include "runtime/arena/loaded_plan.h"
 #include "runtime/c_api/boundary.h"
 #include "schema/base/text.h"
 #include "schema/plan/arithmetic.h"
@@ -8,10 +6,8 @@ namespace memplan::c {
 namespace {
 
 Plan load(DeviceResolvedMemSchema schema) {
-  const FeatureSet features = schema.features;
-  auto loaded =
-      must(internal::LoadedPlan::load(std::move(schema), features, std::nullopt, nullptr));
-  return {loaded, &loaded->schema->profiles.front()};
+  const Resolver resolver = must(Resolver::create(std::move(schema)));
+  return {resolver, &resolver.schema().profiles.front()};
 }
 
 template <typename Item>
@@ -24,21 +20,20 @@ const Item& item_of(const std::vector<Item>& items, std::int64_t index, const ch
 }
 
 std::optional<std::vector<std::int64_t>> values_of(const Plan& plan, TensorId tensor) {
-  if (plan.resolution == nullptr) return std::nullopt;
-  return internal::Access::resolved_plan(plan.resolution).values(tensor);
+  return plan.resolved ? plan.resolved->values(tensor) : std::nullopt;
 }
 
 }  // namespace
 
 DeviceResolvedMemSchema Plan::to_schema() const {
-  DeviceResolvedMemSchema schema = *loaded->schema;
-  if (resolution != nullptr) schema.profiles = {resolution->profile()};
+  DeviceResolvedMemSchema schema = resolver.schema();
+  if (resolved) schema.profiles = {resolved->exact_profile()};
   return schema;
 }
 
 ResolvedTensor Plan::tensor(TensorId id) const {
   const TensorSlot& slot = item_of(profile->tensors, id, "tensor");
-  if (resolution != nullptr) return must(internal::Access::resolved_plan(resolution).tensor(id));
+  if (resolved) return must(resolved->tensor(id));
   const bool is_fixed = profile->formulas && profile->formulas->tensors[id].shape.empty() &&
                         !profile->formulas->tensors[id].is_sampled;
   return {slot.dtype, slot.shape, slot.bytes, slot.offset, is_fixed};
@@ -62,27 +57,27 @@ memplan_status* memplan_plan_parse(const void* bytes, size_t size, memplan_plan*
 memplan_status* memplan_plan_profile(const memplan_plan* plan, int64_t index,
                                      memplan_plan** profile) {
   return creating(profile, [&] {
-    const auto& loaded = value_of(plan).loaded;
-    return Plan{loaded, &item_of(loaded->schema->profiles, index, "profile")};
+    const Resolver& resolver = value_of(plan).resolver;
+    return Plan{resolver, &item_of(resolver.schema().profiles, index, "profile")};
   });
 }
 
 memplan_status* memplan_plan_resolve(const memplan_plan* plan, const memplan_dim* dims,
                                      size_t dim_count, memplan_plan** resolved) {
   return creating(resolved, [&] {
-    const auto& loaded = value_of(plan).loaded;
-    const auto resolution = must(loaded->resolutions->resolve(dims_of(dims, dim_count)));
-    return Plan{loaded, &resolution->prepared().ranged, resolution};
+    const Resolver& resolver = value_of(plan).resolver;
+    const ResolvedPlan exact = must(resolver.resolve(dims_of(dims, dim_count)));
+    return Plan{resolver, &exact.ranged_profile(), exact};
   });
 }
 
 memplan_status* memplan_plan_describe(const memplan_plan* plan, memplan_plan_info* info) {
   return guarded([&] {
-    const auto& [loaded, profile, resolution] = value_of(plan);
-    const DeviceResolvedMemSchema& schema = *loaded->schema;
+    const auto& [resolver, profile, resolved] = value_of(plan);
+    const DeviceResolvedMemSchema& schema = resolver.schema();
     fill(info, {.fingerprint = schema.fingerprint,
                 .alignment = schema.alignment,
-                .arena_bytes = resolution ? resolution->sizes().arena_bytes : profile->arena_bytes,
+                .arena_bytes = resolved ? resolved->arena_bytes() : profile->arena_bytes,
                 .profile_count = std::ssize(schema.profiles),
                 .dim_count = std::ssize(profile->dims),
                 .tensor_count = std::ssize(schema.tensors),
@@ -93,9 +88,9 @@ memplan_status* memplan_plan_describe(const memplan_plan* plan, memplan_plan_inf
 
 memplan_status* memplan_plan_dim(const memplan_plan* plan, int64_t index, memplan_dim_info* info) {
   return guarded([&] {
-    const auto& [loaded, profile, resolution] = value_of(plan);
+    const auto& [resolver, profile, resolved] = value_of(plan);
     const DimRange& dim =
-        item_of((resolution ? resolution->profile() : *profile).dims, index, "dim");
+        item_of((resolved ? resolved->exact_profile() : *profile).dims, index, "dim");
     fill(info, {.name = dim.name.c_str(),
                 .min = dim.min,
                 .max = dim.max,
@@ -106,7 +101,7 @@ memplan_status* memplan_plan_dim(const memplan_plan* plan, int64_t index, mempla
 memplan_status* memplan_plan_node(const memplan_plan* plan, int64_t node, memplan_node_info* info) {
   return guarded([&] {
     const Plan& own = value_of(plan);
-    const NodeInfo& found = item_of(own.loaded->schema->nodes, node, "node");
+    const NodeInfo& found = item_of(own.resolver.schema().nodes, node, "node");
     const NodeSlot& slot = own.profile->nodes[node];
     fill(info, {.name = found.name.c_str(),
                 .op = found.op.c_str(),
@@ -125,7 +120,7 @@ memplan_status* memplan_plan_slot(const memplan_plan* plan, int64_t tensor,
   return guarded([&] {
     const Plan& own = value_of(plan);
     const ResolvedTensor sized = own.tensor(tensor);
-    const TensorInfo& named = own.loaded->schema->tensors[tensor];
+    const TensorInfo& named = own.resolver.schema().tensors[tensor];
     const TensorSlot& slot = own.profile->tensors[tensor];
     const auto values = values_of(own, tensor);
     fill(info, {.name = named.name.c_str(),
@@ -146,11 +141,8 @@ memplan_status* memplan_plan_slot(const memplan_plan* plan, int64_t tensor,
 
 memplan_status* memplan_plan_find(const memplan_plan* plan, const char* name, int64_t* tensor) {
   return guarded([&] {
-    const auto& ids = value_of(plan).loaded->ids;
-    const auto found = ids.find(required(name, "the name"));
-    if (found == ids.end())
-      must(absl::NotFoundError("the plan has no tensor named " + quote(name)));
-    *required(tensor, "the place for the result") = found->second;
+    const TensorId found = must(value_of(plan).resolver.find_tensor(required(name, "the name")));
+    *required(tensor, "the place for the result") = found;
   });
 }
 
@@ -158,7 +150,7 @@ memplan_status* memplan_plan_values(const memplan_plan* plan, int64_t tensor, in
                                     size_t capacity) {
   return guarded([&] {
     const Plan& own = value_of(plan);
-    const std::string name = quote(item_of(own.loaded->schema->tensors, tensor, "tensor").name);
+    const std::string name = quote(item_of(own.resolver.schema().tensors, tensor, "tensor").name);
     const auto found = values_of(own, tensor);
     if (!found) must(refused(name, " is not shape arithmetic in a resolved plan"));
     if (found->size() > capacity)

@@ -1,18 +1,16 @@
 #include <memplan/typed_pools.h>
 
-#include "runtime/access.h"
-#include "runtime/allocator/block.h"
 #include "runtime/c_api/boundary.h"
 #include "schema/plan/arithmetic.h"
 
 namespace memplan::c {
 
 template <>
-struct Meaning<memplan_named_pool> : Holds<NamedTensorPool, Kind::kNamedPool> {};
+struct HandleTraits<memplan_named_pool> : HandleOf<NamedTensorPool, Kind::kNamedPool> {};
 template <>
-struct Meaning<memplan_tensor_pool> : Holds<internal::TensorSource, Kind::kTensorPool> {};
+struct HandleTraits<memplan_tensor_pool> : HandleOf<TensorPool, Kind::kTensorPool> {};
 template <>
-struct Meaning<memplan_optimizer> : Holds<GlobalMemoryOptimizer, Kind::kOptimizer> {};
+struct HandleTraits<memplan_optimizer> : HandleOf<GlobalMemoryOptimizer, Kind::kOptimizer> {};
 
 namespace {
 
@@ -31,8 +29,7 @@ DatumType element_type_of(std::int32_t dtype) {
 }
 
 Tensor of_block(DeviceTensor tensor) {
-  Stream stream =
-      static_cast<const internal::Block*>(internal::Access::storage(tensor).get())->stream;
+  const std::optional<Stream> stream = tensor.pool_stream();
   return {std::move(tensor), stream};
 }
 
@@ -81,7 +78,7 @@ memplan_status* memplan_gpu_memory_pool_create(int64_t max_memory_limit,
                                                const memplan_dynamic_options* options,
                                                memplan_tensor_pool** pool) {
   return creating(pool, [&] {
-    return internal::Access::byte_source(GpuMemoryPool(max_memory_limit, pool_options_of(options)));
+    return TensorPool::limited_to(max_memory_limit, DatumType::kUint8, pool_options_of(options));
   });
 }
 
@@ -89,8 +86,7 @@ memplan_status* memplan_memory_pool_create(int32_t dtype, int64_t max_pool_size,
                                            const memplan_dynamic_options* options,
                                            memplan_tensor_pool** pool) {
   return creating(pool, [&] {
-    return internal::TensorSource::keeping(max_pool_size, element_type_of(dtype),
-                                           pool_options_of(options));
+    return TensorPool::keeping(max_pool_size, element_type_of(dtype), pool_options_of(options));
   });
 }
 
@@ -114,9 +110,7 @@ memplan_status* memplan_optimizer_create(const memplan_optimizer_config* config,
 
 memplan_status* memplan_optimizer_get_pool(const memplan_optimizer* optimizer, int32_t dtype,
                                            memplan_tensor_pool** pool) {
-  return creating(pool, [&] {
-    return internal::Access::source_for(value_of(optimizer), element_type_of(dtype));
-  });
+  return creating(pool, [&] { return value_of(optimizer).get_pool(element_type_of(dtype)); });
 }
 
 memplan_status* memplan_tensor_pool_allocate(const memplan_tensor_pool* pool, const int64_t* shape,

@@ -49,11 +49,11 @@ struct Results {
 }  // namespace
 
 template <>
-struct Meaning<memplan_session> : Holds<NamedSession, Kind::kSession> {};
+struct HandleTraits<memplan_session> : HandleOf<NamedSession, Kind::kSession> {};
 template <>
-struct Meaning<memplan_cancellation> : Holds<std::stop_source, Kind::kCancellation> {};
+struct HandleTraits<memplan_cancellation> : HandleOf<std::stop_source, Kind::kCancellation> {};
 template <>
-struct Meaning<memplan_results> : Holds<Results, Kind::kResults> {};
+struct HandleTraits<memplan_results> : HandleOf<Results, Kind::kResults> {};
 
 namespace {
 

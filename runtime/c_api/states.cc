@@ -1,6 +1,5 @@
 #include <mutex>
 
-#include "runtime/access.h"
 #include "runtime/c_api/boundary.h"
 
 namespace memplan::c {
@@ -16,7 +15,7 @@ struct Run {
 }  // namespace
 
 template <>
-struct Meaning<memplan_state_run> : Holds<Run, Kind::kStateRun> {};
+struct HandleTraits<memplan_state_run> : HandleOf<Run, Kind::kStateRun> {};
 
 }  // namespace memplan::c
 
@@ -58,12 +57,9 @@ memplan_status* memplan_state_tensor(const memplan_state* state, const char* inp
 memplan_status* memplan_state_begin_run(const memplan_state* state, const memplan_plan* resolved,
                                         void* stream, memplan_state_run** run) {
   return creating(run, [&] {
-    const auto& resolution = value_of(resolved).resolution;
-    if (resolution == nullptr)
-      must(invalid("the plan must be resolved, or be that of a lease by size"));
-    return Run{must(value_of(state).begin_run(internal::Access::resolved_plan(resolution),
-                                              stream_of(stream))),
-               stream_of(stream)};
+    const std::optional<ResolvedPlan>& plan = value_of(resolved).resolved;
+    if (!plan) must(invalid("the plan must be resolved, or be that of a lease by size"));
+    return Run{must(value_of(state).begin_run(*plan, stream_of(stream))), stream_of(stream)};
   });
 }
 

@@ -1,8 +1,6 @@
 #include <memplan/dlpack.h>
 
-#include "runtime/access.h"
 #include "runtime/c_api/boundary.h"
-#include "runtime/device/backend.h"
 
 namespace memplan::c {
 namespace {
@@ -18,18 +16,16 @@ struct ForeignUse {
 // Any other stream may have been destroyed by now, so only the whole device can be waited for.
 void end_foreign_use(DLManagedTensorVersioned* managed) {
   const std::unique_ptr<ForeignUse> use(static_cast<ForeignUse*>(managed->manager_ctx));
-  const absl::Status status =
-      use->is_on_legacy_stream ? use->tensor.hold_until_done(nullptr) : without_exceptions([&] {
-        return internal::Access::backend(*use->tensor.device())->wait_for_device();
-      });
+  const absl::Status status = use->is_on_legacy_stream ? use->tensor.hold_until_done(nullptr)
+                                                       : use->tensor.device()->synchronize();
   if (!status.ok()) return;  // The memory is lost, but not corrupted.
   managed->manager_ctx = use->context;
   use->deleter(managed);
 }
 
 DLManagedTensorVersioned* export_for(const Tensor& own, Stream consumer) {
-  internal::Backend& backend = *internal::Access::backend(*own.tensor.device());
-  const bool is_capturing = !must(backend.identify(consumer)).has_value();
+  const Device device = *own.tensor.device();
+  const bool is_capturing = must(device.is_capturing(consumer));
   if (!own.stream || *own.stream == consumer) {
     if (is_capturing) must(own.tensor.hold_until_done(consumer));
     return must(to_dlpack(own.tensor));
@@ -37,7 +33,7 @@ DLManagedTensorVersioned* export_for(const Tensor& own, Stream consumer) {
   if (is_capturing)
     must(refused(
         "the stream is capturing, so it cannot wait for the tensor's: take the tensor on it"));
-  must(backend.order_after(consumer, *own.stream));
+  must(device.order_after(consumer, *own.stream));
   auto use = std::make_unique<ForeignUse>(own.tensor, consumer == nullptr);
   DLManagedTensorVersioned* managed = must(to_dlpack(own.tensor));
   use->context = managed->manager_ctx;

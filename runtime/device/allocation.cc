@@ -13,13 +13,13 @@ namespace memplan::internal {
 namespace {
 
 // Allocations whose owners are gone, but which a captured graph may still use.
-class Orphans final : public ForkSafeLock {
+class DeferredFrees final : public ForkSafeLock {
  public:
-  Orphans() { enlist(); }
+  DeferredFrees() { enlist(); }
 
-  static Orphans& instance() {
-    static auto* const orphans = new Orphans();
-    return *orphans;
+  static DeferredFrees& instance() {
+    static auto* const frees = new DeferredFrees();
+    return *frees;
   }
 
   void add(std::unique_ptr<Allocation> allocation, Fences fences) {
@@ -72,7 +72,7 @@ absl::Status Allocation::acquire() {
 
 absl::StatusOr<std::unique_ptr<Allocation>> Allocation::create(const Source& source, Bytes bytes,
                                                                OnShortage on_shortage) {
-  Orphans::instance().free_those_unused();
+  DeferredFrees::instance().free_those_unused();
   std::unique_ptr<Allocation> allocation(new Allocation(source, bytes));
   absl::Status status = bytes == 0 ? absl::OkStatus() : allocation->acquire();
   for (const bool may_wait : {false, true}) {
@@ -87,8 +87,8 @@ absl::StatusOr<std::unique_ptr<Allocation>> Allocation::create(const Source& sou
 
 void Allocation::retire(std::unique_ptr<Allocation> allocation, Fences fences) {
   std::erase_if(fences, [](const auto& fence) { return fence->wait(); });
-  Orphans::instance().free_those_unused();
-  if (!fences.empty()) Orphans::instance().add(std::move(allocation), std::move(fences));
+  DeferredFrees::instance().free_those_unused();
+  if (!fences.empty()) DeferredFrees::instance().add(std::move(allocation), std::move(fences));
 }
 
 Allocation::~Allocation() {

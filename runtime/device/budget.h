@@ -61,4 +61,8 @@ class Budget {
   std::vector<std::weak_ptr<Cache>> caches_;
 };
 
+inline std::shared_ptr<Budget> account_of(const std::optional<MemoryBudget>& budget) {
+  return budget ? budget->account() : nullptr;
+}
+
 }  // namespace memplan::internal

@@ -2,7 +2,6 @@
 #include <map>
 #include <mutex>
 
-#include "runtime/access.h"
 #include "runtime/device/backend.h"
 #include "runtime/device/cuda_calls.h"
 #include "runtime/device/cuda_graph.h"
@@ -290,7 +289,7 @@ absl::StatusOr<Device> open_device(std::optional<int> ordinal) {
   static auto* const backends = new std::map<int, CudaBackend>();
   const std::scoped_lock lock(*mutex);
   if (backends->empty()) watch_for_exit();
-  return Access::device(&backends->try_emplace(chosen, chosen).first->second);
+  return Device(&backends->try_emplace(chosen, chosen).first->second);
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 
 #include <memplan/device_tensor.h>
 
-#include "runtime/access.h"
 #include "runtime/device/backend.h"
 #include "runtime/device/owned_storage.h"
 #include "schema/base/errors.h"
@@ -33,17 +32,24 @@ absl::StatusOr<bool> Device::owns(const void* address) const {
   return kind == internal::MemoryKind::kDevice;
 }
 
+absl::StatusOr<bool> Device::is_capturing(Stream stream) const {
+  MEMPLAN_ASSIGN_OR_RETURN(const internal::StreamId id, backend_->identify(stream));
+  return !id.has_value();
+}
+
+absl::Status Device::order_after(Stream later, Stream earlier) const {
+  return backend_->order_after(later, earlier);
+}
+
+absl::Status Device::synchronize() const {
+  return without_exceptions([&] { return backend_->wait_for_device(); });
+}
+
 absl::StatusOr<DeviceTensor> DeviceTensor::allocate(const Device& device, Bytes bytes) {
-  using namespace internal;
   if (bytes < 0 || bytes > kMaxBytes) return invalid("cannot allocate ", bytes, " bytes");
-  return without_exceptions([&]() -> absl::StatusOr<DeviceTensor> {
-    Backend* backend = Access::backend(device);
-    MEMPLAN_ASSIGN_OR_RETURN(std::unique_ptr<Allocation> memory,
-                             Allocation::create({.backend = backend, .wants_huge_pages = true},
-                                                bytes, Allocation::OnShortage::kFail));
-    void* data = memory->data();
-    return DeviceTensor(StorageRef(new OwnedStorage(backend, std::move(memory))), data,
-                        DatumType::kUint8, {bytes}, bytes);
+  return without_exceptions([&] {
+    return internal::allocate_owned({.backend = device.backend(), .wants_huge_pages = true}, bytes,
+                                    internal::Allocation::OnShortage::kFail);
   });
 }
 
@@ -60,7 +66,7 @@ absl::StatusOr<DeviceTensor> DeviceTensor::view(Bytes offset, DatumType dtype,
 
 absl::StatusOr<internal::Backend*> internal::backend_for(const std::optional<Device>& device) {
   MEMPLAN_ASSIGN_OR_RETURN(const Device chosen, device ? *device : Device::cuda());
-  return Access::backend(chosen);
+  return chosen.backend();
 }
 
 }  // namespace memplan

@@ -2,13 +2,10 @@
 
 #include <thread>
 
-#include "runtime/access.h"
 #include "runtime/device/backend.h"
 #include "schema/base/errors.h"
 
 namespace memplan {
-
-using internal::Access;
 
 absl::Status WaitLimit::check() const {
   if (stop.stop_requested()) return absl::CancelledError("it was cancelled");
@@ -20,31 +17,31 @@ absl::Status WaitLimit::check() const {
 absl::StatusOr<DeviceStream> DeviceStream::create(const Device& device) {
   return without_exceptions([&]() -> absl::StatusOr<DeviceStream> {
     DeviceStream stream(device);
-    MEMPLAN_ASSIGN_OR_RETURN(stream.handle_, Access::backend(device)->create_stream());
+    MEMPLAN_ASSIGN_OR_RETURN(stream.handle_, device.backend()->create_stream());
     return stream;
   });
 }
 
 absl::Status DeviceStream::copy(void* to, const void* from, Bytes bytes) const {
   if (bytes <= 0 || to == from) return absl::OkStatus();
-  return Access::backend(device_)->copy(to, from, bytes, handle());
+  return device_.backend()->copy(to, from, bytes, handle());
 }
 
 absl::Status DeviceStream::fill(void* to, std::uint8_t value, Bytes bytes) const {
-  return bytes <= 0 ? absl::OkStatus() : Access::backend(device_)->fill(to, value, bytes, handle());
+  return bytes <= 0 ? absl::OkStatus() : device_.backend()->fill(to, value, bytes, handle());
 }
 
 absl::Status DeviceStream::follow(Stream earlier) const {
-  return Access::backend(device_)->order_after(handle(), earlier);
+  return device_.order_after(handle(), earlier);
 }
 
 absl::Status DeviceStream::precede(Stream later) const {
-  return Access::backend(device_)->order_after(later, handle());
+  return device_.order_after(later, handle());
 }
 
 // CUDA has no wait that can be interrupted, so one with a limit polls.
 absl::Status DeviceStream::synchronize(const WaitLimit& limit) const {
-  internal::Backend& backend = *Access::backend(device_);
+  internal::Backend& backend = *device_.backend();
   if (!limit.is_set()) return backend.synchronize(handle());
   while (true) {
     MEMPLAN_ASSIGN_OR_RETURN(const bool is_idle, backend.is_idle(handle()));
@@ -58,7 +55,7 @@ absl::StatusOr<DeviceGraph> DeviceStream::capture(
     absl::FunctionRef<absl::Status()> queue_work) const {
   return without_exceptions([&]() -> absl::StatusOr<DeviceGraph> {
     DeviceGraph graph;
-    MEMPLAN_ASSIGN_OR_RETURN(graph.graph_, Access::backend(device_)->capture(handle(), [&] {
+    MEMPLAN_ASSIGN_OR_RETURN(graph.graph_, device_.backend()->capture(handle(), [&] {
       return without_exceptions(queue_work);
     }));
     return graph;

@@ -3,7 +3,6 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "runtime/access.h"
 #include "runtime/device/backend.h"
 #include "schema/plan/arithmetic.h"
 
@@ -63,7 +62,7 @@ class HostBackend final : public internal::Backend {
 
 Device Device::host() {
   static auto* const backend = new HostBackend();
-  return internal::Access::device(backend);
+  return Device(backend);
 }
 
 }  // namespace memplan

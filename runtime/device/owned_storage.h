@@ -3,7 +3,8 @@
 #include <memory>
 #include <mutex>
 
-#include "runtime/access.h"
+#include <memplan/device_tensor.h>
+
 #include "runtime/device/allocation.h"
 #include "schema/base/errors.h"
 
@@ -16,7 +17,7 @@ class OwnedStorage final : public Storage {
   OwnedStorage(Backend* backend, std::unique_ptr<Allocation> memory)
       : backend_(backend), memory_(std::move(memory)) {}
 
-  Device device() const override { return Access::device(backend_); }
+  Device device() const override { return Device(backend_); }
 
   absl::Status hold_until_done(Stream stream) override {
     return without_exceptions([&] {
@@ -38,5 +39,15 @@ class OwnedStorage final : public Storage {
   std::mutex mutex_;
   Fences fences_;
 };
+
+// Uninitialized uint8 in an allocation of its own.
+inline absl::StatusOr<DeviceTensor> allocate_owned(const Allocation::Source& source, Bytes bytes,
+                                                   Allocation::OnShortage on_shortage) {
+  MEMPLAN_ASSIGN_OR_RETURN(std::unique_ptr<Allocation> memory,
+                           Allocation::create(source, bytes, on_shortage));
+  void* data = memory->data();
+  return DeviceTensor(StorageRef(new OwnedStorage(source.backend, std::move(memory))), data,
+                      DatumType::kUint8, {bytes}, bytes);
+}
 
 }  // namespace memplan::internal

@@ -2,14 +2,12 @@
 
 #include <mutex>
 
-#include "runtime/access.h"
 #include "runtime/allocator/caching_allocator.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 
 namespace memplan {
 
-using internal::Access;
 using internal::CachingAllocator;
 
 struct NamedTensorPool::State {
@@ -23,7 +21,7 @@ struct NamedTensorPool::State {
 };
 
 NamedTensorPool::NamedTensorPool(const PoolOptions& options) : state_(std::make_shared<State>()) {
-  state_->allocator = CachingAllocator::create(options, Access::budget(options.budget), {});
+  state_->allocator = CachingAllocator::create(options, internal::account_of(options.budget), {});
 }
 
 absl::StatusOr<DeviceTensor> NamedTensorPool::allocate(const std::string& name, ShapeView shape,
@@ -49,7 +47,7 @@ absl::Status NamedTensorPool::release(const std::string& name, std::optional<Str
   const std::scoped_lock lock(state_->mutex);
   const auto found = state_->tensors.find(name);
   if (found == state_->tensors.end()) return State::unknown(name);
-  MEMPLAN_RETURN_IF_ERROR(state_->allocator->give_back(Access::storage(found->second), stream));
+  MEMPLAN_RETURN_IF_ERROR(state_->allocator->give_back(found->second.storage(), stream));
   state_->tensors.erase(found);
   return absl::OkStatus();
 }
@@ -71,7 +69,7 @@ absl::Status GpuMemoryChunk::hold_until_done(Stream stream) const {
 GpuMemoryPool::GpuMemoryPool(Bytes max_memory_limit, const PoolOptions& options)
     : limit_(max_memory_limit),
       allocator_(CachingAllocator::create(
-          options, std::make_shared<internal::Budget>(limit_, Access::budget(options.budget)),
+          options, std::make_shared<internal::Budget>(limit_, internal::account_of(options.budget)),
           {})) {}
 
 absl::StatusOr<GpuMemoryChunk> GpuMemoryPool::allocate(Bytes size_bytes, Stream stream) {

@@ -3,53 +3,59 @@
 #include <map>
 #include <mutex>
 
-#include "runtime/access.h"
 #include "runtime/allocator/caching_allocator.h"
 #include "schema/base/errors.h"
 
 namespace memplan {
-namespace internal {
 
-TensorSource TensorSource::keeping(std::int64_t idle_tensors, DatumType dtype,
-                                   const PoolOptions& options) {
-  const CachingAllocator::Policy policy{.parking = {idle_tensors, idle_tensors},
+using internal::account_of;
+using internal::CachingAllocator;
+
+TensorPool TensorPool::keeping(std::int64_t idle_tensors, DatumType dtype,
+                               const PoolOptions& options) {
+  const CachingAllocator::Policy policy{.size_cache = {idle_tensors, idle_tensors},
                                         .keeps_idle_segments = false};
   return {dtype, CachingAllocator::create(
-                     options, Access::budget(options.budget), policy,
+                     options, account_of(options.budget), policy,
                      idle_tensors < 0 ? invalid("max_pool_size is negative") : absl::OkStatus())};
 }
 
-absl::StatusOr<DeviceTensor> TensorSource::take(ShapeView shape, Stream stream, bool zeroed) const {
+TensorPool TensorPool::limited_to(Bytes limit, DatumType dtype, const PoolOptions& options) {
+  const auto budget = std::make_shared<internal::Budget>(limit, account_of(options.budget));
+  return {dtype, CachingAllocator::create(options, budget, {})};
+}
+
+absl::StatusOr<DeviceTensor> TensorPool::take(ShapeView shape, Stream stream, bool zeroed) const {
   return without_exceptions(
       [&] { return allocator_->allocate_tensor(dtype_, shape, stream, zeroed); });
 }
 
-absl::Status TensorSource::give_back(DeviceTensor& tensor, std::optional<Stream> stream) const {
-  return allocator_->give_back(Access::storage(tensor), stream);
+absl::Status TensorPool::give_back(DeviceTensor& tensor, std::optional<Stream> stream) const {
+  return allocator_->give_back(tensor.storage(), stream);
 }
 
-PoolStatistics TensorSource::statistics() const { return allocator_->statistics(); }
-std::int64_t TensorSource::idle_tensors() const { return allocator_->parked_blocks(); }
+PoolStatistics TensorPool::statistics() const { return allocator_->statistics(); }
+std::int64_t TensorPool::idle_tensors() const { return allocator_->cached_blocks(); }
 
-DefragmentationReport TensorSource::defragment() const {
+void TensorPool::trim() const { allocator_->release_idle(/*may_wait=*/false); }
+
+DefragmentationReport TensorPool::defragment() const {
   const auto start = std::chrono::steady_clock::now();
   const Bytes freed = allocator_->release_idle(/*may_wait=*/true);
   return {dtype_, std::chrono::steady_clock::now() - start, freed};
 }
 
-}  // namespace internal
-
 struct GlobalMemoryOptimizer::State {
   PoolOptions options;
   std::shared_ptr<internal::Budget> budget;
-  internal::CachingAllocator::Policy policy;
+  CachingAllocator::Policy policy;
   absl::Status problem;
   std::mutex mutex;
-  std::map<DatumType, internal::TensorSource> sources;
+  std::map<DatumType, TensorPool> pools;
 
-  std::map<DatumType, internal::TensorSource> snapshot() {
+  std::map<DatumType, TensorPool> snapshot() {
     const std::scoped_lock lock(mutex);
-    return sources;
+    return pools;
   }
 };
 
@@ -62,8 +68,8 @@ GlobalMemoryOptimizer::GlobalMemoryOptimizer(const MemoryConfig& config)
                    .alignment = config.alignment};
   state.problem = device.status();
   state.budget = std::make_shared<internal::Budget>(config.max_pool_bytes.value_or(INT64_MAX),
-                                                    internal::Access::budget(config.budget));
-  state.policy.parking = {INT64_MAX, config.max_cached_per_size};
+                                                    account_of(config.budget));
+  state.policy.size_cache = {INT64_MAX, config.max_cached_per_size};
   if (config.max_cached_per_size < 0)
     state.problem.Update(invalid("max_cached_per_size is negative"));
   if (const std::optional<double> pressure = config.memory_pressure_threshold) {
@@ -77,27 +83,27 @@ GlobalMemoryOptimizer::GlobalMemoryOptimizer(const MemoryConfig& config)
     state.policy = {.shares_segments = false, .keeps_idle_segments = false};
 }
 
-internal::TensorSource GlobalMemoryOptimizer::source_for(DatumType dtype) {
+TensorPool GlobalMemoryOptimizer::get_pool(DatumType dtype) {
   State& state = *state_;
   const std::scoped_lock lock(state.mutex);
-  if (!state.sources.contains(dtype)) {
-    state.sources.try_emplace(dtype, dtype,
-                              internal::CachingAllocator::create(state.options, state.budget,
-                                                                 state.policy, state.problem));
+  if (!state.pools.contains(dtype)) {
+    auto allocator =
+        CachingAllocator::create(state.options, state.budget, state.policy, state.problem);
+    state.pools.emplace(dtype, TensorPool(dtype, std::move(allocator)));
   }
-  return state.sources.at(dtype);
+  return state.pools.at(dtype);
 }
 
 std::vector<DefragmentationReport> GlobalMemoryOptimizer::global_defragmentation() {
   std::vector<DefragmentationReport> reports;
-  for (const auto& [dtype, source] : state_->snapshot()) reports.push_back(source.defragment());
+  for (const auto& [dtype, pool] : state_->snapshot()) reports.push_back(pool.defragment());
   return reports;
 }
 
 AggregateStats GlobalMemoryOptimizer::get_aggregate_stats() const {
   AggregateStats total;
-  for (const auto& [dtype, source] : state_->snapshot()) {
-    const PoolStatistics pool = source.statistics();
+  for (const auto& [dtype, each] : state_->snapshot()) {
+    const PoolStatistics pool = each.statistics();
     ++total.pool_count;
     total.total_allocations += pool.total_allocations;
     total.total_deallocations += pool.total_deallocations;

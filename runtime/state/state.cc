@@ -5,7 +5,6 @@
 
 namespace memplan {
 
-using internal::Access;
 using internal::Allocation;
 
 absl::StatusOr<State> State::create(const DeviceResolvedMemSchema& schema,
@@ -17,13 +16,9 @@ absl::StatusOr<State> State::create(const DeviceResolvedMemSchema& schema,
     MEMPLAN_ASSIGN_OR_RETURN(internal::Backend * backend, internal::backend_for(options.device));
     StateLayout layout = state_layout(schema);
     MEMPLAN_ASSIGN_OR_RETURN(
-        std::unique_ptr<Allocation> allocation,
-        Allocation::create({backend, Access::budget(options.budget), schema.alignment},
-                           layout.bytes, Allocation::OnShortage::kReleaseIdleMemory));
-    std::byte* data = allocation->data();
-    DeviceTensor memory = Access::tensor(
-        internal::StorageRef(new internal::OwnedStorage(backend, std::move(allocation))), data,
-        DatumType::kUint8, {layout.bytes}, layout.bytes);
+        DeviceTensor memory,
+        internal::allocate_owned({backend, internal::account_of(options.budget), schema.alignment},
+                                 layout.bytes, Allocation::OnShortage::kReleaseIdleMemory));
     State state;
     state.slots_ =
         std::make_shared<internal::StateSlots>(schema, std::move(layout), std::move(memory));

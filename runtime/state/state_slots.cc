@@ -1,8 +1,15 @@
+// A state's tensors take turns in slots, so that nothing is copied between runs.
+//
+// As a run begins, each output gets a slot: its input's, if the kernel writes in place, and
+// otherwise a spare one. The input's slot becomes a spare once it has been read for the last time,
+// so a later pair of the same run may take it. A commit swaps each pair's input and output. With
+// two layers and one spare C, the outputs of inputs in A and B go to C and A, and B is the next
+// run's spare.
+
 #include "runtime/state/state_slots.h"
 
 #include <algorithm>
 
-#include "runtime/access.h"
 #include "runtime/arena/bind_dims.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
@@ -128,8 +135,8 @@ absl::StatusOr<std::vector<DimSize>> StateSlots::dims() const {
 }
 
 DeviceTensor StateSlots::view(const Pair& pair, const Held& held) const {
-  return Access::view_in(memory_, memory_.data_as<std::byte>() + held.offset, pair.dtype,
-                         held.shape);
+  return {memory_.storage(), memory_.data_as<std::byte>() + held.offset, pair.dtype, held.shape,
+          tensor_bytes_or_negative(pair.dtype, held.shape)};
 }
 
 absl::StatusOr<DeviceTensor> StateSlots::contents(absl::string_view input) const {
@@ -195,7 +202,7 @@ absl::Status StateSlots::begin(const ResolvedPlan& plan, Stream stream) {
   for (const Pair& pair : pairs_) {
     const Bytes bytes = phase_ == Phase::kEmpty ? plan.tensor(pair.planned.input)->bytes : 0;
     if (bytes == 0) continue;
-    Backend& backend = *Access::backend(*memory_.device());
+    Backend& backend = *memory_.device()->backend();
     std::byte* slot = memory_.data_as<std::byte>() + pair.input.offset;
     MEMPLAN_RETURN_IF_ERROR(pair.first_bytes.empty()
                                 ? backend.fill(slot, 0, bytes, stream)

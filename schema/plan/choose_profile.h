@@ -12,6 +12,10 @@ namespace memplan {
 absl::StatusOr<std::size_t> choose_profile(const DeviceResolvedMemSchema& schema,
                                            absl::Span<const DimSize> dims);
 
+inline const Profile& largest_profile(const DeviceResolvedMemSchema& schema) {
+  return *std::ranges::max_element(schema.profiles, {}, &Profile::arena_bytes);
+}
+
 // The size of an independent dim in a request that choose_profile accepted.
 std::int64_t size_in(absl::Span<const DimSize> dims, const DimRange& range);
 

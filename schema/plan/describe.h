@@ -20,6 +20,7 @@ std::string format_fingerprint(std::uint64_t fingerprint);
 std::string describe_node(NodeId id, const NodeInfo& node);  // `node 3 (Relu "act")`
 
 absl::string_view name_of(Placement placement);
+inline constexpr int kDatumTypeCount = std::size(internal::kElementBits);
 std::optional<DatumType> datum_type_named(absl::string_view name);
 
 }  // namespace memplan

@@ -1,10 +1,10 @@
+#include <memplan/export.h>
 #include <memplan/planner.h>
 
 #include <algorithm>
 
 #include "planner/verify/verify_plan.h"
 #include "tests/support/models.h"
-#include "tools/export/run_plan.h"
 
 namespace memplan::test {
 namespace {
@@ -15,7 +15,7 @@ class Sabotage {
   explicit Sabotage(const std::string& graph, const PlanOptions& options = {.reuse = false})
       : model_(graph), schema(must(plan_model(model_.path(), options)).schema) {
     must(verify_plan(model_.path(), schema));
-    must(execute::run_plan(model_.path(), schema));
+    must(verify_by_running(model_.path(), schema));
     // Loading would refuse most of these faults for not fitting the stack.
     formulas = *std::exchange(profile().formulas, std::nullopt);
   }
@@ -34,7 +34,7 @@ class Sabotage {
 
   void expect_caught(const std::string& by_verify, const std::string& by_run) const {
     expect_refused(by_verify);
-    EXPECT_TRUE(fails_with(execute::run_plan(model_.path(), schema), by_run));
+    EXPECT_TRUE(fails_with(verify_by_running(model_.path(), schema), by_run));
   }
 
   // For faults that change no value in a run.
@@ -319,7 +319,7 @@ TEST(Run, AllZeroOrNanOutputsAreNoPass) {
   for (const char* op : {"Sub", "Div"}) {
     const ModelFile model(std::string("(float[8] x) => (float[8] y) { z = Sub(x, x) y = ") + op +
                           "(z, z) }");
-    EXPECT_TRUE(fails_with(execute::run_plan(model.path(), must(plan_model(model.path())).schema),
+    EXPECT_TRUE(fails_with(verify_by_running(model.path(), must(plan_model(model.path())).schema),
                            "proves nothing"));
   }
 }

@@ -5,7 +5,6 @@
 
 #include <onnxruntime_cxx_api.h>
 
-#include "runtime/engines/ort_arena/arena_core.h"
 #include "schema/base/files.h"
 #include "tests/support/status.h"
 
@@ -150,9 +149,10 @@ TEST(OrtArena, RunThatAllocatesNothingTakesNoLeaseAndIsNoReplay) {
 }
 
 TEST(OrtArena, CudaIsRefusedBeforeTheReleaseThatNamesStreams) {
-  const OrtApiBase old{nullptr, []() noexcept { return "1.22.1"; }};
-  EXPECT_TRUE(fails_with(internal::check_serves_cuda(old), "1.23 or later, not 1.22.1"));
-  must(internal::check_serves_cuda(*OrtGetApiBase()));
+  const OrtApiBase old{OrtGetApiBase()->GetApi, []() noexcept { return "1.22.1"; }};
+  EXPECT_TRUE(fails_with(OrtArena::create(old, {.device = must(Device::cuda(0))}),
+                         "1.23 or later, not 1.22.1"));
+  must(OrtArena::create(*OrtGetApiBase(), {.device = must(Device::cuda(0))}));
 }
 
 TEST(OrtArena, StatisticsReachOnnxRuntime) {

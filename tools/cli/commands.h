@@ -6,8 +6,7 @@
 
 #include <memplan/planner.h>
 
-#include "tools/export/record.h"
-#include "tools/export/run_plan.h"
+#include <memplan/export.h>
 
 // Each command prints its result on standard output. over_budget() is exit status 3; any other
 // error, 1.
@@ -20,9 +19,6 @@ void print(const std::string& text);
 void warn(const std::vector<std::string>& warnings);
 // Refuses to overwrite an input. If the output is standard output, print() moves to standard error.
 absl::Status claim_output(const std::string& output, const std::vector<std::string>& inputs);
-
-// The model, and if `output` could be one of them, its external files.
-std::vector<std::string> files_of_model(const std::string& model, const std::string& output);
 
 absl::Status list_files(const std::string& model);
 
@@ -55,10 +51,9 @@ absl::Status resolve_plan(const ResolveArguments& arguments);
 
 absl::Status inspect(const std::string& plan_file, bool json);
 absl::Status verify(const std::string& model, const std::string& plan_file, bool run,
-                    const execute::Requests& requests, const execute::Kernels& kernels);
+                    const RunRequests& requests, const RunKernels& kernels);
 absl::Status run_model(const std::string& model, const std::string& plan_file,
-                       const execute::Requests& requests, const execute::Kernels& kernels,
-                       int threads);
+                       const RunRequests& requests, const RunKernels& kernels, int threads);
 absl::Status write_report(const std::string& plan_file, const std::string& output,
                           std::optional<int> profile);
 absl::Status diff(const std::string& old_file, const std::string& new_file,
@@ -67,7 +62,7 @@ absl::Status diff(const std::string& old_file, const std::string& new_file,
 struct RecordArguments {
   std::string model;
   std::string output;
-  execute::RecordOptions options;
+  RecordOptions options;
   bool lists_sizes = false;
 };
 absl::Status record(RecordArguments arguments);

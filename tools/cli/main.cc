@@ -333,8 +333,8 @@ class CommandLine {
   std::string plan_file_;
   std::string other_file_;
   std::vector<std::string> allowed_;
-  execute::Requests requests_;
-  execute::Kernels kernels_;
+  RunRequests requests_;
+  RunKernels kernels_;
   std::vector<std::string> cuda_options_;
   int threads_ = 0;
   std::optional<Bytes> budget_;

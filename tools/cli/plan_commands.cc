@@ -11,16 +11,15 @@
 #include <memplan/resolve.h>
 
 #include "planner/model/dim_text.h"
-#include "planner/model/model.h"
 #include "planner/model/user_text.h"
 #include "planner/verify/verify_plan.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
 #include "schema/base/text.h"
-#include "schema/onnx/external_files.h"
 #include "schema/plan/describe.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/progress.h"
+#include "tools/export/output_files.h"
 #include "tools/report/report.h"
 
 namespace memplan::cli {
@@ -30,7 +29,7 @@ constexpr const char* kOverBudgetTag = "memplan/over-budget";
 
 absl::Status check_budget(const DeviceResolvedMemSchema& schema, std::optional<Bytes> budget,
                           const std::vector<DimRange>& would_fit) {
-  const Profile& largest = report::largest_profile(schema);
+  const Profile& largest = largest_profile(schema);
   if (!budget || largest.arena_bytes <= *budget) return absl::OkStatus();
   const auto append_flag = [](std::string* out, const DimRange& dim) {
     absl::StrAppend(out, "--dim ", format_dims({dim}));
@@ -93,28 +92,13 @@ void warn(const std::vector<std::string>& warnings) {
 }
 
 absl::Status claim_output(const std::string& output, const std::vector<std::string>& inputs) {
-  for (const std::string& input : inputs) {
-    std::error_code either_is_absent;
-    if (std::filesystem::equivalent(input, output, either_is_absent))
-      return invalid(printable(output), ": the output would overwrite an input");
-  }
+  MEMPLAN_RETURN_IF_ERROR(check_not_an_input(output, inputs));
   if (descriptor_named(output) == STDOUT_FILENO) std::cout.rdbuf(std::cerr.rdbuf());
   return absl::OkStatus();
 }
 
-std::vector<std::string> files_of_model(const std::string& model, const std::string& output) {
-  std::vector<std::string> files = {model};
-  // Usually the output is new or an earlier plan, and the model need not be read twice.
-  std::error_code is_absent;
-  if (!std::filesystem::is_regular_file(output, is_absent) || load_schema(output).ok())
-    return files;
-  if (const absl::StatusOr<Model> read = read_model({model}); read.ok())
-    std::ranges::copy(external_files(*read->proto, read->source), std::back_inserter(files));
-  return files;
-}
-
 std::optional<std::string> what_the_budget_omits(const DeviceResolvedMemSchema& schema) {
-  const std::string unplanned = report::unplanned_text(schema, report::largest_profile(schema));
+  const std::string unplanned = report::unplanned_text(schema, largest_profile(schema));
   if (unplanned.empty()) return std::nullopt;
   return "the budget counts the arena alone, and not " + unplanned;
 }
@@ -171,7 +155,7 @@ absl::Status inspect(const std::string& plan_file, bool json) {
 }
 
 absl::Status verify(const std::string& model, const std::string& plan_file, bool run,
-                    const execute::Requests& requests, const execute::Kernels& kernels) {
+                    const RunRequests& requests, const RunKernels& kernels) {
   MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema schema, load_schema(plan_file));
   const absl::StatusOr<std::vector<Verdict>> verdicts = verify_file(model, schema);
   MEMPLAN_RETURN_IF_ERROR(with_context(printable(model), verdicts.status()));
@@ -182,17 +166,16 @@ absl::Status verify(const std::string& model, const std::string& plan_file, bool
     print(verdict_text(schema.profiles[i], (*verdicts)[i]));
   if (!run) return absl::OkStatus();
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<std::string> lines,
-                           execute::run_plan(model, schema, requests, kernels));
+                           verify_by_running(model, schema, requests, kernels));
   for (const std::string& line : lines) print(line + "\n");
   return absl::OkStatus();
 }
 
 absl::Status run_model(const std::string& model, const std::string& plan_file,
-                       const execute::Requests& requests, const execute::Kernels& kernels,
-                       int threads) {
+                       const RunRequests& requests, const RunKernels& kernels, int threads) {
   MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema schema, load_schema(plan_file));
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<std::string> lines,
-                           execute::run_session(model, schema, requests, kernels, threads));
+                           run_session(model, schema, requests, kernels, threads));
   for (const std::string& line : lines) print(line + "\n");
   return absl::OkStatus();
 }
@@ -209,7 +192,7 @@ absl::Status write_report(const std::string& plan_file, const std::string& outpu
   const std::string title = std::filesystem::path(plan_file).stem();
   const bool is_picture = absl::AsciiStrToLower(output).ends_with(".svg");
   MEMPLAN_RETURN_IF_ERROR(write_file_atomically(
-      output, is_picture ? report::svg_picture(schema, report::largest_profile(schema), title)
+      output, is_picture ? report::svg_picture(schema, largest_profile(schema), title)
                          : report::html_page(schema, title)));
   print("wrote " + printable(output) + "\n");
   return absl::OkStatus();

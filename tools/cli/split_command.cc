@@ -4,22 +4,15 @@
 #include <absl/strings/str_format.h>
 #include <nlohmann/json.hpp>
 
-#include "planner/split_model.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
-#include "schema/onnx/write_model.h"
 #include "schema/plan/describe.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/progress.h"
-#include "tools/export/compare_models.h"
 #include "tools/report/report.h"
 
 namespace memplan::cli {
 namespace {
-
-Bytes arena_of(const DeviceResolvedMemSchema& schema) {
-  return report::largest_profile(schema).arena_bytes;
-}
 
 // A region within another's pieces comes once for each of them.
 std::string regions_text(const std::vector<SplitRegion>& regions) {
@@ -38,8 +31,8 @@ std::string regions_text(const std::vector<SplitRegion>& regions) {
 }
 
 std::string summary_of(const SplitResult& result) {
-  const Bytes before = arena_of(result.before);
-  const Bytes after = arena_of(result.after.schema);
+  const Bytes before = largest_profile(result.before).arena_bytes;
+  const Bytes after = largest_profile(result.after.schema).arena_bytes;
   std::string text = regions_text(result.regions);
   absl::StrAppendFormat(&text,
                         "  arena       %s -> %s (%.2fx)\n  extra work  %.1f%% of the "
@@ -53,15 +46,17 @@ std::string summary_of(const SplitResult& result) {
 
 std::string unchanged_text(const SplitResult& result, std::optional<Bytes> budget) {
   return absl::StrCat(
-      "the model is unchanged: its arena of ", format_bytes(arena_of(result.before)),
+      "the model is unchanged: its arena of ",
+      format_bytes(largest_profile(result.before).arena_bytes),
       budget ? " is within the budget\n" : " has no split that is worth its work\n");
 }
 
 std::string json_of(const SplitResult& result, std::optional<Bytes> budget) {
-  nlohmann::ordered_json json = {{"arena_bytes", arena_of(result.after.schema)},
-                                 {"unsplit_arena_bytes", arena_of(result.before)},
-                                 {"extra_work", result.extra_work},
-                                 {"regions", nlohmann::json::array()}};
+  nlohmann::ordered_json json = {
+      {"arena_bytes", largest_profile(result.after.schema).arena_bytes},
+      {"unsplit_arena_bytes", largest_profile(result.before).arena_bytes},
+      {"extra_work", result.extra_work},
+      {"regions", nlohmann::json::array()}};
   for (const SplitRegion& region : result.regions) {
     json["regions"].push_back({{"first_tensor", region.from},
                                {"last_tensor", region.to},
@@ -74,10 +69,9 @@ std::string json_of(const SplitResult& result, std::optional<Bytes> budget) {
   return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
 }
 
-absl::Status check_fit(const SplitResult& result, const SplitArguments& arguments) {
+absl::Status missed_budget(const SplitResult& result, const SplitArguments& arguments) {
   const std::optional<Bytes> budget = arguments.plan.options.budget;
-  const Profile& largest = report::largest_profile(result.after.schema);
-  if (!budget || largest.arena_bytes <= *budget) return absl::OkStatus();
+  const Profile& largest = largest_profile(result.after.schema);
   return over_budget(absl::StrCat(
       "no split was found for the budget of ", format_bytes(*budget),
       ": the best with --max-extra-work ", arguments.max_extra_work, " needs ",
@@ -85,45 +79,28 @@ absl::Status check_fit(const SplitResult& result, const SplitArguments& argument
       absl::StripTrailingAsciiWhitespace(report::peak_text(result.after.schema, largest))));
 }
 
-absl::StatusOr<SplitResult> split_with_progress(SplitArguments arguments,
-                                                std::vector<std::string>& runs) {
+absl::StatusOr<SplitResult> split_with_progress(const SplitArguments& arguments) {
   ProgressLine progress;
-  PlanOptions& options = arguments.plan.options;
-  options.on_progress = progress.reporter();
-  MEMPLAN_ASSIGN_OR_RETURN(SplitResult result,
-                           split_model(arguments.plan.model, options, arguments.max_extra_work));
-  if (!arguments.runs || result.regions.empty() || !check_fit(result, arguments).ok())
-    return result;
-  if (options.on_progress) options.on_progress("running both models");
-  MEMPLAN_ASSIGN_OR_RETURN(runs, execute::compare_models({result.original, result.before},
-                                                         {result.model, result.after.schema}));
-  return result;
+  SplitOptions options{arguments.plan.options, arguments.max_extra_work, arguments.runs};
+  options.plan.on_progress = progress.reporter();
+  return split_model(arguments.plan.model, arguments.plan.output, options);
 }
 
 }  // namespace
 
 absl::Status split(SplitArguments arguments) {
   MEMPLAN_RETURN_IF_ERROR(prepare_to_plan(arguments.plan));
-  std::vector<std::string> runs;
-  MEMPLAN_ASSIGN_OR_RETURN(const SplitResult result, split_with_progress(arguments, runs));
+  MEMPLAN_ASSIGN_OR_RETURN(const SplitResult result, split_with_progress(arguments));
   const PlanArguments& given = arguments.plan;
   const std::optional<Bytes> budget = given.options.budget;
   warn(result.after.warnings);
   if (const auto omitted = budget ? what_the_budget_omits(result.after.schema) : std::nullopt)
     warn({*omitted});
-  absl::Status fits = check_fit(result, arguments);
-  std::vector<std::string> copies;
-  if (fits.ok() && !given.output.empty()) {
-    MEMPLAN_ASSIGN_OR_RETURN(copies,
-                             write_model(*result.model.proto, result.model.source, given.output));
-  }
-  for (const std::string& copy : copies)
-    warn({"copied the weights to " + printable(copy) +
-          ", since ONNX allows none outside a model's folder"});
   if (given.json) print(json_of(result, budget));
-  if (given.json || !fits.ok()) return fits;
+  if (!result.is_within_budget) return missed_budget(result, arguments);
+  if (given.json) return absl::OkStatus();
   print(result.regions.empty() ? unchanged_text(result, budget) : summary_of(result));
-  for (const std::string& line : runs) print(line + "\n");
+  for (const std::string& line : result.comparisons) print(line + "\n");
   print(given.output.empty() ? "no model written; give -o OUT.onnx\n"
                              : "wrote " + printable(given.output) + "\n");
   return absl::OkStatus();

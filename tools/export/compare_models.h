@@ -11,7 +11,7 @@ namespace memplan {
 struct Model;
 }
 
-namespace memplan::execute {
+namespace memplan::running {
 
 struct PlannedModel {
   const Model& model;
@@ -23,4 +23,4 @@ struct PlannedModel {
 absl::StatusOr<std::vector<std::string>> compare_models(const PlannedModel& original,
                                                         const PlannedModel& rewritten);
 
-}  // namespace memplan::execute
+}  // namespace memplan::running

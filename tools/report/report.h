@@ -5,6 +5,8 @@
 #include <memplan/planner.h>
 
 // A plan for people and for scripts. Names from the model stay text in every form.
+#include "schema/plan/choose_profile.h"
+
 namespace memplan::report {
 
 std::string summary_text(const DeviceResolvedMemSchema& schema);
@@ -26,6 +28,5 @@ std::string svg_picture(const DeviceResolvedMemSchema& schema, const Profile& pr
 std::string html_page(const DeviceResolvedMemSchema& schema, const std::string& title);
 
 // The first profile with the largest arena.
-const Profile& largest_profile(const DeviceResolvedMemSchema& schema);
 
 }  // namespace memplan::report

@@ -114,10 +114,6 @@ std::string profile_text(const DeviceResolvedMemSchema& schema, const Profile& p
 
 }  // namespace
 
-const Profile& largest_profile(const DeviceResolvedMemSchema& schema) {
-  return *std::ranges::max_element(schema.profiles, {}, &Profile::arena_bytes);
-}
-
 std::string unplanned_text(const DeviceResolvedMemSchema& schema, const Profile& profile) {
   std::vector<std::string> parts;
   if (const std::int64_t count = bill_of(schema, profile).dynamic_tensors; count > 0)

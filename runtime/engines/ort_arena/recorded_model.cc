@@ -8,7 +8,7 @@
 #include "schema/base/text.h"
 #include "schema/plan/arithmetic.h"
 
-namespace memplan::internal {
+namespace memplan::ort_arena {
 namespace {
 
 constexpr double kExportEffort = 0.1;
@@ -52,14 +52,14 @@ double elements_of(const std::vector<OrtInputShape>& inputs) {
 
 }  // namespace
 
-OrtModelCore::OrtModelCore(std::shared_ptr<OrtArenaCore> arena, RecordingFile file)
+RecordedModel::RecordedModel(std::shared_ptr<Allocator> arena, RecordingFile file)
     : arena_(std::move(arena)), session_(std::move(file.session)) {
   for (RecordingFile::Item& item : file.items)
-    knowledge_of(size_for(item.inputs), item.key == kBoundKey, std::move(item.recording));
+    tracked_for(size_for(item.inputs), item.key == kBoundKey, std::move(item.recording));
 }
 
-absl::StatusOr<std::shared_ptr<OrtModelCore>> OrtModelCore::start(
-    std::shared_ptr<OrtArenaCore> arena, const OrtSessionFacts& facts) {
+absl::StatusOr<std::shared_ptr<RecordedModel>> RecordedModel::start(
+    std::shared_ptr<Allocator> arena, const OrtSessionFacts& facts) {
   MEMPLAN_ASSIGN_OR_RETURN(const std::uint64_t digest, digest_of(facts));
   const RecordedSession session{std::filesystem::path(facts.model_path).filename(),
                                 digest,
@@ -67,56 +67,54 @@ absl::StatusOr<std::shared_ptr<OrtModelCore>> OrtModelCore::start(
                                 facts.provider,
                                 facts.threads.value_or(0),
                                 facts.reuses_buffers.value_or(true)};
-  return std::make_shared<OrtModelCore>(std::move(arena), RecordingFile{.session = session});
+  return std::make_shared<RecordedModel>(std::move(arena), RecordingFile{.session = session});
 }
 
-OrtModelCore::Size& OrtModelCore::size_for(const std::vector<OrtInputShape>& inputs) {
-  const auto known = std::ranges::find_if(sizes_, [&](const Size& size) {
+RecordedModel::Size& RecordedModel::size_for(const std::vector<OrtInputShape>& inputs) {
+  const auto same = std::ranges::find_if(sizes_, [&](const Size& size) {
     return covers(size.inputs, inputs) && covers(inputs, size.inputs);
   });
-  if (known != sizes_.end()) return *known;
+  if (same != sizes_.end()) return *same;
   const double elements = elements_of(inputs);
   return *sizes_.insert(std::ranges::upper_bound(sizes_, elements, {}, &Size::elements),
                         {inputs, elements});
 }
 
-const std::shared_ptr<Knowledge>& OrtModelCore::knowledge_of(
+const std::shared_ptr<TrackedRecording>& RecordedModel::tracked_for(
     Size& size, bool is_bound, std::shared_ptr<const Recording> first) {
-  std::shared_ptr<Knowledge>& known = is_bound ? size.bound : size.plain;
-  if (known != nullptr) return known;
-  known = std::make_shared<Knowledge>(std::move(first), /*is_warm=*/true);
-  arena_->watch(known);
-  return known;
+  std::shared_ptr<TrackedRecording>& tracked = is_bound ? size.bound : size.plain;
+  if (tracked != nullptr) return tracked;
+  tracked = std::make_shared<TrackedRecording>(std::move(first), /*is_warm=*/true);
+  arena_->watch(tracked);
+  return tracked;
 }
 
-absl::StatusOr<OrtArena::Run> OrtModelCore::begin_run(absl::Span<const OrtInputShape> inputs,
-                                                      Stream stream, bool is_bound) {
+absl::StatusOr<std::shared_ptr<RunState>> RecordedModel::begin_run(
+    absl::Span<const OrtInputShape> inputs, Stream stream, bool is_bound) {
   std::unique_lock lock(mutex_);
   if (sizes_.empty()) return refused("the model has no recordings");
   const auto found =
       std::ranges::find_if(sizes_, [&](const Size& size) { return covers(size.inputs, inputs); });
   Size& size = found != sizes_.end() ? *found : sizes_.back();
-  std::shared_ptr<Knowledge> known = is_bound ? size.bound : size.plain;
-  if (known == nullptr) {
-    known =
-        knowledge_of(size, is_bound, arena_->recording_of(*(is_bound ? size.plain : size.bound)));
-    known->is_borrowed = true;
+  std::shared_ptr<TrackedRecording> tracked = is_bound ? size.bound : size.plain;
+  if (tracked == nullptr) {
+    tracked =
+        tracked_for(size, is_bound, arena_->recording_of(*(is_bound ? size.plain : size.bound)));
+    tracked->is_borrowed = true;
   }
   lock.unlock();
-  MEMPLAN_ASSIGN_OR_RETURN(auto run, arena_->begin(std::move(known), stream, kExportEffort));
-  return OrtAccess::run(std::move(run));
+  return arena_->begin(std::move(tracked), stream, kExportEffort);
 }
 
-absl::StatusOr<OrtArena::Run> OrtModelCore::begin_recording(
+absl::StatusOr<std::shared_ptr<RunState>> RecordedModel::begin_recording(
     const std::vector<OrtInputShape>& inputs, bool is_bound) {
   std::unique_lock lock(mutex_);
-  std::shared_ptr<Knowledge> known = knowledge_of(size_for(inputs), is_bound, nullptr);
+  std::shared_ptr<TrackedRecording> tracked = tracked_for(size_for(inputs), is_bound, nullptr);
   lock.unlock();
-  MEMPLAN_ASSIGN_OR_RETURN(auto run, arena_->begin(std::move(known), nullptr, kExportEffort));
-  return OrtAccess::run(std::move(run));
+  return arena_->begin(std::move(tracked), nullptr, kExportEffort);
 }
 
-void OrtModelCore::forget(absl::Span<const OrtInputShape> inputs) {
+void RecordedModel::forget(absl::Span<const OrtInputShape> inputs) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(sizes_, [&](const Size& size) {
     return std::ranges::equal(size.inputs, inputs, {}, &OrtInputShape::shape,
@@ -124,13 +122,13 @@ void OrtModelCore::forget(absl::Span<const OrtInputShape> inputs) {
   });
 }
 
-absl::StatusOr<bool> OrtModelCore::is_for_model(const OrtSessionFacts& facts) const {
+absl::StatusOr<bool> RecordedModel::is_for_model(const OrtSessionFacts& facts) const {
   if (facts.model_path.empty() && !facts.model_bytes) return true;
   MEMPLAN_ASSIGN_OR_RETURN(const std::uint64_t digest, digest_of(facts));
   return digest == session_.model_digest;
 }
 
-absl::StatusOr<std::vector<std::string>> OrtModelCore::warnings(
+absl::StatusOr<std::vector<std::string>> RecordedModel::warnings(
     const OrtSessionFacts& facts) const {
   std::vector<std::string> warnings;
   const auto add = [&](const auto&... parts) {
@@ -154,16 +152,16 @@ absl::StatusOr<std::vector<std::string>> OrtModelCore::warnings(
   return warnings;
 }
 
-RecordingFile OrtModelCore::to_file() {
+RecordingFile RecordedModel::to_file() {
   RecordingFile file{.session = session_};
   const std::scoped_lock lock(mutex_);
   for (const Size& size : sizes_) {
-    for (const auto& [key, known] : {std::pair("", size.plain), {kBoundKey, size.bound}}) {
-      if (auto recording = known != nullptr ? arena_->recording_of(*known) : nullptr)
+    for (const auto& [key, tracked] : {std::pair("", size.plain), {kBoundKey, size.bound}}) {
+      if (auto recording = tracked != nullptr ? arena_->recording_of(*tracked) : nullptr)
         file.items.push_back({key, size.inputs, std::move(recording)});
     }
   }
   return file;
 }
 
-}  // namespace memplan::internal
+}  // namespace memplan::ort_arena

@@ -1,3 +1,10 @@
+// Turns a run's trace into a recording, and revises one that a run did not fit.
+//
+// A trace's allocations are buffers whose lifetimes count allocations and frees, so the packer
+// gives them offsets. An allocation that outlives the run gets no slot, unless such outputs are
+// most of the run's memory. A revision lets each slot grow to the largest request that it has stood
+// for.
+
 #include "runtime/engines/ort_arena/recording.h"
 
 #include <algorithm>
@@ -8,7 +15,7 @@
 #include "schema/base/errors.h"
 #include "schema/plan/arithmetic.h"
 
-namespace memplan::internal {
+namespace memplan::ort_arena {
 namespace {
 
 constexpr Bytes kLeastHeldOutputBytes = Bytes{1} << 20;
@@ -116,4 +123,4 @@ std::string format_trace_csv(const Recording& recording) {
   return text;
 }
 
-}  // namespace memplan::internal
+}  // namespace memplan::ort_arena

@@ -9,7 +9,7 @@
 
 #include <memplan/datum_type.h>
 
-namespace memplan::internal {
+namespace memplan::ort_arena {
 
 inline constexpr std::int64_t kOutlivesRun = -1;
 
@@ -57,4 +57,4 @@ std::optional<Trace> revise(const Recording& recording, Trace seen,
 
 std::string format_trace_csv(const Recording& recording);
 
-}  // namespace memplan::internal
+}  // namespace memplan::ort_arena

@@ -10,7 +10,7 @@
 #include "schema/base/text.h"
 #include "schema/plan/file_header.h"
 
-namespace memplan::internal {
+namespace memplan::ort_arena {
 namespace {
 
 constexpr FileKind kRecordingsFile = {"MPRC", "recording", "record", 2};
@@ -146,4 +146,4 @@ absl::StatusOr<RecordingFile> load_recording_file(const std::string& path, Bytes
   return file;
 }
 
-}  // namespace memplan::internal
+}  // namespace memplan::ort_arena

@@ -8,7 +8,7 @@
 
 #include "runtime/engines/ort_arena/recording.h"
 
-namespace memplan::internal {
+namespace memplan::ort_arena {
 
 struct RecordedSession {
   std::string model_name;
@@ -40,4 +40,4 @@ std::string serialize_recordings(const RecordingFile& file);
 // Reads every format that a release has written.
 absl::StatusOr<RecordingFile> load_recording_file(const std::string& path, Bytes alignment);
 
-}  // namespace memplan::internal
+}  // namespace memplan::ort_arena

@@ -6,15 +6,18 @@
 
 #include "runtime/engines/ort_arena/recording.h"
 
-namespace memplan::internal {
+namespace memplan::ort_arena {
 
-// What is known of one key, or of one model at one size.
-struct Knowledge {
+// The recording of one key, or of one model at one size, and how well it has served.
+struct TrackedRecording {
   std::shared_ptr<const Recording> recording;
   bool is_warm = false;
   int surprising_runs = 0;  // In a row, that no growth explains.
   int times_reordered = 0;
   bool is_borrowed = false;  // The recording is of runs that were made in another way.
+
+  // The trace to pack in place of the recording, after a run that it did not serve in full.
+  std::optional<Trace> revise_after_surprise(Trace seen, absl::Span<const std::int64_t> matches);
 };
 
 // For a bounded number of keys. Not thread-safe.
@@ -22,12 +25,12 @@ class RecordingStore {
  public:
   explicit RecordingStore(int capacity) : capacity_(capacity) {}
 
-  std::shared_ptr<Knowledge> use(const std::string& key) {
+  std::shared_ptr<TrackedRecording> use(const std::string& key) {
     Entry& entry = entries_[key];
     entry.last_use = ++clock_;
-    std::shared_ptr<Knowledge> known = entry.known;
+    std::shared_ptr<TrackedRecording> tracked = entry.tracked;
     trim();
-    return known;
+    return tracked;
   }
 
   // The two kinds are bounded apart, so that keys seen once do not push out recordings.
@@ -39,20 +42,20 @@ class RecordingStore {
   std::map<std::string, std::shared_ptr<const Recording>> recordings() const {
     std::map<std::string, std::shared_ptr<const Recording>> all;
     for (const auto& [key, entry] : entries_) {
-      if (entry.known->recording) all[key] = entry.known->recording;
+      if (entry.tracked->recording) all[key] = entry.tracked->recording;
     }
     return all;
   }
 
  private:
   struct Entry {
-    std::shared_ptr<Knowledge> known = std::make_shared<Knowledge>();
+    std::shared_ptr<TrackedRecording> tracked = std::make_shared<TrackedRecording>();
     std::uint64_t last_use = 0;
   };
 
   void evict(bool recorded) {
     const auto is_other_kind = [&](const auto& item) {
-      return (item.second.known->recording != nullptr) != recorded;
+      return (item.second.tracked->recording != nullptr) != recorded;
     };
     while (std::ssize(entries_) - std::ranges::count_if(entries_, is_other_kind) > capacity_) {
       entries_.erase(std::ranges::min_element(entries_, {}, [&](const auto& item) {
@@ -66,4 +69,4 @@ class RecordingStore {
   std::map<std::string, Entry> entries_;
 };
 
-}  // namespace memplan::internal
+}  // namespace memplan::ort_arena

@@ -1,9 +1,20 @@
+// Matches a run's allocations to the entries of a recording.
+//
+// Each allocation stands for the next entry. The recording is not trusted: a slot is handed out
+// only if the request fits it and no live allocation overlaps it. Kernels take scratch at some
+// sizes and not at others, so a run may have allocations that the recording lacks, or lack some.
+// Each free shows where in the recording the run really is, and the replay goes on from there.
+//
+// Let the recording be: allocate a, allocate b, free a. A run that allocates and frees some scratch
+// first takes a's entry for it. That free comes before b, which is too early for a, so the replay
+// goes back to a.
+
 #include "runtime/engines/ort_arena/replay.h"
 
 #include <algorithm>
 #include <utility>
 
-namespace memplan::internal {
+namespace memplan::ort_arena {
 
 std::int64_t Replay::advance() {
   const std::int64_t count = std::ssize(recording_->entries);
@@ -32,32 +43,35 @@ bool Replay::is_free(Bytes offset, Bytes size) const {
 }
 
 void* Replay::take(std::int64_t entry, Bytes size) {
-  if (entry == kNoMatch || (outlives_run(entry) && !recording_->holds_outputs)) return nullptr;
+  if (entry == kNoMatch || is_meant_for_pool(entry)) return nullptr;
   const TraceEntry& slot = recording_->entries[entry];
   if (size > slot.size || !is_free(slot.offset, size)) return nullptr;
   live_[slot.offset] = slot.offset + size;
-  return &loan_.block[slot.offset];
+  return lease_.data_as<std::byte>() + slot.offset;
 }
 
 void Replay::give_back(void* pointer) {
-  live_.erase(static_cast<std::byte*>(pointer) - loan_.block.data());
+  live_.erase(static_cast<std::byte*>(pointer) - lease_.data_as<std::byte>());
+}
+
+std::int64_t Replay::first_after_free_of(std::int64_t entry) const {
+  const Trace& entries = recording_->entries;
+  const auto later =
+      std::ranges::upper_bound(entries, entries[entry].freed, {}, &TraceEntry::allocated);
+  return next_from(later - entries.begin());
 }
 
 bool Replay::note_free(std::int64_t entry) {
   if (entry == kNoMatch) return false;
-  const Trace& entries = recording_->entries;
-  const std::int64_t following =
-      outlives_run(entry) ? std::ssize(entries) + 1
-                          : next_from(std::ranges::upper_bound(entries, entries[entry].freed, {},
-                                                               &TraceEntry::allocated) -
-                                      entries.begin());
-  const bool was_extra_scratch = next_from(entry + 1) == next_ && following != next_;
-  if (was_extra_scratch) {
+  const bool is_latest_allocation = next_from(entry + 1) == next_;
+  const bool is_freed_early = outlives_run(entry) || first_after_free_of(entry) != next_;
+  if (is_latest_allocation && is_freed_early) {
+    // It was scratch that the recording lacks, and the entry is still to come.
     next_ = entry;
-  } else if (!outlives_run(entry)) {
-    next_ = following;
+    return false;
   }
-  return !was_extra_scratch;
+  if (!outlives_run(entry)) next_ = first_after_free_of(entry);
+  return true;
 }
 
-}  // namespace memplan::internal
+}  // namespace memplan::ort_arena

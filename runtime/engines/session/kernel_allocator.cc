@@ -5,7 +5,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "runtime/engines/own_memory_type.h"
+#include "runtime/engines/ort_facts.h"
 #include "runtime/engines/session/process_locks.h"
 #include "schema/base/errors.h"
 #include "schema/plan/arithmetic.h"
@@ -55,7 +55,7 @@ absl::StatusOr<KernelAllocator*> KernelAllocator::of(const OrtLibrary& ort, cons
   OrtMemoryInfo* memory = nullptr;
   MEMPLAN_RETURN_IF_ERROR(
       ort.check(ort.api().CreateMemoryInfo(device.is_cuda() ? "Cuda" : "Cpu", OrtDeviceAllocator,
-                                           device.ordinal(), internal::kOwnMemoryType, &memory)));
+                                           device.ordinal(), kOwnMemoryType, &memory)));
   allocator = new KernelAllocator(ort, device, memory);
   return allocator;
 }

@@ -6,18 +6,13 @@
 #include <map>
 #include <vector>
 
-#include <absl/strings/numbers.h>
-#include <absl/strings/str_split.h>
-
+#include "runtime/engines/ort_facts.h"
 #include "runtime/engines/session/process_locks.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 
 namespace memplan::session {
 namespace {
-
-// A later library's table only has more entries, which are used where is_at_least() allows.
-constexpr std::uint32_t kOldestApi = 17;
 
 absl::Status cannot_open() {
   return refused("running a model needs ONNX Runtime: ", dlerror(),
@@ -53,10 +48,8 @@ absl::StatusOr<const OrtLibrary*> OrtLibrary::of(const OrtApiBase* base) {
 }
 
 absl::Status OrtLibrary::start() {
-  const std::vector<std::string> numbers = absl::StrSplit(version(), '.');
-  api_ = base_->GetApi(kOldestApi);
-  if (api_ == nullptr || numbers.size() < 2 || !absl::SimpleAtoi(numbers[1], &minor_version_))
-    return refused("memplan needs ONNX Runtime 1.", kOldestApi, " or later, not ", version());
+  MEMPLAN_ASSIGN_OR_RETURN(api_, api_of(*base_));
+  minor_version_ = minor_version_of(*base_);
   MEMPLAN_RETURN_IF_ERROR(
       check(api_->CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &host_memory_)));
   return check(api_->CreateEnv(ORT_LOGGING_LEVEL_ERROR, "memplan", &environment_));

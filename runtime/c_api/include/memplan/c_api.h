@@ -522,6 +522,28 @@ typedef struct memplan_ort_model_info {
   const char* warnings; /* A line each. It lasts until the model is described again. */
 } memplan_ort_model_info;
 
+typedef struct memplan_ort_request {
+  const char* label;           /* For messages. */
+  const memplan_input* inputs; /* Only names and shapes are read. */
+  size_t input_count;
+} memplan_ort_request;
+
+enum { MEMPLAN_ORT_RUN, MEMPLAN_ORT_BIND_INPUTS, MEMPLAN_ORT_RUN_BOUND };
+/* Returns 1 if the step is done. Otherwise it sets `error`, or leaves that null to cancel. */
+typedef int32_t (*memplan_ort_perform)(void* context, size_t request, int32_t step,
+                                       const char** error);
+
+/* OrtRequests. */
+typedef struct memplan_ort_requests {
+  size_t struct_size;
+  const memplan_ort_request* requests;
+  size_t request_count;
+  memplan_ort_perform perform;
+  void* context;
+  int64_t are_made_up;
+  int64_t binds;
+} memplan_ort_requests;
+
 memplan_status* memplan_ort_arena_create(const struct OrtApiBase* api,
                                          const memplan_ort_arena_options* options,
                                          memplan_ort_arena** arena);
@@ -536,8 +558,14 @@ memplan_status* memplan_ort_model_load(const memplan_ort_arena* arena, const cha
                                        memplan_ort_model** model);
 memplan_status* memplan_ort_model_start(const memplan_ort_arena* arena,
                                         const memplan_ort_facts* facts, memplan_ort_model** model);
+/* Records the requests. `warnings` has a line each, and lasts until the model is described. */
+memplan_status* memplan_ort_model_record(const memplan_ort_model* model,
+                                         const memplan_ort_requests* requests,
+                                         const char** warnings);
+/* Writes the values that `memplan record` gives an input of that name, type and shape. */
+memplan_status* memplan_make_up_input(const memplan_input* input, void* data, size_t capacity);
 memplan_status* memplan_ort_model_save(const memplan_ort_model* model, const char* path);
-/* Holds the recording against a session's facts, if they are given. */
+/* HandleOf the recording against a session's facts, if they are given. */
 memplan_status* memplan_ort_model_describe(const memplan_ort_model* model,
                                            const memplan_ort_facts* facts,
                                            memplan_ort_model_info* info);
@@ -552,13 +580,10 @@ memplan_status* memplan_ort_model_begin_recording(const memplan_ort_model* model
                                                   memplan_ort_run** run);
 memplan_status* memplan_ort_arena_begin_run(const memplan_ort_arena* arena, const char* key,
                                             void* stream, memplan_ort_run** run);
-/* The first two again, for a run with an IoBinding; and OrtArena::begin_binding. */
+/* The first again, for a run with an IoBinding; and OrtArena::begin_binding. */
 memplan_status* memplan_ort_model_begin_bound_run(const memplan_ort_model* model,
                                                   const memplan_input* inputs, size_t input_count,
                                                   void* stream, memplan_ort_run** run);
-memplan_status* memplan_ort_model_begin_bound_recording(const memplan_ort_model* model,
-                                                        const memplan_input* inputs,
-                                                        size_t input_count, memplan_ort_run** run);
 memplan_status* memplan_ort_arena_begin_binding(const memplan_ort_arena* arena,
                                                 memplan_ort_run** run);
 memplan_status* memplan_ort_arena_shrink(const memplan_ort_arena* arena);

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>
 
@@ -13,6 +15,7 @@
 
 struct OrtAllocator;
 struct OrtApi;
+struct OrtApiBase;
 struct OrtValue;
 
 namespace memplan {
@@ -24,6 +27,8 @@ struct OrtArenaOptions {
   // dynamic pool.
   int arenas = 1;
   int max_recordings = 64;  // Of keys. The least recently used is dropped.
+  // Registering it then leaves an allocator of the application's in the environment.
+  bool keeps_other_allocator = false;
 };
 
 struct OrtArenaStats {
@@ -55,12 +60,35 @@ struct OrtInputShape {
   std::vector<std::int64_t> shape;
 };
 
-namespace internal {
-class OrtArenaCore;
-class OrtModelCore;
-class OrtRun;
-struct OrtAccess;
-}  // namespace internal
+// Requests to record, and how to make the session run them.
+struct OrtRequests {
+  struct Request {
+    std::string label;  // For messages.
+    std::vector<OrtInputShape> inputs;
+  };
+  // `perform` must keep a run's outputs until it is called again, as a server's caller would.
+  enum class Step : std::uint8_t { kRun, kBindInputs, kRunBound };
+
+  std::vector<Request> requests;
+  std::function<absl::Status(std::size_t request, Step step)> perform;
+  bool are_made_up = false;  // Then one that fails is left out with a warning, but for the first.
+  bool binds = false;        // Each is also recorded with an IoBinding.
+};
+
+struct OrtModelSummary {
+  std::int64_t recordings = 0;
+  Bytes smallest_arena_bytes = 0;
+  Bytes arena_bytes = 0;  // This and the next two are of the largest recording.
+  Bytes peak_bytes = 0;
+  std::int64_t allocations = 0;
+  bool reuses_buffers = true;
+};
+
+namespace ort_arena {
+class Allocator;
+class RecordedModel;
+class RunState;
+}  // namespace ort_arena
 
 // An allocator for stock ONNX Runtime, which serves runs from a leased arena as they were recorded.
 // Thread-safe; copies share everything. It must outlive the environment it is registered with, and
@@ -75,9 +103,11 @@ class OrtArena {
     ~Run();
 
    private:
-    friend struct internal::OrtAccess;
-    explicit Run(std::shared_ptr<internal::OrtRun> run) : run_(std::move(run)) {}
-    std::shared_ptr<internal::OrtRun> run_;
+    friend class OrtArena;
+    static absl::StatusOr<Run> of(
+        absl::FunctionRef<absl::StatusOr<std::shared_ptr<ort_arena::RunState>>()> begin);
+    explicit Run(std::shared_ptr<ort_arena::RunState> run) : run_(std::move(run)) {}
+    std::shared_ptr<ort_arena::RunState> run_;
   };
 
   // What `memplan record` found of one model, at sizes throughout its ranges.
@@ -96,15 +126,26 @@ class OrtArena {
 
     // How the session differs from the one recorded. That costs memory, never correctness.
     absl::StatusOr<std::vector<std::string>> warnings(const OrtSessionFacts& session) const;
+    absl::StatusOr<bool> is_for_model_of(const OrtSessionFacts& session) const;
+    OrtModelSummary summary() const;
+
+    // Runs the first request once to warm up, and then records each. Returns warnings.
+    absl::StatusOr<std::vector<std::string>> record(const OrtRequests& requests) const;
+    // One step of that: it adds a size, or lets one grow. The session must have run before.
+    absl::StatusOr<Run> begin_recording(const std::vector<OrtInputShape>& inputs) const;
+    absl::Status save(const std::string& path) const;
 
    private:
-    friend struct internal::OrtAccess;
-    explicit Model(std::shared_ptr<internal::OrtModelCore> core) : core_(std::move(core)) {}
-    std::shared_ptr<internal::OrtModelCore> core_;
+    friend class OrtArena;
+    explicit Model(std::shared_ptr<ort_arena::RecordedModel> model) : model_(std::move(model)) {}
+    std::shared_ptr<ort_arena::RecordedModel> model_;
   };
 
   // For any release of ONNX Runtime from 1.17 on, or from 1.23 on CUDA.
   static absl::StatusOr<OrtArena> create(const OrtApi& api, const OrtArenaOptions& options = {});
+  // With this form it can also tell the release of an ONNX Runtime that is linked statically.
+  static absl::StatusOr<OrtArena> create(const OrtApiBase& base,
+                                         const OrtArenaOptions& options = {});
 
   // For Ort::Env::RegisterAllocator. Sessions need "session.use_env_allocators" set to "1", and
   // the memory pattern off.
@@ -112,6 +153,9 @@ class OrtArena {
 
   // Reads a file of `memplan record`, and makes the arenas large enough for it.
   absl::StatusOr<Model> load_model(const std::string& path) const;
+  static absl::StatusOr<bool> is_recorded_on_cuda(const std::string& path);
+  // One with no recordings yet, of a session that takes this arena's allocator.
+  absl::StatusOr<Model> start_model(const OrtSessionFacts& session) const;
 
   // Without such a file, `key` names the model. Its first run warms up, its second is recorded, and
   // later ones make its slots grow as they need. `stream` is the session's compute stream, if it
@@ -133,9 +177,9 @@ class OrtArena {
   absl::Status export_csv(const std::string& key, const std::string& path) const;
 
  private:
-  friend struct internal::OrtAccess;
-  OrtArena() = default;
-  std::shared_ptr<internal::OrtArenaCore> core_;
+  explicit OrtArena(std::shared_ptr<ort_arena::Allocator> allocator)
+      : allocator_(std::move(allocator)) {}
+  std::shared_ptr<ort_arena::Allocator> allocator_;
 };
 
 }  // namespace memplan

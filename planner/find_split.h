@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memplan/planner.h>
+#include <memplan/split_region.h>
+
+#include "planner/model/model.h"
+
+namespace memplan {
+
+struct FoundSplit {
+  Model original;
+  Model model;  // The original, if nothing is gained.
+  DeviceResolvedMemSchema before;
+  PlanResult after;
+  std::vector<SplitRegion> regions;
+  double extra_work = 0;  // As a share of the original's multiply-adds.
+};
+
+// With `options.budget`, only as far as that needs. An arena that stays larger is no error.
+absl::StatusOr<FoundSplit> find_split(const std::string& model_path, const PlanOptions& options,
+                                      double max_extra_work);
+
+}  // namespace memplan

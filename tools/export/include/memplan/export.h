@@ -1,0 +1,94 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include <memplan/planner.h>
+#include <memplan/split_region.h>
+
+// The commands that write models or run them, as library calls. docs/command-line.md describes
+// their options. None writes over the model that it reads, and an empty `output_path` writes
+// nothing.
+namespace memplan {
+
+struct SplitOptions {
+  PlanOptions plan;  // With a budget, the model is split only as far as that needs.
+  double max_extra_work = 0.1;
+  bool run = false;  // Compares both models' outputs before writing.
+};
+
+struct SplitResult {
+  DeviceResolvedMemSchema before;
+  PlanResult after;
+  std::vector<SplitRegion> regions;      // Empty if the model is unchanged.
+  double extra_work = 0;                 // As a share of the original's multiply-adds.
+  bool is_within_budget = true;          // If not, nothing is written; that is no error.
+  std::vector<std::string> comparisons;  // A line about each run.
+};
+
+absl::StatusOr<SplitResult> split_model(const std::string& model_path,
+                                        const std::string& output_path,
+                                        const SplitOptions& options = {});
+
+struct RecordOptions {
+  std::vector<std::string> dims;  // These two are as in PlanOptions.
+  std::vector<std::string> shapes;
+  std::string data_folder;  // Real requests, in place of the two above.
+  int threads = 0;
+  std::function<void(const std::string& activity)> on_progress;
+};
+
+struct RecordResult {
+  std::string summary;
+  std::vector<std::string> warnings;
+};
+
+// Runs the model in stock ONNX Runtime, with its default optimizations, on the CPU. For a session
+// of your own, give sizes_to_record() to OrtArena::Model::record.
+absl::StatusOr<RecordResult> record_model(const std::string& model_path,
+                                          const std::string& output_path,
+                                          const RecordOptions& options = {});
+
+struct RecordedInput {
+  std::string name;
+  DatumType dtype = DatumType::kUndefined;
+  std::vector<std::int64_t> shape;
+};
+
+// The inputs at each size that record_model() runs at, the largest first.
+absl::StatusOr<std::vector<std::vector<RecordedInput>>> sizes_to_record(
+    const std::string& model_path, const RecordOptions& options);
+
+// What to run on. With neither, each profile's corners, on made-up inputs.
+struct RunRequests {
+  std::vector<std::string> dims;  // "batch=2"
+  std::string data_folder;  // It has input_N.pb and output_N.pb, or test_data_set_N with those.
+};
+
+// Which kernels to run.
+struct RunKernels {
+  std::string device = "cpu";
+  std::vector<std::string> custom_op_libraries;
+  std::map<std::string, std::string> cuda_options;
+};
+
+// Runs the model out of the plan's arena. Every tensor must equal, bit for bit, that of a run with
+// private buffers, and the outputs must be close to a run without a plan. A plan with state also
+// runs a short conversation. Returns a line about each run.
+absl::StatusOr<std::vector<std::string>> verify_by_running(const std::string& model_path,
+                                                           const DeviceResolvedMemSchema& schema,
+                                                           const RunRequests& requests = {},
+                                                           const RunKernels& kernels = {});
+
+// Runs a Session as a server would, and returns lines about the outputs, memory and time.
+absl::StatusOr<std::vector<std::string>> run_session(const std::string& model_path,
+                                                     const DeviceResolvedMemSchema& schema,
+                                                     const RunRequests& requests = {},
+                                                     const RunKernels& kernels = {},
+                                                     int threads = 0);
+
+}  // namespace memplan

@@ -1,0 +1,73 @@
+#include "tools/export/running/compare.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include <absl/strings/str_format.h>
+
+#include "planner/shapes/fact.h"
+#include "schema/onnx/tensor_data.h"
+
+namespace memplan::running {
+namespace {
+
+// Two runs may take different paths in a kernel.
+constexpr double kTolerance = 1e-3;
+// ONNX Runtime keeps single precision between nodes, where a checked run rounds at each.
+constexpr double kToleranceOf16Bits = 3e-2;
+
+std::vector<Number> numbers_of(const DeviceTensor& value) {
+  if (value.bytes() == 0) return {};
+  std::string bytes(value.data_as<char>(), value.bytes());
+  // The spare bits after an odd number of 4-bit elements are anyone's.
+  std::int64_t bits = bit_width(value.dtype());
+  for (const std::int64_t dim : value.shape()) bits *= dim;
+  if (bits % 8 != 0) bytes.back() = static_cast<char>(bytes.back() & ((1 << bits % 8) - 1));
+  return decode_numbers(is_number_type(value.dtype()) ? value.dtype() : DatumType::kUint8, bytes);
+}
+
+Number scale_of(const std::vector<Number>& numbers) {
+  Number scale = 0;
+  for (const Number number : numbers)
+    scale = std::isfinite(number) ? std::max(scale, std::abs(number)) : scale;
+  return scale;
+}
+
+Number largest_error(const std::vector<Number>& actual, const std::vector<Number>& expected) {
+  Number largest = 0;
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    if (actual[i] == expected[i] || (std::isnan(actual[i]) && std::isnan(expected[i]))) continue;
+    const Number error = std::abs(actual[i] - expected[i]);
+    largest = std::isnan(error) ? INFINITY : std::max(largest, error);
+  }
+  return largest;
+}
+
+}  // namespace
+
+double tolerance_for(const DeviceResolvedMemSchema& schema) {
+  return std::ranges::any_of(schema.profiles.front().tensors, shapes::is_16_bit_float,
+                             &TensorSlot::dtype)
+             ? kToleranceOf16Bits
+             : kTolerance;
+}
+
+absl::StatusOr<double> compare_values(const DeviceTensor& actual, const DeviceTensor& expected,
+                                      double tolerance, const std::string& differs) {
+  if (actual.dtype() != expected.dtype()) return absl::DataLossError(differs + " in type");
+  if (actual.shape() != expected.shape()) return absl::DataLossError(differs + " in shape");
+  if (actual.bytes() == 0 || std::memcmp(actual.data(), expected.data(), actual.bytes()) == 0)
+    return 0;
+  const std::vector<Number> numbers = numbers_of(expected);
+  const Number scale = scale_of(numbers);
+  const Number error = largest_error(numbers_of(actual), numbers);
+  if (error <= tolerance * scale) return error == 0 ? 0 : static_cast<double>(error / scale);
+  return absl::DataLossError(
+      absl::StrFormat("%s by up to %.3g; its largest element is %.3g, and %.3g is allowed", differs,
+                      error, scale, tolerance * scale));
+}
+
+bool is_informative(const DeviceTensor& value) { return scale_of(numbers_of(value)) > 0; }
+
+}  // namespace memplan::running
