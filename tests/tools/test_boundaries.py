@@ -1,56 +1,95 @@
-"""An include against the flow of data does not compile."""
+"""An include against the order of the layers does not compile."""
 
 import json
+import re
 import shlex
 import subprocess
 
+import onnx
 import pytest
 from support.workspace import MEMPLAN, ROOT
 
 
-def preprocess_as(source, header, folder):
-    """Includes `header` with the flags that the build gives `source`."""
+def preprocess_as(target, header, folder):
+    """Includes `header` with the flags that the build gives the target's sources."""
     commands = json.loads((MEMPLAN.parents[1] / "compile_commands.json").read_text())
-    entry = next(entry for entry in commands if entry["file"] == str(ROOT / source))
+    entry = next(entry for entry in commands if f"/memplan_{target}.dir/" in entry["command"])
     words = shlex.split(entry["command"])
     (folder / "probe.cc").write_text(f'#include "{header}"\n')
     command = [*words[: words.index("-o")], "-E", "-o", folder / "probe.ii", folder / "probe.cc"]
     return subprocess.run(command, cwd=entry["directory"], capture_output=True, text=True)
 
 
+def sources(*folders):
+    found = [
+        path
+        for name in folders
+        for path in (ROOT / name).rglob("*")
+        if path.suffix in (".h", ".cc")
+    ]
+    assert found
+    return {str(path.relative_to(ROOT)): re.sub("//.*", "", path.read_text()) for path in found}
+
+
 @pytest.mark.parametrize(
-    ("source", "allowed", "forbidden"),
+    ("layer", "allowed", "forbidden"),
     [
-        ("schema/base/text.cc", "schema/base/errors.h", "memplan/schema.h"),
-        ("planner/model/dim_space.cc", "planner/model/graph.h", "planner/model/engine.h"),
-        ("planner/model/engine.cc", "planner/model/dim_space.h", "planner/shapes/call.h"),
-        ("schema/pack/pack.cc", "schema/plan/arithmetic.h", "planner/model/graph.h"),
-        ("planner/verify/aliasing.cc", "planner/model/graph.h", "planner/assign/roles.h"),
-        (
-            "planner/verify/verify_plan.cc",
-            "planner/verify/liveness.h",
-            "planner/assign/buffer_layout.h",
-        ),
-        ("planner/assign/order/tasks.cc", "planner/assign/roles.h", "onnx/onnx_pb.h"),
-        ("runtime/device/device.cc", "schema/plan/describe.h", "google/protobuf/message.h"),
-        ("runtime/device/device.cc", "runtime/access.h", "runtime/engines/ort_arena/replay.h"),
-        ("runtime/engines/ort_arena/recording.cc", "memplan/pack.h", "schema/pack/instance.h"),
-        ("tools/cli/csv_table.cc", "planner/model/user_text.h", "planner/model/model.h"),
+        ("base", "schema/base/errors.h", "memplan/schema.h"),
+        ("pack", "schema/plan/arithmetic.h", "planner/model/graph.h"),
+        ("onnx", "schema/onnx/fingerprint.h", "planner/model/model.h"),
+        ("symbolic", "schema/plan/formula_steps.h", "onnx/onnx_pb.h"),
+        ("model", "planner/symbolic/formula.h", "planner/shapes/call.h"),
+        ("verify", "planner/model/graph.h", "planner/assign/roles.h"),
+        ("planner", "memplan/pack.h", "memplan/device.h"),
+        ("device", "schema/plan/describe.h", "google/protobuf/message.h"),
+        ("device", "runtime/device/budget.h", "runtime/allocator/heap.h"),
+        ("pools", "runtime/allocator/heap.h", "memplan/arena_set.h"),
+        ("arena", "runtime/allocator/heap.h", "memplan/state.h"),
+        ("ort_arena", "memplan/pack.h", "schema/pack/instance.h"),
+        ("ort_arena", "memplan/growing_arenas.h", "runtime/arena/lease_queue.h"),
+        ("session", "memplan/arena_set.h", "runtime/device/backend.h"),
+        ("session", "schema/onnx/fingerprint.h", "planner/model/graph.h"),
+        ("session", "memplan/schema.h", "memplan/planner.h"),
+        ("c_api", "memplan/typed_pools.h", "runtime/allocator/caching_allocator.h"),
     ],
 )
-def test_forbidden_include_fails(tmp_path, source, allowed, forbidden):
-    assert preprocess_as(source, allowed, tmp_path).returncode == 0
-    error = preprocess_as(source, forbidden, tmp_path).stderr
+def test_forbidden_include_fails(tmp_path, layer, allowed, forbidden):
+    assert (ROOT / forbidden).exists() or not forbidden.startswith(("schema", "planner", "runtime"))
+    assert preprocess_as(f"{layer}_layer", allowed, tmp_path).returncode == 0
+    error = preprocess_as(f"{layer}_layer", forbidden, tmp_path).stderr
     assert "No such file" in error or "may not include protobuf" in error
 
 
 def test_no_include_climbs_out_of_its_folder():
     """A relative path is the one way round what the build lets a target see."""
-    files = [
-        path
-        for folder in ("schema", "planner", "runtime", "tools")
-        for pattern in ("*.h", "*.cc")
-        for path in (ROOT / folder).rglob(pattern)
-    ]
-    assert files
-    assert [path for path in files if '#include "..' in path.read_text()] == []
+    files = sources("schema", "planner", "runtime", "tools")
+    assert [path for path, code in files.items() if '#include "..' in code] == []
+
+
+def test_engines_use_nothing_internal_to_the_runtime():
+    """Inline functions make the public headers show these, so the compiler cannot refuse them."""
+    internal = re.compile(r"internal::(?!SessionCore)|\.(storage|backend|account)\(\)")
+    files = sources("runtime/engines", "runtime/c_api", "tools/examples")
+    assert [path for path, code in files.items() if internal.search(code)] == []
+
+
+def test_operators_are_named_only_where_they_are_known_or_written():
+    knows = (
+        "planner/operators/",
+        "planner/verify/",
+        "schema/onnx/",
+        "schema/plan/features.cc",
+        "schema/plan/include/memplan/schema.h",
+        "runtime/engines/session/kernel_facts",
+    )
+    writes_nodes = (
+        "planner/split/guard.cc",
+        "planner/split/node_writer",
+        "planner/split/region_writer.cc",
+        "planner/split/rewrite.cc",
+    )
+    names = "|".join(schema.name for schema in onnx.defs.get_all_schemas())
+    named = re.compile(rf'(?<!set_op_type\()"({names})"')
+    files = sources("schema", "planner", "runtime", "tools")
+    found = [path for path, code in files.items() if named.search(code)]
+    assert [path for path in found if not path.startswith(knows + writes_nodes)] == []
