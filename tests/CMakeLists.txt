@@ -5,12 +5,19 @@ find_package(GTest CONFIG REQUIRED)
 find_package(dlpack CONFIG REQUIRED)
 include(GoogleTest)
 
-# The tests of one executable, under one CTest label. Tests may include anything.
+# The tests of one executable, under one CTest label. With THREADS they also get the label
+# "threads", and run under ThreadSanitizer. Tests may include anything.
+add_custom_target(threaded_tests)
 function(memplan_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABEL" "SOURCES;LINK")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "THREADS" "LABEL" "SOURCES;LINK")
   memplan_executable(${name} PROTOBUF SOURCES ${arg_SOURCES} LINK ${arg_LINK} GTest::gtest_main)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_compile_definitions(${name} PRIVATE MEMPLAN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  if(arg_THREADS)
+    add_dependencies(threaded_tests ${name})
+    # GoogleTest's discovery cannot pass on a list, and CTest matches a part of a label.
+    string(APPEND arg_LABEL +threads)
+  endif()
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST
     PROPERTIES LABELS ${arg_LABEL} ENVIRONMENT MEMPLAN_ONNXRUNTIME=${OnnxRuntime_LIBRARY})
 endfunction()
@@ -31,22 +38,23 @@ set_target_properties(cuda_stand_in PROPERTIES POSITION_INDEPENDENT_CODE ON
   ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 memplan_test(schema_tests LABEL schema SOURCES schema/schema_test.cc LINK memplan::schema)
-memplan_test(arena_tests LABEL threads SOURCES runtime/arena_test.cc LINK fake_cudart dlpack::dlpack)
-memplan_test(pool_tests LABEL pools
+memplan_test(arena_tests THREADS LABEL arena SOURCES runtime/arena_test.cc runtime/lease_test.cc
+  LINK fake_cudart dlpack::dlpack)
+memplan_test(pool_tests THREADS LABEL pools
   SOURCES runtime/device_stream_test.cc runtime/pools_test.cc runtime/streams_test.cc
   LINK fake_cudart)
-memplan_test(serving_tests LABEL serving SOURCES runtime/serving_test.cc runtime/state_test.cc LINK fake_cudart)
-memplan_test(c_api_tests LABEL threads SOURCES runtime/c_api_test.cc LINK fake_cudart memplan::c_entries)
+memplan_test(serving_tests THREADS LABEL serving SOURCES runtime/serving_test.cc runtime/state_test.cc
+  LINK fake_cudart)
+memplan_test(c_api_tests THREADS LABEL c_api SOURCES runtime/c_api_test.cc
+  LINK fake_cudart memplan::c_entries)
 memplan_test(gpu_tests LABEL gpu SOURCES gpu/gpu_test.cc LINK memplan::runtime Cudart::cudart)
-add_custom_target(threaded_tests DEPENDS arena_tests c_api_tests pool_tests serving_tests)
 if(OnnxRuntime_FOUND)
-  memplan_test(ort_tests LABEL serving SOURCES runtime/ort_arena_test.cc runtime/ort_streams_test.cc
+  memplan_test(ort_tests THREADS LABEL ort_arena
+    SOURCES runtime/ort_arena_test.cc runtime/ort_streams_test.cc
     LINK fake_cudart memplan::onnxruntime)
-  add_dependencies(threaded_tests ort_tests)
 endif()
 
-memplan_test(pack_tests LABEL threads SOURCES schema/pack_test.cc LINK memplan::pack)
-add_dependencies(threaded_tests pack_tests)
+memplan_test(pack_tests THREADS LABEL pack SOURCES schema/pack_test.cc LINK memplan::pack)
 if(NOT MEMPLAN_BUILD_PLANNER)
   return()
 endif()
@@ -70,16 +78,21 @@ add_test(NAME cuda_provider_on_the_stand_in
   COMMAND ${Python_EXECUTABLE} -m support.cuda.stand_in
     -m pytest -q -p no:cacheprovider gpu/test_cuda_session.py stand_in
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-set_tests_properties(cuda_provider_on_the_stand_in PROPERTIES LABELS stand_in
+set_tests_properties(cuda_provider_on_the_stand_in PROPERTIES LABELS "stand_in;unsanitized"
   ENVIRONMENT MEMPLAN_EXECUTABLE=$<TARGET_FILE:memplan_cli>)
 
+# Each file is a test. Its labels are its name, and the marks in its `pytestmark`.
 file(GLOB_RECURSE python_tests CONFIGURE_DEPENDS test_*.py)
 list(FILTER python_tests EXCLUDE REGEX "/tests/stand_in/")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${python_tests})
 foreach(path IN LISTS python_tests)
   cmake_path(GET path STEM name)
-  string(REPLACE "test_" "" label ${name})
+  file(STRINGS ${path} line REGEX "^pytestmark = ")
+  string(REGEX MATCHALL "mark\\.[a-z_]+" labels "${line}")
+  list(APPEND labels ${name})
+  list(TRANSFORM labels REPLACE "^(mark\\.|test_)" "")
   add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -m pytest -q -p no:cacheprovider ${path}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES LABELS ${label} ENVIRONMENT
+  set_tests_properties(${name} PROPERTIES LABELS "${labels}" ENVIRONMENT
     "MEMPLAN_EXECUTABLE=$<TARGET_FILE:memplan_cli>;MEMPLAN_ONNXRUNTIME=${OnnxRuntime_LIBRARY}")
 endforeach()

@@ -14,10 +14,11 @@ RANGES = {ENCODER: {"batch": (1, 4), "seq": (1, 64)}, CNN: {"batch": (1, 4)}}
 # The default search picks a convolution by timing, and so differs between sessions.
 OPTIONS = {"cudnn_conv_algo_search": "HEURISTIC"}
 CUDA = [("CUDAExecutionProvider", OPTIONS)]
-pytestmark = pytest.mark.skipif(
+needs_cuda = pytest.mark.skipif(
     "CUDAExecutionProvider" not in onnxruntime.get_available_providers(),
     reason="needs onnxruntime-gpu",
 )
+pytestmark = [pytest.mark.in_process, needs_cuda]
 
 
 def stock(model):

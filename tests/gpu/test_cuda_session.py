@@ -20,10 +20,11 @@ ENCODER, CNN = MODELS / "transformer_encoder.onnx", MODELS / "residual_cnn.onnx"
 RANGES = {ENCODER: {"batch": (1, 4), "seq": (1, 64)}, CNN: {"batch": (1, 4)}}
 EXACT = {"use_tf32": 0}
 RANDOM = np.random.default_rng(0)
-pytestmark = pytest.mark.skipif(
+needs_cuda = pytest.mark.skipif(
     "CUDAExecutionProvider" not in onnxruntime.get_available_providers(),
     reason="needs onnxruntime-gpu",
 )
+pytestmark = [pytest.mark.in_process, needs_cuda]
 
 
 @functools.cache

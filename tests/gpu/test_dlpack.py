@@ -3,6 +3,8 @@
 import memplan
 import pytest
 
+pytestmark = pytest.mark.in_process
+
 CYCLES = 300_000_000  # About a sixth of a second.
 
 

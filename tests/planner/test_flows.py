@@ -9,6 +9,8 @@ from support.serving import floats
 from support.splitting import assert_equivalent, split
 from support.workspace import parse
 
+pytestmark = [pytest.mark.long, pytest.mark.unsanitized]
+
 BYTES = np.random.default_rng(0).integers(0, 9, 4096, np.uint8)
 CONSTANTS = {
     "vector": floats(16),
@@ -93,7 +95,7 @@ def model_for(text):
 @pytest.mark.parametrize("text", CASES)
 def test_operator_is_cut_along_the_axes_that_it_does_not_mix(ws, text, axis):
     model = model_for(text)
-    # Kernels that refuse an empty tensor get no more pieces than the smallest size has elements.
+    # RunKernels that refuse an empty tensor get no more pieces than the smallest size has elements.
     low = (
         4
         if re.search(r"= (Attention|GroupNorm|LpNorm|LRN|Batch|Pad<|com.microsoft.Multi)", text)

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from support.workspace import parse
 
+pytestmark = pytest.mark.long
+
 INPUTS = "float[2, 4, n, m] x, float[n, m] a, float[m] v, float[1, n, 1] signal, bool go"
 CONSTANTS = {
     **{f"i{k}": [k] for k in range(8)},

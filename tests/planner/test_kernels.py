@@ -4,6 +4,8 @@ import onnxruntime
 import pytest
 from support.kernels.compare import GENERATORS, compare
 
+pytestmark = pytest.mark.long
+
 COMBINATIONS = 12
 HAS_BLOCKED_LAYOUT = any(
     kernel.domain == "com.microsoft.nchwc"

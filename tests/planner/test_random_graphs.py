@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from support.workspace import parse
 
+pytestmark = pytest.mark.long
+
 FEATURES = ["views", "inplace", "inplace-norm", "concat", "reorder", "fold"]
 WIDTH = 64
 

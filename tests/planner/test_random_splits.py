@@ -6,6 +6,8 @@ import pytest
 from support.splittable import Cnn, Transformer
 from support.splitting import assert_equivalent, assert_right_or_refused, feeds_for, session, split
 
+pytestmark = [pytest.mark.long, pytest.mark.unsanitized]
+
 SEEDS = range(int(os.environ.get("MEMPLAN_RANDOM_GRAPHS", "120")) // 3)
 
 

@@ -10,6 +10,8 @@ from support.serving import assert_same, floats, stock
 from support.splitting import assert_equivalent, feeds_for, session, split
 from support.workspace import ROOT, parse
 
+pytestmark = pytest.mark.in_process
+
 MLP = """(float[n, t, 16] x) => (float[n, t, 16] y) {
     h = MatMul(x, up)
     a = Relu(h)

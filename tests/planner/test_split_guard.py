@@ -8,6 +8,8 @@ import pytest
 from support.splitting import assert_equivalent, assert_right_or_refused, session, split
 from support.workspace import parse
 
+pytestmark = pytest.mark.in_process
+
 draw = np.random.default_rng(0).standard_normal
 WEIGHTS = {
     name: draw(shape, "f") / 4

@@ -6,6 +6,8 @@ import onnx
 import pytest
 from support.workspace import parse
 
+pytestmark = pytest.mark.in_process
+
 SLICE = "end = Add(start, one)  t = Neg(x)  u = Slice(t, start, end)  y = Mul(u, gain)"
 STARTS = {
     "table": "start = Gather(table, one)",

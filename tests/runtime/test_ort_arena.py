@@ -18,7 +18,7 @@ from support.workspace import MEMPLAN, ROOT
 ENCODER, CNN = ROOT / "models/transformer_encoder.onnx", ROOT / "models/residual_cnn.onnx"
 RANGES = {"batch": (1, 4), "seq": (1, 64)}
 SIZES = [(2, 7), (1, 1), (4, 64), (1, 33), (3, 1), (3, 17)]
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.in_process, pytest.mark.filterwarnings("error")]
 
 
 def options(threads=1):

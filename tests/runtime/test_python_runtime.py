@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 from support.workspace import ROOT
 
+pytestmark = pytest.mark.in_process
+
 ENCODER = ROOT / "models/transformer_encoder.onnx"
 FEATURES = ["views", "inplace", "inplace-norm", "reorder"]
 

@@ -12,6 +12,8 @@ import pytest
 from support.serving import assert_same, floats, stock, tokens
 from support.workspace import ROOT, parse
 
+pytestmark = pytest.mark.in_process
+
 MODELS = ROOT / "models"
 ENCODER, CNN = MODELS / "transformer_encoder.onnx", MODELS / "residual_cnn.onnx"
 

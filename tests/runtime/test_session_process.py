@@ -11,6 +11,8 @@ import pytest
 from support.serving import floats
 from support.workspace import ROOT, parse
 
+pytestmark = pytest.mark.in_process
+
 # It runs for as long as `trips` says, inside one node.
 LOOP = """(int64 trips, float[4] x) => (float[4] y) { y = Loop(trips, "", x) <body = b (int64 i, bool go, float[4] v)
     => (bool again, float[4] w) { again = Identity(go)  w = Sin(v) }> }"""

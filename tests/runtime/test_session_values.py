@@ -12,6 +12,8 @@ import pytest
 from support.serving import RANDOM, assert_same, floats, stock
 from support.workspace import MEMPLAN, parse
 
+pytestmark = pytest.mark.in_process
+
 CUSTOM_OPS = MEMPLAN.parents[1] / "lib/libcustom_ops.so"
 
 

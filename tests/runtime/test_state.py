@@ -8,6 +8,8 @@ import pytest
 from support.serving import assert_same, floats, stock, tokens
 from support.workspace import ROOT, parse
 
+pytestmark = pytest.mark.in_process
+
 DECODER = ROOT / "models/cached_decoder.onnx"
 CACHES = {"past_keys": "keys", "past_values": "values"}
 

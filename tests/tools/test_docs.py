@@ -8,6 +8,8 @@ import sys
 import pytest
 from support.workspace import MEMPLAN, ROOT
 
+pytestmark = pytest.mark.in_process
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 

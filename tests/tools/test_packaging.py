@@ -16,7 +16,8 @@ CNN = ROOT / "models/residual_cnn.onnx"
 SUBPROJECT = f"""include(FetchContent)
     FetchContent_Declare(memplan SOURCE_DIR {ROOT})
     FetchContent_MakeAvailable(memplan)"""
-pytestmark = pytest.mark.skipif(not TOOLCHAIN.exists(), reason="packages are made by ./dev")
+needs_toolchain = pytest.mark.skipif(not TOOLCHAIN.exists(), reason="packages are made by ./dev")
+pytestmark = [pytest.mark.long, pytest.mark.unsanitized, needs_toolchain]
 
 
 def run(*command, **options):
@@ -131,26 +132,33 @@ def test_c_library_shares_no_symbol_and_no_library_with_its_process(archive):
 def test_examples_compile_against_the_installed_package(ws):
     run("cmake", "--install", ROOT / "build", "--prefix", ws.folder / "prefix")
     shutil.copytree(ROOT / "tools/examples", ws.folder / "tools/examples")
-    lists = """find_package(memplan 0.1 REQUIRED COMPONENTS onnxruntime planner session)
+    lists = """find_package(memplan 0.1 REQUIRED COMPONENTS export onnxruntime planner session)
         foreach(name engine_server first_tensor ort_server pools)
           add_executable(example_${name} tools/examples/${name}.cc)
           target_include_directories(example_${name} PRIVATE .)
           target_link_libraries(example_${name} PRIVATE memplan::runtime memplan::onnxruntime)
         endforeach()
         add_executable(export export.cc)
-        target_link_libraries(export PRIVATE memplan::planner memplan::session)"""
-    (ws.folder / "export.cc").write_text("""#include <memplan/planner.h>
+        target_link_libraries(export PRIVATE memplan::export memplan::planner memplan::session)"""
+    (ws.folder / "export.cc").write_text("""#include <memplan/export.h>
+        #include <memplan/planner.h>
         #include <memplan/session.h>
         int main(int, char** argv) {
           const auto result = memplan::plan_model(argv[1], {.dims = {"batch=1"}});
           memplan::Session::create(argv[1], result.value().schema).value();
+          memplan::record_model(argv[1], argv[2], {.dims = {"batch=1"}}).value();
+          const auto split = memplan::split_model(argv[1], argv[3], {{.dims = {"batch=1"}}}).value();
+          if (split.after.schema.profiles[0].arena_bytes > split.before.profiles[0].arena_bytes) return 1;
           return memplan::verify_plan(argv[1], result.value().schema).ok() ? 0 : 1;
         }""")
     build_consumer(ws, lists, f"-DCMAKE_PREFIX_PATH={ws.folder / 'prefix'};{TOOLCHAIN}")
     check_examples(ws, ws.folder / "build")
     toy_models = [ROOT / f"models/{name}.onnx" for name in ("squares", "cubes")]
     assert " 0 wrong, 0 unexpected" in run(ws.folder / "build/example_ort_server", *toy_models)
-    run(ws.folder / "build/export", CNN)
+    recording, split = ws.folder / "cnn.recording", ws.folder / "split.onnx"
+    run(ws.folder / "build/export", CNN, recording, split)
+    assert recording.exists()
+    ws.cli("plan", split, "--dim", "batch=1")
 
 
 def test_subproject_builds_the_runtime_without_onnx_or_protobuf(ws):
