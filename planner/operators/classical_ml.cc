@@ -84,28 +84,23 @@ void tree_regressor_formula(FormulaCall& call) {
 
 }  // namespace
 
-Rows classical_ml_rows() {
-  static constexpr Row kRows[] = {
-      {.domain = kClassicalMl, .names = "ArrayFeatureExtractor", .formula = array_features_formula},
-      {.domain = kClassicalMl, .names = "Binarizer Imputer", .formula = like_input},
-      {.domain = kClassicalMl,
-       .names = "CategoryMapper LabelEncoder",
-       .shape = correct_by_formula,
-       .formula = like_input},
-      {.domain = kClassicalMl, .names = "FeatureVectorizer", .formula = feature_vectorizer_formula},
-      {.domain = kClassicalMl, .names = "LinearClassifier", .formula = linear_classifier_formula},
-      {.domain = kClassicalMl, .names = "LinearRegressor", .formula = linear_regressor_formula},
-      {.domain = kClassicalMl, .names = "Normalizer Scaler", .formula = floats_like_input},
-      {.domain = kClassicalMl, .names = "OneHotEncoder", .formula = one_hot_encoder_formula},
-      {.domain = kClassicalMl, .names = "SVMClassifier", .formula = svm_classifier_formula},
-      {.domain = kClassicalMl, .names = "SVMRegressor", .formula = svm_regressor_formula},
-      {.domain = kClassicalMl, .names = "TreeEnsemble", .formula = tree_ensemble_formula},
-      {.domain = kClassicalMl,
-       .names = "TreeEnsembleClassifier",
-       .formula = tree_classifier_formula},
-      {.domain = kClassicalMl, .names = "TreeEnsembleRegressor", .formula = tree_regressor_formula},
-  };
-  return kRows;
-}
+constinit const Rows kClassicalMlRows = {
+    {.domain = kClassicalMl, .names = "ArrayFeatureExtractor", .formula = array_features_formula},
+    {.domain = kClassicalMl, .names = "Binarizer Imputer", .formula = like_input},
+    {.domain = kClassicalMl,
+     .names = "CategoryMapper LabelEncoder",
+     .shape = correct_by_formula,
+     .formula = like_input},
+    {.domain = kClassicalMl, .names = "FeatureVectorizer", .formula = feature_vectorizer_formula},
+    {.domain = kClassicalMl, .names = "LinearClassifier", .formula = linear_classifier_formula},
+    {.domain = kClassicalMl, .names = "LinearRegressor", .formula = linear_regressor_formula},
+    {.domain = kClassicalMl, .names = "Normalizer Scaler", .formula = floats_like_input},
+    {.domain = kClassicalMl, .names = "OneHotEncoder", .formula = one_hot_encoder_formula},
+    {.domain = kClassicalMl, .names = "SVMClassifier", .formula = svm_classifier_formula},
+    {.domain = kClassicalMl, .names = "SVMRegressor", .formula = svm_regressor_formula},
+    {.domain = kClassicalMl, .names = "TreeEnsemble", .formula = tree_ensemble_formula},
+    {.domain = kClassicalMl, .names = "TreeEnsembleClassifier", .formula = tree_classifier_formula},
+    {.domain = kClassicalMl, .names = "TreeEnsembleRegressor", .formula = tree_regressor_formula},
+};
 
 }  // namespace memplan::operators

@@ -279,16 +279,13 @@ void scan_shape(Call& call) {
 
 }  // namespace
 
-Rows control_flow_rows() {
-  static constexpr Row kRows[] = {
-      {.names = "If",
-       .shape = if_shape,
-       .formula = if_formula,
-       .traits = {.traces_itself = true, .runs_subgraph_once = true}},
-      {.names = "Loop", .shape = loop_shape, .traits = {.traces_itself = true}},
-      {.names = "Scan", .shape = scan_shape},
-  };
-  return kRows;
-}
+constinit const Rows kControlFlowRows = {
+    {.names = "If",
+     .shape = if_shape,
+     .formula = if_formula,
+     .traits = {.traces_itself = true, .runs_subgraph_once = true}},
+    {.names = "Loop", .shape = loop_shape, .traits = {.traces_itself = true}},
+    {.names = "Scan", .shape = scan_shape},
+};
 
 }  // namespace memplan::operators

@@ -84,32 +84,27 @@ void hash_formula(FormulaCall& call) {
 
 }  // namespace
 
-Rows fused_layers_rows() {
-  static constexpr Row kRows[] = {
-      {.domain = kContrib, .names = "MatMulNBitsQkv", .formula = low_bit_qkv_formula},
-      {.domain = kContrib,
-       .names = "MatMulNBitsMlp MatMulNBitsQLoRA MatMulPacked",
-       .formula = project_to_n_formula},
-      {.domain = kContrib,
-       .names = "MatMulBlockQuantizedFp4Weight MatMulBlockQuantizedFp8Weight",
-       .formula = project_by_rows_formula},
-      {.domain = kContrib, .names = "RouterGateUpProj", .formula = router_projection_formula},
-      {.domain = kContrib,
-       .names = "MoE MoEPacked QMoE HyperConnectionPostMix",
-       .formula = like_input},
-      {.domain = kContrib, .names = "MoEGroupRouter", .formula = route_formula},
-      {.domain = kContrib, .names = "HyperConnectionPreMix", .formula = mix_branches_formula},
-      {.domain = kContrib, .names = "HyperConnectionLowRankMix", .formula = low_rank_mix_formula},
-      {.domain = kContrib, .names = "NGramHashMapping", .formula = ngram_hashes_formula},
-      {.domain = kContrib,
-       .names = "VarlenNGramHashMapping",
-       .formula = packed_ngram_hashes_formula},
-      {.domain = kContrib, .names = "NGramRepeatBlock", .formula = all_like_second_input},
-      {.domain = kContrib, .names = "EngramGate", .formula = all_like_input},
-      {.domain = kContrib, .names = "WordConvEmbedding", .formula = word_embedding_formula},
-      {.domain = kContrib, .names = "MurmurHash3", .formula = hash_formula},
-  };
-  return kRows;
-}
+constinit const Rows kFusedLayersRows = {
+    {.domain = kContrib, .names = "MatMulNBitsQkv", .formula = low_bit_qkv_formula},
+    {.domain = kContrib,
+     .names = "MatMulNBitsMlp MatMulNBitsQLoRA MatMulPacked",
+     .formula = project_to_n_formula},
+    {.domain = kContrib,
+     .names = "MatMulBlockQuantizedFp4Weight MatMulBlockQuantizedFp8Weight",
+     .formula = project_by_rows_formula},
+    {.domain = kContrib, .names = "RouterGateUpProj", .formula = router_projection_formula},
+    {.domain = kContrib,
+     .names = "MoE MoEPacked QMoE HyperConnectionPostMix",
+     .formula = like_input},
+    {.domain = kContrib, .names = "MoEGroupRouter", .formula = route_formula},
+    {.domain = kContrib, .names = "HyperConnectionPreMix", .formula = mix_branches_formula},
+    {.domain = kContrib, .names = "HyperConnectionLowRankMix", .formula = low_rank_mix_formula},
+    {.domain = kContrib, .names = "NGramHashMapping", .formula = ngram_hashes_formula},
+    {.domain = kContrib, .names = "VarlenNGramHashMapping", .formula = packed_ngram_hashes_formula},
+    {.domain = kContrib, .names = "NGramRepeatBlock", .formula = all_like_second_input},
+    {.domain = kContrib, .names = "EngramGate", .formula = all_like_input},
+    {.domain = kContrib, .names = "WordConvEmbedding", .formula = word_embedding_formula},
+    {.domain = kContrib, .names = "MurmurHash3", .formula = hash_formula},
+};
 
 }  // namespace memplan::operators

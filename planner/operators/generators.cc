@@ -109,25 +109,22 @@ void multinomial_formula(FormulaCall& call) {
 
 }  // namespace
 
-Rows generators_rows() {
-  static constexpr Row kRows[] = {
-      {.names = "Constant", .shape = constant_shape},
-      {.names = "ConstantOfShape",
-       .shape = constant_of_shape_shape,
-       .formula = constant_of_shape_formula,
-       .values = constant_of_shape_values},
-      {.names = "Range",
-       .shape = range_shape,
-       .formula = range_formula,
-       .values = range_values,
-       .value_formulas = range_value_formulas},
-      {.names = "EyeLike RandomNormalLike RandomUniformLike",
-       .formula = like_input,
-       .traits = {.unread_inputs = 0b1}},
-      {.names = "Bernoulli", .formula = like_input},
-      {.names = "Multinomial", .formula = multinomial_formula},
-  };
-  return kRows;
-}
+constinit const Rows kGeneratorsRows = {
+    {.names = "Constant", .shape = constant_shape},
+    {.names = "ConstantOfShape",
+     .shape = constant_of_shape_shape,
+     .formula = constant_of_shape_formula,
+     .values = constant_of_shape_values},
+    {.names = "Range",
+     .shape = range_shape,
+     .formula = range_formula,
+     .values = range_values,
+     .value_formulas = range_value_formulas},
+    {.names = "EyeLike RandomNormalLike RandomUniformLike",
+     .formula = like_input,
+     .traits = {.unread_inputs = 0b1}},
+    {.names = "Bernoulli", .formula = like_input},
+    {.names = "Multinomial", .formula = multinomial_formula},
+};
 
 }  // namespace memplan::operators

@@ -94,34 +94,31 @@ void reorder_output_formula(FormulaCall& call) {
 
 }  // namespace
 
-Rows images_rows() {
-  static constexpr Row kRows[] = {
-      {.names = "DepthToSpace",
-       .formula = depth_to_space_formula,
-       .flow = change_depth_flow</*kEnlargesImage=*/true>},
-      {.names = "SpaceToDepth",
-       .formula = space_to_depth_formula,
-       .flow = change_depth_flow</*kEnlargesImage=*/false>},
-      {.names = "SpaceToDepth", .since_opset = 28, .formula = space_to_depth_formula},
-      {.names = "GridSample", .formula = grid_sample_formula},
-      {.domain = kContrib, .names = "GridSample", .formula = grid_sample_formula},
-      {.names = "AffineGrid",
-       .formula = affine_grid_formula,
-       .traits = {.has_operands_by_axis = true}},
-      {.names = "RoiAlign", .formula = roi_align_formula},
-      {.names = "MaxRoiPool", .formula = max_roi_pool_formula},
-      {.names = "Crop", .shape = infer_by_formula, .formula = crop_formula},
-      {.domain = kContrib, .names = "CropAndResize", .formula = crop_and_resize_formula},
-      {.domain = kBlocked,
-       .names = "ReorderInput",
-       .formula = reorder_input_formula,
-       .flow = along_batch},
-      {.domain = kBlocked,
-       .names = "ReorderOutput",
-       .formula = reorder_output_formula,
-       .flow = along_batch},
-  };
-  return kRows;
-}
+constinit const Rows kImagesRows = {
+    {.names = "DepthToSpace",
+     .formula = depth_to_space_formula,
+     .flow = change_depth_flow</*kEnlargesImage=*/true>},
+    {.names = "SpaceToDepth",
+     .formula = space_to_depth_formula,
+     .flow = change_depth_flow</*kEnlargesImage=*/false>},
+    {.names = "SpaceToDepth", .since_opset = 28, .formula = space_to_depth_formula},
+    {.names = "GridSample", .formula = grid_sample_formula},
+    {.domain = kContrib, .names = "GridSample", .formula = grid_sample_formula},
+    {.names = "AffineGrid",
+     .formula = affine_grid_formula,
+     .traits = {.has_operands_by_axis = true}},
+    {.names = "RoiAlign", .formula = roi_align_formula},
+    {.names = "MaxRoiPool", .formula = max_roi_pool_formula},
+    {.names = "Crop", .shape = infer_by_formula, .formula = crop_formula},
+    {.domain = kContrib, .names = "CropAndResize", .formula = crop_and_resize_formula},
+    {.domain = kBlocked,
+     .names = "ReorderInput",
+     .formula = reorder_input_formula,
+     .flow = along_batch},
+    {.domain = kBlocked,
+     .names = "ReorderOutput",
+     .formula = reorder_output_formula,
+     .flow = along_batch},
+};
 
 }  // namespace memplan::operators

@@ -90,40 +90,37 @@ Flow along_all_but_channels(const FlowCall& call) {
 
 }  // namespace
 
-Rows normalization_rows() {
-  static constexpr Row kRows[] = {
-      {.names = "Softmax LogSoftmax Hardmax", .formula = like_input, .flow = softmax_flow},
-      {.domain = kContrib,
-       .names = "BiasSoftmax QLinearSoftmax GroupNorm BranchwiseRMSNorm GatedRMSNorm "
-                "QOrderedLayerNormalization",
-       .formula = like_input},
-      {.names = "BatchNormalization", .formula = batch_norm_formula, .flow = batch_norm_flow},
-      {.names = "InstanceNormalization", .formula = like_input, .flow = instance_norm_flow},
-      {.names = "GroupNormalization",
-       .shape = infer_by_formula,
-       .formula = like_input,
-       .flow = group_norm_flow},
-      {.domain = kContrib, .names = "SkipGroupNorm", .formula = all_like_input},
-      {.names = "LayerNormalization SimplifiedLayerNormalization",
-       .shape = infer_by_formula,
-       .formula = layer_norm_formula,
-       .flow = layer_norm_flow},
-      {.names = "RMSNormalization", .formula = like_input, .flow = layer_norm_flow},
-      {.domain = kContrib,
-       .names = "SkipLayerNormalization SkipSimplifiedLayerNormalization",
-       .formula = skip_layer_norm_formula,
-       .sharing = kOverEither,
-       .flow = skip_layer_norm_flow},
-      {.domain = kContrib, .names = "EmbedLayerNormalization", .formula = embed_layer_norm_formula},
-      {.domain = kContrib,
-       .names = "QEmbedLayerNormalization",
-       .formula = quantized_embed_layer_norm_formula},
-      {.names = "LpNormalization", .formula = like_input, .flow = along_all_but_named},
-      {.names = "LRN", .formula = like_input, .flow = along_all_but_channels},
-      {.names = "MeanVarianceNormalization", .shape = infer_by_formula, .formula = like_input},
-      {.names = "MeanVarianceNormalization", .since_opset = 29, .formula = like_input},
-  };
-  return kRows;
-}
+constinit const Rows kNormalizationRows = {
+    {.names = "Softmax LogSoftmax Hardmax", .formula = like_input, .flow = softmax_flow},
+    {.domain = kContrib,
+     .names = "BiasSoftmax QLinearSoftmax GroupNorm BranchwiseRMSNorm GatedRMSNorm "
+              "QOrderedLayerNormalization",
+     .formula = like_input},
+    {.names = "BatchNormalization", .formula = batch_norm_formula, .flow = batch_norm_flow},
+    {.names = "InstanceNormalization", .formula = like_input, .flow = instance_norm_flow},
+    {.names = "GroupNormalization",
+     .shape = infer_by_formula,
+     .formula = like_input,
+     .flow = group_norm_flow},
+    {.domain = kContrib, .names = "SkipGroupNorm", .formula = all_like_input},
+    {.names = "LayerNormalization SimplifiedLayerNormalization",
+     .shape = infer_by_formula,
+     .formula = layer_norm_formula,
+     .flow = layer_norm_flow},
+    {.names = "RMSNormalization", .formula = like_input, .flow = layer_norm_flow},
+    {.domain = kContrib,
+     .names = "SkipLayerNormalization SkipSimplifiedLayerNormalization",
+     .formula = skip_layer_norm_formula,
+     .sharing = kOverEither,
+     .flow = skip_layer_norm_flow},
+    {.domain = kContrib, .names = "EmbedLayerNormalization", .formula = embed_layer_norm_formula},
+    {.domain = kContrib,
+     .names = "QEmbedLayerNormalization",
+     .formula = quantized_embed_layer_norm_formula},
+    {.names = "LpNormalization", .formula = like_input, .flow = along_all_but_named},
+    {.names = "LRN", .formula = like_input, .flow = along_all_but_channels},
+    {.names = "MeanVarianceNormalization", .shape = infer_by_formula, .formula = like_input},
+    {.names = "MeanVarianceNormalization", .since_opset = 29, .formula = like_input},
+};
 
 }  // namespace memplan::operators

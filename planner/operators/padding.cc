@@ -100,20 +100,17 @@ void center_crop_pad_formula(FormulaCall& call) {
 
 }  // namespace
 
-Rows padding_rows() {
-  static constexpr Row kRows[] = {
-      {.names = "Pad",
-       .formula = pad_formula,
-       .values = pad_values,
-       .sharing = {.view = ViewWhen::kPadsAreZero, .deciding_operands = 0b10},
-       .flow = pad_flow,
-       .traits = {.has_operands_by_axis = true}},
-      {.domain = kContrib, .names = "Pad", .formula = pad_formula},
-      {.names = "CenterCropPad",
-       .formula = center_crop_pad_formula,
-       .traits = {.has_operands_by_axis = true}},
-  };
-  return kRows;
-}
+constinit const Rows kPaddingRows = {
+    {.names = "Pad",
+     .formula = pad_formula,
+     .values = pad_values,
+     .sharing = {.view = ViewWhen::kPadsAreZero, .deciding_operands = 0b10},
+     .flow = pad_flow,
+     .traits = {.has_operands_by_axis = true}},
+    {.domain = kContrib, .names = "Pad", .formula = pad_formula},
+    {.names = "CenterCropPad",
+     .formula = center_crop_pad_formula,
+     .traits = {.has_operands_by_axis = true}},
+};
 
 }  // namespace memplan::operators

@@ -100,31 +100,28 @@ void mamba_verify_formula(FormulaCall& call) {
 
 }  // namespace
 
-Rows recurrent_rows() {
-  static constexpr Row kRows[] = {
-      {.names = "RNN GRU LSTM", .formula = recurrent_formula},
-      {.domain = kContrib, .names = "AttnLSTM", .formula = recurrent_formula},
-      {.domain = kContrib,
-       .names = "DynamicQuantizeLSTM",
-       .formula = recurrent_formula,
-       .traits = {.quantization = Quantization::kRounds}},
-      {.names = "LinearAttention", .formula = linear_attention_formula},
-      {.domain = kContrib, .names = "LinearAttention", .formula = linear_attention_formula},
-      {.names = "LinearAttention", .since_opset = 29, .formula = linear_attention_formula},
-      {.domain = kContrib, .names = "LinearAttentionGate", .formula = all_like_input},
-      {.names = "CausalConvWithState", .formula = causal_conv_formula},
-      {.domain = kContrib, .names = "CausalConvWithState", .formula = causal_conv_formula},
-      {.names = "CausalConvWithState", .since_opset = 29, .formula = causal_conv_formula},
-      {.domain = kContrib,
-       .names = "VarlenCausalConvWithState",
-       .formula = packed_causal_conv_formula},
-      {.domain = kContrib, .names = "GatedDeltaNet", .formula = gated_delta_net_formula},
-      {.domain = kContrib,
-       .names = "ConvStateReplay GatedDeltaNetStateReplay",
-       .formula = state_replay_formula},
-      {.domain = kContrib, .names = "Mamba2Verify", .formula = mamba_verify_formula},
-  };
-  return kRows;
-}
+constinit const Rows kRecurrentRows = {
+    {.names = "RNN GRU LSTM", .formula = recurrent_formula},
+    {.domain = kContrib, .names = "AttnLSTM", .formula = recurrent_formula},
+    {.domain = kContrib,
+     .names = "DynamicQuantizeLSTM",
+     .formula = recurrent_formula,
+     .traits = {.quantization = Quantization::kRounds}},
+    {.names = "LinearAttention", .formula = linear_attention_formula},
+    {.domain = kContrib, .names = "LinearAttention", .formula = linear_attention_formula},
+    {.names = "LinearAttention", .since_opset = 29, .formula = linear_attention_formula},
+    {.domain = kContrib, .names = "LinearAttentionGate", .formula = all_like_input},
+    {.names = "CausalConvWithState", .formula = causal_conv_formula},
+    {.domain = kContrib, .names = "CausalConvWithState", .formula = causal_conv_formula},
+    {.names = "CausalConvWithState", .since_opset = 29, .formula = causal_conv_formula},
+    {.domain = kContrib,
+     .names = "VarlenCausalConvWithState",
+     .formula = packed_causal_conv_formula},
+    {.domain = kContrib, .names = "GatedDeltaNet", .formula = gated_delta_net_formula},
+    {.domain = kContrib,
+     .names = "ConvStateReplay GatedDeltaNetStateReplay",
+     .formula = state_replay_formula},
+    {.domain = kContrib, .names = "Mamba2Verify", .formula = mamba_verify_formula},
+};
 
 }  // namespace memplan::operators

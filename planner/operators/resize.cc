@@ -150,19 +150,16 @@ void blocked_upsample_formula(FormulaCall& call) {
 
 }  // namespace
 
-Rows resize_rows() {
-  static constexpr Row kRows[] = {
-      {.names = "Resize Upsample",
-       .shape = resize_shape,
-       .formula = resize_formula,
-       .flow = resize_flow,
-       .traits = {.has_operands_by_axis = true}},
-      {.domain = kBlocked,
-       .names = "Upsample",
-       .formula = blocked_upsample_formula,
-       .flow = along_batch},
-  };
-  return kRows;
-}
+constinit const Rows kResizeRows = {
+    {.names = "Resize Upsample",
+     .shape = resize_shape,
+     .formula = resize_formula,
+     .flow = resize_flow,
+     .traits = {.has_operands_by_axis = true}},
+    {.domain = kBlocked,
+     .names = "Upsample",
+     .formula = blocked_upsample_formula,
+     .flow = along_batch},
+};
 
 }  // namespace memplan::operators

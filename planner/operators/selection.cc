@@ -152,22 +152,19 @@ void time_warp_formula(FormulaCall& call) {
 
 }  // namespace
 
-Rows selection_rows() {
-  static constexpr Row kRows[] = {
-      {.names = "TopK", .shape = top_k_shape, .formula = top_k_formula},
-      {.names = "NonZero",
-       .shape = non_zero_shape,
-       .formula = non_zero_formula,
-       .values = non_zero_values},
-      {.names = "Compress", .shape = compress_shape, .formula = compress_formula},
-      {.names = "Unique", .shape = unique_shape, .formula = unique_formula},
-      {.domain = kContrib, .names = "Unique", .formula = contrib_unique_formula},
-      {.names = "NonMaxSuppression", .formula = non_max_suppression_formula},
-      {.domain = kContrib, .names = "RemovePadding", .formula = remove_padding_formula},
-      {.domain = kContrib, .names = "RestorePadding", .formula = restore_padding_formula},
-      {.domain = kContrib, .names = "DynamicTimeWarping", .formula = time_warp_formula},
-  };
-  return kRows;
-}
+constinit const Rows kSelectionRows = {
+    {.names = "TopK", .shape = top_k_shape, .formula = top_k_formula},
+    {.names = "NonZero",
+     .shape = non_zero_shape,
+     .formula = non_zero_formula,
+     .values = non_zero_values},
+    {.names = "Compress", .shape = compress_shape, .formula = compress_formula},
+    {.names = "Unique", .shape = unique_shape, .formula = unique_formula},
+    {.domain = kContrib, .names = "Unique", .formula = contrib_unique_formula},
+    {.names = "NonMaxSuppression", .formula = non_max_suppression_formula},
+    {.domain = kContrib, .names = "RemovePadding", .formula = remove_padding_formula},
+    {.domain = kContrib, .names = "RestorePadding", .formula = restore_padding_formula},
+    {.domain = kContrib, .names = "DynamicTimeWarping", .formula = time_warp_formula},
+};
 
 }  // namespace memplan::operators

@@ -189,28 +189,19 @@ void sequence_concat_formula(FormulaCall& call) {
 
 }  // namespace
 
-Rows sequences_rows() {
-  static constexpr Row kRows[] = {
-      {.names = "SequenceEmpty", .shape = sequence_empty_shape, .traits = {.traces_itself = true}},
-      {.names = "SequenceConstruct",
-       .shape = sequence_construct_shape,
-       .traits = {.traces_itself = true}},
-      {.names = "SequenceInsert",
-       .shape = sequence_insert_shape,
-       .traits = {.traces_itself = true}},
-      {.names = "SequenceErase", .shape = sequence_erase_shape, .traits = {.traces_itself = true}},
-      {.names = "SplitToSequence",
-       .shape = sequence_split_shape,
-       .traits = {.traces_itself = true}},
-      {.names = "SequenceLength",
-       .shape = sequence_length_shape,
-       .formula = sequence_length_formula},
-      {.names = "SequenceAt", .shape = correct_by_formula, .formula = sequence_at_formula},
-      {.names = "ConcatFromSequence",
-       .shape = correct_by_formula,
-       .formula = sequence_concat_formula},
-  };
-  return kRows;
-}
+constinit const Rows kSequencesRows = {
+    {.names = "SequenceEmpty", .shape = sequence_empty_shape, .traits = {.traces_itself = true}},
+    {.names = "SequenceConstruct",
+     .shape = sequence_construct_shape,
+     .traits = {.traces_itself = true}},
+    {.names = "SequenceInsert", .shape = sequence_insert_shape, .traits = {.traces_itself = true}},
+    {.names = "SequenceErase", .shape = sequence_erase_shape, .traits = {.traces_itself = true}},
+    {.names = "SplitToSequence", .shape = sequence_split_shape, .traits = {.traces_itself = true}},
+    {.names = "SequenceLength", .shape = sequence_length_shape, .formula = sequence_length_formula},
+    {.names = "SequenceAt", .shape = correct_by_formula, .formula = sequence_at_formula},
+    {.names = "ConcatFromSequence",
+     .shape = correct_by_formula,
+     .formula = sequence_concat_formula},
+};
 
 }  // namespace memplan::operators

@@ -49,14 +49,11 @@ void stft_formula(FormulaCall& call) {
 
 }  // namespace
 
-Rows signals_rows() {
-  static constexpr Row kRows[] = {
-      {.names = "BlackmanWindow HammingWindow HannWindow", .formula = signal_window_formula},
-      {.names = "HammingWindow", .since_opset = 29, .formula = signal_window_formula},
-      {.names = "DFT", .formula = dft_formula},
-      {.names = "STFT", .shape = stft_shape, .formula = stft_formula},
-  };
-  return kRows;
-}
+constinit const Rows kSignalsRows = {
+    {.names = "BlackmanWindow HammingWindow HannWindow", .formula = signal_window_formula},
+    {.names = "HammingWindow", .since_opset = 29, .formula = signal_window_formula},
+    {.names = "DFT", .formula = dft_formula},
+    {.names = "STFT", .shape = stft_shape, .formula = stft_formula},
+};
 
 }  // namespace memplan::operators

@@ -220,35 +220,32 @@ void unfold_formula(FormulaCall& call) {
 
 }  // namespace
 
-Rows slicing_rows() {
-  static constexpr Row kRows[] = {
-      {.names = "Slice",
-       .shape = slice_shape,
-       .formula = slice_formula,
-       .values = slice_values,
-       .value_formulas = moved_value_formulas,
-       .sharing = {.view = ViewWhen::kSliceIsWhole,
-                   .parts = Parts::kSliced,
-                   .deciding_operands = 0b11110},
-       .flow = slice_flow},
-      {.names = "DynamicSlice", .shape = infer_by_formula, .formula = slice_formula},
-      {.names = "Split",
-       .shape = split_shape,
-       .formula = split_formula,
-       .values = split_values,
-       .value_formulas = moved_value_formulas,
-       .sharing = {.view = ViewWhen::kCountIsKept, .parts = Parts::kSplit},
-       .flow = split_flow},
-      {.names = "Concat",
-       .formula = concat_formula,
-       .values = concat_values,
-       .value_formulas = joined_value_formulas,
-       .sharing = {.view = ViewWhen::kCountIsKept, .parts = Parts::kJoined},
-       .flow = concat_flow},
-      {.domain = kContrib, .names = "QLinearConcat", .formula = qlinear_concat_formula},
-      {.domain = kContrib, .names = "UnfoldTensor", .formula = unfold_formula},
-  };
-  return kRows;
-}
+constinit const Rows kSlicingRows = {
+    {.names = "Slice",
+     .shape = slice_shape,
+     .formula = slice_formula,
+     .values = slice_values,
+     .value_formulas = moved_value_formulas,
+     .sharing = {.view = ViewWhen::kSliceIsWhole,
+                 .parts = Parts::kSliced,
+                 .deciding_operands = 0b11110},
+     .flow = slice_flow},
+    {.names = "DynamicSlice", .shape = infer_by_formula, .formula = slice_formula},
+    {.names = "Split",
+     .shape = split_shape,
+     .formula = split_formula,
+     .values = split_values,
+     .value_formulas = moved_value_formulas,
+     .sharing = {.view = ViewWhen::kCountIsKept, .parts = Parts::kSplit},
+     .flow = split_flow},
+    {.names = "Concat",
+     .formula = concat_formula,
+     .values = concat_values,
+     .value_formulas = joined_value_formulas,
+     .sharing = {.view = ViewWhen::kCountIsKept, .parts = Parts::kJoined},
+     .flow = concat_flow},
+    {.domain = kContrib, .names = "QLinearConcat", .formula = qlinear_concat_formula},
+    {.domain = kContrib, .names = "UnfoldTensor", .formula = unfold_formula},
+};
 
 }  // namespace memplan::operators

@@ -10,11 +10,11 @@ namespace operators {
 namespace {
 
 constexpr std::array kFamilies = {
-    activations_rows,   arithmetic_rows,   attention_rows,  classical_ml_rows, control_flow_rows,
-    convolution_rows,   fused_layers_rows, generators_rows, images_rows,       indexing_rows,
-    normalization_rows, padding_rows,      pooling_rows,    products_rows,     quantization_rows,
-    recurrent_rows,     reductions_rows,   reshaping_rows,  resize_rows,       selection_rows,
-    sequences_rows,     signals_rows,      slicing_rows};
+    &kActivationsRows,   &kArithmeticRows,  &kAttentionRows,  &kClassicalMlRows, &kControlFlowRows,
+    &kConvolutionRows,   &kFusedLayersRows, &kGeneratorsRows, &kImagesRows,      &kIndexingRows,
+    &kNormalizationRows, &kPaddingRows,     &kPoolingRows,    &kProductsRows,    &kQuantizationRows,
+    &kRecurrentRows,     &kReductionsRows,  &kReshapingRows,  &kResizeRows,      &kSelectionRows,
+    &kSequencesRows,     &kSignalsRows,     &kSlicingRows};
 
 struct Entry {
   const Row* row = nullptr;
@@ -24,8 +24,8 @@ struct Entry {
 Entry entry_of(const std::string& name) {
   static const auto* const entries = [] {
     auto* by_name = new absl::flat_hash_map<std::string, Entry>();
-    for (const auto& rows : kFamilies) {
-      for (const Row& row : rows()) {
+    for (const Rows* rows : kFamilies) {
+      for (const Row& row : *rows) {
         for (const absl::string_view op : absl::StrSplit(row.names, ' ')) {
           Entry& entry = (*by_name)[qualified_op(row.domain, std::string(op))];
           const Row*& place = row.since_opset > 0 ? entry.revision : entry.row;
