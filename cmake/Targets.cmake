@@ -74,7 +74,7 @@ endfunction()
 # The sources in FOLDERS, by default in ./NAME, but for those to EXCLUDE. Public headers are in the
 # first folder's include/.
 function(memplan_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "PROTOBUF" "" "FOLDERS;EXCLUDE;USES;LINK")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;EXCLUDE;USES;LINK")
   if(NOT arg_FOLDERS)
     set(arg_FOLDERS ${name})
   endif()
@@ -89,12 +89,9 @@ function(memplan_layer name)
   foreach(file IN LISTS arg_EXCLUDE)
     list(FILTER sources EXCLUDE REGEX "/${file}$")
   endforeach()
-  if(arg_PROTOBUF)
-    set(protobuf PROTOBUF)
-  endif()
   add_library(memplan_${name}_layer OBJECT)
   set_target_properties(memplan_${name}_layer PROPERTIES POSITION_INDEPENDENT_CODE ON)
-  memplan_declare(memplan_${name}_layer ${protobuf}
+  memplan_declare(memplan_${name}_layer ${arg_UNPARSED_ARGUMENTS}
     FOLDERS ${folders} SOURCES ${sources} USES ${arg_USES} LINK ${arg_LINK})
 endfunction()
 

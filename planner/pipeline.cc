@@ -5,7 +5,6 @@
 #include "planner/pipeline.h"
 
 #include <algorithm>
-#include <set>
 
 #include "planner/advice/hints.h"
 #include "planner/advice/ties.h"

@@ -6,10 +6,7 @@
 
 #include "planner/assign/roles.h"
 
-#include <algorithm>
 #include <iterator>
-
-#include "schema/plan/arithmetic.h"
 
 namespace memplan {
 namespace {

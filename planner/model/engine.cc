@@ -5,7 +5,6 @@
 #include <set>
 #include <stdexcept>
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_join.h>
 #include <nlohmann/json.hpp>
 

@@ -1,7 +1,5 @@
 #include "planner/shapes/collect_shapes.h"
 
-#include <algorithm>
-
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 

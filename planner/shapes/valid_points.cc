@@ -4,9 +4,6 @@
 
 #include "planner/shapes/valid_points.h"
 
-#include <algorithm>
-#include <set>
-
 #include "schema/base/errors.h"
 
 namespace memplan {

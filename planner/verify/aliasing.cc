@@ -11,36 +11,18 @@
 #include <iterator>
 #include <set>
 
+#include <absl/strings/str_split.h>
+
 namespace memplan::verify {
 namespace {
 
 // Whether the operator leaves the values alone, at least where it keeps their number.
 bool may_only_move_elements(const Node& node) {
-  static const auto* const operators = new std::set<std::string>{"Cast",
-                                                                 "CastLike",
-                                                                 "Concat",
-                                                                 "Dropout",
-                                                                 "Expand",
-                                                                 "Flatten",
-                                                                 "GlobalAveragePool",
-                                                                 "GlobalMaxPool",
-                                                                 "Identity",
-                                                                 "MemcpyFromHost",
-                                                                 "MemcpyToHost",
-                                                                 "Pad",
-                                                                 "ReduceMax",
-                                                                 "ReduceMean",
-                                                                 "ReduceMin",
-                                                                 "ReduceProd",
-                                                                 "ReduceSum",
-                                                                 "Reshape",
-                                                                 "Slice",
-                                                                 "Split",
-                                                                 "Squeeze",
-                                                                 "Tile",
-                                                                 "Transpose",
-                                                                 "Unsqueeze",
-                                                                 "com.microsoft:ExpandDims"};
+  static const auto* const operators = new std::set<std::string>(absl::StrSplit(
+      "Cast CastLike Concat Dropout Expand Flatten GlobalAveragePool GlobalMaxPool Identity "
+      "MemcpyFromHost MemcpyToHost Pad ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum "
+      "Reshape Slice Split Squeeze Tile Transpose Unsqueeze com.microsoft:ExpandDims",
+      ' '));
   return node.is_custom || operators->contains(node.op);
 }
 

@@ -21,10 +21,7 @@ struct RegistrableArena {
   const OrtApi* api = nullptr;
   std::shared_ptr<OrtEnv> environment;
 
-  void check(OrtStatus* status) const {
-    const std::shared_ptr<OrtStatus> owner(status, api->ReleaseStatus);
-    if (status != nullptr) must(refused(api->GetErrorMessage(status)));
-  }
+  void check(OrtStatus* status) const { must(take_status(*api, status)); }
 };
 
 struct DescribedModel {

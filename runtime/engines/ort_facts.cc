@@ -11,6 +11,12 @@
 
 namespace memplan {
 
+absl::Status take_status(const OrtApi& api, OrtStatus* status) {
+  if (status == nullptr) return absl::OkStatus();
+  const std::shared_ptr<OrtStatus> owner(status, api.ReleaseStatus);
+  return refused(api.GetErrorMessage(status));
+}
+
 int minor_version_of(const OrtApiBase& base) {
   const std::vector<std::string> numbers = absl::StrSplit(base.GetVersionString(), '.');
   int minor = 0;

@@ -11,6 +11,8 @@ namespace memplan {
 // ONNX Runtime does not use, memplan's allocator is taken and the application's stays.
 inline constexpr auto kOwnMemoryType = static_cast<OrtMemType>(1);
 
+absl::Status take_status(const OrtApi& api, OrtStatus* status);  // It releases `status`.
+
 // 23 for release 1.23.2, and 0 if it cannot be read.
 int minor_version_of(const OrtApiBase& base);
 

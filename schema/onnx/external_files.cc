@@ -2,8 +2,6 @@
 
 #include <filesystem>
 
-#include <onnx/onnx_pb.h>
-
 namespace memplan {
 namespace {
 

@@ -4,8 +4,6 @@
 #include <vector>
 
 #include <absl/status/statusor.h>
-
-#include <absl/status/statusor.h>
 #include <onnx/onnx_pb.h>
 
 #include "schema/onnx/model_source.h"

@@ -19,7 +19,6 @@
 
 #include "schema/pack/exact_search.h"
 
-#include <algorithm>
 #include <tuple>
 
 namespace memplan::packing {

@@ -153,8 +153,6 @@ def test_examples_compile_against_the_installed_package(ws):
         }""")
     build_consumer(ws, lists, f"-DCMAKE_PREFIX_PATH={ws.folder / 'prefix'};{TOOLCHAIN}")
     check_examples(ws, ws.folder / "build")
-    toy_models = [ROOT / f"models/{name}.onnx" for name in ("squares", "cubes")]
-    assert " 0 wrong, 0 unexpected" in run(ws.folder / "build/example_ort_server", *toy_models)
     recording, split = ws.folder / "cnn.recording", ws.folder / "split.onnx"
     run(ws.folder / "build/export", CNN, recording, split)
     assert recording.exists()

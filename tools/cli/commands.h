@@ -32,7 +32,8 @@ struct PlanArguments {
 absl::Status plan(PlanArguments arguments);
 // Claims the output, and reads the engine file into the options.
 absl::Status prepare_to_plan(PlanArguments& arguments);
-std::optional<std::string> what_the_budget_omits(const DeviceResolvedMemSchema& schema);
+std::optional<std::string> what_the_budget_omits(const DeviceResolvedMemSchema& schema,
+                                                 std::optional<Bytes> budget);
 
 struct SplitArguments {
   PlanArguments plan;

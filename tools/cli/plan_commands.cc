@@ -1,6 +1,5 @@
 #include <unistd.h>
 
-#include <algorithm>
 #include <filesystem>
 #include <iostream>
 
@@ -67,12 +66,6 @@ absl::StatusOr<std::vector<Verdict>> verify_file(const std::string& model,
   return verify_profiles(inference, schema, progress.reporter());
 }
 
-absl::StatusOr<PlanResult> plan_with_progress(const std::string& model, PlanOptions options) {
-  ProgressLine progress;
-  options.on_progress = progress.reporter();
-  return plan_model(model, options);
-}
-
 }  // namespace
 
 absl::Status over_budget(const std::string& message) {
@@ -97,9 +90,10 @@ absl::Status claim_output(const std::string& output, const std::vector<std::stri
   return absl::OkStatus();
 }
 
-std::optional<std::string> what_the_budget_omits(const DeviceResolvedMemSchema& schema) {
+std::optional<std::string> what_the_budget_omits(const DeviceResolvedMemSchema& schema,
+                                                 std::optional<Bytes> budget) {
   const std::string unplanned = report::unplanned_text(schema, largest_profile(schema));
-  if (unplanned.empty()) return std::nullopt;
+  if (!budget || unplanned.empty()) return std::nullopt;
   return "the budget counts the arena alone, and not " + unplanned;
 }
 
@@ -119,9 +113,9 @@ absl::Status prepare_to_plan(PlanArguments& arguments) {
 absl::Status plan(PlanArguments arguments) {
   MEMPLAN_RETURN_IF_ERROR(prepare_to_plan(arguments));
   MEMPLAN_ASSIGN_OR_RETURN(PlanResult result,
-                           plan_with_progress(arguments.model, arguments.options));
+                           plan_model(arguments.model, ProgressLine().attach(arguments.options)));
   const std::optional<Bytes> budget = arguments.options.budget;
-  if (const auto omitted = budget ? what_the_budget_omits(result.schema) : std::nullopt)
+  if (const auto omitted = what_the_budget_omits(result.schema, budget))
     result.warnings.push_back(*omitted);
   warn(result.warnings);
   absl::Status fits = check_budget(result.schema, budget, result.would_fit);
@@ -203,7 +197,7 @@ absl::Status diff(const std::string& old_file, const std::string& new_file,
   MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema before, load_schema(old_file));
   MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema after, load_schema(new_file));
   print(report::diff_text(before, after));
-  if (const auto omitted = budget ? what_the_budget_omits(after) : std::nullopt) warn({*omitted});
+  if (const auto omitted = what_the_budget_omits(after, budget)) warn({*omitted});
   return check_budget(after, budget, {});
 }
 

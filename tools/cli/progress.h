@@ -18,6 +18,12 @@ class ProgressLine {
 
   // Empty if standard error is no terminal.
   std::function<void(const std::string&)> reporter();
+  // The options, reporting here. A temporary line thus lasts for the call that takes them.
+  template <typename Options>
+  Options attach(Options options) {
+    options.on_progress = reporter();
+    return options;
+  }
 
  private:
   void show(const std::stop_token& stop);

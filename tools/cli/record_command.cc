@@ -20,18 +20,14 @@ absl::Status list_sizes(const RecordArguments& arguments) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<RecordResult> record_with_progress(RecordArguments& arguments) {
-  ProgressLine progress;
-  arguments.options.on_progress = progress.reporter();
-  return record_model(arguments.model, arguments.output, arguments.options);
-}
-
 }  // namespace
 
 absl::Status record(RecordArguments arguments) {
   if (arguments.lists_sizes) return list_sizes(arguments);
   MEMPLAN_RETURN_IF_ERROR(claim_output(arguments.output, {}));
-  MEMPLAN_ASSIGN_OR_RETURN(const RecordResult recorded, record_with_progress(arguments));
+  MEMPLAN_ASSIGN_OR_RETURN(
+      const RecordResult recorded,
+      record_model(arguments.model, arguments.output, ProgressLine().attach(arguments.options)));
   warn(recorded.warnings);
   print(recorded.summary + (arguments.output.empty()
                                 ? "no file written; give -o FILE\n"

@@ -79,23 +79,18 @@ absl::Status missed_budget(const SplitResult& result, const SplitArguments& argu
       absl::StripTrailingAsciiWhitespace(report::peak_text(result.after.schema, largest))));
 }
 
-absl::StatusOr<SplitResult> split_with_progress(const SplitArguments& arguments) {
-  ProgressLine progress;
-  SplitOptions options{arguments.plan.options, arguments.max_extra_work, arguments.runs};
-  options.plan.on_progress = progress.reporter();
-  return split_model(arguments.plan.model, arguments.plan.output, options);
-}
-
 }  // namespace
 
 absl::Status split(SplitArguments arguments) {
   MEMPLAN_RETURN_IF_ERROR(prepare_to_plan(arguments.plan));
-  MEMPLAN_ASSIGN_OR_RETURN(const SplitResult result, split_with_progress(arguments));
   const PlanArguments& given = arguments.plan;
+  MEMPLAN_ASSIGN_OR_RETURN(const SplitResult result,
+                           split_model(given.model, given.output,
+                                       {ProgressLine().attach(given.options),
+                                        arguments.max_extra_work, arguments.runs}));
   const std::optional<Bytes> budget = given.options.budget;
   warn(result.after.warnings);
-  if (const auto omitted = budget ? what_the_budget_omits(result.after.schema) : std::nullopt)
-    warn({*omitted});
+  if (const auto omitted = what_the_budget_omits(result.after.schema, budget)) warn({*omitted});
   if (given.json) print(json_of(result, budget));
   if (!result.is_within_budget) return missed_budget(result, arguments);
   if (given.json) return absl::OkStatus();

@@ -112,19 +112,15 @@ absl::StatusOr<std::shared_ptr<Allocator>> Allocator::create(const OrtApi& api,
   MEMPLAN_ASSIGN_OR_RETURN(GrowingArenas arenas,
                            GrowingArenas::create(options.arenas, device, pools.budget));
   auto made = std::make_shared<Allocator>(api, pools, std::move(arenas), options);
-  MEMPLAN_RETURN_IF_ERROR(made->check(api.CreateMemoryInfo(
-      device.is_cuda() ? "Cuda" : "Cpu", OrtDeviceAllocator, device.ordinal(),
-      options.keeps_other_allocator ? kOwnMemoryType : OrtMemTypeDefault, &made->memory_info_)));
+  MEMPLAN_RETURN_IF_ERROR(take_status(
+      made->api(),
+      api.CreateMemoryInfo(device.is_cuda() ? "Cuda" : "Cpu", OrtDeviceAllocator, device.ordinal(),
+                           options.keeps_other_allocator ? kOwnMemoryType : OrtMemTypeDefault,
+                           &made->memory_info_)));
   return made;
 }
 
 Allocator::~Allocator() { api_.ReleaseMemoryInfo(memory_info_); }
-
-absl::Status Allocator::check(OrtStatus* status) const {
-  if (status == nullptr) return absl::OkStatus();
-  const std::shared_ptr<OrtStatus> owner(status, api_.ReleaseStatus);
-  return refused(api_.GetErrorMessage(status));
-}
 
 void Allocator::note_stream(RunState& run, Stream stream) {
   run.stream = stream;

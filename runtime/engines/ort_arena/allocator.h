@@ -66,7 +66,6 @@ class Allocator : public OrtAllocator, public std::enable_shared_from_this<Alloc
   void shrink();
   OrtArenaStats stats();
   const OrtApi& api() const { return api_; }
-  absl::Status check(OrtStatus* status) const;  // Takes it over.
   const OrtMemoryInfo* memory_info() const { return memory_info_; }
   bool is_cuda() const { return device_.is_cuda(); }
   Bytes alignment() const { return alignment_; }

@@ -3,27 +3,25 @@
 #include <algorithm>
 
 #include "runtime/engines/ort_arena/recorded_model.h"
+#include "runtime/engines/ort_facts.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
 
 namespace memplan {
 namespace {
 
-using ort_arena::Allocator;
-
 // Empty for a value that is not a tensor.
-absl::StatusOr<std::vector<std::int64_t>> shape_of(const Allocator& arena, const OrtValue* value) {
-  const OrtApi& api = arena.api();
+absl::StatusOr<std::vector<std::int64_t>> shape_of(const OrtApi& api, const OrtValue* value) {
   int is_tensor = 0;
-  if (value != nullptr) MEMPLAN_RETURN_IF_ERROR(arena.check(api.IsTensor(value, &is_tensor)));
+  if (value != nullptr) MEMPLAN_RETURN_IF_ERROR(take_status(api, api.IsTensor(value, &is_tensor)));
   if (is_tensor == 0) return std::vector<std::int64_t>();
   OrtTensorTypeAndShapeInfo* info = nullptr;
-  MEMPLAN_RETURN_IF_ERROR(arena.check(api.GetTensorTypeAndShape(value, &info)));
+  MEMPLAN_RETURN_IF_ERROR(take_status(api, api.GetTensorTypeAndShape(value, &info)));
   const std::shared_ptr<OrtTensorTypeAndShapeInfo> owner(info, api.ReleaseTensorTypeAndShapeInfo);
   std::size_t rank = 0;
-  MEMPLAN_RETURN_IF_ERROR(arena.check(api.GetDimensionsCount(info, &rank)));
+  MEMPLAN_RETURN_IF_ERROR(take_status(api, api.GetDimensionsCount(info, &rank)));
   std::vector<std::int64_t> shape(rank);
-  MEMPLAN_RETURN_IF_ERROR(arena.check(api.GetDimensions(info, shape.data(), rank)));
+  MEMPLAN_RETURN_IF_ERROR(take_status(api, api.GetDimensions(info, shape.data(), rank)));
   return shape;
 }
 
@@ -36,7 +34,7 @@ absl::StatusOr<OrtArena::Run> OrtArena::Model::begin_run(const char* const* inpu
     std::vector<OrtInputShape> shapes(count);
     for (std::size_t i = 0; i < count; ++i) {
       shapes[i].name = input_names[i];
-      MEMPLAN_ASSIGN_OR_RETURN(shapes[i].shape, shape_of(model_->arena(), inputs[i]));
+      MEMPLAN_ASSIGN_OR_RETURN(shapes[i].shape, shape_of(model_->arena().api(), inputs[i]));
     }
     return begin_run(shapes, stream);
   });

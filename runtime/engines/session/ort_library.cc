@@ -4,7 +4,6 @@
 
 #include <cstdlib>
 #include <map>
-#include <vector>
 
 #include "runtime/engines/ort_facts.h"
 #include "runtime/engines/session/process_locks.h"

@@ -66,12 +66,6 @@ class DeviceMemoryPool:
         )
         self._handle = create("pool_from_plan", _native.load_plan(plan), byref(options))
 
-    @classmethod
-    def _of(cls, handle: Handle) -> "DeviceMemoryPool":
-        pool = cls.__new__(cls)
-        pool._handle = handle
-        return pool
-
     @property
     def _open(self) -> Handle:
         if (handle := self._handle) is None:
@@ -111,7 +105,9 @@ class DeviceMemoryPool:
 
     def for_dims(self, dims: Mapping[str, int]) -> "DeviceMemoryPool":
         """The same arena under the smallest profile that contains the sizes."""
-        return self._of(create("pool_for_dims", self._open, *_native.dim_sizes(dims)))
+        return _native.wrap(
+            DeviceMemoryPool, create("pool_for_dims", self._open, *_native.dim_sizes(dims))
+        )
 
     def tensor(
         self,

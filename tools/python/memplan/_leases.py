@@ -51,7 +51,9 @@ class Lease:
             raise MemplanError("the lease has been released")
         number = int64(self._model if model is None else model)
         sizes = _native.dim_sizes(self._dims if dims is None else dims)
-        self._pools.append(DeviceMemoryPool._of(create("lease_pool", handle, number, *sizes)))
+        self._pools.append(
+            _native.wrap(DeviceMemoryPool, create("lease_pool", handle, number, *sizes))
+        )
         return self._pools[-1]
 
     def release(self) -> None:
@@ -96,12 +98,6 @@ class ArenaSet:
         loaded = [_native.load_plan(plan) for plan in plans]
         pointers = (c_void_p * len(loaded))(*(plan._as_parameter_ for plan in loaded))
         self._handle = create("arena_set_create", pointers, c_int64(len(loaded)), byref(options))
-
-    @classmethod
-    def _of(cls, handle: Handle) -> "ArenaSet":
-        arenas = cls.__new__(cls)
-        arenas._handle = handle
-        return arenas
 
     def acquire(self, stream: Stream = None, timeout: float | None = None) -> Lease:
         """A whole arena. After `timeout` seconds it raises a TimeoutError."""

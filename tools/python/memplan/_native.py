@@ -104,6 +104,13 @@ def create(name: str, *arguments: Any) -> Handle:
     return handle
 
 
+def wrap(kind: type[Record], handle: Handle) -> Record:
+    """An object for a handle that exists already, so without the class's constructor."""
+    wrapper = kind.__new__(kind)
+    vars(wrapper)["_handle"] = handle
+    return wrapper
+
+
 def describe(kind: Any, name: str, *arguments: Any) -> Any:
     info = kind()
     call(name, *arguments, byref(info))

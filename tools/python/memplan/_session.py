@@ -99,7 +99,7 @@ class Session:
         with _onnxruntime.registration_lock:
             self._handle = create("session_create", path, _native.load_plan(plan), byref(options))
         info = self._info()
-        self.arenas = ArenaSet._of(create("session_arenas", self._handle))
+        self.arenas = _native.wrap(ArenaSet, create("session_arenas", self._handle))
         self.device = "cpu" if info.cuda_device < 0 else f"cuda:{info.cuda_device}"
         self._outputs: list[bytes] = info.outputs[: info.output_count]
         self._beside_state: list[bytes] = info.outputs_beside_state[: info.beside_state_count]
@@ -185,7 +185,7 @@ class Session:
             raise MemplanError(f'output "{_native.from_text(name)}": {error}') from None
 
     def new_state(self) -> State:
-        return State._of(create("session_new_state", self._handle))
+        return _native.wrap(State, create("session_new_state", self._handle))
 
     def stats(self) -> SessionStats:
         return _native.record(SessionStats, self._info())

@@ -43,12 +43,6 @@ class State:
         )
         self._handle = create("state_create", _native.load_plan(plan), byref(options))
 
-    @classmethod
-    def _of(cls, handle: Handle) -> "State":
-        state = cls.__new__(cls)
-        state._handle = handle
-        return state
-
     def dims(self) -> dict[str, int]:
         """Those that the state decides for the next run. It raises if the state is full."""
         count = c_size_t()

@@ -130,7 +130,7 @@ class OrtArena {
     OrtModelSummary summary() const;
 
     // Runs the first request once to warm up, and then records each. Returns warnings.
-    absl::StatusOr<std::vector<std::string>> record(const OrtRequests& requests) const;
+    absl::StatusOr<std::vector<std::string>> record(const OrtRequests& given) const;
     // One step of that: it adds a size, or lets one grow. The session must have run before.
     absl::StatusOr<Run> begin_recording(const std::vector<OrtInputShape>& inputs) const;
     absl::Status save(const std::string& path) const;
