@@ -65,3 +65,13 @@ def test_resolve_limits_and_the_numbers_of_a_budget_error():
     with pytest.raises(memplan.BudgetError) as raised:
         memplan.pack([(0, 2, 100), (1, 3, 50)], capacity=120)
     assert (raised.value.needed_bytes, raised.value.budget_bytes) == (150, 120)
+
+
+def test_text_is_one_value_and_a_size_has_at_most_two_ends():
+    model = ROOT / "models/transformer_encoder.onnx"
+    plan = memplan.plan(model, shapes={"tokens": "2x8"})
+    assert plan.profiles[0].tensors["tokens"].shape == [2, 8]
+    with pytest.raises(memplan.MemplanError, match="is no size"):
+        memplan.plan(model, dims={"batch": 1, "seq": [1, 8, 64]})
+    with pytest.raises(TypeError, match="no option 'dim'"):
+        memplan.plan(model, dim={"batch": 1})

@@ -24,7 +24,7 @@ absl::StatusOr<std::uint64_t> digest_of(const OrtSessionFacts& facts) {
     return hash.value() | 1;
   }
   std::ifstream file(facts.model_path, std::ios::binary);
-  if (!file) return file_error("cannot open", facts.model_path);
+  if (!file) return file_error("open", facts.model_path);
   std::string head(kHeadBytes, '\0');
   head.resize(file.read(head.data(), kHeadBytes).gcount());
   hash.add_number(std::filesystem::file_size(facts.model_path));

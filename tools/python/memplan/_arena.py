@@ -57,11 +57,14 @@ class DeviceMemoryPool:
         expected_fingerprint: str | None = None,
         checked: bool = False,
     ) -> None:
+        fingerprint = 0 if expected_fingerprint is None else int(expected_fingerprint, 16)
+        if expected_fingerprint is not None and fingerprint == 0:  # To C, that means no check.
+            raise MemplanError("no plan has the fingerprint 0")
         options = _structs.PoolOptions(
             device=_native.text(device),
             features=feature_list(features),
             budget=_native.budget_pointer(budget),
-            expected_fingerprint=int(expected_fingerprint or "0", 16),
+            expected_fingerprint=fingerprint,
             checked=checked,
         )
         self._handle = create("pool_from_plan", _native.load_plan(plan), byref(options))

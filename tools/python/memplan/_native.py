@@ -186,4 +186,6 @@ class MemoryBudget:
 
 
 def budget_pointer(budget: MemoryBudget | None) -> c_void_p | None:
+    if not isinstance(budget, MemoryBudget | None):
+        raise TypeError(f"the budget must be a memplan.MemoryBudget, not {budget!r}")
     return budget._handle._as_parameter_ if budget else None

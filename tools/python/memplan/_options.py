@@ -1,11 +1,13 @@
 """The options of planning. Each is declared once, with how it is spelled on the command line."""
 
 import json
+import operator
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict, get_type_hints
 
-from ._executable import PathLike, argument
+from ._executable import MemplanError, PathLike, argument
 
 # A size, an inclusive (low, high), a range(), or text such as "1..512" or "past+seq".
 Size = int | tuple[int, int] | range | str
@@ -13,9 +15,16 @@ Place = Literal["arena", "external"]
 Speller = Callable[[Any], list[str]]
 
 
+def one_or_many(values: Any) -> list[Any]:
+    """A text or a path is one value, and not a list of its letters."""
+    return [values] if isinstance(values, str | os.PathLike) else list(values or ())
+
+
 def _size(size: Size) -> str:
     if isinstance(size, range):
         return f"{size[0]}..{size[-1]}" if size else f"{size.start}..{size.stop - 1}"
+    if size is None or (isinstance(size, tuple | list) and len(size) != 2):
+        raise MemplanError(f"{size!r} is no size; give a number, a pair (low, high), or text")
     return f"{size[0]}..{size[1]}" if isinstance(size, tuple | list) else str(size)
 
 
@@ -28,7 +37,10 @@ def dim_flags(dims: Mapping[str, Size] | None) -> list[str]:
 
 
 def _shape_flags(shapes: Mapping[str, Sequence[Size]]) -> list[str]:
-    spelled = {name: "".join(f"{_size(size)}," for size in shape) for name, shape in shapes.items()}
+    spelled = {
+        name: shape if isinstance(shape, str) else "".join(f"{_size(size)}," for size in shape)
+        for name, shape in shapes.items()
+    }
     return _pairs("--shape")(spelled)
 
 
@@ -48,9 +60,7 @@ def _switch(flag: str, when: bool = True) -> Speller:
 
 def _each(flag: str) -> Speller:
     """For one text, or several."""
-    return lambda values: [
-        f"{flag}={value}" for value in ([values] if isinstance(values, str) else values) if value
-    ]
+    return lambda values: [f"{flag}={value}" for value in one_or_many(values) if value]
 
 
 def _pairs(flag: str) -> Speller:
@@ -58,7 +68,8 @@ def _pairs(flag: str) -> Speller:
 
 
 def _profile_flags(profiles: Iterable[Mapping[str, Size]]) -> list[str]:
-    return [f"--profile={_bindings(profile)}" for profile in profiles]
+    each = [profiles] if isinstance(profiles, Mapping) else profiles
+    return [f"--profile={_bindings(profile)}" for profile in each]
 
 
 def _engine_flags(engine: PathLike) -> list[str]:
@@ -101,7 +112,7 @@ def flags_of(kind: type, options: Mapping[str, Any], folder: str) -> list[str]:
         if name not in declared:
             raise TypeError(f"there is no option {name!r}; there are {', '.join(declared)}")
         if name == "engine" and isinstance(value, Mapping):
-            Path(folder, "engine.json").write_text(json.dumps(dict(value)))
+            Path(folder, "engine.json").write_text(json.dumps(dict(value), default=operator.index))
             value = f"{folder}/engine.json"
         if value is not None:
             spell = declared[name].__metadata__[0]

@@ -13,10 +13,9 @@ from . import _native, _onnxruntime, _structs
 from ._executable import MemplanError, PathLike
 from ._native import Handle, MemoryBudget, call, create, describe, text
 from ._ort_session import session_class
-from ._plan import ModelProto
+from ._plan import ModelSource, source_of
 from ._saving import Sources
 
-ModelSource = PathLike | ModelProto | bytes
 Providers = Sequence[Any] | None
 
 _USE_ENVIRONMENT = "session.use_env_allocators"
@@ -50,12 +49,6 @@ class Recording:
     def save(self, path: PathLike) -> None:
         self._sources.check_output(path)
         call("ort_model_save", self._model, text(os.fspath(path)))
-
-
-def source_of(model: ModelSource) -> str | bytes:
-    if isinstance(model, str | os.PathLike):
-        return os.fspath(model)
-    return model if isinstance(model, bytes) else model.SerializeToString()
 
 
 def first_provider(providers: Providers) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from ._executable import MemplanError, PathLike, argument, execute
-from ._options import PlanOptions, dim_flags, flags_of
+from ._options import PlanOptions, dim_flags, flags_of, one_or_many
 from ._saving import Sources
 
 if TYPE_CHECKING:
@@ -77,10 +77,20 @@ def _profile(values: dict[str, Any]) -> Profile:
     return Profile(**_pick(Profile, values))
 
 
-def model_file(model: PathLike | ModelProto, folder: str) -> str:
+ModelSource = PathLike | ModelProto | bytes
+
+
+def source_of(model: ModelSource) -> str | bytes:
+    """A path, or the model's bytes."""
     if isinstance(model, str | os.PathLike):
-        return argument(model)
-    Path(folder, "model.onnx").write_bytes(model.SerializeToString())
+        return os.fspath(model)
+    return model if isinstance(model, bytes) else model.SerializeToString()
+
+
+def model_file(model: ModelSource, folder: str) -> str:
+    if isinstance(source := source_of(model), str):
+        return argument(source)
+    Path(folder, "model.onnx").write_bytes(source)
     return f"{folder}/model.onnx"
 
 
@@ -88,7 +98,7 @@ class Plan:
     """A plan file's contents. Made by plan() or load()."""
 
     def __init__(
-        self, file: Path, description: str, model: PathLike | ModelProto | None, sources: Sources
+        self, file: Path, description: str, model: ModelSource | None, sources: Sources
     ) -> None:
         values = json.loads(description)
         self.arena_bytes: int = values["arena_bytes"]
@@ -120,7 +130,7 @@ class Plan:
 
     def verify(
         self,
-        model: PathLike | ModelProto | None = None,
+        model: ModelSource | None = None,
         *,
         run: bool = False,
         dims: Mapping[str, int] | None = None,
@@ -132,10 +142,10 @@ class Plan:
         model = self._model if model is None else model
         if model is None:
             raise MemplanError("a loaded plan needs the model to verify against")
-        flags = ["--run"] * run + dim_flags(dims)
+        flags = ["--run"] * bool(run) + dim_flags(dims)
         flags += [] if data is None else ["--data", argument(data)]
         flags += [] if device is None else [f"--device={device}"]
-        flags += [f"--custom-ops={os.fspath(path)}" for path in custom_op_libraries]
+        flags += [f"--custom-ops={os.fspath(path)}" for path in one_or_many(custom_op_libraries)]
         with tempfile.TemporaryDirectory() as folder:
             execute("verify", model_file(model, folder), self._file_in(folder), *flags)
 
@@ -166,7 +176,7 @@ class Plan:
             return Path(folder, "plan.svg").read_text("utf-8")
 
 
-def plan(model: PathLike | ModelProto, **options: "Unpack[PlanOptions]") -> Plan:
+def plan(model: ModelSource, **options: "Unpack[PlanOptions]") -> Plan:
     """Plans an ONNX file or an onnx.ModelProto. The options are those of `memplan plan`."""
     with tempfile.TemporaryDirectory() as folder:
         flags = flags_of(PlanOptions, options, folder)

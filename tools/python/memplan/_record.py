@@ -9,23 +9,15 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import byref, c_char_p, c_size_t, c_void_p
-from pathlib import Path
 from typing import Any
 
 from . import _onnxruntime, _structs
-from ._executable import MemplanError, argument, execute
+from ._executable import MemplanError, execute
 from ._native import Handle, call, create, from_text, int64s, text
 from ._options import Size, size_flags
-from ._ort_arena import (
-    ModelSource,
-    OrtArena,
-    Providers,
-    Recording,
-    facts_of,
-    is_on_cuda,
-    source_of,
-)
+from ._ort_arena import OrtArena, Providers, Recording, facts_of, is_on_cuda
 from ._ort_session import Shapes, as_inputs, shapes_of
+from ._plan import ModelSource, model_file, source_of
 from ._saving import Sources
 from ._tensor import dtype_names
 
@@ -34,10 +26,7 @@ Feeds = Mapping[str, Any]
 
 def _sizes(source: str | bytes, flags: list[str]) -> Any:
     with tempfile.TemporaryDirectory() as folder:
-        if isinstance(source, bytes):
-            Path(folder, "model.onnx").write_bytes(source)
-            source = f"{folder}/model.onnx"
-        return json.loads(execute("record", argument(source), "--sizes", *flags))
+        return json.loads(execute("record", model_file(source, folder), "--sizes", *flags))
 
 
 def _made_up(name: str, dtype: int, shape: list[int]) -> Any:
@@ -99,7 +88,7 @@ def _lead(recorded: Handle, runner: _Runner, sizes: list[Shapes], **choices: boo
     requests = (_structs.OrtRequest * len(sizes))()
     for request, shapes in zip(requests, sizes, strict=True):
         shown = ", ".join(f"{name}={list(shape)}" for name, shape in shapes.items())
-        request.label = text(f"the run at {shown}")
+        request.label = text(f"the run at {shown}" if shown else "the run with no inputs")
         request.inputs, request.input_count = as_inputs(shapes)
     given = _structs.OrtRequests(
         requests=requests, request_count=len(sizes), perform=_structs.OrtPerform(runner), **choices
@@ -137,7 +126,7 @@ def record(
         sizes: list[Shapes] = [{each["name"]: each["shape"] for each in one} for one in inputs]
     else:
         # A generator may refill one dict for every request.
-        given = [dict(feeds) for feeds in data]
+        given = [dict(feeds) for feeds in ([data] if isinstance(data, Mapping) else data)]
         sizes = [shapes_of(feeds) for feeds in given]
     if not sizes:
         raise MemplanError("the data has no request")

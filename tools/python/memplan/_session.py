@@ -11,7 +11,8 @@ from . import _native, _onnxruntime, _structs
 from ._executable import MemplanError, PathLike, onnxruntime_library
 from ._leases import ArenaSet, seconds
 from ._native import Handle, MemoryBudget, Stream, call, create, describe, int64, text
-from ._plan import ModelProto, Plan
+from ._options import one_or_many
+from ._plan import ModelSource, Plan, source_of
 from ._state import State
 from ._tensor import DeviceTensor
 
@@ -57,7 +58,7 @@ class Session:
 
     def __init__(
         self,
-        model: PathLike | ModelProto | bytes,
+        model: ModelSource,
         plan: Plan | PathLike,
         threads: int = 0,
         *,
@@ -71,6 +72,8 @@ class Session:
     ) -> None:
         from . import _values  # Only running needs NumPy.
 
+        if not isinstance(arenas, ArenaSet | None):
+            raise TypeError("`arenas` is an ArenaSet; for a number of arenas, give `arena_count`")
         self._values = _values
         options = _structs.SessionOptions(
             threads=int64(threads),
@@ -83,19 +86,16 @@ class Session:
             cuda_graphs=cuda_graphs,
         )
         options.custom_op_libraries, options.custom_op_library_count = _texts(
-            os.fspath(path) for path in custom_op_libraries
+            os.fspath(path) for path in one_or_many(custom_op_libraries)
         )
         options.cuda_options, options.cuda_option_count = _texts(
             f"{key}={int(value) if isinstance(value, bool) else value}"
             for key, value in (cuda_options or {}).items()
         )
-        path = text(os.fspath(model)) if isinstance(model, str | os.PathLike) else None
-        if not isinstance(model, str | os.PathLike):
-            serialized = model if isinstance(model, bytes) else model.SerializeToString()
-            options.model_bytes, options.model_size = (
-                _native.address_of(serialized),
-                len(serialized),
-            )
+        source = source_of(model)
+        path = text(source) if isinstance(source, str) else None
+        if isinstance(source, bytes):
+            options.model_bytes, options.model_size = _native.address_of(source), len(source)
         with _onnxruntime.registration_lock:
             self._handle = create("session_create", path, _native.load_plan(plan), byref(options))
         info = self._info()
@@ -145,7 +145,7 @@ class Session:
                 inputs[index] = feeds.describe(feed, self._type_of(name))
             except MemplanError as error:
                 raise MemplanError(f'input "{name}": {error}') from None
-        names = [text(name) for name in output_names or []] or (
+        names = [text(name) for name in one_or_many(output_names)] or (
             self._beside_state if state else self._outputs
         )
         on_device = feeds.has_gpu_tensor if outputs_on_device is None else outputs_on_device

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ._executable import PathLike, argument, execute
 from ._options import SplitOptions, flags_of
-from ._plan import ModelProto, model_file
+from ._plan import ModelSource, model_file
 
 if TYPE_CHECKING:
     from typing import Unpack
@@ -31,9 +31,7 @@ class SplitResult:
     regions: list[SplitRegion]  # Empty if the model was written unchanged.
 
 
-def split(
-    model: PathLike | ModelProto, output: PathLike, **options: "Unpack[SplitOptions]"
-) -> SplitResult:
+def split(model: ModelSource, output: PathLike, **options: "Unpack[SplitOptions]") -> SplitResult:
     """Writes an ONNX file with a smaller arena. The options are those of `memplan split`."""
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--json", *flags_of(SplitOptions, options, folder)]
