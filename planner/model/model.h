@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>

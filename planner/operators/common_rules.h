@@ -1,8 +1,5 @@
 #pragma once
 
-#include <algorithm>
-#include <numeric>
-
 #include "planner/operators/flow_call.h"
 #include "planner/shapes/formula_call.h"
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "planner/operators/element_math.h"
 #include "planner/shapes/interpreter.h"
 

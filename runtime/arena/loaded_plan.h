@@ -3,8 +3,6 @@
 #include <memory>
 #include <vector>
 
-#include <absl/container/flat_hash_map.h>
-
 #include <memplan/device_memory_pool.h>
 
 #include "runtime/allocator/caching_allocator.h"

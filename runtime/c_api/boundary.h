@@ -1,8 +1,6 @@
 #pragma once
 
-#include <cstring>
 #include <optional>
-#include <string>
 
 #include <absl/container/inlined_vector.h>
 

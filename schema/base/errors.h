@@ -5,7 +5,6 @@
 #include <utility>
 
 #include <absl/status/status.h>
-#include <absl/status/statusor.h>
 #include <absl/strings/str_cat.h>
 
 #define MEMPLAN_RETURN_IF_ERROR(...)                                         \

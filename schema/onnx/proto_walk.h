@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include <absl/container/flat_hash_map.h>
 #include <onnx/onnx_pb.h>

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 #include <absl/status/status.h>
 #include <onnx/onnx_pb.h>
 

@@ -59,13 +59,6 @@ std::string verdict_text(const Profile& profile, const Verdict& verdict) {
                       more == 0 ? "" : absl::StrCat(" (and ", more, " more)"), "\n");
 }
 
-absl::StatusOr<std::vector<Verdict>> verify_file(const std::string& model,
-                                                 const DeviceResolvedMemSchema& schema) {
-  ProgressLine progress;
-  MEMPLAN_ASSIGN_OR_RETURN(const auto inference, inference_for_plan(schema, {model}));
-  return verify_profiles(inference, schema, progress.reporter());
-}
-
 }  // namespace
 
 absl::Status over_budget(const std::string& message) {
@@ -151,7 +144,9 @@ absl::Status inspect(const std::string& plan_file, bool json) {
 absl::Status verify(const std::string& model, const std::string& plan_file, bool run,
                     const RunRequests& requests, const RunKernels& kernels) {
   MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema schema, load_schema(plan_file));
-  const absl::StatusOr<std::vector<Verdict>> verdicts = verify_file(model, schema);
+  const absl::StatusOr<ShapeInference> inference = inference_for_plan(schema, {model});
+  MEMPLAN_RETURN_IF_ERROR(with_context(printable(model), inference.status()));
+  const auto verdicts = verify_profiles(*inference, schema, ProgressLine().reporter());
   MEMPLAN_RETURN_IF_ERROR(with_context(printable(model), verdicts.status()));
   print(
       "verified: the plan is for this model, and no tensor is undersized or overwritten while "

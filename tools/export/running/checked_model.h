@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
 #include <memplan/arena_set.h>
 #include <memplan/export.h>
