@@ -11,6 +11,7 @@
 #include "planner/advice/valid_corner.h"
 #include "planner/assign/emit.h"
 #include "planner/assign/initial_states.h"
+#include "planner/assign/stacking_orders.h"
 #include "planner/assign/state_holding.h"
 #include "planner/model/dim_text.h"
 #include "planner/model/state_pairs.h"
@@ -98,6 +99,8 @@ class Pipeline {
     state_can_start_ |= can_start_empty(profile.states, bounds.largest);
     if (is_final_) MEMPLAN_RETURN_IF_ERROR(prove(symbolic, bounds, profile));
 
+    if (is_final_ && options_.reuse)
+      MEMPLAN_RETURN_IF_ERROR(add_stacking_orders(result_.schema, profile));
     const auto is_smaller = [&](const Profile& other) {
       return other.arena_bytes < profile.arena_bytes;
     };

@@ -6,11 +6,14 @@
 // is worked out once.
 //
 // If C rests on A and B, which shrink from 100 and 60 bytes to 10 and 30, C moves from 100 to 30.
+// A plan may have further orders for sizes at which another part of the graph is the peak, and the
+// lowest stack is taken.
 
 #include "schema/plan/profile_resolver.h"
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <tuple>
 
 #include "schema/base/errors.h"
@@ -23,6 +26,9 @@ namespace memplan {
 namespace {
 
 using internal::kNotStacked;
+
+// Alignments are powers of two, and a division would be most of the time of resolving.
+Bytes aligned(Bytes bytes, Bytes alignment) { return (bytes + alignment - 1) & -alignment; }
 
 template <typename Value>
 void sort_unique(std::vector<Value>& values) {
@@ -38,7 +44,12 @@ ProfileResolver::ProfileResolver(const DeviceResolvedMemSchema& schema, const Pr
       formulas_(*profile.formulas),
       buffers_(formulas_.stack.size()) {
   find_members();
-  find_supports();
+  std::vector<std::int32_t> as_listed(buffers_.size());
+  std::iota(as_listed.begin(), as_listed.end(), 0);
+  orders_.push_back(with_supports(as_listed));
+  const absl::Span<const std::int32_t> others = formulas_.other_orders;
+  for (std::size_t first = 0; first < others.size(); first += buffers_.size())
+    orders_.push_back(with_supports(others.subspan(first, buffers_.size())));
 }
 
 void ProfileResolver::find_members() {
@@ -75,9 +86,11 @@ void ProfileResolver::find_members() {
 }
 
 // A buffer need only clear the topmost one at each step of its life, which clears the rest.
-void ProfileResolver::find_supports() {
+ProfileResolver::Order ProfileResolver::with_supports(
+    absl::Span<const std::int32_t> buffers) const {
+  Order order;
   std::map<std::int64_t, std::int32_t> tops = {{0, kNotStacked}};  // Runs of steps, by their first.
-  for (std::int32_t index = 0; index < std::ssize(buffers_); ++index) {
+  for (const std::int32_t index : buffers) {
     const internal::StackedBuffer& stacked = formulas_.stack[index];
     const auto split_at = [&](std::int64_t step) {
       const std::int32_t top = std::prev(tops.upper_bound(step))->second;
@@ -85,7 +98,7 @@ void ProfileResolver::find_supports() {
     };
     const auto first = split_at(stacked.first_step);
     const auto end = split_at(stacked.last_step + 1);
-    std::vector<std::int32_t>& supports = buffers_[index].supports;
+    std::vector<std::int32_t>& supports = order.emplace_back(Stacked{index}).supports;
     for (auto run = first; run != end; ++run) {
       if (run->second != kNotStacked) supports.push_back(run->second);
     }
@@ -93,6 +106,7 @@ void ProfileResolver::find_supports() {
     tops.erase(std::next(first), end);
     first->second = index;
   }
+  return order;
 }
 
 absl::Status ProfileResolver::size_kind(const Kind& kind, ResolvedSizes& sizes) const {
@@ -124,13 +138,8 @@ absl::Status ProfileResolver::size_kind(const Kind& kind, ResolvedSizes& sizes) 
   return absl::OkStatus();
 }
 
-absl::Status ProfileResolver::stack_buffers(ResolvedSizes& sizes) const {
-  sizes.buffer_offsets.resize(buffers_.size());
-  sizes.buffer_ends.resize(buffers_.size());
-  // Alignments are powers of two, and a division would be most of this loop's time.
-  const auto aligned = [](Bytes bytes, Bytes alignment) {
-    return (bytes + alignment - 1) & -alignment;
-  };
+void ProfileResolver::size_buffers(ResolvedSizes& sizes) const {
+  sizes.buffer_bytes.resize(buffers_.size());
   for (std::size_t index = 0; index < buffers_.size(); ++index) {
     const Buffer& buffer = buffers_[index];
     const internal::StackedBuffer& stacked = formulas_.stack[index];
@@ -141,16 +150,38 @@ absl::Status ProfileResolver::stack_buffers(ResolvedSizes& sizes) const {
       const Bytes offset = profile_.nodes[node].workspace_offset - stacked.offset;
       bytes = std::max(bytes, offset + workspace_bytes_of(sizes, node));
     }
-    Bytes floor = 0;
-    for (const std::int32_t support : buffer.supports)
-      floor = std::max(floor, sizes.buffer_ends[support]);
-    sizes.buffer_offsets[index] = aligned(floor, stacked.alignment);
-    sizes.buffer_ends[index] = sizes.buffer_offsets[index] + aligned(bytes, schema_.alignment);
-    sizes.arena_bytes = std::max(sizes.arena_bytes, sizes.buffer_ends[index]);
-    if (sizes.arena_bytes > profile_.arena_bytes)
-      return absl::DataLossError("the plan is damaged: its stack is higher than its arena");
+    sizes.buffer_bytes[index] = aligned(bytes, schema_.alignment);
   }
-  return absl::OkStatus();
+}
+
+// Returns the stack's height. It stops as soon as that is over `most`.
+Bytes ProfileResolver::stack(const Order& order, const std::vector<Bytes>& bytes, Bytes most,
+                             std::vector<Bytes>& offsets) const {
+  offsets.resize(bytes.size());
+  Bytes height = 0;
+  for (const auto& [buffer, supports] : order) {
+    Bytes floor = 0;
+    for (const std::int32_t support : supports)
+      floor = std::max(floor, offsets[support] + bytes[support]);
+    offsets[buffer] = aligned(floor, formulas_.stack[buffer].alignment);
+    height = std::max(height, offsets[buffer] + bytes[buffer]);
+    if (height > most) break;
+  }
+  return height;
+}
+
+absl::Status ProfileResolver::stack_buffers(ResolvedSizes& sizes) const {
+  size_buffers(sizes);
+  sizes.arena_bytes = profile_.arena_bytes + 1;
+  std::vector<Bytes> offsets;
+  for (const Order& order : orders_) {
+    const Bytes height = stack(order, sizes.buffer_bytes, sizes.arena_bytes - 1, offsets);
+    if (height >= sizes.arena_bytes) continue;
+    sizes.arena_bytes = height;
+    sizes.buffer_offsets.swap(offsets);
+  }
+  if (sizes.arena_bytes <= profile_.arena_bytes) return absl::OkStatus();
+  return absl::DataLossError("the plan is damaged: its stack is higher than its arena");
 }
 
 absl::StatusOr<ResolvedSizes> ProfileResolver::resolve(absl::Span<const DimSize> dims) const {
@@ -216,7 +247,7 @@ Bytes ProfileResolver::workspace_bytes_of(const ResolvedSizes& sizes, NodeId nod
 Bytes ProfileResolver::live_peak(const ResolvedSizes& sizes) const {
   std::vector<Bytes> changes(profile_.order.size() + 2);
   for (std::size_t index = 0; index < buffers_.size(); ++index) {
-    const Bytes bytes = sizes.buffer_ends[index] - sizes.buffer_offsets[index];
+    const Bytes bytes = sizes.buffer_bytes[index];
     changes[formulas_.stack[index].first_step] += bytes;
     changes[formulas_.stack[index].last_step + 1] -= bytes;
   }

@@ -22,7 +22,7 @@ struct ResolvedSizes {
   std::vector<std::int64_t> dims;  // Of all kinds, one after another.
   std::vector<Kind> kinds;
   std::vector<Bytes> buffer_offsets;
-  std::vector<Bytes> buffer_ends;
+  std::vector<Bytes> buffer_bytes;  // Padded.
   Bytes arena_bytes = 0;
 };
 
@@ -55,6 +55,7 @@ class ProfileResolver {
   Bytes workspace_offset_of(const ResolvedSizes& sizes, NodeId node) const;
   Bytes workspace_bytes_of(const ResolvedSizes& sizes, NodeId node) const;
 
+  Bytes live_peak(const ResolvedSizes& sizes) const;
   // An ordinary profile for these sizes alone.
   Profile to_profile(const ResolvedSizes& sizes, absl::Span<const DimSize> dims) const;
 
@@ -76,14 +77,21 @@ class ProfileResolver {
     Bytes fixed_bytes = 0;  // The end of its last member whose size never changes.
     std::vector<std::pair<std::int32_t, Bytes>> members;  // A kind, and its offset.
     std::vector<NodeId> workspaces;
+  };
+  // A buffer in one order of the stack, and the earlier ones that it must clear.
+  struct Stacked {
+    std::int32_t buffer = 0;
     std::vector<std::int32_t> supports;
   };
+  using Order = std::vector<Stacked>;
 
   void find_members();
-  void find_supports();
+  Order with_supports(absl::Span<const std::int32_t> buffers) const;
   absl::Status size_kind(const Kind& kind, ResolvedSizes& sizes) const;
+  void size_buffers(ResolvedSizes& sizes) const;
+  Bytes stack(const Order& order, const std::vector<Bytes>& bytes, Bytes most,
+              std::vector<Bytes>& offsets) const;
   absl::Status stack_buffers(ResolvedSizes& sizes) const;
-  Bytes live_peak(const ResolvedSizes& sizes) const;
   Bytes bytes_without_reuse(const Profile& resolved) const;
 
   const DeviceResolvedMemSchema& schema_;
@@ -93,6 +101,7 @@ class ProfileResolver {
   std::size_t dim_count_ = 0;  // Of all kinds together.
   std::vector<Place> places_;  // By TensorId.
   std::vector<Buffer> buffers_;
+  std::vector<Order> orders_;
 };
 
 }  // namespace memplan

@@ -158,7 +158,8 @@ class Reader {
              .conditions = list<internal::Condition>(formulas->conditions()),
              .tensors = list<internal::TensorFormulas>(formulas->tensors()),
              .nodes = list<internal::NodeFormulas>(formulas->nodes()),
-             .stack = list<internal::StackedBuffer>(formulas->stack())}};
+             .stack = list<internal::StackedBuffer>(formulas->stack()),
+             .other_orders = read(formulas->other_orders())}};
   }
 
   static StatePair read(const file::State* pair) {

@@ -35,6 +35,20 @@ absl::Status check_arithmetic(const Profile& profile, const ProfileFormulas& for
   return absl::OkStatus();
 }
 
+absl::Status check_orders(const ProfileFormulas& formulas) {
+  const std::size_t buffers = formulas.stack.size();
+  const auto refusal = [] { return invalid("an order does not list each stacked buffer once"); };
+  if (formulas.other_orders.empty()) return absl::OkStatus();
+  if (buffers == 0 || formulas.other_orders.size() % buffers != 0) return refusal();
+  std::vector<std::size_t> times_listed(buffers);
+  for (std::size_t i = 0; i < formulas.other_orders.size(); ++i) {
+    const std::int32_t buffer = formulas.other_orders[i];
+    if (!is_index(buffer, formulas.stack) || times_listed[buffer] != i / buffers) return refusal();
+    ++times_listed[buffer];
+  }
+  return absl::OkStatus();
+}
+
 absl::Status check_member(const ProfileFormulas& formulas, std::int32_t index, Bytes offset,
                           std::int64_t first_step, std::int64_t last_step) {
   if (!is_index(index, formulas.stack)) return invalid("buffer ", index, " is out of bounds");
@@ -86,6 +100,7 @@ absl::Status validate_formulas(const DeviceResolvedMemSchema& schema, const Prof
       formulas.nodes.size() != schema.nodes.size())
     return invalid("its formulas do not list each tensor and node once");
   MEMPLAN_RETURN_IF_ERROR(check_arithmetic(profile, formulas));
+  MEMPLAN_RETURN_IF_ERROR(check_orders(formulas));
   for (const StackedBuffer& buffer : formulas.stack) {
     MEMPLAN_RETURN_IF_ERROR(check_alignment(buffer.alignment));
     if (buffer.first_step < 0 || buffer.last_step < buffer.first_step ||

@@ -151,7 +151,8 @@ flatbuffers::Offset<file::Formulas> Writer::write(const internal::ProfileFormula
   const auto tensors = list(formulas.tensors);
   const auto nodes = structs(formulas.nodes);
   const auto stack = structs(formulas.stack);
-  return file::CreateFormulas(out_, steps, data_dims, conditions, tensors, nodes, stack);
+  const auto orders = formulas.other_orders.empty() ? 0 : out_.CreateVector(formulas.other_orders);
+  return file::CreateFormulas(out_, steps, data_dims, conditions, tensors, nodes, stack, orders);
 }
 
 flatbuffers::Offset<file::Profile> Writer::write(const Profile& profile) {

@@ -86,6 +86,8 @@ struct ProfileFormulas {
   std::vector<TensorFormulas> tensors;  // By TensorId.
   std::vector<NodeFormulas> nodes;      // By NodeId.
   std::vector<StackedBuffer> stack;     // Each rests on the earlier ones that it is live with.
+  // Permutations of the stack, one after another, each of which is lower at some sizes.
+  std::vector<std::int32_t> other_orders;
   bool operator==(const ProfileFormulas&) const = default;
 };
 
