@@ -56,6 +56,17 @@ enum class Quantization : std::uint8_t {
   kRounds,  // It quantizes its input too, but is not fused.
 };
 
+// What an operator does in the arithmetic by which a model looks up elements of each row.
+enum class Indexing : std::uint8_t {
+  kNone,
+  kCounts,  // From its first input to its second, in steps of its third.
+  kKeeps,   // Each element of its output is one of its first input.
+  kAdds,
+  kMultiplies,
+  kLooksUp,        // Its second input has indices along `axis` of its first.
+  kLooksUpTuples,  // The last axis of its second input has indices along the first axes.
+};
+
 struct OperatorTraits {
   bool traces_itself = false;         // Its shape rule also gives the outputs their formulas.
   bool runs_subgraph_once = false;    // At most; a loop does not.
@@ -64,6 +75,8 @@ struct OperatorTraits {
   InputMask unread_inputs = 0;        // Only their types or shapes matter.
   bool reads_little = false;          // Of its inputs, however large they are.
   Quantization quantization = Quantization::kNone;
+  Indexing indexing = Indexing::kNone;
+  bool is_uniform = false;  // All the elements of its output are one constant.
 };
 
 }  // namespace memplan

@@ -57,6 +57,8 @@ struct AxisFlow {
   // A kernel that refuses an empty piece is given an element more. With more pieces than this,
   // small inputs would take several times as long.
   std::int64_t most_pieces = INT64_MAX;
+  // Each block of the outputs needs just the same block of each input that is cut.
+  bool is_blockwise = false;
   std::function<Piece(Range)> piece_for;  // The range may be empty.
 };
 

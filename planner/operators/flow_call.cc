@@ -132,6 +132,7 @@ Flow BlockFlow::done() const {
   const std::optional<Formula> output_block = exact_quotient(call_.length(), flow_.blocks);
   if (!is_possible_ || !output_block || !is_never_empty(*output_block)) return std::nullopt;
   AxisFlow flow = flow_;
+  flow.is_blockwise = true;
   flow.piece_for = [blocks = flow_.blocks, block = *output_block, sizes = block_sizes_,
                     adjust = adjust_, takes_empty = takes_empty_](Range wanted) {
     Range taken = {floor_divide(wanted.begin, block), ceil_divide(wanted.end, block)};

@@ -131,6 +131,7 @@ Flow resize_flow(const FlowCall& call) {
                   .replacing(0b1000, adjust)
                   .done();
   if (!flow || *factor == 1) return flow;
+  flow->is_blockwise = false;
   flow->overlap = 2 * *reach;
   flow->most_pieces = most_pieces_of_image(size);
   flow->piece_for = [inner = flow->piece_for, margin = *factor * *reach,
