@@ -42,14 +42,14 @@ std::shared_ptr<CachingAllocator> CachingAllocator::create(const PoolOptions& op
   auto allocator = std::make_shared<CachingAllocator>(
       Allocation::Source{backend.value_or(nullptr), budget,
                          std::max(options.alignment, kWidestElement), policy.wants_huge_pages},
-      policy, std::move(problem));
+      policy, options.keeps_idle_memory, std::move(problem));
   budget->add_cache(allocator);
   allocator->self_ = allocator;
   return {allocator.get(), [](CachingAllocator* owned) { owned->close(); }};
 }
 
 CachingAllocator::CachingAllocator(Allocation::Source source, const Policy& policy,
-                                   absl::Status problem)
+                                   bool keeps_idle_memory, absl::Status problem)
     : source_(std::move(source)),
       policy_(policy),
       problem_(std::move(problem)),
@@ -57,7 +57,8 @@ CachingAllocator::CachingAllocator(Allocation::Source source, const Policy& poli
                 !SizeCache(policy.size_cache).is_enabled() && policy.shares_segments &&
                 policy.keeps_idle_segments && policy.pressure_threshold >= 1),
       lock_(/*holders_may_block=*/!is_plain_),
-      size_cache_(policy.size_cache) {}
+      size_cache_(policy.size_cache),
+      recent_(problem_.ok() && !source_.backend->is_cuda() && !keeps_idle_memory) {}
 
 CachingAllocator::~CachingAllocator() {
   release_idle(/*may_wait=*/true);
@@ -244,6 +245,25 @@ Bytes CachingAllocator::release_idle(bool may_wait) {
   const Bytes held = heap_.held_bytes();
   released = heap_.remove_idle_segments();
   return held - heap_.held_bytes();
+}
+
+// Which free blocks the recent requests use is not known, so those take their faults again, once.
+void CachingAllocator::give_free_pages_back() {
+  const auto give_back = [](const Block& block) { give_pages_back(block.data, block.size); };
+  heap_.for_each_free_block(give_back);
+  size_cache_.for_each_block(give_back);
+}
+
+bool CachingAllocator::give_back_unused() {
+  const std::scoped_lock lock(lock_);
+  if (recent_.end_period(block_bytes_)) give_free_pages_back();
+  return recent_.keeps_watching();
+}
+
+void CachingAllocator::trim() {
+  release_idle(/*may_wait=*/false);
+  const std::scoped_lock lock(lock_);
+  if (problem_.ok() && !source_.backend->is_cuda()) give_free_pages_back();
 }
 
 Bytes CachingAllocator::cached_bytes() const {

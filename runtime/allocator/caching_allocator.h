@@ -9,6 +9,7 @@
 #include "runtime/allocator/heap.h"
 #include "runtime/allocator/pool_lock.h"
 #include "runtime/allocator/size_cache.h"
+#include "runtime/device/idle_memory.h"
 #include "schema/base/errors.h"
 #include "schema/plan/arithmetic.h"
 
@@ -16,7 +17,7 @@ namespace memplan::internal {
 
 // The sub-allocator behind every dynamic pool: stream-ordered, thread-safe, and alive for as long
 // as its owner or any of its blocks is.
-class CachingAllocator final : public Cache {
+class CachingAllocator final : public Cache, public std::enable_shared_from_this<CachingAllocator> {
  public:
   struct Policy {
     SizeCache::Limits size_cache;
@@ -33,7 +34,8 @@ class CachingAllocator final : public Cache {
                                                   const Policy& policy,
                                                   absl::Status problem = absl::OkStatus());
 
-  CachingAllocator(Allocation::Source source, const Policy& policy, absl::Status problem);
+  CachingAllocator(Allocation::Source source, const Policy& policy, bool keeps_idle_memory,
+                   absl::Status problem);
   ~CachingAllocator() override;
 
   // Null if `status` was set to an error.
@@ -62,6 +64,9 @@ class CachingAllocator final : public Cache {
 
   Bytes release_idle(bool may_wait) override;
   Bytes cached_bytes() const override;
+  bool give_back_unused() override;
+  // Also gives the host the pages of free blocks in segments that are still in use.
+  void trim();
   PoolStatistics statistics() const;
   std::int64_t cached_blocks() const;
   absl::StatusOr<Device> device() const;
@@ -79,6 +84,8 @@ class CachingAllocator final : public Cache {
     block_bytes_ += block->size;
     current_bytes_ += bytes;
     peak_bytes_ = std::max(peak_bytes_, current_bytes_);
+    if (recent_.is_new_peak(block_bytes_)) [[unlikely]]
+      recent_.note_peak(block_bytes_, weak_from_this());
     return block;
   }
 
@@ -96,6 +103,7 @@ class CachingAllocator final : public Cache {
   absl::StatusOr<Block*> grow(Bytes bytes, Bytes segment_bytes, Allocation::OnShortage on_shortage);
   Bytes next_segment_bytes(Bytes size, bool may_release);
   void wait_for_streams();
+  void give_free_pages_back();  // Needs the lock.
   void recycle(Block* block);
   void recycle_slowly(Block* block);
   void close();
@@ -116,6 +124,7 @@ class CachingAllocator final : public Cache {
   bool is_closed_ = false;
   Heap heap_;
   SizeCache size_cache_;
+  RecentUse recent_;
   std::shared_ptr<CachingAllocator> self_;  // Dropped once closed and without live blocks.
 };
 

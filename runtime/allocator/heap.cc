@@ -95,6 +95,14 @@ Heap::Segments Heap::remove_all_segments() {
   return removed;
 }
 
+void Heap::for_each_free_block(absl::FunctionRef<void(const Block&)> visit) const {
+  for (const auto& [first, memory] : segments_) {
+    for (const Block* block = first; block != nullptr; block = block->right) {
+      if (block->index != nullptr) visit(*block);
+    }
+  }
+}
+
 Bytes Heap::largest_free_block() const {
   Bytes largest = 0;
   for (const Tier tier : {kSmall, kLarge}) {

@@ -8,6 +8,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include <absl/functional/function_ref.h>
+
 #include "runtime/allocator/free_index.h"
 #include "runtime/device/allocation.h"
 
@@ -46,6 +48,7 @@ class Heap {
   Bytes held_bytes() const { return held_bytes_[kSmall] + held_bytes_[kLarge]; }
   Bytes held_bytes(Tier tier) const { return held_bytes_[tier]; }
   Bytes largest_free_block() const;
+  void for_each_free_block(absl::FunctionRef<void(const Block&)> visit) const;
 
  private:
   using Indices = std::array<FreeIndex, kTierCount>;

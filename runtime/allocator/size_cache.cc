@@ -42,6 +42,12 @@ void SizeCache::evict_oldest(Rows::iterator row, Heap& heap) {
   --blocks_;
 }
 
+void SizeCache::for_each_block(absl::FunctionRef<void(const Block&)> visit) const {
+  for (const auto& [size, entries] : rows_) {
+    for (const Entry& entry : entries) visit(*entry.block);
+  }
+}
+
 void SizeCache::empty_into(Heap& heap) {
   while (!rows_.empty()) evict_oldest(rows_.begin(), heap);
 }

@@ -25,6 +25,7 @@ class SizeCache {
   Block* take(Bytes size, StreamId stream);
   void keep(Block* block, StreamMark mark, Heap& heap);
   void empty_into(Heap& heap);
+  void for_each_block(absl::FunctionRef<void(const Block&)> visit) const;
 
  private:
   struct Entry {

@@ -45,9 +45,11 @@ absl::StatusOr<ArenaSet> ArenaSet::create(std::vector<DeviceResolvedMemSchema> p
                                         .wants_huge_pages = true};
     for (const DeviceResolvedMemSchema& plan : plans)
       source.alignment = std::max(source.alignment, plan.alignment);
-    state->fallback = internal::CachingAllocator::create(
-        {.device = Device(state->backend), .alignment = source.alignment}, source.budget,
-        {.wants_huge_pages = true});
+    state->fallback =
+        internal::CachingAllocator::create({.device = Device(state->backend),
+                                            .alignment = source.alignment,
+                                            .keeps_idle_memory = options.keeps_idle_memory},
+                                           source.budget, {.wants_huge_pages = true});
     state->budget = options.budget;
     state->arena_bytes = options.min_block_bytes;
     state->guard_bytes = options.checked ? StepChecker::kGuardBytes : 0;
@@ -59,13 +61,10 @@ absl::StatusOr<ArenaSet> ArenaSet::create(std::vector<DeviceResolvedMemSchema> p
       state->arena_bytes =
           std::max(state->arena_bytes, state->plans.emplace_back(*std::move(plan))->arena_bytes);
     }
-    std::vector<std::unique_ptr<internal::Allocation>> arenas(options.arenas);
-    for (auto& arena : arenas) {
-      MEMPLAN_ASSIGN_OR_RETURN(arena, internal::Allocation::create(
-                                          source, state->arena_bytes + state->guard_bytes,
-                                          internal::Allocation::OnShortage::kReleaseIdleMemory));
-    }
-    state->queue = std::make_shared<LeaseQueue>(source, std::move(arenas));
+    const Bytes guarded = state->arena_bytes + state->guard_bytes;
+    state->queue = std::make_shared<internal::GrowingQueue>(source, options.arenas,
+                                                            options.keeps_idle_memory, guarded);
+    MEMPLAN_RETURN_IF_ERROR(state->queue->reserve(guarded));
     ArenaSet set;
     set.state_ = std::move(state);
     return set;
@@ -78,7 +77,7 @@ absl::StatusOr<Lease> ArenaSet::lease(Bytes bytes, bool is_by_size, const WaitLi
     const Bytes guarded = bytes + state_->guard_bytes;
     MEMPLAN_ASSIGN_OR_RETURN(
         LeaseQueue::Leased leased,
-        state_->queue->acquire({guarded, /*is_whole=*/!is_by_size, limit, stream}));
+        state_->queue->acquire_or_grow({guarded, /*is_whole=*/!is_by_size, limit, stream}));
     Lease lease;
     lease.set_ = state_;
     lease.storage_ = std::move(leased.storage);
@@ -128,8 +127,13 @@ absl::StatusOr<DeviceTensor> ArenaSet::allocate(DatumType dtype, ShapeView shape
       [&] { return state_->fallback->allocate_tensor(dtype, shape, stream, /*zeroed=*/false); });
 }
 
+void ArenaSet::trim() const {
+  state_->queue->trim();
+  state_->fallback->trim();
+}
 void ArenaSet::trim_pool() const { state_->fallback->release_idle(/*may_wait=*/false); }
 
+Bytes ArenaSet::arena_bytes() const { return state_->arena_bytes; }
 Device ArenaSet::device() const { return Device(state_->backend); }
 const std::optional<MemoryBudget>& ArenaSet::budget() const { return state_->budget; }
 

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/arena/lease_queue.h"
+#include "runtime/arena/growing_queue.h"
 #include "runtime/arena/loaded_plan.h"
 
 namespace memplan::internal {
@@ -15,7 +15,7 @@ struct ArenaSetState {
   Bytes guard_bytes = 0;  // Not 0 in checked mode.
   std::vector<std::shared_ptr<const LoadedPlan>> plans;
   std::shared_ptr<CachingAllocator> fallback;
-  std::shared_ptr<LeaseQueue> queue;
+  std::shared_ptr<GrowingQueue> queue;
 };
 
 }  // namespace memplan::internal

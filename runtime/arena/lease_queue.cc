@@ -49,6 +49,7 @@ void LeaseQueue::Extent::on_last_release() noexcept {
   const std::shared_ptr<LeaseQueue> owner = queue;
   const std::scoped_lock lock(owner->mutex_);
   add_fence(fences, std::move(fence));
+  owner->note_use(*this);
   queue.reset();
   --owner->stats_.leased;
   owner->stats_.leased_bytes -= bytes;
@@ -104,6 +105,8 @@ LeaseQueue::Extent* LeaseQueue::lease(int arena, std::list<Extent>::iterator abo
   extent.stream_id = request.stream_id;
   ++stats_.leased;
   stats_.leased_bytes += extent.bytes;
+  arenas_[arena].was_leased_whole |= request.is_whole;
+  note_use(extent);
   return &extent;
 }
 

@@ -17,8 +17,7 @@
 namespace memplan::internal {
 
 // Leases arenas, whole or in parts, strictly in order of arrival. Thread-safe. It allocates no
-// arena itself: ArenaSet gives it all of them at the start, and GrowingArenas replaces them as it
-// goes.
+// arena itself; GrowingQueue does that.
 class LeaseQueue : public std::enable_shared_from_this<LeaseQueue> {
  public:
   struct Request {
@@ -38,7 +37,7 @@ class LeaseQueue : public std::enable_shared_from_this<LeaseQueue> {
   LeaseQueue(Allocation::Source source, std::vector<std::unique_ptr<Allocation>> arenas);
   LeaseQueue(const LeaseQueue&) = delete;
   LeaseQueue& operator=(const LeaseQueue&) = delete;
-  ~LeaseQueue();
+  virtual ~LeaseQueue();
 
   absl::StatusOr<Leased> acquire(const Request& request);
   // Says that the lease's work is on `stream`, not the stream it was acquired on.
@@ -68,6 +67,7 @@ class LeaseQueue : public std::enable_shared_from_this<LeaseQueue> {
     std::list<Extent> extents;  // By offset.
     // One thread is replacing `memory` outside the lock, so no other may look at it.
     bool is_being_replaced = false;
+    bool was_leased_whole = false;  // Then captured graphs may count on its address.
 
     Bytes bytes() const { return is_being_replaced || memory == nullptr ? 0 : memory->bytes(); }
   };
@@ -78,7 +78,8 @@ class LeaseQueue : public std::enable_shared_from_this<LeaseQueue> {
   Leased leased(Extent* extent);
   static void retire(Arena& arena);
 
-  // These need the lock.
+  // These need the lock. The first is called as a lease begins, and as it ends.
+  virtual void note_use(const Extent& /*extent*/) {}
   Extent* lease(int arena, std::list<Extent>::iterator above, Bytes offset, const Request& request);
   void reclaim(Arena& arena);
   void wake_first();

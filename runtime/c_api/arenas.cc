@@ -146,8 +146,13 @@ memplan_status* memplan_arena_set_create(const memplan_plan* const* plans, size_
                              .features = features_of(given.features),
                              .budget = budget_of(given.budget),
                              .min_block_bytes = given.min_block_bytes,
-                             .checked = given.checked != 0}));
+                             .checked = given.checked != 0,
+                             .keeps_idle_memory = given.keeps_idle_memory != 0}));
   });
+}
+
+memplan_status* memplan_arena_set_trim(const memplan_arena_set* set) {
+  return guarded([&] { value_of(set).trim(); });
 }
 
 memplan_status* memplan_arena_set_acquire(const memplan_arena_set* set, void* stream,

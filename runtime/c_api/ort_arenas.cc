@@ -82,7 +82,8 @@ memplan_status* memplan_ort_arena_create(const OrtApiBase* api,
     const OrtArenaOptions own{.device = device_of(given.device),
                               .budget = budget_of(given.budget),
                               .arenas = given.arenas == 0 ? 1 : small_count(given.arenas, "arenas"),
-                              .keeps_other_allocator = true};
+                              .keeps_other_allocator = true,
+                              .keeps_idle_memory = given.keeps_idle_memory != 0};
     RegistrableArena made{must(OrtArena::create(*required(api, "the API"), own))};
     made.api = must(api_of(*api));
     OrtEnv* environment = nullptr;
@@ -224,8 +225,8 @@ memplan_status* memplan_ort_arena_begin_binding(const memplan_ort_arena* arena,
   return creating(run, [&] { return must(value_of(arena).arena.begin_binding()); });
 }
 
-memplan_status* memplan_ort_arena_shrink(const memplan_ort_arena* arena) {
-  return guarded([&] { value_of(arena).arena.shrink(); });
+memplan_status* memplan_ort_arena_trim(const memplan_ort_arena* arena) {
+  return guarded([&] { value_of(arena).arena.trim(); });
 }
 
 memplan_status* memplan_ort_recording_is_on_cuda(const char* path, int64_t* is_on_cuda) {

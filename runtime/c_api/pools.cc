@@ -16,7 +16,9 @@ namespace {
 
 PoolOptions pool_options_of(const memplan_dynamic_options* options) {
   const memplan_dynamic_options given = options_of(options);
-  PoolOptions pool{.device = device_of(given.device), .budget = budget_of(given.budget)};
+  PoolOptions pool{.device = device_of(given.device),
+                   .budget = budget_of(given.budget),
+                   .keeps_idle_memory = given.keeps_idle_memory != 0};
   if (given.alignment != 0) pool.alignment = given.alignment;
   must(check_alignment(pool.alignment));
   return pool;
@@ -99,7 +101,8 @@ memplan_status* memplan_optimizer_create(const memplan_optimizer_config* config,
     MemoryConfig own{.device = pool.device,
                      .budget = pool.budget,
                      .enable_pooling = given.disable_pooling == 0,
-                     .alignment = pool.alignment};
+                     .alignment = pool.alignment,
+                     .keeps_idle_memory = pool.keeps_idle_memory};
     if (given.max_pool_bytes != nullptr) own.max_pool_bytes = *given.max_pool_bytes;
     if (given.max_cached_per_size != nullptr) own.max_cached_per_size = *given.max_cached_per_size;
     if (given.memory_pressure_threshold != nullptr)

@@ -93,7 +93,7 @@ void Allocation::retire(std::unique_ptr<Allocation> allocation, Fences fences) {
 
 Allocation::~Allocation() {
   if (raw_ == nullptr) return;
-  source_.backend->release(raw_);
+  source_.backend->release(raw_, charged_);
   if (source_.budget) source_.budget->refund(charged_);
 }
 

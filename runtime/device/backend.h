@@ -81,7 +81,7 @@ class Backend {
 
   // `bytes` is positive. ResourceExhausted means that freeing memory may help; nothing else does.
   virtual absl::StatusOr<void*> allocate(Bytes bytes) = 0;
-  virtual void release(void* pointer) = 0;
+  virtual void release(void* pointer, Bytes bytes) = 0;
   // Memory of another device is an error. To the host, all memory is its own.
   virtual absl::StatusOr<MemoryKind> kind_of(const void* pointer) = 0;
 

@@ -23,6 +23,8 @@ class Cache {
   // Returns the bytes given back to the device. With `may_wait`, waits for queued work first.
   virtual Bytes release_idle(bool may_wait) = 0;
   virtual Bytes cached_bytes() const = 0;
+  // Once a period; see idle_memory.h. False if it need not be called again.
+  virtual bool give_back_unused() = 0;
 };
 
 // What is charged to a budget is charged to its parent too. Thread-safe.

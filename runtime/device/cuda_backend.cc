@@ -132,7 +132,7 @@ class CudaBackend final : public Backend {
   }
 
   // The pointer names its device, so this goes ahead even if the scope could not be entered.
-  void release(void* pointer) override {
+  void release(void* pointer, Bytes /*bytes*/) override {
     const CudaScope scope(ordinal());
     if (cuda_is_usable()) cuda_status(cudart().cudaFree(pointer), "cudaFree").IgnoreError();
   }

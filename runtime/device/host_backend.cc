@@ -1,3 +1,5 @@
+#include <sys/mman.h>
+
 #include <cstdlib>
 #include <cstring>
 
@@ -11,19 +13,37 @@ namespace {
 
 using internal::kDeviceAlignment;
 
+// glibc raises its own threshold for mapping each time it frees a mapped block. Blocks of rising
+// size then pile up in its heap, where no budget sees them.
+constexpr Bytes kLeastBytesToMap = Bytes{128} << 10;
+// Kernels read whole vectors, also past a tensor's end.
+constexpr Bytes kSlackBytes = 256;
+
+void* map(Bytes bytes) {
+  void* pointer = mmap(nullptr, bytes + kSlackBytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return pointer != MAP_FAILED ? pointer : nullptr;
+}
+
 class HostBackend final : public internal::Backend {
  public:
   HostBackend() : Backend(/*is_cuda=*/false, 0) {}
 
   absl::StatusOr<void*> allocate(Bytes bytes) override {
-    void* pointer = std::aligned_alloc(kDeviceAlignment, round_up(bytes, kDeviceAlignment));
+    void* pointer = bytes >= kLeastBytesToMap
+                        ? map(bytes)
+                        : std::aligned_alloc(kDeviceAlignment, round_up(bytes, kDeviceAlignment));
     if (pointer == nullptr)
       return absl::ResourceExhaustedError(
           absl::StrCat("the host is out of memory for ", bytes, " bytes"));
     return pointer;
   }
 
-  void release(void* pointer) override { std::free(pointer); }
+  void release(void* pointer, Bytes bytes) override {
+    if (bytes < kLeastBytesToMap) return std::free(pointer);
+    munmap(pointer, bytes + kSlackBytes);
+  }
+
   absl::StatusOr<internal::MemoryKind> kind_of(const void* /*pointer*/) override {
     return internal::MemoryKind::kDevice;
   }

@@ -37,7 +37,7 @@ absl::Status TensorPool::give_back(DeviceTensor& tensor, std::optional<Stream> s
 PoolStatistics TensorPool::statistics() const { return allocator_->statistics(); }
 std::int64_t TensorPool::idle_tensors() const { return allocator_->cached_blocks(); }
 
-void TensorPool::trim() const { allocator_->release_idle(/*may_wait=*/false); }
+void TensorPool::trim() const { allocator_->trim(); }
 
 DefragmentationReport TensorPool::defragment() const {
   const auto start = std::chrono::steady_clock::now();
@@ -65,7 +65,8 @@ GlobalMemoryOptimizer::GlobalMemoryOptimizer(const MemoryConfig& config)
   // Chosen now, so that it does not matter which thread first asks for a type.
   const absl::StatusOr<Device> device = config.device ? *config.device : Device::cuda();
   state.options = {.device = device.ok() ? std::optional(*device) : std::nullopt,
-                   .alignment = config.alignment};
+                   .alignment = config.alignment,
+                   .keeps_idle_memory = config.keeps_idle_memory};
   state.problem = device.status();
   state.budget = std::make_shared<internal::Budget>(config.max_pool_bytes.value_or(INT64_MAX),
                                                     account_of(config.budget));

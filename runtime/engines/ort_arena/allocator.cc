@@ -108,9 +108,11 @@ absl::StatusOr<std::shared_ptr<Allocator>> Allocator::create(const OrtApi& api,
   // Under one budget, the pools and the arenas take each other's idle memory when the device is
   // full.
   const PoolOptions pools{device, options.budget.value_or(MemoryBudget(INT64_MAX)),
-                          device.is_cuda() ? kCudaAlignment : kHostAlignment};
-  MEMPLAN_ASSIGN_OR_RETURN(GrowingArenas arenas,
-                           GrowingArenas::create(options.arenas, device, pools.budget));
+                          device.is_cuda() ? kCudaAlignment : kHostAlignment,
+                          options.keeps_idle_memory};
+  MEMPLAN_ASSIGN_OR_RETURN(
+      GrowingArenas arenas,
+      GrowingArenas::create(options.arenas, device, pools.budget, options.keeps_idle_memory));
   auto made = std::make_shared<Allocator>(api, pools, std::move(arenas), options);
   MEMPLAN_RETURN_IF_ERROR(take_status(
       made->api(),
@@ -338,7 +340,7 @@ void Allocator::watch(const std::shared_ptr<TrackedRecording>& tracked) {
   watched_.push_back(tracked);
 }
 
-void Allocator::shrink() {
+void Allocator::trim() {
   arenas_.trim();
   dynamic_.trim();
   outputs_.trim();

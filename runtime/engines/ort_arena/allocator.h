@@ -63,7 +63,7 @@ class Allocator : public OrtAllocator, public std::enable_shared_from_this<Alloc
   void watch(const std::shared_ptr<TrackedRecording>& tracked);
   absl::Status reserve(Bytes bytes) { return arenas_.reserve(bytes); }
 
-  void shrink();
+  void trim();
   OrtArenaStats stats();
   const OrtApi& api() const { return api_; }
   const OrtMemoryInfo* memory_info() const { return memory_info_; }

@@ -76,7 +76,7 @@ absl::StatusOr<OrtArena::Model> OrtArena::start_model(const OrtSessionFacts& ses
 }
 
 OrtAllocator* OrtArena::allocator() const { return allocator_.get(); }
-void OrtArena::shrink() const { allocator_->shrink(); }
+void OrtArena::trim() const { allocator_->trim(); }
 OrtArenaStats OrtArena::stats() const { return allocator_->stats(); }
 
 absl::StatusOr<OrtArena::Model> OrtArena::load_model(const std::string& path) const {

@@ -82,6 +82,7 @@ class ArenaSet:
         budget: MemoryBudget | None = None,
         min_block_bytes: int = 0,
         checked: bool = False,
+        keeps_idle_memory: bool = False,
     ) -> None:
         if isinstance(plans, str):
             raise MemplanError("an ArenaSet takes a list of plans")
@@ -94,6 +95,7 @@ class ArenaSet:
             arenas=int64(arenas),
             min_block_bytes=int64(min_block_bytes),
             checked=checked,
+            keeps_idle_memory=keeps_idle_memory,
         )
         loaded = [_native.load_plan(plan) for plan in plans]
         pointers = (c_void_p * len(loaded))(*(plan._as_parameter_ for plan in loaded))
@@ -114,6 +116,10 @@ class ArenaSet:
         """Only what plan number `model` needs at these sizes."""
         request = int64(model), *_native.dim_sizes(dims), stream_pointer(stream), seconds(timeout)
         return Lease(create("arena_set_acquire_for", self._handle, *request), model, dims)
+
+    def trim(self) -> None:
+        """Gives idle memory back to the device now."""
+        call("arena_set_trim", self._handle)
 
     def stats(self) -> ArenaSetStats:
         info = _native.describe(_structs.ArenaStats, "arena_set_stats", self._handle)

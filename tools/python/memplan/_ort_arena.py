@@ -109,6 +109,7 @@ class OrtArena:
         device: str | None = None,
         arenas: int = 1,
         budget: MemoryBudget | None = None,
+        keeps_idle_memory: bool = False,
     ) -> None:
         self._is_meant_for_the_host = device == "cpu"
         with _files_of(recordings) as files:
@@ -118,6 +119,7 @@ class OrtArena:
                 device=text(self.device),
                 budget=_native.budget_pointer(budget),
                 arenas=_native.int64(arenas),
+                keeps_idle_memory=keeps_idle_memory,
             )
             self._handle = create("ort_arena_create", _onnxruntime.api_base(), byref(options))
             self._models = [create("ort_model_load", self._handle, file) for file in files]
@@ -192,9 +194,9 @@ class OrtArena:
         session._serve_from(self._handle, recorded)
         return session
 
-    def shrink(self) -> None:
+    def trim(self) -> None:
         """Gives back the arenas and pooled blocks that are idle."""
-        call("ort_arena_shrink", self._handle)
+        call("ort_arena_trim", self._handle)
 
     def stats(self) -> OrtArenaStats:
         return _native.record(

@@ -117,7 +117,7 @@ def session_class() -> Any:
             shrinks = options is not None and _asks_to_shrink(options)
             result = within_run(begin, run, *arguments, options)
             if shrinks:
-                call("ort_arena_shrink", self._memplan_arena)
+                call("ort_arena_trim", self._memplan_arena)
             return result
 
         def run(self, output_names: Any, input_feed: Any, run_options: Any = None) -> Any:

@@ -32,10 +32,12 @@ class NamedPoolStats:
     total_bytes: int
 
 
-def _options(device: str, budget: MemoryBudget | None, alignment: int) -> Any:
+def _options(device: str, budget: MemoryBudget | None, alignment: int, keeps: bool) -> Any:
     budget_pointer = _native.budget_pointer(budget)
     return byref(
-        _structs.DynamicOptions(device=text(device), budget=budget_pointer, alignment=alignment)
+        _structs.DynamicOptions(
+            device=text(device), budget=budget_pointer, alignment=alignment, keeps_idle_memory=keeps
+        )
     )
 
 
@@ -53,9 +55,16 @@ class NamedTensorPool:
     """Zeroed tensors by name."""
 
     def __init__(
-        self, device: str = "cuda", *, budget: MemoryBudget | None = None, alignment: int = 256
+        self,
+        device: str = "cuda",
+        *,
+        budget: MemoryBudget | None = None,
+        alignment: int = 256,
+        keeps_idle_memory: bool = False,
     ) -> None:
-        self._handle = create("named_pool_create", _options(device, budget, alignment))
+        self._handle = create(
+            "named_pool_create", _options(device, budget, alignment, keeps_idle_memory)
+        )
 
     def allocate(
         self, name: str, shape: Sequence[int], dtype: DType, stream: Stream = None
@@ -85,8 +94,9 @@ class GpuMemoryPool:
         *,
         budget: MemoryBudget | None = None,
         alignment: int = 256,
+        keeps_idle_memory: bool = False,
     ) -> None:
-        options = _options(device, budget, alignment)
+        options = _options(device, budget, alignment, keeps_idle_memory)
         self._handle = create("gpu_memory_pool_create", int64(max_memory_limit), options)
 
     def allocate(self, size_bytes: int, stream: Stream = None) -> DeviceTensor:
@@ -107,9 +117,12 @@ class MemoryPool:
         *,
         budget: MemoryBudget | None = None,
         alignment: int = 256,
+        keeps_idle_memory: bool = False,
     ) -> None:
         kept = dtype_number(dtype), int64(max_pool_size)
-        self._handle = create("memory_pool_create", *kept, _options(device, budget, alignment))
+        self._handle = create(
+            "memory_pool_create", *kept, _options(device, budget, alignment, keeps_idle_memory)
+        )
 
     def get_tensor(self, shape: Sequence[int], stream: Stream = None) -> DeviceTensor:
         """Zeroed."""
@@ -155,6 +168,7 @@ class GlobalMemoryOptimizer:
         *,
         budget: MemoryBudget | None = None,
         alignment: int = 256,
+        keeps_idle_memory: bool = False,
         enable_pooling: bool = True,
         max_pool_bytes: int | None = None,
         max_cached_per_size: int | None = None,
@@ -167,7 +181,7 @@ class GlobalMemoryOptimizer:
             config.max_cached_per_size = pointer(int64(max_cached_per_size))
         if memory_pressure_threshold is not None:
             config.memory_pressure_threshold = pointer(c_double(memory_pressure_threshold))
-        options = _options(device, budget, alignment)
+        options = _options(device, budget, alignment, keeps_idle_memory)
         self._handle = create("optimizer_create", byref(config), options)
 
     def get_pool(self, dtype: DType) -> AdvancedMemoryPool:

@@ -12,6 +12,7 @@ struct PoolOptions {
   std::optional<Device> device;  // By default the current CUDA device.
   std::optional<MemoryBudget> budget;
   Bytes alignment = 256;
+  bool keeps_idle_memory = false;  // By default the host gets idle pages back within two seconds.
 };
 
 struct PoolStatistics {

@@ -18,6 +18,7 @@ struct ArenaSetOptions {
   std::optional<MemoryBudget> budget;
   Bytes min_block_bytes = 0;  // For users of Lease::block() that need more than the plans do.
   bool checked = false;
+  bool keeps_idle_memory = false;  // By default the host gets idle pages back within two seconds.
 };
 
 struct ArenaSetStats {
@@ -108,7 +109,12 @@ class ArenaSet {
                                         Stream stream = nullptr) const;
   // Gives the idle memory of that pool back to the device.
   void trim_pool() const;
+  // The same for the pool and the arenas. An idle arena is freed, and allocated again by its next
+  // lease, unless it has ever been leased whole. Such an arena keeps its address, and only the host
+  // can take its pages back.
+  void trim() const;
 
+  Bytes arena_bytes() const;  // Of each arena.
   Device device() const;
   const std::optional<MemoryBudget>& budget() const;
   ArenaSetStats stats() const;

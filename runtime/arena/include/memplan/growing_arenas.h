@@ -9,13 +9,18 @@
 
 namespace memplan {
 
+namespace internal {
+class GrowingQueue;
+}
+
 // Arenas for an engine that has no plan, and learns what a run needs as it goes. They start empty,
 // and an idle one is replaced when a request does not fit. A budget that runs short takes idle ones
 // back. Thread-safe; copies share the arenas.
 class GrowingArenas {
  public:
   static absl::StatusOr<GrowingArenas> create(int arenas, const Device& device,
-                                              const std::optional<MemoryBudget>& budget = {});
+                                              const std::optional<MemoryBudget>& budget = {},
+                                              bool keeps_idle_memory = false);
 
   // Uninitialized uint8, leased until the tensor and its copies are dropped and the work on
   // `stream` has run. Requests wait in order of arrival.
@@ -31,10 +36,10 @@ class GrowingArenas {
   ArenaSetStats stats() const;
 
  private:
-  class Queue;
-  explicit GrowingArenas(std::shared_ptr<Queue> queue) : queue_(std::move(queue)) {}
+  explicit GrowingArenas(std::shared_ptr<internal::GrowingQueue> queue)
+      : queue_(std::move(queue)) {}
 
-  std::shared_ptr<Queue> queue_;
+  std::shared_ptr<internal::GrowingQueue> queue_;
 };
 
 }  // namespace memplan

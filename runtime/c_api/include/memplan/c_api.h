@@ -250,6 +250,7 @@ typedef struct memplan_arena_set_options {
   int64_t arenas; /* 1 by default. */
   int64_t min_block_bytes;
   int64_t checked;
+  int64_t keeps_idle_memory; /* By default the host gets idle pages back within two seconds. */
 } memplan_arena_set_options;
 
 #define MEMPLAN_FOREVER (-1.0)
@@ -267,6 +268,8 @@ memplan_status* memplan_arena_set_acquire_for(const memplan_arena_set* set, size
                                               void* stream, double timeout_seconds,
                                               memplan_lease** lease);
 memplan_status* memplan_arena_set_stats(const memplan_arena_set* set, memplan_arena_stats* stats);
+/* Gives idle memory back to the device now. */
+memplan_status* memplan_arena_set_trim(const memplan_arena_set* set);
 memplan_status* memplan_lease_pool(const memplan_lease* lease, size_t model,
                                    const memplan_dim* dims, size_t dim_count, memplan_pool** pool);
 memplan_status* memplan_lease_block(const memplan_lease* lease, void** data, int64_t* bytes,
@@ -279,6 +282,7 @@ typedef struct memplan_dynamic_options {
   const char* device;
   const memplan_budget* budget;
   int64_t alignment; /* 256 by default. */
+  int64_t keeps_idle_memory;
 } memplan_dynamic_options;
 
 /* MemoryConfig. */
@@ -387,6 +391,7 @@ typedef struct memplan_session_options {
   const char* const* cuda_options; /* Of ONNX Runtime's CUDA provider, such as "use_tf32=0". */
   size_t cuda_option_count;
   int64_t cuda_graphs; /* Replays a size that repeats as a CUDA graph. */
+  int64_t keeps_idle_memory;
 } memplan_session_options;
 
 /* A dense tensor of numbers, on the host or on the session's device. */
@@ -448,6 +453,7 @@ typedef struct memplan_session_info {
   int64_t cuda_device; /* -1 on the host. */
 } memplan_session_info;
 
+/* With a null plan, the path is a folder of `memplan compile`. */
 memplan_status* memplan_session_create(const char* model_path, const memplan_plan* plan,
                                        const memplan_session_options* options,
                                        memplan_session** session);
@@ -473,6 +479,7 @@ memplan_status* memplan_cancellation_create(memplan_cancellation** cancellation)
 /* Ends the runs that have it, now or later, with MEMPLAN_CANCELLED. */
 memplan_status* memplan_cancellation_cancel(const memplan_cancellation* cancellation);
 memplan_status* memplan_session_new_state(const memplan_session* session, memplan_state** state);
+memplan_status* memplan_session_trim(const memplan_session* session);
 memplan_status* memplan_session_describe(const memplan_session* session,
                                          memplan_session_info* info);
 memplan_status* memplan_session_arenas(const memplan_session* session, memplan_arena_set** set);
@@ -485,6 +492,7 @@ typedef struct memplan_ort_arena_options {
   const char* device;
   const memplan_budget* budget;
   int64_t arenas; /* 1 by default. */
+  int64_t keeps_idle_memory;
 } memplan_ort_arena_options;
 
 typedef struct memplan_ort_arena_stats {
@@ -586,7 +594,7 @@ memplan_status* memplan_ort_model_begin_bound_run(const memplan_ort_model* model
                                                   void* stream, memplan_ort_run** run);
 memplan_status* memplan_ort_arena_begin_binding(const memplan_ort_arena* arena,
                                                 memplan_ort_run** run);
-memplan_status* memplan_ort_arena_shrink(const memplan_ort_arena* arena);
+memplan_status* memplan_ort_arena_trim(const memplan_ort_arena* arena);
 /* Whether the file needs an arena on a GPU. */
 memplan_status* memplan_ort_recording_is_on_cuda(const char* path, int64_t* is_on_cuda);
 

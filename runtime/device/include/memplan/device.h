@@ -55,6 +55,7 @@ class MemoryBudget {
   explicit MemoryBudget(Bytes limit_bytes);
   Bytes limit_bytes() const;
   Bytes held_bytes() const;
+  bool operator==(const MemoryBudget&) const = default;  // Whether one is a copy of the other.
 
   // For the runtime's own layers, which alone have the type.
   const std::shared_ptr<internal::Budget>& account() const { return budget_; }

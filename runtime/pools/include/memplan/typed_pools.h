@@ -198,6 +198,7 @@ struct MemoryConfig {
   // From 0 to 1. While more than this share of the limit or the budget is held, a pool releases
   // its idle memory each time a tensor is given back.
   std::optional<double> memory_pressure_threshold;
+  bool keeps_idle_memory = false;  // By default the host gets idle pages back within two seconds.
 };
 
 struct AggregateStats {

@@ -29,6 +29,7 @@ struct OrtArenaOptions {
   int max_recordings = 64;  // Of keys. The least recently used is dropped.
   // Registering it then leaves an allocator of the application's in the environment.
   bool keeps_other_allocator = false;
+  bool keeps_idle_memory = false;  // By default the host gets idle pages back within two seconds.
 };
 
 struct OrtArenaStats {
@@ -167,7 +168,7 @@ class OrtArena {
   absl::StatusOr<Run> begin_binding() const;
 
   // Gives back the arenas and pooled blocks that are idle. Later runs allocate them again.
-  void shrink() const;
+  void trim() const;
   OrtArenaStats stats() const;
 
   // Of keys. Loaded recordings are replayed from a key's first run on.
