@@ -13,6 +13,7 @@ dependencies:
   - libabseil
   - flatbuffers
   - dlpack
+  - xxhash
   - cuda-cudart-dev=13.0
   - cuda-cudart-static=13.0
   - cuda-crt-dev_linux-64=13.0

@@ -20,7 +20,8 @@ foreach(component c export onnxruntime ort_arena planner session)
     memplan_install(${component} memplan_${component})
   endif()
 endforeach()
-install(FILES schema/plan/plan.fbs runtime/engines/ort_arena/recordings.fbs
+install(FILES schema/plan/plan.fbs schema/compiled/manifest.fbs runtime/engines/ort_arena/recordings.fbs
+ 
   DESTINATION ${CMAKE_INSTALL_DATADIR}/memplan COMPONENT runtime)
 if(TARGET memplan_c)
   file(RELATIVE_PATH prefix_from_pkgconfig ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})

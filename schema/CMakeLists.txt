@@ -14,4 +14,7 @@ memplan_library(pack LAYERS pack LINK memplan::schema)
 if(MEMPLAN_BUILD_PLANNER)
   # It has no public interface, so the planner's library and the session's each hold its code.
   memplan_layer(onnx PROTOBUF USES plan LINK ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+  memplan_layer(compiled USES plan)
+  memplan_flatbuffers(compiled compiled/manifest.fbs)
+  target_include_directories(memplan_compiled_layer SYSTEM PRIVATE ${MEMPLAN_XXHASH_INCLUDE_DIR})
 endif()

@@ -6,11 +6,10 @@ namespace memplan {
 namespace {
 
 // By reflection, since tensors are in initializers, attributes, subgraphs and functions alike.
-void collect_locations(google::protobuf::Message& message, std::vector<std::string*>& locations) {
+void collect_external(google::protobuf::Message& message,
+                      std::vector<onnx::TensorProto*>& tensors) {
   if (auto* tensor = google::protobuf::DynamicCastMessage<onnx::TensorProto>(&message)) {
-    for (auto& entry : *tensor->mutable_external_data()) {
-      if (entry.key() == "location") locations.push_back(entry.mutable_value());
-    }
+    if (tensor->external_data_size() > 0) tensors.push_back(tensor);
     return;
   }
   const google::protobuf::Reflection& reflection = *message.GetReflection();
@@ -19,17 +18,27 @@ void collect_locations(google::protobuf::Message& message, std::vector<std::stri
   for (const google::protobuf::FieldDescriptor* field : fields) {
     if (field->message_type() == nullptr) continue;
     if (!field->is_repeated())
-      collect_locations(*reflection.MutableMessage(&message, field), locations);
+      collect_external(*reflection.MutableMessage(&message, field), tensors);
     for (int i = 0; field->is_repeated() && i < reflection.FieldSize(message, field); ++i)
-      collect_locations(*reflection.MutableRepeatedMessage(&message, field, i), locations);
+      collect_external(*reflection.MutableRepeatedMessage(&message, field, i), tensors);
   }
 }
 
 }  // namespace
 
+std::vector<onnx::TensorProto*> external_tensors(onnx::ModelProto& model) {
+  std::vector<onnx::TensorProto*> tensors;
+  collect_external(model, tensors);
+  return tensors;
+}
+
 std::vector<std::string*> external_locations(onnx::ModelProto& model) {
   std::vector<std::string*> locations;
-  collect_locations(model, locations);
+  for (onnx::TensorProto* tensor : external_tensors(model)) {
+    for (auto& entry : *tensor->mutable_external_data()) {
+      if (entry.key() == "location") locations.push_back(entry.mutable_value());
+    }
+  }
   return locations;
 }
 

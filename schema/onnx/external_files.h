@@ -9,6 +9,9 @@
 
 namespace memplan {
 
+// Those with any entry of external data, at any depth.
+std::vector<onnx::TensorProto*> external_tensors(onnx::ModelProto& model);
+
 // The entries that name the model's external files, as they stand in it.
 std::vector<std::string*> external_locations(onnx::ModelProto& model);
 

@@ -8,6 +8,8 @@
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/wire_format_lite.h>
 
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
@@ -36,16 +38,37 @@ bool is_inside(const fs::path& file, const fs::path& folder) {
          folder.end();
 }
 
-absl::StatusOr<std::string> read_external(const onnx::TensorProto& tensor, Bytes length,
-                                          const ModelSource& source) {
+absl::StatusOr<RawData> find_external(const onnx::TensorProto& tensor, Bytes length,
+                                      const ModelSource& source) {
   const std::string* location = external_entry(tensor, "location");
   const std::string* offset_text = external_entry(tensor, "offset");
   Bytes offset = 0;
   if (location == nullptr || (offset_text != nullptr && !absl::SimpleAtoi(*offset_text, &offset))) {
     return invalid("its external data entry is malformed");
   }
-  MEMPLAN_ASSIGN_OR_RETURN(const std::string file, find_external_file(*location, source));
-  return read_range(file, {offset, length});
+  MEMPLAN_ASSIGN_OR_RETURN(std::string file, find_external_file(*location, source));
+  return RawData{std::move(file), {offset, length}};
+}
+
+// Of a skipped tensor. Writers put the fields in the order of their numbers, so all that comes
+// before raw_data is short.
+std::optional<FileRange> find_raw_field(FileRange tensor, const ModelSource& source) {
+  using Wire = google::protobuf::internal::WireFormatLite;
+  constexpr Bytes kLongestHead = 4096;
+  const absl::StatusOr<std::string> head =
+      read_own_range(source, tensor.offset, std::min(tensor.length, kLongestHead));
+  if (!head.ok()) return std::nullopt;
+  google::protobuf::io::CodedInputStream fields(reinterpret_cast<const std::uint8_t*>(head->data()),
+                                                static_cast<int>(head->size()));
+  const std::uint32_t raw_tag =
+      Wire::MakeTag(onnx::TensorProto::kRawDataFieldNumber, Wire::WIRETYPE_LENGTH_DELIMITED);
+  for (std::uint32_t tag = fields.ReadTag(); tag != raw_tag; tag = fields.ReadTag()) {
+    if (tag == 0 || !Wire::SkipField(&fields, tag)) return std::nullopt;
+  }
+  std::uint32_t length = 0;
+  if (!fields.ReadVarint32(&length) || length > tensor.length - fields.CurrentPosition())
+    return std::nullopt;
+  return FileRange{tensor.offset + fields.CurrentPosition(), length};
 }
 
 template <typename Field>
@@ -178,8 +201,10 @@ absl::StatusOr<std::string> load_tensor_bytes(const onnx::TensorProto& tensor,
                                               const ModelSource& source) {
   MEMPLAN_ASSIGN_OR_RETURN(const Bytes size,
                            tensor_bytes(static_cast<DatumType>(tensor.data_type()), tensor.dims()));
-  if (tensor.data_location() == onnx::TensorProto::EXTERNAL)
-    return read_external(tensor, size, source);
+  if (tensor.data_location() == onnx::TensorProto::EXTERNAL) {
+    MEMPLAN_ASSIGN_OR_RETURN(const RawData raw, find_external(tensor, size, source));
+    return read_range(raw.path, raw.range);
+  }
   std::string bytes;
   if (has_inline_data(tensor)) {
     bytes = inline_bytes(tensor);
@@ -190,6 +215,22 @@ absl::StatusOr<std::string> load_tensor_bytes(const onnx::TensorProto& tensor,
   if (std::ssize(bytes) != size)
     return invalid("it holds ", bytes.size(), " bytes, and its shape needs ", size);
   return bytes;
+}
+
+std::optional<RawData> find_raw_data(const onnx::TensorProto& tensor, const ModelSource& source) {
+  const absl::StatusOr<Bytes> size =
+      tensor_bytes(static_cast<DatumType>(tensor.data_type()), tensor.dims());
+  if (!size.ok()) return std::nullopt;
+  if (tensor.data_location() == onnx::TensorProto::EXTERNAL) {
+    absl::StatusOr<RawData> raw = find_external(tensor, *size, source);
+    return raw.ok() ? std::optional(*std::move(raw)) : std::nullopt;
+  }
+  const std::optional<FileRange> whole = skipped_range(tensor).value_or(std::nullopt);
+  const std::optional<FileRange> raw = whole ? find_raw_field(*whole, source) : std::nullopt;
+  std::error_code error;
+  const fs::path path = source.bytes ? fs::path() : fs::canonical(source.path, error);
+  if (!raw || raw->length != *size || error) return std::nullopt;
+  return RawData{path, *raw};
 }
 
 bool is_number_type(DatumType type) { return decoder_for(type) != nullptr; }

@@ -38,6 +38,14 @@ bool has_inline_data(const onnx::TensorProto& tensor);
 absl::StatusOr<std::string> load_tensor_bytes(const onnx::TensorProto& tensor,
                                               const ModelSource& source);
 
+// Where those same bytes lie in one piece.
+struct RawData {
+  std::string path;  // Canonical. It is empty for the bytes of a model in memory.
+  FileRange range;
+};
+// Nothing if they are in the message itself, are stored in another form, or cannot be found.
+std::optional<RawData> find_raw_data(const onnx::TensorProto& tensor, const ModelSource& source);
+
 // The tensor as it stands in the model file, with any skipped contents put back.
 absl::StatusOr<onnx::TensorProto> restore_skipped(const onnx::TensorProto& tensor,
                                                   const ModelSource& source);

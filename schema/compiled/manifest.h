@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include <memplan/bill.h>
+#include <memplan/schema.h>
+
+#include "schema/compiled/stored_file.h"
+
+// What a compiled folder holds, and how a Session is to run it.
+namespace memplan {
+
+inline constexpr const char* kManifestName = "manifest";
+inline constexpr std::uint32_t kFolderFormatVersion = 1;
+
+// What ONNX Runtime was seen to make of one profile's bound graph. It only saves the time of asking
+// again, and is ignored unless `key` is that of the graph and the library at hand.
+struct Confirmation {
+  std::uint64_t key = 0;
+  bool keeps_graph_as_given = false;
+  std::vector<TensorId> refused;
+  std::vector<TensorId> unmarkable;
+  std::string nodes;  // A GraphProto, with the nodes in the order in which they run.
+};
+
+// One graph that computes the model.
+struct Variant {
+  StoredFile model;
+  StoredFile plan;
+  std::vector<Confirmation> confirmations;  // By profile.
+  bool is_split = false;
+};
+
+// The inputs whose rows are independent. They have `dim` as their first axis, as all outputs do.
+struct Rows {
+  std::string dim;
+  std::vector<std::string> inputs;  // Empty if a request must run whole.
+  std::int64_t most = 0;
+};
+
+struct Manifest {
+  bool is_for_cuda = false;
+  int onnxruntime_release = 0;
+  std::int64_t block_channels = 0;  // Of ONNX Runtime's blocked layout; 0 if no graph has it.
+  int threads = 0;
+  StoredFile weights;
+  std::vector<Variant> variants;  // A request runs on the first that fits the arena.
+  Rows rows;
+  MemoryBill bill;
+};
+
+std::string serialize_manifest(const Manifest& manifest);
+absl::StatusOr<Manifest> load_manifest(const std::string& folder);
+absl::StatusOr<DeviceResolvedMemSchema> load_plan_of(const std::string& folder,
+                                                     const Variant& variant);
+
+}  // namespace memplan

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include <absl/status/statusor.h>
+
+#include <memplan/datum_type.h>
+
+namespace memplan {
+
+// A file of a compiled folder, as its manifest lists it.
+struct StoredFile {
+  std::string name;
+  Bytes bytes = 0;
+  std::uint64_t checksum = 0;
+};
+
+std::uint64_t checksum_of_bytes(absl::string_view bytes);
+
+// These read the file a part at a time. The second fails if it is not as listed.
+absl::StatusOr<StoredFile> describe_stored_file(const std::string& folder, const std::string& name);
+absl::Status check_stored_file(const std::string& folder, const StoredFile& file);
+// The quick part of that check.
+absl::Status check_size_of(const std::string& folder, const StoredFile& file);
+
+absl::StatusOr<std::string> read_stored_file(const std::string& folder, const StoredFile& file);
+absl::StatusOr<StoredFile> write_stored_file(const std::string& folder, const std::string& name,
+                                             absl::string_view contents);
+
+}  // namespace memplan
