@@ -29,6 +29,6 @@ set_target_properties(memplan_onnxruntime PROPERTIES EXPORT_NAME onnxruntime)
 target_link_libraries(memplan_onnxruntime INTERFACE memplan::ort_arena OnnxRuntime::onnxruntime)
 
 if(MEMPLAN_BUILD_PLANNER)
-  memplan_layer(session PROTOBUF FOLDERS engines/session USES onnx ort_facts)
-  memplan_library(session LAYERS onnx ort_facts session)
+  memplan_layer(session PROTOBUF FOLDERS engines/session USES compiled onnx ort_facts)
+  memplan_library(session LAYERS compiled onnx ort_facts session)
 endif()

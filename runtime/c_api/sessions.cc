@@ -92,13 +92,16 @@ memplan_status* memplan_session_create(const char* model_path, const memplan_pla
         .onnxruntime_api = given.onnxruntime_api,
         .custom_op_libraries =
             texts_of(given.custom_op_libraries, given.custom_op_library_count, "a library's path"),
-        .cuda_graphs = given.cuda_graphs != 0};
+        .cuda_graphs = given.cuda_graphs != 0,
+        .keeps_idle_memory = given.keeps_idle_memory != 0};
     for (const std::string& option :
          texts_of(given.cuda_options, given.cuda_option_count, "a CUDA option"))
       own.cuda_options.insert(
           std::pair<std::string, std::string>(absl::StrSplit(option, absl::MaxSplits('=', 1))));
     if (given.arenas != nullptr) own.arenas = value_of(given.arenas);
     if (given.device != nullptr) own.device = device_of(given.device);
+    if (plan == nullptr && given.model_bytes == nullptr)
+      return NamedSession{must(Session::create(required(model_path, "the path"), own))};
     const DeviceResolvedMemSchema schema = value_of(plan).to_schema();
     if (given.model_bytes == nullptr)
       return NamedSession{must(Session::create(required(model_path, "the path"), schema, own))};
@@ -173,6 +176,10 @@ memplan_status* memplan_cancellation_cancel(const memplan_cancellation* cancella
 
 memplan_status* memplan_session_new_state(const memplan_session* session, memplan_state** state) {
   return creating(state, [&] { return must(value_of(session).session.new_state()); });
+}
+
+memplan_status* memplan_session_trim(const memplan_session* session) {
+  return guarded([&] { must(value_of(session).session.trim()); });
 }
 
 memplan_status* memplan_session_describe(const memplan_session* session,

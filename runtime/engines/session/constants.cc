@@ -18,6 +18,19 @@ Bytes dense_bytes(const onnx::TensorProto& tensor) {
   return tensor_bytes(static_cast<DatumType>(tensor.data_type()), tensor.dims()).value_or(0);
 }
 
+// ONNX Runtime is given such a weight in memory. If it is to use that without a copy, it still
+// checks that the file exists, from the root folder.
+void declare_location(onnx::TensorProto& tensor, const std::optional<RawData>& raw) {
+  const auto add = [&](const char* key, std::string value) {
+    onnx::StringStringEntryProto& entry = *tensor.add_external_data();
+    entry.set_key(key);
+    entry.set_value(std::move(value));
+  };
+  const bool is_in_file = raw && !raw->path.empty();
+  add("location", is_in_file ? raw->path.substr(1) : "weights");
+  if (is_in_file) add("offset", std::to_string(raw->range.offset));
+}
+
 absl::StatusOr<std::vector<DeviceTensor>> run_once(const Provider& provider,
                                                    const onnx::ModelProto& model,
                                                    absl::Span<const DeviceTensor> inputs) {
@@ -51,8 +64,9 @@ absl::StatusOr<std::vector<DeviceTensor>> run_once(const Provider& provider,
 
 }  // namespace
 
-Constants::Constants(const PlannedModel& model)
+Constants::Constants(const PlannedModel& model, std::string compiled_folder)
     : model_(model),
+      compiled_folder_(std::move(compiled_folder)),
       producers_(model.schema.tensors.size(), kNoProducer),
       stored_(producers_.size()) {
   const onnx::GraphProto& graph = model.proto.graph();
@@ -89,7 +103,21 @@ onnx::TensorProto Constants::declaration_of(TensorId id) const {
 }
 
 bool Constants::is_large(TensorId id) const {
-  return dense_bytes(declaration_of(id)) > kLargestSmallConstant;
+  return is_mapped_by_ort(id) || dense_bytes(declaration_of(id)) > kLargestSmallConstant;
+}
+
+// Shape inference cannot read external data, and reads only short lists of integers.
+bool Constants::is_mapped_by_ort(TensorId id) const {
+  const onnx::TensorProto* stored = stored_[id];
+  if (!is_compiled() || stored == nullptr || stored->data_location() != onnx::TensorProto::EXTERNAL)
+    return false;
+  const bool may_be_shape = stored->data_type() == onnx::TensorProto::INT64 ||
+                            stored->data_type() == onnx::TensorProto::INT32;
+  return !may_be_shape || dense_bytes(*stored) > kLargestSmallConstant;
+}
+
+std::optional<RawData> Constants::raw_data(TensorId id) const {
+  return stored_[id] != nullptr ? find_raw_data(*stored_[id], model_.source) : std::nullopt;
 }
 
 absl::Status Constants::add_to(onnx::GraphProto& graph, TensorId id, bool as_input) const {
@@ -100,11 +128,12 @@ absl::Status Constants::add_to(onnx::GraphProto& graph, TensorId id, bool as_inp
                        ShapeView(tensor.dims()));
       return absl::OkStatus();
     }
-    // ONNX Runtime replaces it before it would look for the file.
     tensor.set_data_location(onnx::TensorProto::EXTERNAL);
-    onnx::StringStringEntryProto& location = *tensor.add_external_data();
-    location.set_key("location");
-    location.set_value("weights");
+    if (is_mapped_by_ort(id)) {
+      *tensor.mutable_external_data() = stored_[id]->external_data();
+    } else {
+      declare_location(tensor, is_compiled() ? std::nullopt : raw_data(id));
+    }
     *graph.add_initializer() = std::move(tensor);
     return absl::OkStatus();
   }

@@ -8,6 +8,7 @@
 
 #include "runtime/engines/session/plain_session.h"
 #include "runtime/engines/session/planned_model.h"
+#include "schema/onnx/tensor_data.h"
 
 namespace memplan::session {
 
@@ -16,13 +17,21 @@ namespace memplan::session {
 // declared there, so that protobuf's 2 GiB do not limit them.
 class Constants {
  public:
-  explicit Constants(const PlannedModel& model);
+  // With a `compiled_folder`, ONNX Runtime maps the external data there by itself.
+  explicit Constants(const PlannedModel& model, std::string compiled_folder = "");
+
+  // What the locations in a graph start from.
+  std::string weights_folder() const { return is_compiled() ? compiled_folder_ : "/"; }
+  bool is_compiled() const { return !compiled_folder_.empty(); }
 
   // Works out those of `needed` that nodes compute, in one run of those nodes.
   absl::Status fold(const Provider& provider, absl::Span<const TensorId> needed);
 
   bool is_folded(TensorId id) const;  // Whether fold() is what gives it.
   bool is_large(TensorId id) const;
+  bool is_mapped_by_ort(TensorId id) const;
+  std::optional<RawData> raw_data(TensorId id) const;
+  onnx::TensorProto declaration_of(TensorId id) const;
   // With `as_input` a large one becomes a graph input, for a session that is given no weights.
   absl::Status add_to(onnx::GraphProto& graph, TensorId id, bool as_input) const;
   // The contents of dense ones, on the host. They share a block, which is freed in one piece.
@@ -32,11 +41,11 @@ class Constants {
   absl::StatusOr<std::optional<SessionValue>> initializer(TensorId id) const;
 
  private:
-  onnx::TensorProto declaration_of(TensorId id) const;
   absl::StatusOr<onnx::ModelProto> folding_model(absl::Span<const TensorId> outputs,
                                                  std::vector<TensorId>& inputs) const;
 
   const PlannedModel& model_;
+  const std::string compiled_folder_;
   std::vector<NodeId> producers_;                 // By TensorId, as is the next.
   std::vector<const onnx::TensorProto*> stored_;  // Initializers, and tensors of Constant nodes.
   std::map<TensorId, const onnx::SparseTensorProto*> sparse_;

@@ -40,12 +40,13 @@ class Terminator {
 // Follows the markers, and tells the scratch memory which bytes are dead.
 class Execution::StepTracker final : public MarkerListener {
  public:
-  StepTracker(const RunTensors& tensors, Observer* observer)
+  StepTracker(const RunTensors& tensors, const Options& options)
       : scratch(tensors.arenas(), tensors.program().provider().stream.handle(), tensors.arena(),
                 [this](std::vector<ByteRange>& ranges) { add_live(ranges); }),
         tensors_(tensors),
         own_(tensors.steps()),
-        observer_(observer) {
+        observer_(options.observer),
+        scratch_peaks_(options.scratch_peaks) {
     begin_step();
   }
 
@@ -97,10 +98,13 @@ class Execution::StepTracker final : public MarkerListener {
       return absl::InternalError(describe_step() + ": its kernel held on to scratch in the arena");
     }
     Lending untried = Lending::kOnceSeenToReturnIt;
-    if (usage.has_allocated) {
+    if (usage.peak_bytes > 0) {
       own_.lending[step_].compare_exchange_strong(
           untried, usage.keeps_pooled ? Lending::kNever : Lending::kAlways);
     }
+    const std::optional<NodeId> node = own_.steps[step_].marked_node;
+    if (scratch_peaks_ != nullptr && node && own_.lending[step_] != Lending::kNever)
+      (*scratch_peaks_)[*node] = std::max((*scratch_peaks_)[*node], usage.peak_bytes);
     return absl::OkStatus();
   }
 
@@ -126,6 +130,7 @@ class Execution::StepTracker final : public MarkerListener {
   const RunTensors& tensors_;
   const ProfileProgram& own_;
   Observer* observer_;
+  std::vector<Bytes>* scratch_peaks_;
   std::size_t step_ = 0;
   absl::Status failure_;
 };
@@ -187,7 +192,7 @@ absl::Status Execution::run(const Options& options) {
   MEMPLAN_RETURN_IF_ERROR(wrap_outputs());
   if (options.observer != nullptr) MEMPLAN_RETURN_IF_ERROR(options.observer->start());
 
-  StepTracker tracker(tensors_, options.observer);
+  StepTracker tracker(tensors_, options);
   // Where every output is a view of an input, there is nothing to ask ONNX Runtime for.
   const absl::Status status = tracker.finish(outputs_.empty() ? absl::OkStatus() : call(options));
   const auto release = tensors_.program().provider().ort->api().ReleaseValue;

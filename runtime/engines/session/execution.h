@@ -28,6 +28,8 @@ class Execution {
     WaitLimit limit = {};
     bool synchronizes = true;  // Whether ONNX Runtime waits for the GPU before it returns.
     Observer* observer = nullptr;
+    // By NodeId: raised to the most scratch that the node has at once, where it may be lent any.
+    std::vector<Bytes>* scratch_peaks = nullptr;
   };
   absl::Status run(const Options& options);
 

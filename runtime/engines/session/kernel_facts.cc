@@ -60,6 +60,8 @@ bool copies_to_device(const std::string& op) { return op == "MemcpyFromHost"; }
 bool counts_in_steps(const std::string& op) { return op == "Range"; }
 bool only_converts_type(const std::string& op) { return op == "Cast"; }
 
+bool copies_from_first_input(const std::string& op) { return op == "Gather"; }
+
 int carried_outputs(const onnx::NodeProto& node) {
   if (node.op_type() == "Loop") return node.input_size() - 2;
   for (const onnx::AttributeProto& attribute : node.attribute()) {

@@ -25,6 +25,14 @@ bool copies_to_device(const std::string& op);
 // Whether the output's length is (limit - start) / step, of its three inputs.
 bool counts_in_steps(const std::string& op);
 bool only_converts_type(const std::string& op);
+// Whether the kernel moves parts of its first input as bytes, so that it needs no alignment.
+bool copies_from_first_input(const std::string& op);
+
+// The operators of the layout that ONNX Runtime gives convolutions, to suit the processor.
+inline constexpr const char* kBlockedDomain = "com.microsoft.nchwc";
+
+// Its kernel adds into its residual where that is, and otherwise copies the residual first.
+inline constexpr const char* kBlockedConvolution = "com.microsoft.nchwc:Conv";
 
 // The number of a loop's outputs before its stacked ones. For another node, all of its outputs.
 int carried_outputs(const onnx::NodeProto& node);

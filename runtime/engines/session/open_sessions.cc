@@ -1,11 +1,21 @@
+// Gives ONNX Runtime the large weights with as few private copies as it allows.
+//
+// A weight that lies in a file, suitably aligned, is mapped and used where it is, so that processes
+// share it. Any other is copied by ONNX Runtime, if possible straight from the mapping. What
+// kernels prepack is private either way, except in a compiled folder, where ONNX Runtime maps both
+// forms.
+
 #include "runtime/engines/session/open_sessions.h"
 
 #include <algorithm>
 #include <map>
-#include <set>
 
+#include <memplan/typed_pools.h>
+
+#include "runtime/engines/session/kernel_facts.h"
 #include "runtime/engines/session/ort_values.h"
 #include "schema/base/errors.h"
+#include "schema/base/text.h"
 
 namespace memplan::session {
 namespace {
@@ -33,7 +43,35 @@ class WeightMemory final : public KernelMemory {
   Bytes used_ = 0;
 };
 
-// What sessions that share their weights read for as long as they live.
+// ONNX Runtime prepacks each weight of a compiled folder again, only to find the stored one by the
+// result's hash. Reusing those bytes spares it a page fault for each page of the weights.
+class PassingMemory final : public KernelMemory {
+ public:
+  PassingMemory() : KernelMemory(Device::host()) {}
+
+  absl::StatusOr<DeviceTensor> allocate(Bytes bytes, bool /*is_lasting*/) override {
+    return pool_.take({bytes}, nullptr, /*zeroed=*/false);
+  }
+
+ private:
+  const TensorPool pool_ = TensorPool::limited_to(
+      INT64_MAX, DatumType::kUint8, {.device = Device::host(), .keeps_idle_memory = true});
+};
+
+// A large constant, on the host.
+struct HostWeight {
+  DatumType dtype = DatumType::kUndefined;
+  std::vector<std::int64_t> shape;
+  const std::byte* data = nullptr;
+  bool is_mapped_for_good = false;
+  DeviceTensor loaded = {};  // Set if `data` is a copy.
+  Owned<OrtValue> to_copy = {};
+  const OrtValue* to_use = nullptr;
+
+  TensorView view() const { return {dtype, shape, const_cast<std::byte*>(data)}; }
+};
+
+// What sessions read for as long as they live.
 struct SharedWeights {
   std::vector<DeviceTensor> tensors;
   std::vector<Owned<OrtValue>> values;
@@ -47,15 +85,22 @@ class SessionOpener {
 
   absl::StatusOr<OpenSessions> open(absl::Span<const GraphWithWeights> graphs) {
     std::map<std::string, std::shared_ptr<const PlainSession>> by_graph;
-    for (const GraphWithWeights& graph : graphs) by_graph[graph.model.SerializeAsString()];
-    MEMPLAN_RETURN_IF_ERROR(load_weights(graphs));
+    const auto key_of = [&](const GraphWithWeights& graph) {
+      return graphs.size() > 1 ? graph.model.SerializeAsString() : "";
+    };
+    for (const GraphWithWeights& graph : graphs) by_graph[key_of(graph)];
+    has_several_graphs_ = by_graph.size() > 1;
+    MEMPLAN_RETURN_IF_ERROR(find_weights(graphs));
     MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor block, allocate_block(graphs.front().model));
-    WeightMemory memory(provider_.device(), std::move(block));
-    if (by_graph.size() > 1) MEMPLAN_RETURN_IF_ERROR(share_weights(memory));
+    WeightMemory for_weights(provider_.device(), std::move(block));
+    MEMPLAN_RETURN_IF_ERROR(wrap_weights(for_weights));
+    std::optional<PassingMemory> passing;
+    const KernelMemory& memory =
+        constants_.is_compiled() ? static_cast<KernelMemory&>(passing.emplace()) : for_weights;
 
-    OpenSessions made{shared_};
+    OpenSessions made{.shared_weights = shared_};
     for (const GraphWithWeights& graph : graphs) {
-      std::shared_ptr<const PlainSession>& session = by_graph[graph.model.SerializeAsString()];
+      std::shared_ptr<const PlainSession>& session = by_graph[key_of(graph)];
       if (session == nullptr) {
         auto opened = open_one(graph);
         if (!opened.ok()) return memory.failure().ok() ? opened.status() : memory.failure();
@@ -63,30 +108,76 @@ class SessionOpener {
       }
       made.sessions.push_back(session);
     }
+    for (const auto& [path, file] : files_) MEMPLAN_RETURN_IF_ERROR(file->end_loading());
+    for (const std::string& path : kept_paths_) made.files.push_back(files_.at(path));
     return made;
   }
 
  private:
-  absl::Status load_weights(absl::Span<const GraphWithWeights> graphs) {
-    std::set<TensorId> large;
+  absl::Status find_weights(absl::Span<const GraphWithWeights> graphs) {
+    std::vector<TensorId> to_load;
     for (const GraphWithWeights& graph : graphs) {
-      std::ranges::copy_if(graph.constants, std::inserter(large, large.end()),
-                           [&](TensorId id) { return constants_.is_large(id); });
+      for (const TensorId id : graph.constants) {
+        if (!constants_.is_large(id) || constants_.is_mapped_by_ort(id) || weights_.contains(id))
+          continue;
+        const onnx::TensorProto declared = constants_.declaration_of(id);
+        HostWeight& weight = weights_[id] = {static_cast<DatumType>(declared.data_type()),
+                                             {declared.dims().begin(), declared.dims().end()}};
+        MEMPLAN_RETURN_IF_ERROR(
+            with_context("weight " + quote(model_.name(id)), find_in_place(id, weight)));
+        // Sessions on the host can share only what outlasts the loading.
+        const bool must_last = has_several_graphs_ && !provider_.device().is_cuda();
+        if (weight.data == nullptr || (must_last && !weight.is_mapped_for_good))
+          to_load.push_back(id);
+      }
     }
-    ids_.assign(large.begin(), large.end());
-    MEMPLAN_ASSIGN_OR_RETURN(tensors_, constants_.load(ids_));
-    for (const DeviceTensor& tensor : tensors_) {
-      MEMPLAN_ASSIGN_OR_RETURN(values_.emplace_back(), to_ort(ort_, SessionValue::of(tensor)));
+    MEMPLAN_ASSIGN_OR_RETURN(const std::vector<DeviceTensor> loaded, constants_.load(to_load));
+    for (std::size_t i = 0; i < to_load.size(); ++i) {
+      weights_[to_load[i]].loaded = loaded[i];
+      weights_[to_load[i]].data = loaded[i].data_as<std::byte>();
     }
     return absl::OkStatus();
+  }
+
+  absl::Status find_in_place(TensorId id, HostWeight& weight) {
+    const std::optional<RawData> raw =
+        constants_.is_compiled() ? std::nullopt : constants_.raw_data(id);
+    if (!raw) return absl::OkStatus();
+    if (raw->path.empty()) {
+      weight.data =
+          reinterpret_cast<const std::byte*>(model_.source.bytes->data()) + raw->range.offset;
+      return absl::OkStatus();
+    }
+    if (!files_.contains(raw->path)) {
+      MEMPLAN_ASSIGN_OR_RETURN(auto mapped, WeightFile::map(raw->path));
+      files_[raw->path] = std::move(mapped);
+    }
+    WeightFile& file = *files_[raw->path];
+    MEMPLAN_ASSIGN_OR_RETURN(weight.data, file.bytes_at(raw->range));
+    const bool is_aligned = raw->range.offset % std::clamp(bit_width(weight.dtype) / 8, 1, 8) == 0;
+    weight.is_mapped_for_good = !provider_.device().is_cuda() && file.can_be_kept() &&
+                                (is_aligned || is_only_copied_from(id));
+    if (!weight.is_mapped_for_good) return absl::OkStatus();
+    file.keep(raw->range);
+    kept_paths_.insert(raw->path);
+    return absl::OkStatus();
+  }
+
+  // As an embedding table is, which is often half of a small model.
+  bool is_only_copied_from(TensorId id) const {
+    return std::ranges::all_of(model_.schema.nodes, [&](const NodeInfo& node) {
+      const auto reads =
+          std::ranges::count(node.inputs, id) + std::ranges::count(node.captures, id);
+      return reads == 0 || (reads == 1 && copies_from_first_input(node.op) && node.inputs[0] == id);
+    });
   }
 
   // On the host, the part that stays unused is never touched, and so takes no memory.
   absl::StatusOr<DeviceTensor> allocate_block(const onnx::ModelProto& example) const {
     const Device& device = provider_.device();
     Bytes bytes = 0;
-    for (const DeviceTensor& tensor : tensors_)
-      bytes += KernelAllocator::padded(device, tensor.bytes());
+    for (const auto& [id, weight] : weights_)
+      bytes += KernelAllocator::padded(device, weight.view().bytes());
     for (const onnx::TensorProto& small : example.graph().initializer()) {
       if (small.data_location() == onnx::TensorProto::EXTERNAL) continue;
       const auto dtype = static_cast<DatumType>(small.data_type());
@@ -95,23 +186,30 @@ class SessionOpener {
     return DeviceTensor::allocate(device, bytes);
   }
 
-  absl::Status share_weights(WeightMemory& memory) {
+  absl::Status wrap_weights(WeightMemory& memory) {
     const OrtApi& api = ort_.api();
     const Device& device = provider_.device();
-    shared_ = std::make_shared<SharedWeights>();
-    MEMPLAN_ASSIGN_OR_RETURN(shared_->prepacked, ort_.make(api.ReleasePrepackedWeightsContainer,
-                                                           api.CreatePrepackedWeightsContainer));
+    if (has_several_graphs_ && !constants_.is_compiled()) {
+      MEMPLAN_ASSIGN_OR_RETURN(shared_->prepacked, ort_.make(api.ReleasePrepackedWeightsContainer,
+                                                             api.CreatePrepackedWeightsContainer));
+    }
     MEMPLAN_ASSIGN_OR_RETURN(const KernelAllocator* allocator, KernelAllocator::of(ort_, device));
-    for (const DeviceTensor& weight : tensors_) {
-      DeviceTensor& kept = shared_->tensors.emplace_back(weight);
-      if (device.is_cuda()) {
-        MEMPLAN_ASSIGN_OR_RETURN(
-            kept, memory.allocate(KernelAllocator::padded(device, weight.bytes()), true));
-        MEMPLAN_RETURN_IF_ERROR(provider_.stream.copy(kept.data(), weight.data(), weight.bytes()));
+    for (auto& [id, weight] : weights_) {
+      TensorView view = weight.view();
+      if (!weight.is_mapped_for_good) {
+        MEMPLAN_ASSIGN_OR_RETURN(weight.to_copy, to_ort(ort_, view, ort_.host_memory()));
+        if (!has_several_graphs_) continue;
+        DeviceTensor& kept = shared_->tensors.emplace_back(weight.loaded);
+        if (device.is_cuda()) {
+          MEMPLAN_ASSIGN_OR_RETURN(
+              kept, memory.allocate(KernelAllocator::padded(device, view.bytes()), true));
+          MEMPLAN_RETURN_IF_ERROR(provider_.stream.copy(kept.data(), view.data, view.bytes()));
+        }
+        view.data = kept.data_as<std::byte>();
       }
-      const TensorView view{weight.dtype(), weight.shape(), kept.data_as<std::byte>()};
       MEMPLAN_ASSIGN_OR_RETURN(shared_->values.emplace_back(),
                                to_ort(ort_, view, allocator->memory()));
+      weight.to_use = shared_->values.back().get();
     }
     return provider_.stream.synchronize();
   }
@@ -119,24 +217,24 @@ class SessionOpener {
   absl::StatusOr<std::unique_ptr<PlainSession>> open_one(const GraphWithWeights& graph) const {
     std::vector<Weight> weights;
     for (const TensorId id : graph.constants) {
-      const auto found = std::ranges::lower_bound(ids_, id);
-      if (found == ids_.end() || *found != id) continue;
-      const std::size_t index = found - ids_.begin();
-      weights.push_back({model_.name(id), values_[index].get(),
-                         shared_ != nullptr ? shared_->values[index].get() : nullptr});
+      if (const auto found = weights_.find(id); found != weights_.end())
+        weights.push_back({model_.name(id), found->second.to_copy.get(), found->second.to_use});
     }
     return PlainSession::open(provider_, graph.model,
-                              {weights, shared_ != nullptr ? shared_->prepacked.get() : nullptr});
+                              {.weights = weights,
+                               .prepacked = shared_->prepacked.get(),
+                               .weights_folder = constants_.weights_folder()});
   }
 
   const Provider& provider_;
   const OrtLibrary& ort_;
   const PlannedModel& model_;
   const Constants& constants_;
-  std::vector<TensorId> ids_;  // Of the large constants, in rising order. The next two follow it.
-  std::vector<DeviceTensor> tensors_;
-  std::vector<Owned<OrtValue>> values_;
-  std::shared_ptr<SharedWeights> shared_;
+  bool has_several_graphs_ = false;
+  std::map<std::string, std::shared_ptr<WeightFile>> files_;  // By path.
+  std::set<std::string> kept_paths_;
+  std::map<TensorId, HostWeight> weights_;
+  const std::shared_ptr<SharedWeights> shared_ = std::make_shared<SharedWeights>();
 };
 
 }  // namespace

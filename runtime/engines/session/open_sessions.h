@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runtime/engines/session/constants.h"
+#include "runtime/engines/session/weight_file.h"
 
 namespace memplan::session {
 
@@ -13,7 +14,8 @@ struct GraphWithWeights {
 };
 
 struct OpenSessions {
-  std::shared_ptr<const void> shared_weights;  // Must outlive the sessions.
+  std::vector<std::shared_ptr<WeightFile>> files;  // These two must outlive the sessions.
+  std::shared_ptr<const void> shared_weights;
   std::vector<std::shared_ptr<const PlainSession>> sessions;
 };
 

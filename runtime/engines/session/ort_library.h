@@ -28,6 +28,7 @@ class OrtLibrary {
   static absl::StatusOr<const OrtLibrary*> of(const OrtApiBase* base);
 
   const char* version() const { return base_->GetVersionString(); }
+  int release() const { return minor_version_; }  // 32 for 1.32.0.
   bool is_at_least(int minor_version) const { return minor_version_ >= minor_version; }
   const OrtApi& api() const { return *api_; }
   OrtEnv* environment() const { return environment_; }

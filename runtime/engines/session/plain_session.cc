@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <absl/cleanup/cleanup.h>
-#include <absl/strings/match.h>
 
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
@@ -12,8 +11,6 @@
 
 namespace memplan::session {
 namespace {
-
-constexpr int kFirstToTellPlacements = 23;
 
 // ONNX Runtime shows its final graph only by saving it, here to a file in memory. It would save the
 // nodes of a graph that it has not changed in their old order, unless it is also given a file for
@@ -51,62 +48,16 @@ class FinalModelFile {
   int weights_ = memfd_create("memplan weights", MFD_CLOEXEC);
 };
 
-absl::Status check_cuda_option(const std::string& key) {
-  const bool is_ours = key == "device_id" || key == "enable_cuda_graph" ||
-                       absl::StrContains(key, "stream") || key.starts_with("gpu_");
-  if (!is_ours) return absl::OkStatus();
-  return invalid("the CUDA option ", quote(key),
-                 " cannot be set, since a session decides its device, stream, memory and graphs");
-}
-
-absl::Status add_cuda_provider(const Provider& provider, OrtSessionOptions* options) {
-  const OrtLibrary& ort = *provider.ort;
-  const OrtApi& api = ort.api();
-  if (!ort.is_at_least(kFirstToTellPlacements))
-    return refused("CUDA needs ONNX Runtime 1.", kFirstToTellPlacements, " or later, not ",
-                   ort.version());
-  const auto unavailable = [&](const absl::Status& status) {
-    return absl::UnavailableError(absl::StrCat(
-        "ONNX Runtime ", ort.version(), " cannot use its CUDA provider: ", status.message(),
-        "\n  install onnxruntime-gpu in place of onnxruntime, with the CUDA libraries that it "
-        "needs"));
-  };
-  const auto cuda = ort.make(api.ReleaseCUDAProviderOptions, api.CreateCUDAProviderOptions);
-  if (!cuda.ok()) return unavailable(cuda.status());
-  const std::string ordinal = std::to_string(provider.device().ordinal());
-  std::vector<const char*> keys = {"device_id"};
-  std::vector<const char*> values = {ordinal.c_str()};
-  for (const auto& [key, value] : provider.cuda_options) {
-    MEMPLAN_RETURN_IF_ERROR(check_cuda_option(key));
-    keys.push_back(key.c_str());
-    values.push_back(value.c_str());
-  }
-  // The first call loads the provider, so that its failure is not taken for a bad option.
-  const absl::Status loaded =
-      ort.check(api.UpdateCUDAProviderOptions(cuda->get(), keys.data(), values.data(), 1));
-  if (!loaded.ok()) return unavailable(loaded);
-  MEMPLAN_RETURN_IF_ERROR(ort.check(
-      api.UpdateCUDAProviderOptions(cuda->get(), keys.data(), values.data(), keys.size())));
-  MEMPLAN_RETURN_IF_ERROR(ort.check(api.UpdateCUDAProviderOptionsWithValue(
-      cuda->get(), "user_compute_stream", provider.stream.handle())));
-  const absl::Status added =
-      ort.check(api.SessionOptionsAppendExecutionProvider_CUDA_V2(options, cuda->get()));
-  return added.ok() ? added : unavailable(added);
-}
-
 }  // namespace
 
 absl::StatusOr<Owned<OrtSessionOptions>> PlainSession::options_for(const Provider& provider) const {
   const OrtApi& api = ort_.api();
-  MEMPLAN_ASSIGN_OR_RETURN(Owned<OrtSessionOptions> owner,
-                           ort_.make(api.ReleaseSessionOptions, api.CreateSessionOptions));
+  MEMPLAN_ASSIGN_OR_RETURN(Owned<OrtSessionOptions> owner, session_options_for(provider));
   OrtSessionOptions* options = owner.get();
   absl::Status status;
   for (OrtStatus* result :
        {api.SetSessionGraphOptimizationLevel(options, ORT_DISABLE_ALL),
-        api.SetSessionLogSeverityLevel(options, ORT_LOGGING_LEVEL_FATAL),
-        api.SetIntraOpNumThreads(options, provider.threads), api.DisableCpuMemArena(options),
-        api.DisableMemPattern(options),
+        api.DisableCpuMemArena(options), api.DisableMemPattern(options),
         api.AddSessionConfigEntry(options, "session.use_env_allocators", "1"),
         // Otherwise each reader of a DequantizeLinear gets a copy of it, which runs out of turn.
         api.AddSessionConfigEntry(options, "session.disable_quant_qdq", "1"),
@@ -114,12 +65,6 @@ absl::StatusOr<Owned<OrtSessionOptions>> PlainSession::options_for(const Provide
         api.AddCustomOpDomain(options, rowwise_.domain.get())})
     status.Update(ort_.check(result));
   MEMPLAN_RETURN_IF_ERROR(status);
-  for (const std::string& path : provider.custom_op_libraries) {
-    MEMPLAN_RETURN_IF_ERROR(
-        with_context("custom operator library " + quote(path),
-                     ort_.check(api.RegisterCustomOpsLibrary_V2(options, path.c_str()))));
-  }
-  if (provider.device().is_cuda()) MEMPLAN_RETURN_IF_ERROR(add_cuda_provider(provider, options));
   return owner;
 }
 
@@ -127,8 +72,10 @@ absl::Status PlainSession::add_weights(OrtSessionOptions* options,
                                        absl::Span<const Weight> weights) const {
   for (const Weight& weight : weights) {
     const char* name = weight.name.c_str();
-    MEMPLAN_RETURN_IF_ERROR(
-        ort_.check(ort_.api().AddExternalInitializers(options, &name, &weight.value, 1)));
+    if (weight.value != nullptr) {
+      MEMPLAN_RETURN_IF_ERROR(
+          ort_.check(ort_.api().AddExternalInitializers(options, &name, &weight.value, 1)));
+    }
     if (weight.shared != nullptr)
       MEMPLAN_RETURN_IF_ERROR(ort_.check(ort_.api().AddInitializer(options, name, weight.shared)));
   }
@@ -180,6 +127,11 @@ absl::StatusOr<std::unique_ptr<PlainSession>> PlainSession::open(const Provider&
   MEMPLAN_ASSIGN_OR_RETURN(const Owned<OrtSessionOptions> own, made->options_for(provider));
   MEMPLAN_RETURN_IF_ERROR(made->add_weights(own.get(), options.weights));
 
+  if (!options.weights_folder.empty()) {
+    MEMPLAN_RETURN_IF_ERROR(ort.check(
+        api.AddSessionConfigEntry(own.get(), "session.model_external_initializers_file_folder_path",
+                                  options.weights_folder.c_str())));
+  }
   std::optional<FinalModelFile> final_model;
   if (options.final_model != nullptr)
     MEMPLAN_RETURN_IF_ERROR(final_model.emplace().ask_for(ort, own.get()));

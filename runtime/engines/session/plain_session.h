@@ -10,27 +10,17 @@
 #include <memplan/device_stream.h>
 
 #include "runtime/engines/session/kernel_allocator.h"
+#include "runtime/engines/session/provider.h"
 #include "runtime/engines/session/rowwise_operator.h"
 #include "runtime/engines/session/step_marker.h"
 
 namespace memplan::session {
 
-// Where kernels run: the CPU provider, or the CUDA provider on `stream`.
-struct Provider {
-  const OrtLibrary* ort = nullptr;
-  DeviceStream stream;
-  int threads = 1;
-  std::vector<std::string> custom_op_libraries = {};
-  std::map<std::string, std::string> cuda_options = {};
-
-  const Device& device() const { return stream.device(); }
-};
-
 // The contents of an initializer that a graph only declares.
 struct Weight {
   std::string name;
-  const OrtValue* value = nullptr;   // On the host. The session copies it.
-  const OrtValue* shared = nullptr;  // If set, the session keeps using this one instead.
+  const OrtValue* value = nullptr;   // If set, it is on the host, and the session copies it.
+  const OrtValue* shared = nullptr;  // If set, the session keeps using this one.
 };
 
 // An ONNX Runtime session that runs a graph as it stands, and allocates with memplan.
@@ -41,6 +31,7 @@ class PlainSession {
     OrtPrepackedWeightsContainer* prepacked = nullptr;  // For those that are shared.
     // Gets the graph as ONNX Runtime will run it, in its order and with the nodes that it added.
     onnx::ModelProto* final_model = nullptr;
+    std::string weights_folder = {};  // What the locations of external data start from.
   };
   static absl::StatusOr<std::unique_ptr<PlainSession>> open(const Provider& provider,
                                                             const onnx::ModelProto& model,

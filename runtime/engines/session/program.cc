@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/engines/session/confirmation.h"
 #include "runtime/engines/session/disputed_sizes.h"
 #include "runtime/engines/session/kernel_facts.h"
 #include "runtime/engines/session/open_sessions.h"
@@ -29,7 +30,11 @@ class ProfileCompiler {
     rules_.keeps_graph_as_given = std::ranges::any_of(model.proto.graph().node(), needs_inference);
   }
 
-  absl::StatusOr<GraphWithWeights> settle_graph() {
+  // `stored` may be null.
+  absl::StatusOr<GraphWithWeights> settle_graph(const Confirmation* stored) {
+    if (std::optional<onnx::ModelProto> graph =
+            stored != nullptr ? take_over(*stored) : std::nullopt)
+      return GraphWithWeights{*std::move(graph), made_.interface.constants};
     bool is_settled = false;
     while (!is_settled) {
       const absl::StatusOr<bool> result = try_bindings();
@@ -40,6 +45,8 @@ class ProfileCompiler {
       is_settled = result.value_or(false);
     }
     MEMPLAN_ASSIGN_OR_RETURN(onnx::ModelProto graph, write_graph(/*without_weights=*/false));
+    if (std::vector<Confirmation>* renewed = options_.confirmations.renewed)
+      renewed->push_back(confirmation_of(rules_, key_of(graph, provider_), std::move(actual_)));
     return GraphWithWeights{std::move(graph), made_.interface.constants};
   }
 
@@ -68,11 +75,29 @@ class ProfileCompiler {
                              without_weights);
   }
 
-  // Whether everything was confirmed. If not, the rules now refuse more.
-  absl::StatusOr<bool> try_bindings() {
+  // The graph to run, if the confirmation is of just that graph. Otherwise the rules are as before.
+  std::optional<onnx::ModelProto> take_over(const Confirmation& stored) {
+    const auto before =
+        std::tuple(rules_.keeps_graph_as_given, rules_.is_refused, rules_.is_unmarkable);
+    onnx::GraphProto actual;
+    if (apply_confirmation(stored, rules_) && actual.ParseFromString(stored.nodes) && bind().ok()) {
+      absl::StatusOr<onnx::ModelProto> graph = write_graph(/*without_weights=*/false);
+      if (graph.ok() && key_of(*graph, provider_) == stored.key && confirm(actual))
+        return *std::move(graph);
+    }
+    std::tie(rules_.keeps_graph_as_given, rules_.is_refused, rules_.is_unmarkable) = before;
+    return std::nullopt;
+  }
+
+  absl::Status bind() {
     MEMPLAN_ASSIGN_OR_RETURN(made_.bindings, bind_tensors(rules_));
     made_.interface = interface_of(rules_, made_.bindings);
-    MEMPLAN_RETURN_IF_ERROR(constants_.fold(provider_, made_.interface.constants));
+    return constants_.fold(provider_, made_.interface.constants);
+  }
+
+  // Whether everything was confirmed. If not, the rules now refuse more.
+  absl::StatusOr<bool> try_bindings() {
+    MEMPLAN_RETURN_IF_ERROR(bind());
     MEMPLAN_ASSIGN_OR_RETURN(const onnx::ModelProto graph, write_graph(/*without_weights=*/true));
     Provider one_thread = provider_;
     one_thread.threads = 1;
@@ -83,7 +108,12 @@ class ProfileCompiler {
     const bool has_moved_markers = refuse_host_markers(*probe, actual.graph());
     const bool has_misshapen = refuse_misshapen(actual.graph());
     if (refuse_misplaced(*probe) || has_moved_markers || has_misshapen) return false;
-    Schedule schedule = confirm_order(rules_, made_.bindings, made_.interface, actual.graph());
+    actual_ = std::move(*actual.mutable_graph());
+    return confirm(actual_);
+  }
+
+  bool confirm(const onnx::GraphProto& actual) {
+    Schedule schedule = confirm_order(rules_, made_.bindings, made_.interface, actual);
     for (const TensorId id : schedule.unconfirmed) rules_.is_refused[id] = true;
     made_.steps = std::move(schedule.steps);
     made_.can_be_captured = schedule.is_replayable;
@@ -208,6 +238,7 @@ class ProfileCompiler {
   const FixedDims& fixed_dims_;
   BindingRules rules_;
   ProfileProgram made_;
+  onnx::GraphProto actual_;  // What the latest trial session made of the graph.
 };
 
 }  // namespace
@@ -231,11 +262,15 @@ absl::StatusOr<std::unique_ptr<Program>> Program::create(const Provider& provide
                        options.rounds_float16};
     MEMPLAN_RETURN_IF_ERROR(withdraw_disputed(model, constants, profile, rules.guarantees));
     compilers.emplace_back(provider, model, constants, options, fixed_dims, std::move(rules));
-    MEMPLAN_ASSIGN_OR_RETURN(graphs.emplace_back(), compilers.back().settle_graph());
+    const auto [stored, renewed] = options.confirmations;
+    const Confirmation* own =
+        renewed == nullptr && graphs.size() < stored.size() ? &stored[graphs.size()] : nullptr;
+    MEMPLAN_ASSIGN_OR_RETURN(graphs.emplace_back(), compilers.back().settle_graph(own));
   }
   std::unique_ptr<Program> program(new Program(provider));
   MEMPLAN_ASSIGN_OR_RETURN(const OpenSessions opened,
                            open_sessions(provider, model, constants, graphs));
+  program->files_ = opened.files;
   program->shared_weights_ = opened.shared_weights;
   for (std::size_t i = 0; i < compilers.size(); ++i) {
     MEMPLAN_ASSIGN_OR_RETURN(program->profiles_.emplace_back(),

@@ -6,6 +6,8 @@
 
 #include "runtime/engines/session/confirm_order.h"
 #include "runtime/engines/session/ort_values.h"
+#include "runtime/engines/session/weight_file.h"
+#include "schema/compiled/manifest.h"
 
 namespace memplan::session {
 
@@ -30,11 +32,18 @@ struct ProfileProgram {
   mutable std::vector<std::atomic<Lending>> lending;  // By step.
 };
 
+// What a compiled folder knows of its profiles' graphs.
+struct ConfirmationCache {
+  absl::Span<const Confirmation> stored = {};
+  std::vector<Confirmation>* renewed = nullptr;  // If set, they are all made anew, and put there.
+};
+
 struct ProgramOptions {
   std::vector<bool> is_replaceable;  // By TensorId: initializers that a request may give.
   bool rounds_float16 = false;       // As in BindingRules.
   // For a plan of one profile, in place of what its formulas guarantee.
   const std::vector<TensorGuarantee>* guarantees = nullptr;
+  ConfirmationCache confirmations = {};
 };
 
 // A model's ONNX Runtime sessions, with its plan's order and placements confirmed. Thread-safe.
@@ -49,6 +58,9 @@ class Program {
 
   const Provider& provider() const { return provider_; }
   const std::vector<ProfileProgram>& profiles() const { return profiles_; }
+  const std::vector<std::shared_ptr<WeightFile>>& files() const {
+    return files_;
+  }  // Those that it has mapped.
 
   // Set for good if a kernel has held on to scratch in the arena, which other tensors overwrite.
   mutable std::atomic<bool> is_spoiled = false;
@@ -58,6 +70,7 @@ class Program {
 
   // In this order, since the sessions use what is above them.
   Provider provider_;
+  std::vector<std::shared_ptr<WeightFile>> files_;
   std::shared_ptr<const void> shared_weights_;
   std::vector<ProfileProgram> profiles_;
 };

@@ -16,7 +16,7 @@ ScratchMemory::ScratchMemory(const ArenaSet& arenas, Stream stream, ByteRange ar
 
 void ScratchMemory::begin_step(bool may_lend) {
   may_lend_ = may_lend;
-  has_allocated_ = false;
+  peak_bytes_ = 0;
   pooled_.clear();
 }
 
@@ -25,8 +25,8 @@ absl::StatusOr<DeviceTensor> ScratchMemory::allocate(Bytes bytes, bool is_lastin
                            arenas_.allocate(DatumType::kUint8, {bytes}, stream_));
   ++in_pool_;
   if (!is_lasting) {
-    has_allocated_ = true;
-    pooled_.push_back(block.data());
+    pooled_.emplace_back(block.data_as<std::byte>(), bytes);
+    note_peak();
   }
   return block;
 }
@@ -54,13 +54,23 @@ void* ScratchMemory::lend(Bytes bytes) {
   }
   if (best.empty()) return nullptr;
   ++in_arena_;
-  has_allocated_ = true;
-  return lent_.emplace_back(best.first(bytes)).data();
+  lent_.push_back(best.first(bytes));
+  note_peak();
+  return best.data();
 }
 
 bool ScratchMemory::take_back(const void* block) {
-  std::erase(pooled_, block);
-  return std::erase_if(lent_, [&](ByteRange range) { return range.data() == block; }) > 0;
+  const auto is_it = [&](ByteRange range) { return range.data() == block; };
+  std::erase_if(pooled_, is_it);
+  return std::erase_if(lent_, is_it) > 0;
+}
+
+void ScratchMemory::note_peak() {
+  Bytes bytes = 0;
+  for (const auto* ranges : {&lent_, &pooled_}) {
+    for (const ByteRange range : *ranges) bytes += std::ssize(range);
+  }
+  peak_bytes_ = std::max(peak_bytes_, bytes);
 }
 
 }  // namespace memplan::session

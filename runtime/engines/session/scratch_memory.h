@@ -23,11 +23,11 @@ class ScratchMemory final : public KernelMemory {
   // Scratch cannot be told from an output, so only kernels whose outputs are bound may be lent to.
   void begin_step(bool may_lend);
   struct Usage {
-    bool has_allocated = false;
+    Bytes peak_bytes = 0;  // Of the blocks that it had at once.
     bool keeps_pooled = false;
     bool keeps_lent = false;
   };
-  Usage usage_of_step() const { return {has_allocated_, !pooled_.empty(), !lent_.empty()}; }
+  Usage usage_of_step() const { return {peak_bytes_, !pooled_.empty(), !lent_.empty()}; }
 
   std::int64_t allocations_in_arena() const { return in_arena_; }
   std::int64_t allocations_in_pool() const { return in_pool_; }
@@ -36,16 +36,17 @@ class ScratchMemory final : public KernelMemory {
   absl::StatusOr<DeviceTensor> allocate(Bytes bytes, bool is_lasting) override;
   void* lend(Bytes bytes) override;
   bool take_back(const void* block) override;
+  void note_peak();
 
   const ArenaSet& arenas_;
   Stream stream_;
   ByteRange arena_;
   std::function<void(std::vector<ByteRange>&)> add_live_;
   bool may_lend_ = false;
-  bool has_allocated_ = false;
+  Bytes peak_bytes_ = 0;
   std::vector<ByteRange> lent_;
-  std::vector<const void*> pooled_;  // By this step.
-  std::vector<ByteRange> taken_;     // Kept between calls, to spare an allocation.
+  std::vector<ByteRange> pooled_;  // By this step.
+  std::vector<ByteRange> taken_;   // Kept between calls, to spare an allocation.
   std::int64_t in_arena_ = 0;
   std::int64_t in_pool_ = 0;
 };

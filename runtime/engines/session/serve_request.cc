@@ -14,11 +14,12 @@ namespace {
 class RequestRun {
  public:
   RequestRun(const Server& server, const Request& request, const RunOptions& options,
-             SessionStats& counts)
+             SessionStats& counts, RowSlice* slice)
       : server_(server),
         request_(request),
         options_(options),
         counts_(counts),
+        slice_(slice),
         own_(server.program.profiles()[request.plan.profile_index()]),
         stream_(server.program.provider().stream),
         limit_{options.deadline, options.stop},
@@ -28,9 +29,8 @@ class RequestRun {
         callers_stream_(options.stream.value_or(nullptr)) {}
 
   absl::StatusOr<std::vector<SessionValue>> serve() {
-    MEMPLAN_ASSIGN_OR_RETURN(const Lease lease,
-                             server_.arenas.acquire_for(request_.plan, stream_.handle(), limit_));
-    MEMPLAN_ASSIGN_OR_RETURN(const ByteRange arena, choose_arena(lease));
+    MEMPLAN_ASSIGN_OR_RETURN(const ByteRange arena, choose_arena());
+    MEMPLAN_RETURN_IF_ERROR(allocate_results());
     if (meets_callers_stream()) MEMPLAN_RETURN_IF_ERROR(stream_.follow(callers_stream_));
     absl::StatusOr<std::vector<SessionValue>> outputs = run_in(arena);
     // Also after a failure, since the kernels that were queued use the caller's tensors.
@@ -56,14 +56,43 @@ class RequestRun {
   // Outputs that fill most of the arena would nearly double it beside it. On the host such a
   // request runs in a block of the pool, which the outputs then keep; the lease only gives it its
   // turn.
-  absl::StatusOr<ByteRange> choose_arena(const Lease& lease) {
-    Bytes output_bytes = 0;
-    for (const TensorId id : request_.outputs)
-      output_bytes += is_in_arena(id) ? locate(id).bytes : 0;
-    const Bytes bytes = std::ssize(lease.block());
-    if (is_cuda_ || 2 * output_bytes <= bytes) return lease.block();
-    MEMPLAN_ASSIGN_OR_RETURN(own_arena_, server_.arenas.allocate(DatumType::kUint8, {bytes}));
+  //
+  // A compiled model's arena is sized at its top corner. Should a smaller request need more, that
+  // one runs in a block of the pool too.
+  absl::StatusOr<ByteRange> choose_arena() {
+    const Bytes bytes = request_.plan.arena_bytes();
+    if (bytes <= server_.arenas.arena_bytes()) {
+      MEMPLAN_ASSIGN_OR_RETURN(lease_,
+                               server_.arenas.acquire_for(request_.plan, stream_.handle(), limit_));
+      Bytes output_bytes = 0;
+      for (const TensorId id : request_.outputs)
+        output_bytes += is_in_arena(id) ? locate(id).bytes : 0;
+      if (is_cuda_ || 2 * output_bytes <= bytes) return lease_->block();
+    }
+    MEMPLAN_ASSIGN_OR_RETURN(own_arena_,
+                             server_.arenas.allocate(DatumType::kUint8, {bytes}, stream_.handle()));
     return ByteRange(own_arena_.data_as<std::byte>(), bytes);
+  }
+
+  bool is_held_by_state(TensorId id) const {
+    return options_.state && std::ranges::count(own_.profile->states, id, &StatePair::output) > 0;
+  }
+
+  // For the outputs that kernels can write where they are to stay. It comes before the state's run
+  // begins, so that a full budget leaves the state as it was.
+  absl::Status allocate_results() {
+    if (!gives_outputs_where_they_are_made()) return absl::OkStatus();
+    for (const TensorId id : request_.outputs) {
+      const bool is_free_to_move = own_.bindings.roles[id] == Role::kWritten &&
+                                   !is_held_by_state(id) &&
+                                   (!is_in_arena(id) || (!own_.has_aliases[id] && !own_arena_));
+      if (!is_free_to_move || movable_.contains(id)) continue;
+      const ResolvedTensor planned = locate(id);
+      MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor result,
+                               allocate_result(id, planned.dtype, *planned.shape));
+      movable_[id] = std::move(result);
+    }
+    return absl::OkStatus();
   }
 
   absl::StatusOr<std::vector<SessionValue>> run_in(ByteRange arena) {
@@ -102,20 +131,20 @@ class RequestRun {
       if (!status.ok())
         return with_context("input " + quote(own_.schema->tensors[id].name), status);
     }
-    for (const TensorId id : request_.outputs) {
-      const bool is_free_to_move = own_.bindings.roles[id] == Role::kWritten &&
-                                   !tensors.view(id).is_set() &&
-                                   (!is_in_arena(id) || (!own_.has_aliases[id] && !own_arena_));
-      if (!may_write_results || !gives_outputs_where_they_are_made() || !is_free_to_move) continue;
-      const ResolvedTensor planned = locate(id);
-      MEMPLAN_ASSIGN_OR_RETURN(results_[id], allocate_result(planned.dtype, *planned.shape));
-      tensors.place(id, results_[id]);
+    for (const auto& [id, result] : movable_) {
+      // Some rows of an output need not start where CUDA's kernels expect a tensor to.
+      const bool is_aligned = reinterpret_cast<std::uintptr_t>(result.data()) %
+                                  KernelAllocator::alignment(stream_.device()) ==
+                              0;
+      if (!may_write_results || (is_cuda_ && !is_aligned)) continue;
+      results_[id] = result;
+      tensors.place(id, result);
     }
     return tensors.lay_out();
   }
 
   // One on the GPU is taken on the caller's stream, and so goes back to the pool on that.
-  absl::StatusOr<DeviceTensor> allocate_result(DatumType dtype, ShapeView shape) const {
+  absl::StatusOr<DeviceTensor> allocate_output(DatumType dtype, ShapeView shape) const {
     if (!gives_outputs_where_they_are_made()) return allocate_on_host(dtype, shape);
     MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor result,
                              server_.arenas.allocate(dtype, shape, callers_stream_));
@@ -123,12 +152,27 @@ class RequestRun {
     return result;
   }
 
+  absl::StatusOr<DeviceTensor> allocate_result(TensorId id, DatumType dtype,
+                                               ShapeView shape) const {
+    if (const auto found = movable_.find(id); found != movable_.end()) return found->second;
+    if (slice_ == nullptr) return allocate_output(dtype, shape);
+    std::vector<std::int64_t> whole_shape(shape.begin(), shape.end());
+    whole_shape.at(0) = whole_shape.at(0) / slice_->rows * slice_->all_rows;
+    DeviceTensor& whole = slice_->outputs[id];
+    if (!whole) {
+      MEMPLAN_ASSIGN_OR_RETURN(whole, allocate_output(dtype, whole_shape));
+    }
+    if (whole.shape() != whole_shape) return absl::InternalError("its rows differ in shape");
+    return whole.view(whole.bytes() / slice_->all_rows * slice_->first_row, dtype, shape);
+  }
+
   bool lets_ort_synchronize() const {
     return !is_cuda_ || server_.must_synchronize || (!options_.stream && !limit_.is_set());
   }
 
   absl::Status execute(Execution& execution, bool synchronizes) const {
-    const absl::Status status = execution.run({limit_, synchronizes});
+    const absl::Status status =
+        execution.run({limit_, synchronizes, nullptr, server_.scratch_peaks});
     counts_.allocations_in_arena += execution.allocations_in_arena;
     counts_.allocations_in_pool += execution.allocations_in_pool;
     return status;
@@ -185,10 +229,13 @@ class RequestRun {
     return outputs;
   }
 
-  absl::StatusOr<DeviceTensor> copy_out(const TensorView& view) const {
-    if (!view.is_on_gpu && !gives_outputs_where_they_are_made()) return copy_on_host(view);
-    MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor copy, allocate_result(view.dtype, view.shape));
-    MEMPLAN_RETURN_IF_ERROR(stream_.copy(copy.data(), view.data, copy.bytes()));
+  absl::StatusOr<DeviceTensor> copy_out(TensorId id, const TensorView& view) const {
+    MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor copy, allocate_result(id, view.dtype, view.shape));
+    if (!view.is_on_gpu && !gives_outputs_where_they_are_made()) {
+      std::copy_n(view.data, copy.bytes(), copy.data_as<std::byte>());
+    } else {
+      MEMPLAN_RETURN_IF_ERROR(stream_.copy(copy.data(), view.data, copy.bytes()));
+    }
     return copy;
   }
 
@@ -204,15 +251,15 @@ class RequestRun {
                                       const Execution& execution) {
     if (!own_.bindings.has_address(id)) {
       return from_ort(*server_.program.provider().ort, execution.allocated_output(id),
-                      [&](const TensorView& view) { return copy_out(view); });
+                      [&](const TensorView& view) { return copy_out(id, view); });
     }
     if (!results_.contains(id)) {
       const TensorView& view = tensors.view(id);
-      const bool stays = own_arena_ && is_in_arena(id) && !overlaps_a_result(view);
+      const bool stays = own_arena_ && !is_cuda_ && is_in_arena(id) && !overlaps_a_result(view);
       MEMPLAN_ASSIGN_OR_RETURN(
           DeviceTensor tensor,
           stays ? own_arena_.view(view.data - tensors.arena().data(), view.dtype, view.shape)
-                : copy_out(view));
+                : copy_out(id, view));
       results_[id] = std::move(tensor);
     }
     return SessionValue::of(results_[id]);
@@ -222,6 +269,7 @@ class RequestRun {
   const Request& request_;
   const RunOptions& options_;
   SessionStats& counts_;
+  RowSlice* slice_;
   const ProfileProgram& own_;
   const DeviceStream& stream_;
   const WaitLimit limit_;
@@ -229,8 +277,10 @@ class RequestRun {
   const bool has_gpu_input_;
   const bool gives_gpu_outputs_;
   Stream callers_stream_;
+  std::optional<Lease> lease_;
   DeviceTensor own_arena_;
-  absl::flat_hash_map<TensorId, DeviceTensor> results_;
+  Buffers movable_;
+  Buffers results_;
 };
 
 }  // namespace
@@ -238,8 +288,8 @@ class RequestRun {
 absl::StatusOr<std::vector<SessionValue>> serve_request(const Server& server,
                                                         const Request& request,
                                                         const RunOptions& options,
-                                                        SessionStats& counts) {
-  return RequestRun(server, request, options, counts).serve();
+                                                        SessionStats& counts, RowSlice* slice) {
+  return RequestRun(server, request, options, counts, slice).serve();
 }
 
 }  // namespace memplan::session

@@ -12,6 +12,15 @@ struct Server {
   GraphCache* graphs = nullptr;  // Null unless it replays CUDA graphs.
   // Whether ONNX Runtime must wait for the GPU, also if the caller would not.
   bool must_synchronize = false;
+  std::vector<Bytes>* scratch_peaks = nullptr;  // As in Execution::Options.
+};
+
+// Some rows of a larger request, whose outputs are written into those of the whole.
+struct RowSlice {
+  std::int64_t first_row = 0;
+  std::int64_t rows = 0;
+  std::int64_t all_rows = 0;
+  Buffers outputs = {};  // Of the whole. The first slice allocates them.
 };
 
 // From the lease to the outputs. Adds what it did to `counts`. On CUDA, the caller has the
@@ -19,6 +28,7 @@ struct Server {
 absl::StatusOr<std::vector<SessionValue>> serve_request(const Server& server,
                                                         const Request& request,
                                                         const RunOptions& options,
-                                                        SessionStats& counts);
+                                                        SessionStats& counts,
+                                                        RowSlice* slice = nullptr);
 
 }  // namespace memplan::session

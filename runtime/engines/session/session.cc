@@ -1,185 +1,103 @@
 #include <memplan/session.h>
 
-#include <algorithm>
-#include <mutex>
+#include <malloc.h>
 
-#include "runtime/engines/session/process_locks.h"
-#include "runtime/engines/session/serve_request.h"
+#include "runtime/engines/session/open_folder.h"
+#include "runtime/engines/session/session_core.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
-#include "schema/onnx/weightless_parser.h"
 
 namespace memplan {
 namespace {
 
-// The CUDA provider frees the pinned buffers of its kernels only in a run that waits for the GPU.
-constexpr std::int64_t kMostRunsWithoutWaiting = 32;
+using internal::SessionCore;
 
-absl::StatusOr<ArenaSet> arenas_for(const DeviceResolvedMemSchema& plan,
+absl::StatusOr<ArenaSet> arenas_for(std::vector<DeviceResolvedMemSchema> plans, Bytes least_bytes,
                                     const SessionOptions& options) {
   if (!options.arenas) {
-    return ArenaSet::create({plan}, {.arenas = options.arena_count,
-                                     .device = options.device.value_or(Device::host()),
-                                     .features = plan.features,
-                                     .budget = options.budget});
+    const FeatureSet features = plans.empty() ? FeatureSet() : plans.front().features;
+    return ArenaSet::create(std::move(plans), {.arenas = options.arena_count,
+                                               .device = options.device.value_or(Device::host()),
+                                               .features = features,
+                                               .budget = options.budget,
+                                               .min_block_bytes = least_bytes,
+                                               .keeps_idle_memory = options.keeps_idle_memory});
   }
-  if (options.budget || options.arena_count != 1)
-    return invalid("a shared set has its own budget and arenas, so give those to the set");
+  if (options.budget || options.arena_count != 1 || options.keeps_idle_memory)
+    return invalid(
+        "a shared set has its own budget, arenas and idle memory, so give those options to the "
+        "set");
   if (options.device && *options.device != options.arenas->device()) {
     return invalid("the session is to run on ", options.device->name(), ", and its arenas are on ",
                    options.arenas->device().name());
   }
+  if (options.arenas->arena_bytes() < least_bytes) {
+    return invalid("it needs an arena of ", least_bytes, " bytes, and the set's have ",
+                   options.arenas->arena_bytes(), "; give the set that as min_block_bytes");
+  }
   return *options.arenas;
 }
 
-absl::StatusOr<session::Provider> provider_for(const Device& device,
-                                               const SessionOptions& options) {
-  if (options.threads < 0) return invalid("a session cannot have ", options.threads, " threads");
-  if (!device.is_cuda() && (options.cuda_graphs || !options.cuda_options.empty()))
-    return invalid("CUDA graphs and CUDA options are for a session on CUDA, not on the host");
-  MEMPLAN_ASSIGN_OR_RETURN(const session::OrtLibrary* ort,
-                           options.onnxruntime_api != nullptr
-                               ? session::OrtLibrary::of(options.onnxruntime_api)
-                               : session::OrtLibrary::open(options.onnxruntime));
-  MEMPLAN_ASSIGN_OR_RETURN(DeviceStream stream, DeviceStream::create(device));
-  return session::Provider{ort, std::move(stream), options.threads, options.custom_op_libraries,
-                           options.cuda_options};
+std::shared_ptr<SessionCore> start(ArenaSet arenas, session::Dispatch dispatch,
+                                   std::vector<std::shared_ptr<session::WeightFile>> files,
+                                   const SessionOptions& options) {
+  for (const session::LoadedModel& variant : dispatch.variants)
+    std::ranges::copy(variant.program->files(), std::back_inserter(files));
+  malloc_trim(0);  // Loading has freed far more than is left, and glibc would keep it.
+  // A child that cannot use it cannot free it either: that would wait for threads that it lacks.
+  const auto free_if_usable = [](SessionCore* core) {
+    if (core->is_usable()) delete core;
+  };
+  return {new SessionCore(std::move(arenas), std::move(dispatch), std::move(files), options),
+          free_if_usable};
 }
 
-absl::StatusOr<std::unique_lock<std::timed_mutex>> lock_within(std::timed_mutex& mutex,
-                                                               const WaitLimit& limit) {
-  if (!limit.is_set()) return std::unique_lock(mutex);
-  while (!mutex.try_lock_for(std::chrono::milliseconds(1))) MEMPLAN_RETURN_IF_ERROR(limit.check());
-  return std::unique_lock(mutex, std::adopt_lock);
+absl::StatusOr<std::shared_ptr<SessionCore>> open_model(const ModelSource& source,
+                                                        const DeviceResolvedMemSchema& plan,
+                                                        const SessionOptions& options) {
+  MEMPLAN_ASSIGN_OR_RETURN(ArenaSet arenas, arenas_for({plan}, 0, options));
+  MEMPLAN_ASSIGN_OR_RETURN(const Resolver resolver, arenas.resolver(plan));
+  MEMPLAN_ASSIGN_OR_RETURN(const session::Provider provider,
+                           session::provider_for(arenas.device(), options));
+  MEMPLAN_ASSIGN_OR_RETURN(session::LoadedModel model,
+                           session::load_model(source, resolver, provider));
+  session::Dispatch dispatch;
+  dispatch.variants.push_back(std::move(model));
+  return start(std::move(arenas), std::move(dispatch), {}, options);
+}
+
+absl::StatusOr<std::shared_ptr<SessionCore>> open_compiled(const std::string& folder,
+                                                           SessionOptions options) {
+  MEMPLAN_ASSIGN_OR_RETURN(const Manifest manifest, load_manifest(folder));
+  if (options.threads == 0) options.threads = manifest.threads;
+  if (manifest.is_for_cuda && !options.device && !options.arenas) {
+    MEMPLAN_ASSIGN_OR_RETURN(options.device, Device::cuda());
+  }
+  MEMPLAN_ASSIGN_OR_RETURN(ArenaSet arenas, arenas_for({}, manifest.bill.arena_bytes, options));
+  MEMPLAN_ASSIGN_OR_RETURN(const session::Provider provider,
+                           session::provider_for(arenas.device(), options));
+  MEMPLAN_ASSIGN_OR_RETURN(session::OpenFolder opened,
+                           session::open_folder(folder, manifest, provider));
+  std::vector<std::shared_ptr<session::WeightFile>> files;
+  if (opened.weights != nullptr) files.push_back(opened.weights);
+  return start(std::move(arenas),
+               {std::move(opened.variants), manifest.rows, manifest.bill.arena_bytes},
+               std::move(files), options);
 }
 
 }  // namespace
 
-class internal::SessionCore {
- public:
-  SessionCore(ArenaSet own_arenas, const DeviceResolvedMemSchema& schema,
-              session::Signature own_signature, std::unique_ptr<session::Program> program,
-              const SessionOptions& options)
-      : arenas(std::move(own_arenas)),
-        signature(std::move(own_signature)),
-        schema_(schema),
-        program_(std::move(program)),
-        forks_(/*has_threads=*/options.threads != 1 || arenas.device().is_cuda()) {
-    if (options.cuda_graphs) graphs_ = std::make_unique<session::GraphCache>();
-    for (const session::ProfileProgram& profile : program_->profiles())
-      unbound_tensors_ = std::max(unbound_tensors_, profile.unbound_tensors);
-  }
-
-  SessionCore(const SessionCore&) = delete;
-  SessionCore& operator=(const SessionCore&) = delete;
-  // Runs that are still queued read the weights.
-  ~SessionCore() { program_->provider().stream.synchronize().IgnoreError(); }
-
-  static absl::StatusOr<std::shared_ptr<SessionCore>> create(const ModelSource& source,
-                                                             const DeviceResolvedMemSchema& plan,
-                                                             const SessionOptions& options) {
-    MEMPLAN_ASSIGN_OR_RETURN(ArenaSet arenas, arenas_for(plan, options));
-    MEMPLAN_ASSIGN_OR_RETURN(const Resolver resolver, arenas.resolver(plan));
-    if (!plan.profiles.front().formulas)
-      return refused("the plan has no formulas, since it is of format 1; plan the model again");
-    google::protobuf::Arena memory;
-    auto& proto = *google::protobuf::Arena::Create<onnx::ModelProto>(&memory);
-    MEMPLAN_RETURN_IF_ERROR(parse_without_weights(source, proto));
-    const session::PlannedModel model(proto, source, resolver.schema());
-    MEMPLAN_RETURN_IF_ERROR(model.check_match());
-    MEMPLAN_ASSIGN_OR_RETURN(session::Signature signature,
-                             session::Signature::of(model, resolver, arenas.device()));
-    MEMPLAN_ASSIGN_OR_RETURN(const session::Provider provider,
-                             provider_for(arenas.device(), options));
-    session::Constants constants(model);
-    MEMPLAN_ASSIGN_OR_RETURN(auto program,
-                             session::Program::create(provider, model, constants, model.schema,
-                                                      {signature.is_replaceable}));
-    // A child that cannot use it cannot free it either: that would wait for threads that it lacks.
-    const auto free_if_usable = [](SessionCore* core) {
-      if (core->forks_.check().ok()) delete core;
-    };
-    return std::shared_ptr<SessionCore>(
-        new SessionCore(std::move(arenas), model.schema, std::move(signature), std::move(program),
-                        options),
-        free_if_usable);
-  }
-
-  absl::StatusOr<std::vector<SessionValue>> run(absl::Span<const NamedValue> inputs,
-                                                const RunOptions& options) {
-    MEMPLAN_RETURN_IF_ERROR(forks_.check());
-    const session::RunInProgress in_progress;
-    MEMPLAN_ASSIGN_OR_RETURN(const session::Request request, signature.check(inputs, options));
-    session::Server server{*program_, arenas, graphs_.get()};
-    std::unique_lock<std::timed_mutex> stream_lock;
-    if (arenas.device().is_cuda()) {
-      MEMPLAN_ASSIGN_OR_RETURN(stream_lock,
-                               lock_within(stream_mutex_, {options.deadline, options.stop}));
-      server.must_synchronize = ++runs_on_stream_ % kMostRunsWithoutWaiting == 0;
-    }
-    make_way_for(request.plan);
-    SessionStats counts;
-    absl::StatusOr<std::vector<SessionValue>> outputs =
-        session::serve_request(server, request, options, counts);
-    add(counts);
-    return outputs;
-  }
-
-  absl::StatusOr<State> new_state() const {
-    MEMPLAN_RETURN_IF_ERROR(forks_.check());
-    return State::create(schema_, {.device = arenas.device(), .budget = arenas.budget()});
-  }
-
-  SessionStats stats() const {
-    return {
-        runs_,         kernel_calls_, allocations_in_arena_, allocations_in_pool_, unbound_tensors_,
-        graph_replays_};
-  }
-
-  const ArenaSet arenas;
-  const session::Signature signature;
-
- private:
-  // A request that is larger than all before it needs larger scratch too. The pool's blocks would
-  // be too small for that, and one small allocation in each would keep them beside the new ones.
-  void make_way_for(const ResolvedPlan& plan) {
-    constexpr Bytes kLeastWorthwhile = Bytes{1} << 20;
-    const Bytes largest = largest_arena_bytes_;
-    if (plan.arena_bytes() < largest + std::max(largest / 8, kLeastWorthwhile)) return;
-    largest_arena_bytes_ = plan.arena_bytes();
-    arenas.trim_pool();
-  }
-
-  void add(const SessionStats& counts) {
-    runs_ += counts.runs;
-    kernel_calls_ += counts.kernel_calls;
-    allocations_in_arena_ += counts.allocations_in_arena;
-    allocations_in_pool_ += counts.allocations_in_pool;
-    graph_replays_ += counts.graph_replays;
-  }
-
-  const DeviceResolvedMemSchema& schema_;  // The set's.
-  const std::unique_ptr<session::Program> program_;
-  const session::ForkWitness forks_;
-  // On CUDA one run at a time queues work, since a capture must have the stream to itself, and the
-  // provider's cuDNN handle is not for two threads.
-  std::timed_mutex stream_mutex_;
-  std::int64_t runs_on_stream_ = 0;
-  std::unique_ptr<session::GraphCache> graphs_;
-  std::int64_t unbound_tensors_ = 0;
-  std::atomic<Bytes> largest_arena_bytes_ = 0;
-  std::atomic<std::int64_t> runs_ = 0;
-  std::atomic<std::int64_t> kernel_calls_ = 0;
-  std::atomic<std::int64_t> allocations_in_arena_ = 0;
-  std::atomic<std::int64_t> allocations_in_pool_ = 0;
-  std::atomic<std::int64_t> graph_replays_ = 0;
-};
+absl::StatusOr<Session> Session::create(const std::string& compiled_folder,
+                                        const SessionOptions& options) {
+  auto core = without_exceptions([&] { return open_compiled(compiled_folder, options); });
+  MEMPLAN_RETURN_IF_ERROR(with_context(printable(compiled_folder), core.status()));
+  return Session(*std::move(core));
+}
 
 absl::StatusOr<Session> Session::create(const std::string& model_path,
                                         const DeviceResolvedMemSchema& plan,
                                         const SessionOptions& options) {
-  auto core = without_exceptions(
-      [&] { return internal::SessionCore::create({model_path}, plan, options); });
+  auto core = without_exceptions([&] { return open_model({model_path}, plan, options); });
   MEMPLAN_RETURN_IF_ERROR(with_context(printable(model_path), core.status()));
   return Session(*std::move(core));
 }
@@ -189,7 +107,7 @@ absl::StatusOr<Session> Session::create_in_memory(absl::string_view model_bytes,
                                                   const DeviceResolvedMemSchema& plan,
                                                   const SessionOptions& options) {
   MEMPLAN_ASSIGN_OR_RETURN(auto core, without_exceptions([&] {
-                             return internal::SessionCore::create(
+                             return open_model(
                                  {.bytes = model_bytes, .data_folder = external_data_folder}, plan,
                                  options);
                            }));
@@ -224,14 +142,18 @@ absl::StatusOr<std::vector<DeviceTensor>> Session::run(absl::Span<const SessionI
 }
 
 absl::StatusOr<State> Session::new_state() const { return core_->new_state(); }
+absl::Status Session::trim() const {
+  return without_exceptions([&] { return core_->trim(); });
+}
+
 const std::vector<std::string>& Session::input_names() const {
-  return core_->signature.input_names;
+  return core_->signature().input_names;
 }
 const std::vector<std::string>& Session::output_names(bool with_state) const {
-  return with_state ? core_->signature.outputs_beside_state : core_->signature.output_names;
+  return with_state ? core_->signature().outputs_beside_state : core_->signature().output_names;
 }
 const std::string& Session::input_type(const std::string& name) const {
-  return core_->signature.input_type(name);
+  return core_->signature().input_type(name);
 }
 const ArenaSet& Session::arenas() const { return core_->arenas; }
 SessionStats Session::stats() const { return core_->stats(); }

@@ -52,6 +52,8 @@ def _texts(texts: Iterable[str]) -> tuple[Any, int]:
 class Session:
     """ONNX Runtime's kernels, writing into the plan's arena on the host or a GPU. Thread-safe.
 
+    `model` is a folder of compile(), or else a model with its `plan`.
+
     By default each kernel gets a thread for each core. Sessions share memory through `arenas`, a
     set that was made with their plans; otherwise each makes its own, of `arena_count` arenas.
     """
@@ -59,7 +61,7 @@ class Session:
     def __init__(
         self,
         model: ModelSource,
-        plan: Plan | PathLike,
+        plan: Plan | PathLike | None = None,
         threads: int = 0,
         *,
         device: str | None = None,
@@ -69,6 +71,7 @@ class Session:
         custom_op_libraries: Iterable[PathLike] = (),
         cuda_options: Mapping[str, str | int] | None = None,
         cuda_graphs: bool = False,
+        keeps_idle_memory: bool = False,
     ) -> None:
         from . import _values  # Only running needs NumPy.
 
@@ -84,6 +87,7 @@ class Session:
             onnxruntime=text(onnxruntime_library() or ""),
             onnxruntime_api=_modules_api(),
             cuda_graphs=cuda_graphs,
+            keeps_idle_memory=keeps_idle_memory,
         )
         options.custom_op_libraries, options.custom_op_library_count = _texts(
             os.fspath(path) for path in one_or_many(custom_op_libraries)
@@ -96,8 +100,11 @@ class Session:
         path = text(source) if isinstance(source, str) else None
         if isinstance(source, bytes):
             options.model_bytes, options.model_size = _native.address_of(source), len(source)
+        if plan is None and path is None:
+            raise MemplanError("a model in memory needs its plan")
+        loaded = None if plan is None else _native.load_plan(plan)
         with _onnxruntime.registration_lock:
-            self._handle = create("session_create", path, _native.load_plan(plan), byref(options))
+            self._handle = create("session_create", path, loaded, byref(options))
         info = self._info()
         self.arenas = _native.wrap(ArenaSet, create("session_arenas", self._handle))
         self.device = "cpu" if info.cuda_device < 0 else f"cuda:{info.cuda_device}"
@@ -186,6 +193,10 @@ class Session:
 
     def new_state(self) -> State:
         return _native.wrap(State, create("session_new_state", self._handle))
+
+    def trim(self) -> None:
+        """Gives idle memory back to the device now."""
+        call("session_trim", self._handle)
 
     def stats(self) -> SessionStats:
         return _native.record(SessionStats, self._info())

@@ -35,6 +35,8 @@ struct SessionOptions {
   std::map<std::string, std::string> cuda_options = {};
   // Replays a size that repeats as a CUDA graph, where the model can be captured.
   bool cuda_graphs = false;
+  // Of its own set. By default the host gets idle pages back within two seconds.
+  bool keeps_idle_memory = false;
 };
 
 // Dense and row-major, on the host or on the session's device. It is borrowed for the run, and
@@ -81,10 +83,13 @@ class SessionCore;
 }
 
 // Runs a model from its plan on the host or on CUDA, with ONNX Runtime's kernels writing into the
-// arena. Thread-safe, and copies share everything. The model's files or bytes are not needed once
-// it is made.
+// arena. Thread-safe, and copies share everything. Weights are mapped from their files, and
+// docs/session.md says how to replace those.
 class Session {
  public:
+  // For a folder of `memplan compile`, which then decides the default device and threads.
+  static absl::StatusOr<Session> create(const std::string& compiled_folder,
+                                        const SessionOptions& options = {});
   static absl::StatusOr<Session> create(const std::string& model_path,
                                         const DeviceResolvedMemSchema& plan,
                                         const SessionOptions& options = {});
@@ -101,6 +106,8 @@ class Session {
                                                        const RunOptions& options = {}) const;
 
   absl::StatusOr<State> new_state() const;
+  // Gives idle memory back now. On CUDA it first waits for the queued runs, and drops its graphs.
+  absl::Status trim() const;
 
   // In the model's order.
   const std::vector<std::string>& input_names() const;

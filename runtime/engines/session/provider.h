@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include <memplan/device_stream.h>
+#include <memplan/session.h>
+
+#include "runtime/engines/session/ort_library.h"
+
+namespace memplan::session {
+
+// Where kernels run: the CPU provider, or the CUDA provider on `stream`.
+struct Provider {
+  const OrtLibrary* ort = nullptr;
+  DeviceStream stream;
+  int threads = 1;
+  std::vector<std::string> custom_op_libraries = {};
+  std::map<std::string, std::string> cuda_options = {};
+
+  const Device& device() const { return stream.device(); }
+};
+
+absl::StatusOr<Provider> provider_for(const Device& device, const SessionOptions& options);
+
+// With the provider, its threads and its custom operators. All else is ONNX Runtime's default.
+absl::StatusOr<Owned<OrtSessionOptions>> session_options_for(const Provider& provider);
+
+}  // namespace memplan::session

@@ -1,0 +1,145 @@
+#include "runtime/engines/session/session_core.h"
+
+#include <malloc.h>
+
+#include <thread>
+
+#include "schema/base/errors.h"
+
+namespace memplan::internal {
+namespace {
+
+// The CUDA provider frees the pinned buffers of its kernels only in a run that waits for the GPU.
+constexpr std::int64_t kMostRunsWithoutWaiting = 32;
+
+// How long a run that is alone waits, before each try, for other threads to drop their outputs.
+constexpr std::array kMillisecondsBeforeTries = {0, 1, 4, 16, 64, 256};
+
+absl::StatusOr<std::unique_lock<std::timed_mutex>> lock_within(std::timed_mutex& mutex,
+                                                               const WaitLimit& limit) {
+  if (!limit.is_set()) return std::unique_lock(mutex);
+  while (!mutex.try_lock_for(std::chrono::milliseconds(1))) MEMPLAN_RETURN_IF_ERROR(limit.check());
+  return std::unique_lock(mutex, std::adopt_lock);
+}
+
+}  // namespace
+
+SessionCore::SessionCore(ArenaSet own_arenas, session::Dispatch dispatch,
+                         std::vector<std::shared_ptr<session::WeightFile>> files,
+                         const SessionOptions& options)
+    : arenas(std::move(own_arenas)),
+      dispatch_(std::move(dispatch)),
+      files_(std::move(files)),
+      forks_(/*has_threads=*/options.threads != 1 || arenas.device().is_cuda()),
+      turns_(arenas.budget() ? session::turns_under(*arenas.budget()) : nullptr) {
+  if (options.cuda_graphs) graphs_ = std::make_unique<session::GraphCache>();
+  for (const session::LoadedModel& variant : dispatch_.variants) {
+    for (const session::ProfileProgram& profile : variant.program->profiles())
+      unbound_tensors_ = std::max(unbound_tensors_, profile.unbound_tensors);
+  }
+}
+
+// Runs that are still queued read the weights.
+SessionCore::~SessionCore() { stream().synchronize().IgnoreError(); }
+
+absl::Status SessionCore::check_files() const {
+  for (const auto& file : files_) MEMPLAN_RETURN_IF_ERROR(file->check_unchanged());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<SessionValue>> SessionCore::run(absl::Span<const NamedValue> inputs,
+                                                           const RunOptions& options) {
+  MEMPLAN_RETURN_IF_ERROR(forks_.check());
+  const session::RunInProgress in_progress;
+  MEMPLAN_RETURN_IF_ERROR(check_files());
+  auto outputs = turns_ != nullptr ? run_under_budget(inputs, options) : run_once(inputs, options);
+  MEMPLAN_RETURN_IF_ERROR(check_files());
+  return outputs;
+}
+
+// A run that finds the budget full is tried again alone. One with a state cannot be repeated once
+// its kernels have started, so it goes alone from the start if the budget is nearly full.
+absl::StatusOr<std::vector<SessionValue>> SessionCore::run_under_budget(
+    absl::Span<const NamedValue> inputs, const RunOptions& options) {
+  const WaitLimit limit{options.deadline, options.stop};
+  const Bytes room = arenas.budget()->limit_bytes() - arenas.budget()->held_bytes();
+  const bool starts_alone =
+      options.state && room < std::max(arenas.stats().fallback_peak_bytes, arenas.arena_bytes());
+  session::BudgetTurn turn(*turns_);
+  MEMPLAN_RETURN_IF_ERROR(starts_alone ? turn.go_alone(limit) : turn.go_with_others(limit));
+  auto outputs = run_once(inputs, options);
+  if (!absl::IsResourceExhausted(outputs.status()) || !turn.has_company()) return outputs;
+
+  if (!starts_alone) MEMPLAN_RETURN_IF_ERROR(turn.go_alone(limit));
+  for (const int milliseconds : kMillisecondsBeforeTries) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+    MEMPLAN_RETURN_IF_ERROR(limit.check());
+    auto again = run_once(inputs, options);
+    const bool has_spoiled_state = options.state && absl::IsFailedPrecondition(again.status());
+    if (has_spoiled_state) break;
+    if (!absl::IsResourceExhausted(again.status())) return again;
+  }
+  return outputs;
+}
+
+absl::StatusOr<std::vector<SessionValue>> SessionCore::run_once(absl::Span<const NamedValue> inputs,
+                                                                const RunOptions& options) {
+  std::unique_lock<std::timed_mutex> stream_lock;
+  SessionStats counts;
+  const auto serve = [&](const session::LoadedModel& model, const session::Request& request,
+                         session::RowSlice* slice) -> absl::StatusOr<std::vector<SessionValue>> {
+    session::Server server{*model.program, arenas, graphs_.get()};
+    if (arenas.device().is_cuda()) {
+      if (!stream_lock) {
+        MEMPLAN_ASSIGN_OR_RETURN(stream_lock,
+                                 lock_within(stream_mutex_, {options.deadline, options.stop}));
+      }
+      server.must_synchronize = ++runs_on_stream_ % kMostRunsWithoutWaiting == 0;
+    }
+    make_way_for(request.plan);
+    return session::serve_request(server, request, options, counts, slice);
+  };
+  auto outputs = dispatch_.run(inputs, options, serve);
+  runs_ += std::min<std::int64_t>(counts.runs, 1);
+  kernel_calls_ += counts.kernel_calls;
+  allocations_in_arena_ += counts.allocations_in_arena;
+  allocations_in_pool_ += counts.allocations_in_pool;
+  graph_replays_ += counts.graph_replays;
+  return outputs;
+}
+
+// A request that is larger than all before it needs larger scratch too. The pool's blocks would be
+// too small for that, and one small allocation in each would keep them beside the new ones.
+void SessionCore::make_way_for(const ResolvedPlan& plan) {
+  constexpr Bytes kLeastWorthwhile = Bytes{1} << 20;
+  const Bytes largest = largest_arena_bytes_;
+  if (plan.arena_bytes() < largest + std::max(largest / 8, kLeastWorthwhile)) return;
+  largest_arena_bytes_ = plan.arena_bytes();
+  arenas.trim_pool();
+}
+
+absl::StatusOr<State> SessionCore::new_state() const {
+  MEMPLAN_RETURN_IF_ERROR(forks_.check());
+  return State::create(dispatch_.variants.front().resolver.schema(),
+                       {.device = arenas.device(), .budget = arenas.budget()});
+}
+
+absl::Status SessionCore::trim() {
+  MEMPLAN_RETURN_IF_ERROR(forks_.check());
+  if (arenas.device().is_cuda()) {
+    const std::scoped_lock lock(stream_mutex_);
+    MEMPLAN_RETURN_IF_ERROR(stream().synchronize());
+    if (graphs_ != nullptr) *graphs_ = {};
+  }
+  arenas.trim();
+  malloc_trim(0);
+  return absl::OkStatus();
+}
+
+SessionStats SessionCore::stats() const {
+  return {
+      runs_,         kernel_calls_, allocations_in_arena_, allocations_in_pool_, unbound_tensors_,
+      graph_replays_};
+}
+
+}  // namespace memplan::internal
