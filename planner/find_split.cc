@@ -42,10 +42,12 @@ void warn_of_lost_inputs(const Model& original, const Model& split,
   }
 }
 
-absl::StatusOr<FoundSplit> run_split(const ModelSource& source, const PlanOptions& options,
-                                     double max_extra_work) {
+}  // namespace
+
+absl::StatusOr<FoundSplit> find_split(Model model, const PlanOptions& options,
+                                      double max_extra_work) {
   MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims profiles, profiles_of(options));
-  MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model(source));
+  const ModelSource source = model.source;
   MEMPLAN_ASSIGN_OR_RETURN(auto inference, prepare_inference(std::move(model), profiles, options));
   MEMPLAN_RETURN_IF_ERROR(check_engine(inference.engine()));
   std::set<std::string> distrusted;
@@ -77,16 +79,6 @@ absl::StatusOr<FoundSplit> run_split(const ModelSource& source, const PlanOption
   warn_of_lost_inputs(result.original, found.trial->inference().model(), after.warnings);
   return FoundSplit{result.original,  found.trial->inference().model(), std::move(before.schema),
                     std::move(after), std::move(found.regions),         found.extra_work};
-}
-
-}  // namespace
-
-absl::StatusOr<FoundSplit> find_split(const std::string& model_path, const PlanOptions& options,
-                                      double max_extra_work) {
-  absl::StatusOr<FoundSplit> result =
-      without_exceptions([&] { return run_split({model_path}, options, max_extra_work); });
-  MEMPLAN_RETURN_IF_ERROR(with_context(printable(model_path), result.status()));
-  return result;
 }
 
 }  // namespace memplan

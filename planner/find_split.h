@@ -17,7 +17,7 @@ struct FoundSplit {
 };
 
 // With `options.budget`, only as far as that needs. An arena that stays larger is no error.
-absl::StatusOr<FoundSplit> find_split(const std::string& model_path, const PlanOptions& options,
+absl::StatusOr<FoundSplit> find_split(Model model, const PlanOptions& options,
                                       double max_extra_work);
 
 }  // namespace memplan

@@ -1,19 +1,20 @@
+if(TARGET memplan_session)
+  memplan_layer(export PROTOBUF FOLDERS export export/running export/compile USES planner session
+    LINK memplan::planner memplan::ort_arena memplan::session)
+else()
+  memplan_layer(export PROTOBUF FOLDERS export export/without_ort USES compiled planner
+    LINK memplan::planner)
+endif()
+memplan_library(export LAYERS compiled export)
+
 foreach(kind html css js)
   file(READ report/page.${kind} page_${kind})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS report/page.${kind})
 endforeach()
 configure_file(report/report_assets.h.in report_assets.h @ONLY)
-memplan_layer(report USES plan LINK memplan::planner nlohmann_json::nlohmann_json)
+memplan_layer(report USES plan LINK memplan::export memplan::planner nlohmann_json::nlohmann_json)
 target_include_directories(memplan_report_layer SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 memplan_library(report LAYERS report)
-
-if(TARGET memplan_session)
-  memplan_layer(export PROTOBUF FOLDERS export export/running USES planner session
-    LINK memplan::planner memplan::ort_arena memplan::session)
-else()
-  memplan_layer(export PROTOBUF FOLDERS export export/without_ort USES planner LINK memplan::planner)
-endif()
-memplan_library(export LAYERS export)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 memplan_executable(memplan_cli PROTOBUF FOLDERS ${CMAKE_CURRENT_SOURCE_DIR}/cli SOURCES ${cli_sources}

@@ -20,8 +20,12 @@ absl::StatusOr<SplitResult> split_model(const std::string& model_path,
       return invalid("max_extra_work must be 0 or more, such as 0.1 for 10%");
     MEMPLAN_RETURN_IF_ERROR(
         check_not_an_input(output_path, files_of_model(model_path, output_path)));
-    MEMPLAN_ASSIGN_OR_RETURN(FoundSplit found,
-                             find_split(model_path, options.plan, options.max_extra_work));
+    absl::StatusOr<FoundSplit> searched = without_exceptions([&]() -> absl::StatusOr<FoundSplit> {
+      MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model({model_path}));
+      return find_split(std::move(model), options.plan, options.max_extra_work);
+    });
+    MEMPLAN_RETURN_IF_ERROR(with_context(printable(model_path), searched.status()));
+    FoundSplit& found = *searched;
     SplitResult result{std::move(found.before), std::move(found.after), std::move(found.regions),
                        found.extra_work};
     result.is_within_budget =

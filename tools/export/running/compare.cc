@@ -6,6 +6,7 @@
 
 #include <absl/strings/str_format.h>
 
+#include "planner/operators/table.h"
 #include "planner/shapes/fact.h"
 #include "schema/onnx/tensor_data.h"
 
@@ -16,6 +17,8 @@ namespace {
 constexpr double kTolerance = 1e-3;
 // ONNX Runtime keeps single precision between nodes, where a checked run rounds at each.
 constexpr double kToleranceOf16Bits = 3e-2;
+// A difference in the last bit can move a quantized value by a whole step.
+constexpr double kToleranceOfQuantized = 5e-2;
 
 std::vector<Number> numbers_of(const DeviceTensor& value) {
   if (value.bytes() == 0) return {};
@@ -51,6 +54,14 @@ double tolerance_for(const DeviceResolvedMemSchema& schema) {
                              &TensorSlot::dtype)
              ? kToleranceOf16Bits
              : kTolerance;
+}
+
+double tolerance_of_rewriting(const Graph& graph, const DeviceResolvedMemSchema& schema) {
+  const bool is_quantized = std::ranges::any_of(graph.nodes, [](const Node& node) {
+    const Quantization role = traits_of(node).quantization;
+    return role == Quantization::kQuantizes || role == Quantization::kRounds;
+  });
+  return is_quantized ? kToleranceOfQuantized : tolerance_for(schema);
 }
 
 absl::StatusOr<double> compare_values(const DeviceTensor& actual, const DeviceTensor& expected,

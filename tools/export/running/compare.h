@@ -8,12 +8,17 @@
 #include <memplan/device_tensor.h>
 #include <memplan/schema.h>
 
+#include "planner/model/graph.h"
+
 namespace memplan::running {
 
 using Values = std::vector<DeviceTensor>;  // By TensorId, and on the host.
 
 // How far two sound runs of the plan's model may be apart, relative to a tensor's largest element.
 double tolerance_for(const DeviceResolvedMemSchema& schema);
+
+// The same for a model and a rewriting of it.
+double tolerance_of_rewriting(const Graph& graph, const DeviceResolvedMemSchema& schema);
 
 // The largest difference on that scale. If it is over `tolerance`, an error that starts with
 // `differs`.

@@ -12,9 +12,6 @@
 namespace memplan::running {
 namespace {
 
-// A difference in the last bit can move a quantized value by a whole step.
-constexpr double kToleranceOfQuantized = 5e-2;
-
 using Outputs = std::map<std::string, DeviceTensor>;
 
 absl::StatusOr<ShapeInference> inference_of(const PlannedModel& planned) {
@@ -44,11 +41,7 @@ absl::StatusOr<std::string> compare_at(const PlannedModel& original, const Plann
   MEMPLAN_RETURN_IF_ERROR(with_context("the original", expected.status()));
   const absl::StatusOr<Outputs> actual = outputs_of(rewritten, profile, point);
   MEMPLAN_RETURN_IF_ERROR(with_context("the split model", actual.status()));
-  const bool is_quantized = std::ranges::any_of(original.model.graph.nodes, [](const Node& node) {
-    const Quantization role = traits_of(node).quantization;
-    return role == Quantization::kQuantizes || role == Quantization::kRounds;
-  });
-  const double tolerance = is_quantized ? kToleranceOfQuantized : tolerance_for(original.plan);
+  const double tolerance = tolerance_of_rewriting(original.model.graph, original.plan);
   double largest = 0;
   for (const auto& [name, value] : *expected) {
     MEMPLAN_ASSIGN_OR_RETURN(const double error, compare_values(actual->at(name), value, tolerance,

@@ -10,8 +10,6 @@
 #include "schema/plan/made_up_data.h"
 
 namespace memplan::running {
-namespace {
-
 absl::StatusOr<Corners> narrowed_corners(const ShapeInference& inference,
                                          const DeviceResolvedMemSchema& schema, std::size_t index,
                                          absl::Span<const DimSize> sizes) {
@@ -32,8 +30,6 @@ absl::StatusOr<Corners> narrowed_corners(const ShapeInference& inference,
   if (bottom.ok() && bottom->input_dims != symbolic.witness.input_dims) corners.bottom = *bottom;
   return corners;
 }
-
-}  // namespace
 
 absl::StatusOr<std::vector<Corners>> corners_of(const ShapeInference& inference,
                                                 const DeviceResolvedMemSchema& schema,

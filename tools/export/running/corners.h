@@ -14,6 +14,11 @@ struct Corners {
   std::optional<DimPoint> bottom;  // Unless its inputs are the top's.
 };
 
+// The largest and smallest valid points of one profile, with some of its dims at these sizes.
+absl::StatusOr<Corners> narrowed_corners(const ShapeInference& inference,
+                                         const DeviceResolvedMemSchema& schema, std::size_t index,
+                                         absl::Span<const DimSize> sizes);
+
 // The largest and smallest valid points of each profile, or of the one that has `dims`, narrowed to
 // those.
 absl::StatusOr<std::vector<Corners>> corners_of(const ShapeInference& inference,

@@ -1,13 +1,17 @@
 #include <chrono>
 
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_replace.h>
 
 #include <memplan/export.h>
 #include <memplan/session.h>
 
+#include "planner/model/dim_text.h"
+#include "runtime/engines/session/ort_values.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/plan/describe.h"
+#include "schema/plan/made_up_data.h"
 #include "tools/export/running/corners.h"
 #include "tools/export/running/test_data.h"
 
@@ -70,6 +74,63 @@ absl::Status serve(const Session& session, const DeviceResolvedMemSchema& schema
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::vector<std::string>> serve_all(const Session& session,
+                                                   const DeviceResolvedMemSchema& schema,
+                                                   const std::vector<TestData>& sets) {
+  std::vector<std::string> lines;
+  for (const TestData& data : sets)
+    MEMPLAN_RETURN_IF_ERROR(
+        with_context(printable(data.folder), serve(session, schema, data, lines)));
+  const ArenaSetStats stats = session.arenas().stats();
+  lines.push_back(absl::StrCat("at most ", format_bytes(stats.peak_leased_bytes),
+                               " of the arena, and ", format_bytes(stats.fallback_peak_bytes),
+                               " for outputs, dynamic tensors and scratch"));
+  if (const std::int64_t unbound = session.stats().unbound_tensors; unbound > 0)
+    lines.push_back(absl::StrCat(
+        unbound, " tensor(s) could not be bound to their slots, and came from the pool"));
+  return lines;
+}
+
+absl::StatusOr<SessionOptions> session_options_of(const RunKernels& kernels, int threads) {
+  MEMPLAN_ASSIGN_OR_RETURN(const Device device, Device::named(kernels.device));
+  return SessionOptions{.threads = threads,
+                        .device = device,
+                        .custom_op_libraries = kernels.custom_op_libraries,
+                        .cuda_options = kernels.cuda_options};
+}
+
+// A compiled folder may have only a graph for one row, so its requests are made at one row, and
+// then given as many as were asked for.
+absl::StatusOr<std::vector<TestData>> requests_with_rows(const CompiledModel& compiled,
+                                                         const ShapeInference& inference,
+                                                         RunRequests requests) {
+  const DeviceResolvedMemSchema& schema = compiled.graphs.front().plan;
+  if (compiled.row_inputs.empty() || !requests.data_folder.empty() ||
+      !compiled.graphs.front().is_split)
+    return requests_for(inference, schema, requests);
+  MEMPLAN_ASSIGN_OR_RETURN(std::vector<DimRange> dims, parse_dim_bindings(requests.dims));
+  std::int64_t rows = compiled.most_rows;
+  for (DimRange& dim : dims) {
+    if (dim.name == compiled.row_dim) rows = std::exchange(dim, {dim.name, 1, 1}).max;
+  }
+  if (!dims.empty()) requests.dims = {absl::StrReplaceAll(format_dims(dims), {{", ", ","}})};
+  MEMPLAN_ASSIGN_OR_RETURN(std::vector<TestData> sets, requests_for(inference, schema, requests));
+  for (TestData& data : sets) {
+    absl::StrReplaceAll({{compiled.row_dim + "=1", absl::StrCat(compiled.row_dim, "=", rows)}},
+                        &data.folder);
+    for (std::size_t id = 0; id < schema.tensors.size(); ++id) {
+      if (std::ranges::count(compiled.row_inputs, schema.tensors[id].name) == 0) continue;
+      DeviceTensor& input = data.inputs[id];
+      std::vector<std::int64_t> shape(input.shape().begin(), input.shape().end());
+      shape[0] = rows;
+      MEMPLAN_ASSIGN_OR_RETURN(input, session::allocate_on_host(input.dtype(), shape));
+      std::ranges::copy(made_up_input(schema.tensors[id].name, input.dtype(), shape),
+                        input.data_as<char>());
+    }
+  }
+  return sets;
+}
+
 }  // namespace
 }  // namespace memplan::running
 
@@ -82,28 +143,28 @@ absl::StatusOr<std::vector<std::string>> run_session(const std::string& model_pa
                                                      const RunRequests& requests,
                                                      const RunKernels& kernels, int threads) {
   return without_exceptions([&]() -> absl::StatusOr<std::vector<std::string>> {
-    MEMPLAN_ASSIGN_OR_RETURN(const Device device, Device::named(kernels.device));
-    MEMPLAN_ASSIGN_OR_RETURN(const Session session,
-                             Session::create(model_path, schema,
-                                             {.threads = threads,
-                                              .device = device,
-                                              .custom_op_libraries = kernels.custom_op_libraries,
-                                              .cuda_options = kernels.cuda_options}));
+    MEMPLAN_ASSIGN_OR_RETURN(const SessionOptions options, session_options_of(kernels, threads));
+    MEMPLAN_ASSIGN_OR_RETURN(const Session session, Session::create(model_path, schema, options));
     MEMPLAN_ASSIGN_OR_RETURN(const auto inference, inference_for_plan(schema, {model_path}));
     MEMPLAN_ASSIGN_OR_RETURN(const std::vector<TestData> sets,
                              requests_for(inference, schema, requests));
-    std::vector<std::string> lines;
-    for (const TestData& data : sets)
-      MEMPLAN_RETURN_IF_ERROR(
-          with_context(printable(data.folder), serve(session, schema, data, lines)));
-    const ArenaSetStats stats = session.arenas().stats();
-    lines.push_back(absl::StrCat("at most ", format_bytes(stats.peak_leased_bytes),
-                                 " of the arena, and ", format_bytes(stats.fallback_peak_bytes),
-                                 " for outputs, dynamic tensors and scratch"));
-    if (const std::int64_t unbound = session.stats().unbound_tensors; unbound > 0)
-      lines.push_back(absl::StrCat(
-          unbound, " tensor(s) could not be bound to their slots, and came from the pool"));
-    return lines;
+    return serve_all(session, schema, sets);
+  });
+}
+
+absl::StatusOr<std::vector<std::string>> run_compiled(const std::string& folder,
+                                                      const RunRequests& requests,
+                                                      const RunKernels& kernels, int threads) {
+  return without_exceptions([&]() -> absl::StatusOr<std::vector<std::string>> {
+    MEMPLAN_ASSIGN_OR_RETURN(const CompiledModel compiled, describe_compiled(folder));
+    MEMPLAN_ASSIGN_OR_RETURN(const SessionOptions options, session_options_of(kernels, threads));
+    MEMPLAN_ASSIGN_OR_RETURN(const Session session, Session::create(folder, options));
+    const CompiledModel::Graph& first = compiled.graphs.front();
+    MEMPLAN_ASSIGN_OR_RETURN(const auto inference,
+                             inference_for_plan(first.plan, {folder + "/" + first.file}));
+    MEMPLAN_ASSIGN_OR_RETURN(const std::vector<TestData> sets,
+                             requests_with_rows(compiled, inference, requests));
+    return serve_all(session, first.plan, sets);
   });
 }
 

@@ -37,6 +37,19 @@ absl::StatusOr<std::vector<std::string>> running::compare_models(
   return unavailable();
 }
 
+absl::StatusOr<std::vector<std::string>> run_compiled(const std::string& /*folder*/,
+                                                      const RunRequests& /*requests*/,
+                                                      const RunKernels& /*kernels*/,
+                                                      int /*threads*/) {
+  return unavailable();
+}
+
+absl::StatusOr<CompileResult> compile_model(const std::string& /*model_path*/,
+                                            const std::string& /*folder*/,
+                                            const CompileOptions& /*options*/) {
+  return unavailable();
+}
+
 absl::StatusOr<RecordResult> record_model(const std::string& /*model_path*/,
                                           const std::string& /*output_path*/,
                                           const RecordOptions& /*options*/) {

@@ -7,6 +7,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <memplan/bill.h>
 #include <memplan/planner.h>
 #include <memplan/split_region.h>
 
@@ -90,5 +91,59 @@ absl::StatusOr<std::vector<std::string>> run_session(const std::string& model_pa
                                                      const RunRequests& requests = {},
                                                      const RunKernels& kernels = {},
                                                      int threads = 0);
+
+// A folder of compile_model(), as `memplan inspect` shows it.
+struct CompiledModel {
+  struct Graph {
+    std::string file;  // An ONNX model in the folder.
+    bool is_split = false;
+    DeviceResolvedMemSchema plan;
+  };
+
+  MemoryBill bill;
+  std::string device;
+  int threads = 0;
+  std::string onnxruntime_version;
+  std::int64_t block_channels = 0;  // Not 0 if it suits only processors with such vectors.
+  std::string row_dim;
+  std::vector<std::string> row_inputs;  // Empty unless the rows of `row_dim` are independent.
+  std::int64_t most_rows = 0;
+  std::vector<Graph> graphs;  // A request runs on the first that fits the arena.
+};
+
+struct CompileOptions {
+  std::vector<std::string> dims;  // These five are as in PlanOptions.
+  std::vector<std::string> shapes;
+  std::vector<std::string> profiles;
+  std::vector<std::string> limits;
+  std::vector<std::string> state;
+  RunKernels kernels;
+  int threads = 0;              // As the server's session will have them.
+  std::optional<Bytes> memory;  // For the bill's total.
+  std::string data_folder;      // Real requests to compare on, in place of made-up ones.
+  std::function<void(const std::string& activity)> on_progress;
+};
+
+struct CompileResult {
+  CompiledModel compiled;
+  bool is_within_memory = true;  // If not, nothing is written; that is no error.
+  std::string why_rows_mix;      // Empty if they do not, or if the model has no batch.
+  std::string comparison;        // A line on how close the outputs were to the original's.
+  std::vector<std::string> warnings;
+};
+
+// Writes the folder that Session::create opens. It takes the place of an earlier one in one step.
+absl::StatusOr<CompileResult> compile_model(const std::string& model_path,
+                                            const std::string& folder,
+                                            const CompileOptions& options = {});
+
+// It fails if any file of the folder is damaged.
+absl::StatusOr<CompiledModel> describe_compiled(const std::string& folder);
+
+// As run_session(). The kernels must be for the folder's device.
+absl::StatusOr<std::vector<std::string>> run_compiled(const std::string& folder,
+                                                      const RunRequests& requests = {},
+                                                      const RunKernels& kernels = {},
+                                                      int threads = 0);
 
 }  // namespace memplan

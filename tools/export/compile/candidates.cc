@@ -1,0 +1,114 @@
+#include "tools/export/compile/candidates.h"
+
+#include <filesystem>
+
+#include "planner/find_split.h"
+#include "schema/base/errors.h"
+#include "schema/onnx/write_model.h"
+#include "schema/plan/choose_profile.h"
+#include "tools/export/compile/fixed_shapes.h"
+#include "tools/export/compile/scratch.h"
+#include "tools/export/compile/stock_runs.h"
+#include "tools/export/compile/unfuse.h"
+
+namespace memplan::compiling {
+namespace {
+
+constexpr Bytes kBytesOfANode = 3 << 10;
+constexpr double kMostExtraWork = 0.1;
+
+absl::StatusOr<Model> changed(onnx::ModelProto proto, const Model& model) {
+  return model_of(std::make_shared<onnx::ModelProto>(std::move(proto)), model.source);
+}
+
+}  // namespace
+
+Bytes Candidate::cost() const {
+  return row_bytes + unplanned_bytes + std::ssize(graph.plan.nodes) * kBytesOfANode;
+}
+
+// A default that a request may replace must not be baked in.
+absl::StatusOr<Model> CandidateMaker::with_fixed_shapes(const Model& model,
+                                                        const PlanOptions& sizes) const {
+  if (sizes.profile_ranges.size() > 1 || original_.has_defaults_to_replace()) return model;
+  MEMPLAN_ASSIGN_OR_RETURN(const ShapeInference inference, inference_for(model, sizes));
+  MEMPLAN_ASSIGN_OR_RETURN(const SymbolicShapes symbolic, checked_shapes(inference, sizes));
+  onnx::ModelProto proto = *model.proto;
+  if (!fix_shape_arithmetic(inference.model(), symbolic.shapes, proto)) return model;
+  return changed(std::move(proto), model);
+}
+
+absl::StatusOr<Candidate> CandidateMaker::finish(const Model& model, PlanOptions sizes,
+                                                 bool fuses_attention) {
+  report_("fusing for the device");
+  const std::string name = absl::StrCat(++files_, ".onnx");
+  std::string source = model.source.path;
+  const bool is_rewritten = model.proto != original_.inference.model().proto;
+  if (is_rewritten) {
+    std::filesystem::create_directory(folder_ + "/unfused");
+    source = folder_ + "/unfused/memplan's model.onnx";
+    MEMPLAN_RETURN_IF_ERROR(write_model(*model.proto, model.source, source).status());
+  }
+  MEMPLAN_ASSIGN_OR_RETURN(const std::string path,
+                           fuse_model(source, provider_, folder_, name, fuses_attention));
+
+  Candidate made;
+  const auto plan = [&]() -> absl::Status {
+    report_("planning");
+    MEMPLAN_ASSIGN_OR_RETURN(PlanResult planned, plan_model(path, sizes));
+    made.graph.plan = std::move(planned.schema);
+    return absl::OkStatus();
+  };
+  MEMPLAN_ASSIGN_OR_RETURN(made.graph.model, read_model({path}));
+  MEMPLAN_RETURN_IF_ERROR(plan());
+  report_("measuring the kernels' scratch");
+  const std::size_t largest = &largest_profile(made.graph.plan) - made.graph.plan.profiles.data();
+  MEMPLAN_ASSIGN_OR_RETURN(const running::Corners corners, original_.corners(largest, 1));
+  MEMPLAN_ASSIGN_OR_RETURN(const MeasuredScratch scratch,
+                           measure_scratch(made.graph, original_, corners.top, provider_));
+  made.unplanned_bytes = scratch.unplanned_bytes;
+  sizes.engine_json = scratch.engine_json;
+  if (!sizes.engine_json.empty()) MEMPLAN_RETURN_IF_ERROR(plan());
+
+  made.row_bytes = largest_profile(made.graph.plan).arena_bytes;
+  if (!original_.has_rows()) return made;
+  MEMPLAN_ASSIGN_OR_RETURN(const Resolver resolver, Resolver::create(made.graph.plan));
+  MEMPLAN_ASSIGN_OR_RETURN(const ResolvedPlan one_row,
+                           resolver.resolve(sizes_at(corners.top, original_.plan)));
+  made.row_bytes = one_row.arena_bytes();
+  return made;
+}
+
+absl::StatusOr<Candidate> CandidateMaker::whole() {
+  MEMPLAN_ASSIGN_OR_RETURN(const Model model,
+                           with_fixed_shapes(original_.inference.model(), original_.sizes));
+  return finish(model, original_.sizes, /*fuses_attention=*/true);
+}
+
+// It is split before it is fused, since the blocked layout of convolutions hides their rows.
+absl::StatusOr<std::optional<Candidate>> CandidateMaker::in_pieces(std::optional<Bytes> budget) {
+  const PlanOptions sizes = original_.sizes_of_one_row();
+  MEMPLAN_ASSIGN_OR_RETURN(Model model, with_fixed_shapes(original_.inference.model(), sizes));
+  // CUDA's attention kernels keep no scores.
+  if (!provider_.device().is_cuda() && sizes.profile_ranges.size() == 1) {
+    MEMPLAN_ASSIGN_OR_RETURN(const ShapeInference inference, inference_for(model, sizes));
+    MEMPLAN_ASSIGN_OR_RETURN(const SymbolicShapes symbolic, checked_shapes(inference, sizes));
+    MEMPLAN_ASSIGN_OR_RETURN(onnx::ModelProto unfused,
+                             unfuse_attention(inference.model(), symbolic.shapes));
+    MEMPLAN_ASSIGN_OR_RETURN(model, changed(std::move(unfused), model));
+  }
+  // ONNX Runtime will fold what `fold` would.
+  PlanOptions goal = sizes;
+  goal.allow.add(Feature::kFold);
+  goal.budget = budget;
+  goal.on_progress = report_;
+  MEMPLAN_ASSIGN_OR_RETURN(const FoundSplit found,
+                           find_split(std::move(model), goal, kMostExtraWork));
+  if (found.regions.empty() || found.model.overridable.size() < found.original.overridable.size())
+    return std::nullopt;
+  MEMPLAN_ASSIGN_OR_RETURN(Candidate made, finish(found.model, sizes, /*fuses_attention=*/false));
+  made.graph.is_split = true;
+  return made;
+}
+
+}  // namespace memplan::compiling

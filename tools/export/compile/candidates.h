@@ -1,0 +1,45 @@
+#pragma once
+
+#include "runtime/engines/session/provider.h"
+#include "tools/export/compile/original.h"
+#include "tools/export/compile/write_folder.h"
+
+namespace memplan::compiling {
+
+// A graph that computes the model, fused for the device and planned with its scratch.
+struct Candidate {
+  FusedGraph graph;
+  // The arena of one row at the top of the other dims, or of the largest request if rows mix.
+  Bytes row_bytes = 0;
+  Bytes unplanned_bytes = 0;
+
+  // What choosing it adds to the process. ONNX Runtime takes a few KiB for each node.
+  Bytes cost() const;
+};
+
+class CandidateMaker {
+ public:
+  // Their files are made in `folder`.
+  CandidateMaker(const Original& original, const session::Provider& provider, std::string folder,
+                 Progress report)
+      : original_(original),
+        provider_(provider),
+        folder_(std::move(folder)),
+        report_(std::move(report)) {}
+
+  absl::StatusOr<Candidate> whole();
+  // For one row, if the rows are independent. Nothing if no split is found.
+  absl::StatusOr<std::optional<Candidate>> in_pieces(std::optional<Bytes> budget);
+
+ private:
+  absl::StatusOr<Model> with_fixed_shapes(const Model& model, const PlanOptions& sizes) const;
+  absl::StatusOr<Candidate> finish(const Model& model, PlanOptions sizes, bool fuses_attention);
+
+  const Original& original_;
+  const session::Provider& provider_;
+  const std::string folder_;
+  const Progress report_;
+  int files_ = 0;
+};
+
+}  // namespace memplan::compiling

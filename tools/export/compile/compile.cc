@@ -1,0 +1,275 @@
+// All of export, in order.
+//
+// The model is fused and planned whole. If its rows are independent, the arena need hold only as
+// many as keep the kernels efficient. If even one row is large, the model is also split within the
+// row, and that graph is kept if it is measured to save memory. The folder is written, and serves
+// some requests beside the original. Those runs complete the bill. If they find the split graph at
+// fault, or the bill over the limit, the graphs are chosen again.
+
+#include <memplan/export.h>
+
+#include <filesystem>
+
+#include "runtime/engines/session/kernel_facts.h"
+#include "runtime/engines/session/open_folder.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+#include "schema/onnx/external_files.h"
+#include "schema/plan/choose_profile.h"
+#include "schema/plan/state_layout.h"
+#include "tools/export/compile/candidates.h"
+#include "tools/export/compile/staging_folder.h"
+#include "tools/export/compile/trial_runs.h"
+
+namespace memplan::compiling {
+namespace {
+
+// With a smaller arena, the kernels would spend their time on calls, or on reading the weights
+// again for each few rows.
+constexpr Bytes kEfficientOnCpu = Bytes{4} << 20;
+constexpr Bytes kEfficientOnCuda = Bytes{256} << 20;
+constexpr Bytes kWeightsForEachByteOfArena = 64;
+// Unless memory is short, a row is split only if it takes this many times that, and only for a
+// gain.
+constexpr Bytes kLargeRow = 3;
+constexpr double kMostCostOfASplit = 0.85;
+constexpr int kMostTries = 3;
+
+// The graph's own bytes, and its external data without the prepacked forms.
+Bytes weight_bytes_of(const Model& model) {
+  onnx::ModelProto proto = *model.proto;
+  auto bytes = static_cast<Bytes>(std::filesystem::file_size(model.source.path));
+  for (const onnx::TensorProto* tensor : external_tensors(proto)) {
+    if (tensor->data_location() == onnx::TensorProto::EXTERNAL)
+      bytes +=
+          tensor_bytes(static_cast<DatumType>(tensor->data_type()), tensor->dims()).value_or(0);
+  }
+  return bytes;
+}
+
+Bytes output_bytes_of(const DeviceResolvedMemSchema& plan) {
+  Bytes most = 0;
+  for (const Profile& profile : plan.profiles) {
+    Bytes bytes = 0;
+    for (TensorId id = 0; id < std::ssize(plan.tensors); ++id) {
+      const bool is_state = std::ranges::count(profile.states, id, &StatePair::output) > 0;
+      if (plan.tensors[id].is_graph_output && !is_state) bytes += profile.tensors[id].bytes;
+    }
+    most = std::max(most, bytes);
+  }
+  return most;
+}
+
+bool is_blocked(const FusedGraph* graph) {
+  return std::ranges::any_of(graph->plan.nodes, [](const NodeInfo& node) {
+    return node.op.starts_with(session::kBlockedDomain);
+  });
+}
+
+class Compiler {
+ public:
+  Compiler(const Original& original, const CompileOptions& options, const SessionOptions& serving,
+           const session::Provider& provider, const StagingFolder& staging, const Progress& report)
+      : original_(original),
+        options_(options),
+        serving_(serving),
+        provider_(provider),
+        staging_(staging),
+        report_(report),
+        maker_(original, provider, staging.scratch(), report),
+        is_cuda_(provider.device().is_cuda()) {}
+
+  absl::StatusOr<CompileResult> run() {
+    result_.warnings = original_.warnings;
+    result_.why_rows_mix = original_.why_rows_mix;
+    MEMPLAN_ASSIGN_OR_RETURN(whole_, maker_.whole());
+    bill_ = {.weight_bytes = weight_bytes_of(whole_.graph.model),
+             .output_bytes = output_bytes_of(original_.plan),
+             .state_bytes = state_layout(whole_.graph.plan).bytes};
+    for (int tries = 1;; ++tries) {
+      choose_pieces();
+      MEMPLAN_ASSIGN_OR_RETURN(const TrialRuns trials, write_and_try());
+      if (!trials.difference.ok()) {
+        if (!pieces_) return trials.difference;
+        result_.warnings.push_back(
+            absl::StrCat("the model is not split, since in pieces: ", trials.difference.message()));
+        pieces_.reset();
+        may_split_ = false;
+        continue;
+      }
+      result_.is_within_memory = bill_.total_bytes() <= options_.memory.value_or(INT64_MAX);
+      const bool has_learnt_more =
+          trials.scratch_bytes > 0 && bill_.arena_bytes <= room() + trials.scratch_bytes;
+      if (!result_.is_within_memory && has_learnt_more && tries < kMostTries) continue;
+      result_.comparison = trials.comparison;
+      result_.warnings.insert(result_.warnings.end(), trials.warnings.begin(),
+                              trials.warnings.end());
+      break;
+    }
+    if (result_.is_within_memory) MEMPLAN_RETURN_IF_ERROR(staging_.publish());
+    return std::move(result_);
+  }
+
+ private:
+  // What --memory leaves for the arena.
+  Bytes room() const {
+    return options_.memory.value_or(INT64_MAX) - (bill_.total_bytes() - bill_.arena_bytes);
+  }
+  Bytes efficient_bytes() const {
+    return std::max(is_cuda_ ? kEfficientOnCuda : kEfficientOnCpu,
+                    bill_.weight_bytes / kWeightsForEachByteOfArena);
+  }
+  // More rows make a GPU faster, so there the arena takes all the room that it is given.
+  Bytes wanted_bytes() const {
+    return is_cuda_ && options_.memory ? room() : std::min(efficient_bytes(), room());
+  }
+  const Candidate& for_large_rows() const { return pieces_ ? *pieces_ : whole_; }
+  // Both would need the weights on a GPU, and a state belongs to one plan.
+  bool can_hold_two_graphs() const { return !is_cuda_ && options_.state.empty(); }
+
+  // A model that cannot be split is served whole, so a failure here is only a warning.
+  std::optional<Candidate> try_pieces(std::optional<Bytes> budget) {
+    absl::StatusOr<std::optional<Candidate>> found = maker_.in_pieces(budget);
+    if (found.ok()) return *std::move(found);
+    result_.warnings.push_back(absl::StrCat("the model is not split: ", found.status().message()));
+    may_split_ = false;
+    return std::nullopt;
+  }
+
+  void choose_pieces() {
+    // With one graph, small requests would pay for the pieces too.
+    const bool is_large = whole_.row_bytes + whole_.unplanned_bytes > kLargeRow * efficient_bytes();
+    if (may_split_ && !std::exchange(has_tried_by_default_, true) && is_large &&
+        can_hold_two_graphs()) {
+      std::optional<Candidate> found = try_pieces(std::nullopt);
+      if (found && static_cast<double>(found->cost()) <=
+                       kMostCostOfASplit * static_cast<double>(whole_.cost()))
+        pieces_ = std::move(found);
+    }
+    // The splitter sees the graph before it is fused, and without its scratch, so it may miss.
+    Bytes aim = room();
+    for (int tries = 0;
+         tries < kMostTries && may_split_ && aim > 0 && for_large_rows().row_bytes > room();
+         ++tries) {
+      std::optional<Candidate> found = try_pieces(aim);
+      const Bytes reached = found ? found->row_bytes : whole_.row_bytes;
+      if (found && found->cost() < for_large_rows().cost()) pieces_ = std::move(found);
+      aim = static_cast<Bytes>(
+          0.9 * static_cast<double>(aim) *
+          std::min(static_cast<double>(room()) / static_cast<double>(reached), 1.0));
+    }
+  }
+
+  // Whether any request would run on the whole graph, if the arena has so many bytes.
+  absl::StatusOr<bool> is_whole_of_use(Bytes arena_bytes) const {
+    MEMPLAN_ASSIGN_OR_RETURN(const Resolver resolver, Resolver::create(whole_.graph.plan));
+    for (std::size_t profile = 0; profile < original_.plan.profiles.size(); ++profile) {
+      const auto has_no_row = [&](const DimRange& dim) {
+        return dim.name == original_.rows.dim && dim.min == 0;
+      };
+      if (std::ranges::any_of(original_.plan.profiles[profile].dims, has_no_row)) return true;
+      MEMPLAN_ASSIGN_OR_RETURN(const running::Corners corners, original_.corners(profile, 1));
+      const auto smallest =
+          resolver.resolve(sizes_at(corners.bottom.value_or(corners.top), original_.plan));
+      if (!smallest.ok() || smallest->arena_bytes() <= arena_bytes) return true;
+    }
+    return false;
+  }
+
+  // Sets the bill's arena too.
+  absl::StatusOr<std::vector<const FusedGraph*>> choose_graphs() {
+    const Bytes row_bytes = for_large_rows().row_bytes;
+    const Bytes all_rows = largest_profile(whole_.graph.plan).arena_bytes;
+    const Bytes wanted = wanted_bytes();
+    if (!pieces_) {
+      const Bytes whole_rows = wanted / std::max<Bytes>(row_bytes, 1) * row_bytes;
+      bill_.arena_bytes = all_rows <= wanted ? all_rows : std::max(row_bytes, whole_rows);
+      return std::vector<const FusedGraph*>{&whole_.graph};
+    }
+    MEMPLAN_ASSIGN_OR_RETURN(const bool is_of_use, is_whole_of_use(std::max(row_bytes, wanted)));
+    const bool keeps_whole = is_of_use && can_hold_two_graphs();
+    bill_.arena_bytes = keeps_whole ? std::max(row_bytes, wanted) : row_bytes;
+    if (!keeps_whole) return std::vector<const FusedGraph*>{&pieces_->graph};
+    return std::vector<const FusedGraph*>{&whole_.graph, &pieces_->graph};
+  }
+
+  absl::StatusOr<TrialRuns> write_and_try() {
+    report_("writing the folder");
+    const std::string folder = staging_.start_result();
+    MEMPLAN_ASSIGN_OR_RETURN(const std::vector<const FusedGraph*> graphs, choose_graphs());
+    Manifest manifest{.is_for_cuda = is_cuda_,
+                      .onnxruntime_release = provider_.ort->release(),
+                      .threads = options_.threads,
+                      .rows = original_.rows,
+                      .bill = bill_};
+    if (std::ranges::any_of(graphs, is_blocked)) {
+      MEMPLAN_ASSIGN_OR_RETURN(manifest.block_channels, session::block_channels_of(*provider_.ort));
+    }
+    MEMPLAN_RETURN_IF_ERROR(write_graphs(graphs, folder, manifest));
+    MEMPLAN_RETURN_IF_ERROR(
+        session::open_folder(folder, Manifest(manifest), provider_, &manifest).status());
+    MEMPLAN_RETURN_IF_ERROR(write_manifest(manifest, folder));
+
+    const std::int64_t rows_at_once =
+        pieces_ ? 1 : bill_.arena_bytes / std::max<Bytes>(whole_.row_bytes, 1);
+    MEMPLAN_ASSIGN_OR_RETURN(
+        const std::vector<Sample> samples,
+        samples_for(original_, options_.data_folder, std::max<std::int64_t>(rows_at_once, 1)));
+    MEMPLAN_ASSIGN_OR_RETURN(const Session compiled, Session::create(folder, serving_));
+    MEMPLAN_ASSIGN_OR_RETURN(TrialRuns trials,
+                             run_trials(compiled, original_, samples, provider_, report_));
+    bill_.scratch_bytes = trials.scratch_bytes;
+    bill_.output_bytes = std::max(bill_.output_bytes, trials.output_bytes);
+    manifest.bill = bill_;
+    MEMPLAN_RETURN_IF_ERROR(write_manifest(manifest, folder));
+    MEMPLAN_ASSIGN_OR_RETURN(result_.compiled, describe_compiled(folder));
+    return trials;
+  }
+
+  const Original& original_;
+  const CompileOptions& options_;
+  const SessionOptions& serving_;
+  const session::Provider& provider_;
+  const StagingFolder& staging_;
+  const Progress& report_;
+  CandidateMaker maker_;
+  const bool is_cuda_;
+  Candidate whole_;
+  std::optional<Candidate> pieces_;
+  bool may_split_ = true;
+  bool has_tried_by_default_ = false;
+  MemoryBill bill_;
+  CompileResult result_;
+};
+
+absl::StatusOr<CompileResult> compile(const std::string& model_path, const StagingFolder& staging,
+                                      const CompileOptions& options) {
+  const Progress report = [&](const std::string& activity) {
+    if (options.on_progress) options.on_progress(activity);
+  };
+  MEMPLAN_ASSIGN_OR_RETURN(const Device device, Device::named(options.kernels.device));
+  const SessionOptions serving{.threads = options.threads,
+                               .device = device,
+                               .custom_op_libraries = options.kernels.custom_op_libraries,
+                               .cuda_options = options.kernels.cuda_options};
+  MEMPLAN_ASSIGN_OR_RETURN(const session::Provider provider,
+                           session::provider_for(device, serving));
+  report("working out the sizes");
+  MEMPLAN_ASSIGN_OR_RETURN(const Original original, Original::read(model_path, options));
+  return Compiler(original, options, serving, provider, staging, report).run();
+}
+
+}  // namespace
+}  // namespace memplan::compiling
+
+absl::StatusOr<memplan::CompileResult> memplan::compile_model(const std::string& model_path,
+                                                              const std::string& folder,
+                                                              const CompileOptions& options) {
+  return without_exceptions([&]() -> absl::StatusOr<CompileResult> {
+    MEMPLAN_ASSIGN_OR_RETURN(const auto staging, compiling::StagingFolder::create(folder));
+    auto result =
+        without_exceptions([&] { return compiling::compile(model_path, *staging, options); });
+    MEMPLAN_RETURN_IF_ERROR(with_context(printable(model_path), result.status()));
+    return result;
+  });
+}

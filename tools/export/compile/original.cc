@@ -1,0 +1,161 @@
+#include "tools/export/compile/original.h"
+
+#include <absl/strings/match.h>
+
+#include "planner/options.h"
+#include "planner/pipeline.h"
+#include "planner/split/independent_rows.h"
+#include "planner/verify/verify_plan.h"
+#include "runtime/engines/session/kernel_facts.h"
+#include "schema/base/errors.h"
+
+namespace memplan::compiling {
+namespace {
+
+// Fewer rows must stay within the limits.
+bool only_caps_sizes(const std::string& limit) {
+  return !absl::StrContains(limit, '>') && !absl::StrContains(limit, "==");
+}
+
+absl::Status check_rows_can_be_cut(const Original& original) {
+  if (original.plan.profiles.size() > 1) return refused("there are several profiles");
+  if (!original.sizes.state.empty()) return refused("a state holds all the rows");
+  if (!std::ranges::all_of(original.sizes.limits, only_caps_sizes))
+    return refused("a limit is no upper bound");
+  const Graph& graph = original.inference.graph();
+  const auto has_default = [&](const GraphInput& input) {
+    return std::ranges::count(original.inference.model().proto->graph().initializer(),
+                              graph.tensors[input.tensor].name, &onnx::TensorProto::name) > 0;
+  };
+  return std::ranges::any_of(graph.inputs, has_default)
+             ? refused("an input with a size of its own has a default")
+             : absl::OkStatus();
+}
+
+// A batch of one fixed size has no formula, so each dim is tried with its range widened.
+void find_rows(Original& original) {
+  std::vector<DimRange>& dims = original.sizes.profile_ranges.front();
+  for (DimRange& dim : dims) {
+    if (!dim.expression.empty() || dim.max < 2) continue;
+    PlanOptions widened = original.sizes;
+    widened.limits.clear();
+    widened.profile_ranges.front()[&dim - dims.data()].min = 1;
+    const absl::StatusOr<SymbolicShapes> symbolic = checked_shapes(original.inference, widened);
+    const auto batch =
+        symbolic.ok() ? split::batch_dim_of(original.inference.graph(), *symbolic) : std::nullopt;
+    if (!batch || symbolic->space.independent()[*batch].name != dim.name) continue;
+
+    absl::StatusOr<split::IndependentRows> proved =
+        split::prove_independent_rows(original.inference.model(), *symbolic, *batch);
+    absl::Status status = check_rows_can_be_cut(original);
+    status.Update(proved.status());
+    if (!status.ok()) {
+      original.why_rows_mix = status.message();
+      continue;
+    }
+    original.rows = {dim.name, std::move(proved->inputs), dim.max};
+    original.why_rows_mix.clear();
+    dim.min = std::min<std::int64_t>(dim.min, 1);
+    return;
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<ShapeInference> inference_for(Model model, const PlanOptions& sizes) {
+  MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims profiles, profiles_of(sizes));
+  return prepare_inference(std::move(model), profiles, sizes);
+}
+
+absl::StatusOr<SymbolicShapes> checked_shapes(const ShapeInference& inference,
+                                              const PlanOptions& sizes) {
+  MEMPLAN_ASSIGN_OR_RETURN(
+      const DimSpace space,
+      DimSpace::create(inference.graph(),
+                       {sizes.profile_ranges.front(), input_shapes_of(sizes), sizes.limits}));
+  return with_symbolic_shapes(inference, space, {}, [&](const SymbolicShapes& symbolic) {
+    return verify_formulas(inference, symbolic);
+  });
+}
+
+absl::StatusOr<Original> Original::read(const std::string& path, const CompileOptions& options) {
+  PlanOptions sizes{.dims = options.dims,
+                    .shapes = options.shapes,
+                    .profiles = options.profiles,
+                    .outputs_in_arena = false,
+                    .limits = options.limits,
+                    .state = options.state};
+  MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims profiles, profiles_of(sizes));
+  MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model({path}));
+  MEMPLAN_ASSIGN_OR_RETURN(ShapeInference inference, inference_for(std::move(model), sizes));
+  MEMPLAN_ASSIGN_OR_RETURN(PlanResult planned,
+                           run_stages(inference, profiles, sizes, Purpose::kFinal));
+  // From here on the dims are typed, and include those that --shape has made.
+  sizes.dims.clear();
+  sizes.profiles.clear();
+  for (const Profile& profile : planned.schema.profiles)
+    sizes.profile_ranges.push_back(profile.dims);
+  // Fusing leaves nothing to fold, and what a Session folded would be private to each process.
+  MEMPLAN_ASSIGN_OR_RETURN(sizes.allow,
+                           FeatureSet::parse("views,inplace,inplace-norm,concat,reorder"));
+  sizes.allow.add_operator(Feature::kInplace, session::kBlockedConvolution);
+  Original original{std::move(inference), std::move(sizes), std::move(planned.schema),
+                    std::move(planned.warnings)};
+  find_rows(original);
+  original.plan.profiles.front().dims = original.sizes.profile_ranges.front();
+  return original;
+}
+
+bool Original::has_defaults_to_replace() const {
+  constexpr std::int64_t kFirstWithDefaults = 4;  // Earlier, every initializer had to be an input.
+  return !inference.model().overridable.empty() &&
+         inference.model().proto->ir_version() >= kFirstWithDefaults;
+}
+
+PlanOptions Original::sizes_of_one_row() const {
+  PlanOptions one = sizes;
+  for (DimRange& dim : one.profile_ranges.front()) {
+    if (has_rows() && dim.name == rows.dim) dim = {dim.name, 1, 1};
+  }
+  return one;
+}
+
+absl::StatusOr<running::Corners> Original::corners(std::size_t profile,
+                                                   std::int64_t with_rows) const {
+  const std::vector<DimSize> pinned(has_rows() ? 1 : 0, {rows.dim, std::min(with_rows, rows.most)});
+  return running::narrowed_corners(inference, plan, profile, pinned);
+}
+
+std::optional<DimPoint> Original::point_at(const DimValues& values) const {
+  std::vector<DimSize> dims;
+  for (const DimRange& dim : plan.profiles.front().dims) {
+    if (dim.expression.empty()) dims.push_back({dim.name, values.at(dim.name)});
+  }
+  const auto found = running::corners_at(inference, plan, dims).value_or(std::nullopt);
+  return found ? std::optional(found->top) : std::nullopt;
+}
+
+Sample Original::sample_of(std::string label, const running::Values& inputs) const {
+  Sample sample{std::move(label)};
+  for (const GraphInput& input : inference.graph().inputs) {
+    if (inputs[input.tensor])
+      sample.inputs.push_back(
+          {inference.graph().tensors[input.tensor].name, SessionValue::of(inputs[input.tensor])});
+  }
+  return sample;
+}
+
+absl::StatusOr<Sample> Original::made_up_sample(const DimPoint& point) const {
+  MEMPLAN_ASSIGN_OR_RETURN(const running::Values inputs, running::seeded_inputs(inference, point));
+  return sample_of(running::label_of(point), inputs);
+}
+
+std::vector<DimSize> sizes_at(const DimPoint& point, const DeviceResolvedMemSchema& plan) {
+  std::vector<DimSize> dims;
+  for (const DimRange& dim : plan.profiles.front().dims) {
+    if (dim.expression.empty()) dims.push_back({dim.name, point.values.at(dim.name)});
+  }
+  return dims;
+}
+
+}  // namespace memplan::compiling

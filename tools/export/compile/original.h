@@ -1,0 +1,56 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <memplan/export.h>
+#include <memplan/session.h>
+
+#include "planner/shapes/symbolic_shapes.h"
+#include "planner/verify/verify_plan.h"
+#include "schema/compiled/manifest.h"
+#include "tools/export/running/corners.h"
+
+namespace memplan::compiling {
+
+// A request to measure or to compare at.
+struct Sample {
+  std::string label;
+  std::vector<NamedValue> inputs = {};
+  bool may_be_invalid = false;  // Kernels refuse some small sizes that ONNX allows.
+};
+
+// The model as it was given, and the sizes that it is compiled for.
+struct Original {
+  // Proves its rows independent where that can be done. Their range then starts at 1 or below.
+  static absl::StatusOr<Original> read(const std::string& path, const CompileOptions& options);
+
+  ShapeInference inference;
+  PlanOptions sizes;  // With what a Session supports.
+  DeviceResolvedMemSchema plan;
+  std::vector<std::string> warnings;
+  Rows rows = {};
+  std::string why_rows_mix = {};  // Empty if they do not, or if the model has no batch.
+
+  bool has_rows() const { return !rows.inputs.empty(); }
+  bool has_defaults_to_replace() const;
+  PlanOptions sizes_of_one_row() const;
+
+  // The corners of a profile, with so many rows if the model has independent ones.
+  absl::StatusOr<running::Corners> corners(std::size_t profile, std::int64_t with_rows) const;
+  // Nothing if the model is not valid there.
+  std::optional<DimPoint> point_at(const DimValues& values) const;
+  absl::StatusOr<Sample> made_up_sample(const DimPoint& point) const;
+  Sample sample_of(std::string label, const running::Values& inputs) const;
+};
+
+// Those of the first profile, with their formulas checked.
+absl::StatusOr<SymbolicShapes> checked_shapes(const ShapeInference& inference,
+                                              const PlanOptions& sizes);
+absl::StatusOr<ShapeInference> inference_for(Model model, const PlanOptions& sizes);
+
+// The independent dims of the plan's first profile, at the point.
+std::vector<DimSize> sizes_at(const DimPoint& point, const DeviceResolvedMemSchema& plan);
+
+}  // namespace memplan::compiling

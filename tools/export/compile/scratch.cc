@@ -1,0 +1,139 @@
+// Turns the scratch that kernels are seen to take into workspaces that the planner can pack.
+//
+// The graph runs at its largest size, and once more for each dim, with that dim halved. How much a
+// node's scratch shrinks gives the power of that dim. A node that takes 4 MiB at seq=512, and 1 MiB
+// at seq=256, gets the workspace 16*seq*seq.
+//
+// Nothing unsafe follows from a wrong guess. A workspace is only a gap among the live tensors, and
+// scratch that finds no gap comes from the pool.
+
+#include "tools/export/compile/scratch.h"
+
+#include <cmath>
+#include <filesystem>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_join.h>
+
+#include "runtime/engines/session/loaded_model.h"
+#include "runtime/engines/session/serve_request.h"
+#include "schema/base/errors.h"
+
+namespace memplan::compiling {
+namespace {
+
+constexpr Bytes kLeastScratchToPlan = Bytes{64} << 10;
+constexpr std::int64_t kDenominator = 1 << 16;
+
+struct ScratchRun {
+  std::vector<Bytes> by_node;
+  Bytes pool_bytes = 0;  // Without the outputs, and without the scratch above.
+};
+
+// The arena is as large as this request needs, so the gaps are those that a server has.
+absl::StatusOr<ScratchRun> run_once(const session::LoadedModel& model, const Sample& sample) {
+  MEMPLAN_ASSIGN_OR_RETURN(const session::Request request,
+                           model.signature.check(sample.inputs, {}));
+  MEMPLAN_ASSIGN_OR_RETURN(const ArenaSet arenas,
+                           ArenaSet::create({}, {.device = model.program->provider().device(),
+                                                 .min_block_bytes = request.plan.arena_bytes()}));
+  ScratchRun run{std::vector<Bytes>(model.resolver.schema().nodes.size())};
+  SessionStats counts;
+  MEMPLAN_ASSIGN_OR_RETURN(
+      const std::vector<SessionValue> outputs,
+      session::serve_request(
+          {.program = *model.program, .arenas = arenas, .scratch_peaks = &run.by_node}, request, {},
+          counts));
+  run.pool_bytes = arenas.stats().fallback_peak_bytes -
+                   (run.by_node.empty() ? 0 : std::ranges::max(run.by_node));
+  for (const SessionValue& output : outputs) run.pool_bytes -= output.owner.bytes();
+  run.pool_bytes = std::max<Bytes>(run.pool_bytes, 0);
+  return run;
+}
+
+// A run with one dim at another size than at the top.
+struct Neighbour {
+  std::string dim;
+  double top = 0;
+  double size = 0;
+  std::vector<Bytes> by_node;
+};
+
+bool can_stand_in_expression(const std::string& dim) {
+  return !absl::ascii_isdigit(dim.front()) &&
+         std::ranges::all_of(dim, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
+}
+
+std::optional<std::string> workspace_of(NodeId node, Bytes at_top,
+                                        const std::vector<Neighbour>& neighbours) {
+  auto coefficient = static_cast<double>(at_top * kDenominator);
+  std::string factors;
+  for (const auto& [dim, top, size, by_node] : neighbours) {
+    const double change =
+        static_cast<double>(std::max<Bytes>(by_node[node], 1)) / static_cast<double>(at_top);
+    const auto power =
+        std::clamp<std::int64_t>(std::llround(std::log(change) / std::log(size / top)), 0, 2);
+    if (power > 0 && !can_stand_in_expression(dim)) return std::nullopt;
+    for (int i = 0; i < power; ++i) {
+      absl::StrAppend(&factors, "*", dim);
+      coefficient /= top;
+    }
+  }
+  return absl::StrCat("ceiling(", std::llround(std::ceil(coefficient)), factors, "/", kDenominator,
+                      ")");
+}
+
+std::vector<Neighbour> run_neighbours(const session::LoadedModel& model, const Original& original,
+                                      const DimPoint& top) {
+  std::vector<Neighbour> neighbours;
+  for (const auto& [name, size] : sizes_at(top, original.plan)) {
+    DimValues values = top.values;
+    const std::int64_t other = size == 1 ? 2 : size / 2;
+    values[name] = other;
+    const std::optional<DimPoint> point = size > 0 ? original.point_at(values) : std::nullopt;
+    const absl::StatusOr<Sample> sample =
+        point ? original.made_up_sample(*point) : absl::NotFoundError("");
+    absl::StatusOr<ScratchRun> run = sample.ok() ? run_once(model, *sample) : sample.status();
+    if (run.ok())
+      neighbours.push_back({std::string(name), static_cast<double>(size),
+                            static_cast<double>(other), std::move(run->by_node)});
+  }
+  return neighbours;
+}
+
+}  // namespace
+
+absl::StatusOr<MeasuredScratch> measure_scratch(const FusedGraph& graph, const Original& original,
+                                                const DimPoint& top,
+                                                const session::Provider& provider) {
+  MEMPLAN_ASSIGN_OR_RETURN(const Resolver resolver, Resolver::create(graph.plan));
+  const std::string folder = std::filesystem::path(graph.model.source.path).parent_path();
+  MEMPLAN_ASSIGN_OR_RETURN(const session::LoadedModel model,
+                           session::load_model(graph.model.source, resolver, provider, {folder}));
+  const absl::StatusOr<Sample> sample = original.made_up_sample(top);
+  const absl::StatusOr<ScratchRun> run = sample.ok() ? run_once(model, *sample) : sample.status();
+  if (!run.ok()) return MeasuredScratch();
+
+  MeasuredScratch measured{.unplanned_bytes = run->pool_bytes};
+  if (std::ranges::none_of(run->by_node, [](Bytes bytes) { return bytes >= kLeastScratchToPlan; }))
+    return measured;
+  const std::vector<Neighbour> neighbours = run_neighbours(model, original, top);
+  std::vector<std::string> entries;
+  Bytes left_out = 0;
+  for (NodeId node = 0; node < std::ssize(run->by_node); ++node) {
+    const Bytes bytes = run->by_node[node];
+    if (bytes < kLeastScratchToPlan) continue;
+    if (const std::optional<std::string> workspace = workspace_of(node, bytes, neighbours)) {
+      entries.push_back(
+          absl::StrCat("\"#", node, R"(": {"workspace_bytes": ")", *workspace, "\"}"));
+    } else {
+      left_out = std::max(left_out, bytes);
+    }
+  }
+  measured.unplanned_bytes += left_out;
+  if (!entries.empty())
+    measured.engine_json = R"({"nodes": {)" + absl::StrJoin(entries, ", ") + "}}";
+  return measured;
+}
+
+}  // namespace memplan::compiling

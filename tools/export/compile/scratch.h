@@ -1,0 +1,21 @@
+#pragma once
+
+#include "runtime/engines/session/provider.h"
+#include "tools/export/compile/original.h"
+#include "tools/export/compile/write_folder.h"
+
+namespace memplan::compiling {
+
+struct MeasuredScratch {
+  std::string engine_json;  // Gives nodes workspaces. It is empty if none needs one.
+  Bytes unplanned_bytes =
+      0;  // What the run took of the pool besides those, and besides its outputs.
+};
+
+// Runs the graph at `top`, and near it, to see what its kernels take. Finds nothing if the graph
+// does not run on made-up inputs.
+absl::StatusOr<MeasuredScratch> measure_scratch(const FusedGraph& graph, const Original& original,
+                                                const DimPoint& top,
+                                                const session::Provider& provider);
+
+}  // namespace memplan::compiling

@@ -1,0 +1,87 @@
+#include "tools/export/compile/stock_runs.h"
+
+#include <mutex>
+
+#include "runtime/engines/session/ort_values.h"
+#include "runtime/engines/session/process_locks.h"
+#include "schema/base/errors.h"
+
+namespace memplan::compiling {
+namespace {
+
+using session::Owned;
+
+absl::StatusOr<Owned<OrtSession>> open_stock(const session::OrtLibrary& ort,
+                                             const std::string& path,
+                                             const OrtSessionOptions* options) {
+  const std::scoped_lock lock(session::process_locks().loading);
+  return ort.make(ort.api().ReleaseSession, ort.api().CreateSession, ort.environment(),
+                  path.c_str(), options);
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> fuse_model(const std::string& model_path,
+                                       const session::Provider& provider, const std::string& folder,
+                                       const std::string& name, bool fuses_attention) {
+  const session::OrtLibrary& ort = *provider.ort;
+  MEMPLAN_ASSIGN_OR_RETURN(const Owned<OrtSessionOptions> options,
+                           session::session_options_for(provider));
+  const std::string path = folder + "/" + name;
+  MEMPLAN_RETURN_IF_ERROR(
+      ort.check(ort.api().SetOptimizedModelFilePath(options.get(), path.c_str())));
+  std::map<std::string, std::string> entries = {
+      {"session.optimized_model_external_initializers_file_name", name + ".data"}};
+  if (!provider.device().is_cuda())
+    entries["session.save_external_prepacked_constant_initializers"] = "1";
+  if (!fuses_attention) entries["optimization.disable_specified_optimizers"] = "AttentionFusion";
+  for (const auto& [key, value] : entries)
+    MEMPLAN_RETURN_IF_ERROR(
+        ort.check(ort.api().AddSessionConfigEntry(options.get(), key.c_str(), value.c_str())));
+  MEMPLAN_RETURN_IF_ERROR(with_context("ONNX Runtime cannot load it",
+                                       open_stock(ort, model_path, options.get()).status()));
+  return path;
+}
+
+absl::StatusOr<ReferenceSession> ReferenceSession::open(const std::string& model_path,
+                                                        const session::Provider& provider,
+                                                        bool optimizes) {
+  const session::OrtLibrary& ort = *provider.ort;
+  MEMPLAN_ASSIGN_OR_RETURN(const Owned<OrtSessionOptions> options,
+                           session::session_options_for(provider));
+  if (!optimizes)
+    MEMPLAN_RETURN_IF_ERROR(
+        ort.check(ort.api().SetSessionGraphOptimizationLevel(options.get(), ORT_DISABLE_ALL)));
+  MEMPLAN_ASSIGN_OR_RETURN(Owned<OrtSession> opened, open_stock(ort, model_path, options.get()));
+  return ReferenceSession(provider, std::move(opened));
+}
+
+absl::StatusOr<std::vector<SessionValue>> ReferenceSession::run(
+    absl::Span<const NamedValue> inputs, const std::vector<std::string>& output_names) const {
+  const session::OrtLibrary& ort = *provider_.ort;
+  std::vector<Owned<OrtValue>> owners;
+  std::vector<const OrtValue*> values;
+  std::vector<const char*> input_names;
+  for (const NamedValue& input : inputs) {
+    MEMPLAN_ASSIGN_OR_RETURN(owners.emplace_back(), session::to_ort(ort, input.value));
+    values.push_back(owners.back().get());
+    input_names.push_back(input.name.c_str());
+  }
+  std::vector<const char*> names;
+  names.reserve(output_names.size());
+  for (const std::string& name : output_names) names.push_back(name.c_str());
+  std::vector<OrtValue*> made(names.size());
+  const absl::Status status =
+      ort.check(ort.api().Run(session_.get(), nullptr, input_names.data(), values.data(),
+                              values.size(), names.data(), names.size(), made.data()));
+  for (OrtValue* value : made) owners.emplace_back(value, session::Release{ort.api().ReleaseValue});
+  MEMPLAN_RETURN_IF_ERROR(status);
+  std::vector<SessionValue> outputs;
+  for (OrtValue* value : made) {
+    MEMPLAN_ASSIGN_OR_RETURN(outputs.emplace_back(),
+                             session::from_ort(ort, value, session::copy_on_host));
+  }
+  return outputs;
+}
+
+}  // namespace memplan::compiling

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <memplan/session.h>
+
+#include "runtime/engines/session/provider.h"
+
+// What compiling has stock ONNX Runtime do.
+namespace memplan::compiling {
+
+// Writes `name` into `folder`, optimized for the provider, and its weights and their prepacked
+// forms beside it. Returns its path.
+absl::StatusOr<std::string> fuse_model(const std::string& model_path,
+                                       const session::Provider& provider, const std::string& folder,
+                                       const std::string& name, bool fuses_attention);
+
+// The model as its users would run it without memplan.
+class ReferenceSession {
+ public:
+  static absl::StatusOr<ReferenceSession> open(const std::string& model_path,
+                                               const session::Provider& provider, bool optimizes);
+  absl::StatusOr<std::vector<SessionValue>> run(absl::Span<const NamedValue> inputs,
+                                                const std::vector<std::string>& output_names) const;
+
+ private:
+  ReferenceSession(session::Provider provider, session::Owned<OrtSession> session)
+      : provider_(std::move(provider)), session_(std::move(session)) {}
+
+  session::Provider provider_;
+  session::Owned<OrtSession> session_;
+};
+
+}  // namespace memplan::compiling

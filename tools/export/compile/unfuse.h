@@ -1,0 +1,13 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <onnx/onnx_pb.h>
+
+#include "planner/model/model.h"
+
+namespace memplan::compiling {
+
+// The model with its fused attention written out, where that is known to give the same result.
+absl::StatusOr<onnx::ModelProto> unfuse_attention(const Model& model, const Shapes& shapes);
+
+}  // namespace memplan::compiling
