@@ -42,6 +42,14 @@ struct SplitArguments {
 };
 absl::Status split(SplitArguments arguments);
 
+struct CompileArguments {
+  std::string model;
+  std::string output;
+  CompileOptions options;
+  bool json = false;
+};
+absl::Status compile(const CompileArguments& arguments);
+
 struct ResolveArguments {
   std::string plan_file;
   std::string output;
@@ -50,6 +58,7 @@ struct ResolveArguments {
 };
 absl::Status resolve_plan(const ResolveArguments& arguments);
 
+// These four also take a compiled folder: as the plan, or as the model with no plan.
 absl::Status inspect(const std::string& plan_file, bool json);
 absl::Status verify(const std::string& model, const std::string& plan_file, bool run,
                     const RunRequests& requests, const RunKernels& kernels);

@@ -46,6 +46,17 @@ void add_input_sizes(CLI::App& command, std::vector<std::string>& dims,
                  "Give an input's shape: image=1x3x224x224");
 }
 
+template <typename Options>
+void add_sizes_and_state(CLI::App& command, Options& options) {
+  add_input_sizes(command, options.dims, options.shapes);
+  add_repeatable(command, "--profile", options.profiles, "DIMS",
+                 "Add a profile: batch=1,seq=1..128");
+  add_repeatable(command, "--limit", options.limits, "LIMIT",
+                 "Cut the ranges down: \"batch*seq<=4096\"");
+  add_repeatable(command, "--state", options.state, "INPUT=OUTPUT",
+                 "Hold an output as the next run's input: \"past_key_values.*=present.*\"");
+}
+
 void add_place(CLI::App& command, const std::string& flag, bool& in_arena,
                const std::string& help) {
   command
@@ -60,13 +71,14 @@ class CommandLine {
     app_.set_version_flag(
         "--version", absl::StrCat("memplan " MEMPLAN_VERSION ", plan format ", kFormatVersion));
     app_.footer(
-        "Example:\n  memplan plan model.onnx --dim batch=1..8 -o model.memplan\n\n"
+        "Example:\n  memplan compile model.onnx --dim batch=1..8 -o compiled\n\n"
         "Exit status: 0 done, 1 bad input or a failed check, 2 wrong usage, 3 over budget.");
     app_.get_formatter()->enable_footer_formatting(false);
     app_.failure_message([](const CLI::App*, const CLI::Error& error) {
       return absl::StrCat("error: ", error.what(), "\n  see --help\n");
     });
     app_.require_subcommand(0, 1);
+    add_compile();
     add_plan();
     add_split();
     add_resolve();
@@ -107,11 +119,7 @@ class CommandLine {
     PlanOptions& options = arguments.options;
     command.add_option("MODEL", arguments.model, "An ONNX file; its weights need not be there")
         ->required();
-    add_input_sizes(command, options.dims, options.shapes);
-    add_repeatable(command, "--profile", options.profiles, "DIMS",
-                   "Add a profile: batch=1,seq=1..128");
-    add_repeatable(command, "--limit", options.limits, "LIMIT",
-                   "Cut the ranges down: \"batch*seq<=4096\"");
+    add_sizes_and_state(command, options);
     add_repeatable(
         command, "--allow", allowed_, "LIST",
         "What the engine supports: views, inplace, inplace-norm, concat, reorder, fold, or all")
@@ -119,8 +127,6 @@ class CommandLine {
           const FeatureSet named = or_usage_error("features", FeatureSet::parse(list));
           for (const auto& entry : named.entries()) options.allow.add(entry.first);
         });
-    add_repeatable(command, "--state", options.state, "INPUT=OUTPUT",
-                   "Hold an output as the next run's input: \"past_key_values.*=present.*\"");
     command.add_option("--engine", arguments.engine_file,
                        "A JSON file of what the engine needs and permits");
     add_place(command, "--inputs", options.inputs_in_arena, "Where graph inputs live (external)");
@@ -191,6 +197,49 @@ class CommandLine {
     command.add_flag("--json", resolve_.json, "Print the resolved plan as JSON");
   }
 
+  std::vector<CLI::Option*> add_kernel_options(CLI::App& command, RunKernels& kernels,
+                                               const std::string& by_default) {
+    CLI::Option* device =
+        command.add_option("--device", kernels.device, "cpu, cuda or cuda:N (" + by_default + ")");
+    CLI::Option* libraries = add_repeatable(command, "--custom-ops", kernels.custom_op_libraries,
+                                            "LIBRARY", "A library of custom operators");
+    CLI::Option* cuda_options =
+        add_repeatable(command, "--cuda-option", cuda_options_, "KEY=VALUE",
+                       "An option of ONNX Runtime's CUDA provider: use_tf32=0")
+            ->each([&kernels](const std::string& text) {
+              const std::size_t sign = text.find('=');
+              if (sign == std::string::npos) throw CLI::ValidationError("expected KEY=VALUE");
+              kernels.cuda_options[text.substr(0, sign)] = text.substr(sign + 1);
+            })
+            ->needs(device);
+    return {device, libraries, cuda_options};
+  }
+
+  void add_compile() {
+    CLI::App& command =
+        add_command("compile", "Split, fuse, plan and check a model, for a Session to open",
+                    "bert.onnx --dim batch=1..8 --dim seq=1..512 -o bert",
+                    [this] { return compile(compile_); });
+    CompileOptions& options = compile_.options;
+    command.add_option("MODEL", compile_.model, "An ONNX file, with its weights")->required();
+    command.add_option("-o,--output", compile_.output, "The folder to write")
+        ->type_name("FOLDER")
+        ->required();
+    add_sizes_and_state(command, options);
+    add_kernel_options(command, options.kernels, "cpu");
+    command
+        .add_option("--threads", options.threads,
+                    "As the server's session has them (one for each core)")
+        ->check(CLI::Range(0, 4096));
+    add_size(command, "--memory", options.memory,
+             "Fit the weights, the working memory and one state into this, or exit with 3: 200MiB");
+    command
+        .add_option("--data", options.data_folder,
+                    "Compare on real requests: input_N.pb, in each test_data_set_N")
+        ->type_name("FOLDER");
+    command.add_flag("--json", compile_.json, "Print the bill as JSON");
+  }
+
   // Those that `run` and `verify --run` share.
   std::vector<CLI::Option*> add_run_options(CLI::App& command, const std::string& by_default) {
     CLI::Option* dims = add_repeatable(command, "--dim", requests_.dims, "NAME=SIZE",
@@ -200,20 +249,19 @@ class CommandLine {
                                         "Run on input_N.pb, and compare with any output_N.pb")
                             ->type_name("FOLDER")
                             ->excludes(dims);
-    CLI::Option* device =
-        command.add_option("--device", kernels_.device, "cpu, cuda or cuda:N (cpu)");
-    CLI::Option* libraries = add_repeatable(command, "--custom-ops", kernels_.custom_op_libraries,
-                                            "LIBRARY", "A library of custom operators");
-    CLI::Option* cuda_options =
-        add_repeatable(command, "--cuda-option", cuda_options_, "KEY=VALUE",
-                       "An option of ONNX Runtime's CUDA provider: use_tf32=0")
-            ->each([this](const std::string& text) {
-              const std::size_t sign = text.find('=');
-              if (sign == std::string::npos) throw CLI::ValidationError("expected KEY=VALUE");
-              kernels_.cuda_options[text.substr(0, sign)] = text.substr(sign + 1);
-            })
-            ->needs(device);
-    return {dims, data, device, libraries, cuda_options};
+    std::vector<CLI::Option*> options =
+        add_kernel_options(command, kernels_, "cpu, or a compiled folder's");
+    options.insert(options.end(), {dims, data});
+    return options;
+  }
+
+  void add_model_and_plan(CLI::App& command) {
+    command.add_option("MODEL", other_file_, "An ONNX file, or a compiled folder")->required();
+    command.add_option("PLAN", plan_file_, "The ONNX file's plan");
+    command.parse_complete_callback([this] {
+      if (plan_file_.empty() && std::filesystem::is_regular_file(other_file_))
+        throw CLI::RequiredError("PLAN");
+    });
   }
 
   void add_run() {
@@ -221,8 +269,7 @@ class CommandLine {
         "run", "Run a model from its plan, as a server would",
         "bert.onnx bert.memplan --data test_data_set_0",
         [this] { return run_model(other_file_, plan_file_, requests_, kernels_, threads_); });
-    command.add_option("MODEL", other_file_)->required();
-    command.add_option("PLAN", plan_file_)->required();
+    add_model_and_plan(command);
     add_run_options(command, "largest");
     command.add_option("--threads", threads_, "For each kernel (one for each core)")
         ->check(CLI::Range(1, 4096));
@@ -262,14 +309,13 @@ class CommandLine {
   void add_plan_readers() {
     CLI::App& show = add_command("inspect", "Show a plan", "bert.memplan --json",
                                  [this] { return inspect(plan_file_, json_); });
-    show.add_option("PLAN", plan_file_)->required();
+    show.add_option("PLAN", plan_file_, "A plan, or a compiled folder")->required();
     show.add_flag("--json", json_, "Print every tensor and node as JSON");
 
     CLI::App& check =
         add_command("verify", "Check a plan against its model", "bert.onnx bert.memplan --run",
                     [this] { return verify(other_file_, plan_file_, runs_, requests_, kernels_); });
-    check.add_option("MODEL", other_file_)->required();
-    check.add_option("PLAN", plan_file_)->required();
+    add_model_and_plan(check);
     CLI::Option* run = check.add_flag(
         "--run", runs_, "Also run the model out of the arena, with ONNX Runtime's kernels");
     for (CLI::Option* option : add_run_options(check, "top and bottom corners")) option->needs(run);
@@ -277,7 +323,7 @@ class CommandLine {
     CLI::App& draw = add_command("report", "Draw a plan", "bert.memplan -o bert.html", [this] {
       return write_report(plan_file_, other_file_, profile_);
     });
-    draw.add_option("PLAN", plan_file_)->required();
+    draw.add_option("PLAN", plan_file_, "A plan, or a compiled folder")->required();
     draw.add_option("-o,--output", other_file_, "An interactive .html page or a still .svg")
         ->required()
         ->check([](const std::string& path) {
@@ -334,7 +380,8 @@ class CommandLine {
   std::string other_file_;
   std::vector<std::string> allowed_;
   RunRequests requests_;
-  RunKernels kernels_;
+  RunKernels kernels_{.device = ""};
+  CompileArguments compile_;
   std::vector<std::string> cuda_options_;
   int threads_ = 0;
   std::optional<Bytes> budget_;

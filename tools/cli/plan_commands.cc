@@ -19,6 +19,7 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/progress.h"
 #include "tools/export/output_files.h"
+#include "tools/report/compiled.h"
 #include "tools/report/report.h"
 
 namespace memplan::cli {
@@ -57,6 +58,58 @@ std::string verdict_text(const Profile& profile, const Verdict& verdict) {
   return absl::StrCat("  ", range, "sampled at ", points,
                       " sizes; not proved at the others: ", verdict.unproved.front(),
                       more == 0 ? "" : absl::StrCat(" (and ", more, " more)"), "\n");
+}
+
+absl::Status verify_graph(const std::string& model, const DeviceResolvedMemSchema& schema, bool run,
+                          const RunRequests& requests, const RunKernels& kernels) {
+  const absl::StatusOr<ShapeInference> inference = inference_for_plan(schema, {model});
+  MEMPLAN_RETURN_IF_ERROR(with_context(printable(model), inference.status()));
+  const auto verdicts = verify_profiles(*inference, schema, ProgressLine().reporter());
+  MEMPLAN_RETURN_IF_ERROR(with_context(printable(model), verdicts.status()));
+  print(
+      "verified: the plan is for this model, and no tensor is undersized or overwritten while "
+      "needed\n");
+  for (std::size_t i = 0; i < verdicts->size(); ++i)
+    print(verdict_text(schema.profiles[i], (*verdicts)[i]));
+  if (!run) return absl::OkStatus();
+  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<std::string> lines,
+                           verify_by_running(model, schema, requests, kernels));
+  for (const std::string& line : lines) print(line + "\n");
+  return absl::OkStatus();
+}
+
+// The arena as the largest request uses it, which is with only as many rows as fit.
+DeviceResolvedMemSchema plan_to_draw(const CompiledModel& compiled) {
+  const DeviceResolvedMemSchema& plan = compiled.graphs.back().plan;
+  if (compiled.row_inputs.empty() || compiled.graphs.back().is_split) return plan;
+  const Bytes all_rows = std::max<Bytes>(plan.profiles.front().arena_bytes, 1);
+  const double share =
+      static_cast<double>(compiled.bill.arena_bytes) / static_cast<double>(all_rows);
+  std::vector<DimSize> sizes;
+  for (const DimRange& dim : plan.profiles.front().dims) {
+    const std::int64_t rows = std::clamp<std::int64_t>(
+        std::llround(share * static_cast<double>(dim.max)), 1, std::max<std::int64_t>(dim.max, 1));
+    if (dim.expression.empty())
+      sizes.push_back({dim.name, dim.name == compiled.row_dim ? rows : dim.max});
+  }
+  return resolve(plan, sizes).value_or(plan);
+}
+
+RunKernels on_device(RunKernels kernels, const std::string& by_default) {
+  if (kernels.device.empty()) kernels.device = by_default;
+  return kernels;
+}
+
+absl::StatusOr<std::vector<std::string>> serve(const std::string& model,
+                                               const std::string& plan_file,
+                                               const RunRequests& requests,
+                                               const RunKernels& kernels, int threads) {
+  if (plan_file.empty()) {
+    MEMPLAN_ASSIGN_OR_RETURN(const CompiledModel compiled, describe_compiled(model));
+    return run_compiled(model, requests, on_device(kernels, compiled.device), threads);
+  }
+  MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema schema, load_schema(plan_file));
+  return run_session(model, schema, requests, on_device(kernels, "cpu"), threads);
 }
 
 }  // namespace
@@ -136,6 +189,11 @@ absl::Status resolve_plan(const ResolveArguments& arguments) {
 }
 
 absl::Status inspect(const std::string& plan_file, bool json) {
+  if (std::filesystem::is_directory(plan_file)) {
+    MEMPLAN_ASSIGN_OR_RETURN(const CompiledModel compiled, describe_compiled(plan_file));
+    print(json ? report::compiled_json({compiled}) : report::compiled_text(compiled));
+    return absl::OkStatus();
+  }
   MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema schema, load_schema(plan_file));
   print(json ? report::plan_json({schema}) : report::summary_text(schema));
   return absl::OkStatus();
@@ -143,28 +201,24 @@ absl::Status inspect(const std::string& plan_file, bool json) {
 
 absl::Status verify(const std::string& model, const std::string& plan_file, bool run,
                     const RunRequests& requests, const RunKernels& kernels) {
-  MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema schema, load_schema(plan_file));
-  const absl::StatusOr<ShapeInference> inference = inference_for_plan(schema, {model});
-  MEMPLAN_RETURN_IF_ERROR(with_context(printable(model), inference.status()));
-  const auto verdicts = verify_profiles(*inference, schema, ProgressLine().reporter());
-  MEMPLAN_RETURN_IF_ERROR(with_context(printable(model), verdicts.status()));
-  print(
-      "verified: the plan is for this model, and no tensor is undersized or overwritten while "
-      "needed\n");
-  for (std::size_t i = 0; i < verdicts->size(); ++i)
-    print(verdict_text(schema.profiles[i], (*verdicts)[i]));
-  if (!run) return absl::OkStatus();
-  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<std::string> lines,
-                           verify_by_running(model, schema, requests, kernels));
-  for (const std::string& line : lines) print(line + "\n");
+  if (!plan_file.empty()) {
+    MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema schema, load_schema(plan_file));
+    return verify_graph(model, schema, run, requests, on_device(kernels, "cpu"));
+  }
+  MEMPLAN_ASSIGN_OR_RETURN(const CompiledModel compiled, describe_compiled(model));
+  print("the folder's files match their checksums\n");
+  for (const CompiledModel::Graph& graph : compiled.graphs) {
+    print(graph.is_split ? "the graph in pieces:\n" : "the whole graph:\n");
+    MEMPLAN_RETURN_IF_ERROR(verify_graph(model + "/" + graph.file, graph.plan, run, requests,
+                                         on_device(kernels, compiled.device)));
+  }
   return absl::OkStatus();
 }
 
 absl::Status run_model(const std::string& model, const std::string& plan_file,
                        const RunRequests& requests, const RunKernels& kernels, int threads) {
-  MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema schema, load_schema(plan_file));
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<std::string> lines,
-                           run_session(model, schema, requests, kernels, threads));
+                           serve(model, plan_file, requests, kernels, threads));
   for (const std::string& line : lines) print(line + "\n");
   return absl::OkStatus();
 }
@@ -172,13 +226,21 @@ absl::Status run_model(const std::string& model, const std::string& plan_file,
 absl::Status write_report(const std::string& plan_file, const std::string& output,
                           std::optional<int> profile) {
   MEMPLAN_RETURN_IF_ERROR(claim_output(output, {plan_file}));
-  MEMPLAN_ASSIGN_OR_RETURN(DeviceResolvedMemSchema schema, load_schema(plan_file));
+  DeviceResolvedMemSchema schema;
+  std::string title = std::filesystem::path(plan_file).stem();
+  if (std::filesystem::is_directory(plan_file)) {
+    MEMPLAN_ASSIGN_OR_RETURN(const CompiledModel compiled, describe_compiled(plan_file));
+    schema = plan_to_draw(compiled);
+    title = absl::StrCat(std::filesystem::canonical(plan_file).filename().string(), ": ",
+                         report::bill_line(compiled.bill));
+  } else {
+    MEMPLAN_ASSIGN_OR_RETURN(schema, load_schema(plan_file));
+  }
   if (profile) {
     if (*profile >= std::ssize(schema.profiles))
       return invalid("there is no profile ", *profile, ": the plan has ", schema.profiles.size());
     schema.profiles = {schema.profiles[*profile]};
   }
-  const std::string title = std::filesystem::path(plan_file).stem();
   const bool is_picture = absl::AsciiStrToLower(output).ends_with(".svg");
   MEMPLAN_RETURN_IF_ERROR(write_file_atomically(
       output, is_picture ? report::svg_picture(schema, largest_profile(schema), title)

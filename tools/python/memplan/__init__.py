@@ -5,6 +5,7 @@ dependencies are private, so it shares a process with any build of onnx, onnxrun
 """
 
 from ._arena import ArenaStats, DeviceMemoryPool, Node
+from ._compile import Bill, compile
 from ._executable import BudgetError, MemplanError
 from ._leases import ArenaSet, ArenaSetStats, Lease
 from ._native import CancelledError, MemoryBudget
@@ -31,6 +32,7 @@ __all__ = [
     "ArenaSet",
     "ArenaSetStats",
     "ArenaStats",
+    "Bill",
     "BudgetError",
     "Buffer",
     "Cancellation",
@@ -61,6 +63,7 @@ __all__ = [
     "State",
     "StateRun",
     "Tensor",
+    "compile",
     "load",
     "pack",
     "plan",

@@ -19,7 +19,7 @@ class MemplanError(Exception):
 
 
 class BudgetError(MemplanError):
-    """The arena is over the budget, or the buffers over the capacity."""
+    """An arena or a bill is over its budget, or the buffers over the capacity."""
 
     def __init__(
         self,
@@ -38,6 +38,8 @@ class BudgetError(MemplanError):
 def _budget_error(message: str, output: str) -> BudgetError:
     values = json.loads(output)
     would_fit = {dim["name"]: (dim["min"], dim["max"]) for dim in values.get("would_fit", [])}
+    if "memory_bytes" in values:
+        return BudgetError(message, values["total_bytes"], values["memory_bytes"])
     return BudgetError(message, values["arena_bytes"], values["budget_bytes"], would_fit)
 
 

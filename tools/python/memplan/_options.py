@@ -76,12 +76,28 @@ def _engine_flags(engine: PathLike) -> list[str]:
     return ["--engine", argument(engine)]
 
 
-class SharedOptions(TypedDict, total=False):
-    """Those of `plan` and `split`. One that is left out, or None, has the command's default."""
+class SizeOptions(TypedDict, total=False):
+    """One that is left out, or None, has the command's default."""
 
     dims: Annotated[Mapping[str, Size] | None, dim_flags]
-    shapes: Annotated[Mapping[str, Sequence[Size]] | None, _shape_flags]
+    shapes: Annotated[Mapping[str, Sequence[Size] | str] | None, _shape_flags]
     profiles: Annotated[Iterable[Mapping[str, Size]], _profile_flags]
+    limits: Annotated[str | Iterable[str], _each("--limit")]
+    state: Annotated[Mapping[str, str] | None, _pairs("--state")]
+
+
+class CompileOptions(SizeOptions, total=False):
+    device: Annotated[str, _value("--device")]
+    threads: Annotated[int, _value("--threads")]
+    memory: Annotated[int | str | None, _value("--memory")]
+    data: Annotated[PathLike | None, _each("--data")]
+    custom_op_libraries: Annotated[Iterable[PathLike], _each("--custom-ops")]
+    cuda_options: Annotated[Mapping[str, str | int] | None, _pairs("--cuda-option")]
+
+
+class SharedOptions(SizeOptions, total=False):
+    """Those of `plan` and `split`."""
+
     allow: Annotated[str | Iterable[str], _each("--allow")]
     engine: Annotated[PathLike | Mapping[str, Any] | None, _engine_flags]
     inputs: Annotated[Place, _value("--inputs")]
@@ -89,9 +105,7 @@ class SharedOptions(TypedDict, total=False):
     align: Annotated[int, _value("--align")]
     strict: Annotated[bool, _switch("--strict")]
     budget: Annotated[int | str | None, _value("--budget")]
-    limits: Annotated[str | Iterable[str], _each("--limit")]
     bound_dynamic: Annotated[bool, _switch("--bound-dynamic")]
-    state: Annotated[Mapping[str, str] | None, _pairs("--state")]
 
 
 class PlanOptions(SharedOptions, total=False):

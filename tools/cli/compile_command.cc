@@ -1,0 +1,54 @@
+#include <absl/strings/ascii.h>
+
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+#include "schema/plan/choose_profile.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/progress.h"
+#include "tools/report/compiled.h"
+#include "tools/report/report.h"
+
+namespace memplan::cli {
+namespace {
+
+absl::Status missed_memory(const CompileResult& result, Bytes memory) {
+  const MemoryBill& bill = result.compiled.bill;
+  std::string text = absl::StrCat(
+      "the model needs ", format_bytes(bill.total_bytes()), ", which is ",
+      format_bytes(bill.total_bytes() - memory), " over the ", format_bytes(memory),
+      " of --memory\n  weights ", format_bytes(bill.weight_bytes), ", outputs ",
+      format_bytes(bill.output_bytes), ", state ", format_bytes(bill.state_bytes), ", arena ",
+      format_bytes(bill.arena_bytes), ", other scratch ", format_bytes(bill.scratch_bytes), "\n");
+  if (bill.weight_bytes >= memory)
+    return over_budget(text + "  the weights alone hold it up; quantize them, or raise --memory");
+  if (bill.weight_bytes + bill.output_bytes + bill.state_bytes >= memory)
+    return over_budget(text +
+                       "  the weights, outputs and state leave no room for an arena; narrow the "
+                       "ranges, or raise --memory");
+  if (!result.why_rows_mix.empty())
+    absl::StrAppend(&text, "  the rows of the batch run together, since ", result.why_rows_mix,
+                    "\n");
+  const DeviceResolvedMemSchema& plan = result.compiled.graphs.back().plan;
+  return over_budget(absl::StrCat(
+      text, absl::StripTrailingAsciiWhitespace(report::peak_text(plan, largest_profile(plan)))));
+}
+
+}  // namespace
+
+absl::Status compile(const CompileArguments& arguments) {
+  MEMPLAN_ASSIGN_OR_RETURN(
+      const CompileResult result,
+      compile_model(arguments.model, arguments.output, ProgressLine().attach(arguments.options)));
+  const std::optional<Bytes> memory = arguments.options.memory;
+  warn(result.warnings);
+  if (arguments.json) print(report::compiled_json(result, memory));
+  if (!result.is_within_memory) return missed_memory(result, *memory);
+  if (arguments.json) return absl::OkStatus();
+  print(report::compiled_text(result.compiled));
+  if (!result.why_rows_mix.empty())
+    print("the rows of the batch run together, since " + result.why_rows_mix + "\n");
+  print(result.comparison + "\nwrote " + printable(arguments.output) + "\n");
+  return absl::OkStatus();
+}
+
+}  // namespace memplan::cli
