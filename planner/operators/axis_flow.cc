@@ -40,10 +40,13 @@ std::optional<AxisFlow> flow_through(const Model& model, const Shapes& shapes, N
     is_possible = is_possible && shapes[input].is_dense() && !shapes[input].is_sampled();
   });
   const TensorShape& first = shapes[node.outputs[0]];
+  const auto is_list_of_lengths = [](const TensorShape& output) {
+    return output.dims->size() == 1 && output.dtype == DatumType::kInt32;
+  };
   node.for_each_output([&](TensorId id) {
     const TensorShape& output = shapes[id];
     is_possible = is_possible && can_be_cut(output) && cut.axis < std::ssize(*output.dims) &&
-                  output.dims->size() == first.dims->size() &&
+                  (output.dims->size() == first.dims->size() || is_list_of_lengths(output)) &&
                   output.sizes()[cut.axis] == first.sizes()[cut.axis];
   });
   std::optional<AxisFlow> flow = is_possible ? rule({model, shapes, id, cut}) : std::nullopt;

@@ -71,6 +71,13 @@ void embed_layer_norm_formula(FormulaCall& call) {
   call.set(1, {call.dim(0, 0)});
 }
 
+// Inputs 0, 1, 7 and 8 are the tokens, their segments, the mask and the positions.
+Flow embed_layer_norm_flow(const FlowCall& call) {
+  BlockFlow flow(call);
+  flow.only_if(call.axis() == 0).cut(0, 0).cut(1, 0).cut(7, 0).never_empty();
+  return flow.cut_unless_broadcast(8, 0, call.dims(0)[0]).done();
+}
+
 void quantized_embed_layer_norm_formula(FormulaCall& call) {
   embed_layer_norm_formula(call);
   for (const int output : {0, 2}) call.set_type(output, DatumType::kFloat32);
@@ -113,7 +120,10 @@ constinit const Rows kNormalizationRows = {
      .formula = skip_layer_norm_formula,
      .sharing = kOverEither,
      .flow = skip_layer_norm_flow},
-    {.domain = kContrib, .names = "EmbedLayerNormalization", .formula = embed_layer_norm_formula},
+    {.domain = kContrib,
+     .names = "EmbedLayerNormalization",
+     .formula = embed_layer_norm_formula,
+     .flow = embed_layer_norm_flow},
     {.domain = kContrib,
      .names = "QEmbedLayerNormalization",
      .formula = quantized_embed_layer_norm_formula},
