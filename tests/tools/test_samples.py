@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from support.examples import check_examples
+from support.serving import stock
 from support.workspace import MEMPLAN, ROOT
 
 MODELS = ROOT / "models"
@@ -58,3 +59,11 @@ def test_server_example_runs_two_real_models(ws):
         ws.cli("plan", arguments[-2], "--dim", dims, "--allow", "all", "-o", arguments[-1])
     printed = subprocess.check_output([MEMPLAN.parent / "example_server", *arguments], text=True)
     assert "1600 requests, 0 wrong" in printed
+
+
+def test_compiled_server_example_gives_stocks_value(ws):
+    model = ROOT / "models/transformer_encoder.onnx"
+    ws.cli("compile", model, "--dim", "batch=1..2,seq=1..8", "-o", "compiled")
+    command = [MEMPLAN.parent / "example_compiled_server", ws.folder / "compiled"]
+    (expected,) = stock(model).run(None, {"tokens": [[3, 1, 4]]})
+    assert float(subprocess.check_output(command)) == pytest.approx(expected.flat[0], abs=1e-4)

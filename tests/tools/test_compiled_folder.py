@@ -1,0 +1,84 @@
+"""A compiled folder as a stored thing: written in one step, movable, and checked when it opens."""
+
+import shutil
+
+import memplan
+import numpy as np
+import pytest
+from support.serving import assert_same, floats, stock
+from support.workspace import ROOT, parse
+
+pytestmark = pytest.mark.in_process
+
+FEEDS = {"x": floats(3, 64)}
+
+
+def layer(weights):
+    graph = "(float[n, 64] x) => (float[n, 64] y) { a = MatMul(x, w)  y = Tanh(a) }"
+    return parse(graph, w=weights / 8)
+
+
+def compile_into(folder, model):
+    memplan.compile(model, folder, dims={"n": (1, 4)}, threads=1)
+    return stock(model).run(None, FEEDS)
+
+
+def test_folder_works_elsewhere_without_the_original(ws):
+    expected = compile_into(ws.folder / "here", layer(floats(64, 64)))
+    moved = shutil.move(ws.folder / "here", ws.folder / "a plåce")
+    assert_same(memplan.Session(moved).run(None, FEEDS), expected)
+
+
+@pytest.mark.parametrize("pattern", ["manifest", "*.onnx", "*.memplan", "*.bin"])
+@pytest.mark.parametrize("damage", ["changed", "cut short", "missing"])
+def test_damage_is_an_error_that_names_the_file(ws, pattern, damage):
+    folder = ws.folder / "compiled"
+    compile_into(folder, layer(floats(64, 64)))
+    (path,) = folder.glob(pattern)
+    contents = bytearray(path.read_bytes())
+    path.unlink()
+    contents[len(contents) // 2] ^= damage == "changed"
+    if damage != "missing":
+        path.write_bytes(contents[: -1 if damage == "cut short" else None])
+    with pytest.raises((memplan.MemplanError, FileNotFoundError), match=path.name):
+        memplan.Session(folder)
+    assert path.name in ws.cli("verify", folder, status=1).stderr
+    expected = compile_into(folder, layer(floats(64, 64)))
+    assert_same(memplan.Session(folder).run(None, FEEDS), expected)
+
+
+def test_compiling_again_leaves_a_running_session_as_it_was(ws):
+    folder = ws.folder / "compiled"
+    earlier = compile_into(folder, layer(floats(64, 64)))
+    running = memplan.Session(folder)
+    later = compile_into(folder, layer(floats(64, 64)))
+    assert_same(running.run(None, FEEDS), earlier)
+    assert_same(memplan.Session(folder).run(None, FEEDS), later)
+    assert list(ws.folder.iterdir()) == [folder]
+
+
+def test_failure_keeps_the_earlier_folder(ws):
+    folder = ws.folder / "compiled"
+    expected = compile_into(folder, layer(floats(64, 64)))
+    with pytest.raises(memplan.MemplanError, match="n"):
+        memplan.compile(layer(floats(64, 64)), folder)
+    assert_same(memplan.Session(folder).run(None, FEEDS), expected)
+    assert list(ws.folder.iterdir()) == [folder]
+
+
+def test_files_of_others_are_never_replaced(ws):
+    ws.write(layer(floats(64, 64)))
+    for output, cause in ((ws.folder, "would be lost"), (ws.model, "must be a folder")):
+        with pytest.raises(memplan.MemplanError, match=cause):
+            memplan.compile(ws.model, output, dims={"n": 1})
+    assert list(ws.folder.iterdir()) == [ws.model]
+
+
+def test_folder_of_format_1_opens_whole(ws):
+    folder = ROOT / "tests/data/compiled-1"
+    ws.cli("verify", folder)
+    assert ws.cli("inspect", folder, "--json").stdout == folder.with_suffix(".json").read_text()
+    session, reference = memplan.Session(folder), stock(folder.with_suffix(".onnx"))
+    for batch, seq in ((1, 2), (3, 40), (2, 512)):
+        feeds = {"x": np.tanh(floats(batch, seq, 32))}
+        assert_same(session.run(None, feeds), reference.run(None, feeds))
