@@ -41,7 +41,8 @@ memplan_test(schema_tests LABEL schema SOURCES schema/schema_test.cc LINK mempla
 memplan_test(arena_tests THREADS LABEL arena SOURCES runtime/arena_test.cc runtime/lease_test.cc
   LINK fake_cudart dlpack::dlpack)
 memplan_test(pool_tests THREADS LABEL pools
-  SOURCES runtime/device_stream_test.cc runtime/pools_test.cc runtime/streams_test.cc
+  SOURCES runtime/device_stream_test.cc runtime/idle_memory_test.cc runtime/pools_test.cc
+    runtime/streams_test.cc
   LINK fake_cudart)
 memplan_test(serving_tests THREADS LABEL serving SOURCES runtime/serving_test.cc runtime/state_test.cc
   LINK fake_cudart)

@@ -288,3 +288,14 @@ def test_bad_options_are_named():
             memplan.Session(CNN, plan, device="cuda", **options)
     with pytest.raises(memplan.MemplanError, match="aligned to 256"):
         memplan.Session(CNN, memplan.plan(CNN, dims={"batch": 1}, align=16), device="cuda")
+
+
+def test_folder_compiled_for_cuda_runs_there_and_not_on_the_cpu(tmp_path):
+    memplan.compile(CNN, tmp_path, dims=RANGES[CNN], device="cuda", cuda_options=EXACT)
+    session = memplan.Session(tmp_path, cuda_options=EXACT)
+    feeds = {"image": floats(3, 3, 32, 32)}
+    assert session.device == "cuda:0"
+    reference = onnxruntime.InferenceSession(CNN, providers=[("CUDAExecutionProvider", EXACT)])
+    assert_same(session.run(None, feeds), reference.run(None, feeds))
+    with pytest.raises(memplan.MemplanError, match="compiled for CUDA"):
+        memplan.Session(tmp_path, device="cpu")

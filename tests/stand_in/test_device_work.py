@@ -120,6 +120,18 @@ def test_warm_server_calls_no_cuda_malloc_and_frees_all_at_the_end(case, cuda_gr
     assert CUDA.stand_in_live_bytes() - held_before < 1 << 20  # The provider keeps vectors of ones.
 
 
+def test_trim_frees_the_devices_memory_and_the_next_run_takes_it_again(case):
+    model, ranges, feeds_at = case
+    plan = memplan.plan(model, dims=ranges, allow="all")
+    session = memplan.Session(model, plan, device="cuda")
+    feeds = feeds_at(*(high for _, high in ranges.values()))
+    first = session.run(None, feeds)[0].flat[0]
+    held = CUDA.stand_in_live_bytes()
+    session.trim()
+    assert CUDA.stand_in_live_bytes() <= held - plan.arena_bytes
+    np.testing.assert_equal(session.run(None, feeds)[0].flat[0], first)
+
+
 def test_profiles_with_graphs_of_their_own_share_the_weights():
     # With one row, the Transpose is a view.
     model = parse(
