@@ -17,6 +17,7 @@ SCRATCH = ROOT / "build/bench"
 DATA = Path(os.environ.get("MEMPLAN_BENCH_DATA", ROOT.parent / "shared"))
 MIB = 1 << 20
 PEERS = ("omnimalloc==1.0.0", "onnxsim==0.8.1")
+OPENVINO = "openvino==2026.5.1"
 
 SAMPLE_DIMS = {
     "residual_cnn": {"batch": 4},
@@ -103,6 +104,14 @@ def peers_python() -> Path:
         measure(folder / "bin/pip", "install", *PEERS)
         stamp.touch()
     return folder / "bin/python"
+
+
+def openvino_folder() -> Path:
+    """Where OpenVINO is, installed on first use without the package that sends its telemetry."""
+    folder = ROOT / "build" / OPENVINO.replace("==", "-")
+    if not folder.exists():
+        measure(sys.executable, "-m", "pip", "install", "--no-deps", "--target", folder, OPENVINO)
+    return folder
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,39 +1,38 @@
-"""Real models through Session and OrtArena, beside stock ONNX Runtime."""
+"""The whole process that serves a real model, with memplan and with its rivals."""
 
+import itertools
+import json
 import random
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import geometric_mean
+from typing import NamedTuple
 
 import made_up
 import memplan
 import numpy as np
-import server
-from harness import MIB, ROOT, models, table
+import ways
+from harness import DATA, MIB, ROOT, SCRATCH, table
 from huggingface_hub import hf_hub_download
+from server import Server, peak_during, status_bytes
 
 Ranges = Mapping[str, tuple[int, int]]
 
 MINILM_RANGES = {"batch_size": (1, 16), "sequence_length": (1, 256)}
-CORPUS_RANGES = {
-    "bert_base": {"batch": (1, 4), "seq": (1, 256)},
-    "efficientnet_b0": {"batch": (1, 8)},
-    "resnet50": {"batch": (1, 8)},
-    "whisper_tiny_encoder": {"batch": (1, 2)},
-}
+ROUNDS, REST_SECONDS = 3, 3
+
+
+class Figures(NamedTuple):
+    peak_mib: float
+    rest_mib: float
+    load_seconds: float
+    time_ratio: float
 
 
 def minilm() -> Path:
     return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-
-
-def _subjects() -> Iterator[tuple[str, Path, Ranges, int]]:
-    for threads in (1, 2):
-        yield "all-MiniLM-L6-v2", minilm(), MINILM_RANGES, threads
-    for model in models():
-        if model.name in CORPUS_RANGES:
-            yield model.name, made_up.with_weights(model.path), CORPUS_RANGES[model.name], 1
 
 
 def _mixed_sizes(ranges: Ranges, count: int) -> list[Mapping[str, int]]:
@@ -42,42 +41,100 @@ def _mixed_sizes(ranges: Ranges, count: int) -> list[Mapping[str, int]]:
     return [*sizes, *({name: ends[end] for name, ends in ranges.items()} for end in (1, 0))]
 
 
-def _export(model: Path, ranges: Ranges, threads: int) -> None:
-    memplan.plan(server.optimize(model), dims=ranges, allow="all").save(server.PLAN)
-    recording = memplan.record(model, dims=ranges, session_options=server.options(threads))
-    recording.save(server.RECORDING)
+def _export(model: Path, ranges: Ranges, threads: int, names: Sequence[str]) -> None:
+    """Writes what those ways open."""
+    (SCRATCH / ways.ORIGINAL).unlink(missing_ok=True)
+    (SCRATCH / ways.ORIGINAL).symlink_to(model)
+    fused = ways.save_prepacked(model, SCRATCH)
+    memplan.compile(model, SCRATCH / ways.COMPILED, dims=ranges, threads=threads)
+    if "Session of a plan" in names:
+        memplan.plan(fused, dims=ranges, allow="all").save(SCRATCH / ways.PLAN)
+    if "OrtArena" in names:
+        recording = memplan.record(model, dims=ranges, session_options=ways.options(threads))
+        recording.save(SCRATCH / ways.RECORDING)
 
 
-def race(servers: list[server.Server], requests: list[made_up.Feeds], rounds: int) -> list[float]:
-    """Each server's time over the first one's: the geometric mean of the requests' best."""
+def _race(names: Sequence[str], threads: int, requests: list[made_up.Feeds]) -> list[Figures]:
+    """A time is over the first way's: the geometric mean of each request's best."""
+    servers = [Server(name, threads) for name in names]
+    # ONNX Runtime's memory pattern for a size comes with that size's second run.
+    for each, feeds in itertools.product(servers, requests * 2):
+        each.serve_watched(feeds)
     seconds = [
-        [[each.seconds_for(feeds) for each in servers] for feeds in requests] for _ in range(rounds)
+        [[each.seconds_for(feeds) for each in servers] for feeds in requests] for _ in range(ROUNDS)
     ]
     best = np.min(seconds, axis=0)
-    return [geometric_mean(column / best[:, 0]) for column in best.T]
+    time.sleep(REST_SECONDS)
+    figures = [
+        Figures(
+            each.private_peak / MIB,
+            each.private_bytes() / MIB,
+            each.load_seconds,
+            geometric_mean(own / best[:, 0]),
+        )
+        for each, own in zip(servers, best.T, strict=True)
+    ]
+    for each in servers:
+        each.stop()
+    return figures
 
 
-def servers() -> None:
-    rows = []
-    for name, model, ranges, threads in _subjects():
-        _export(model, ranges, threads)
-        running = [server.Server(way, model, threads) for way in server.WAYS]
-        times = race(running, made_up.inputs(model, _mixed_sizes(ranges, 6)), rounds=3)
-        # What a way holds after loading, beyond what the defaults do, counts against it.
-        held = [each.stop() - min(each.loaded_bytes, running[0].loaded_bytes) for each in running]
-        cells = [
-            f"{size / MIB:.0f} ({size / held[0]:.2f}), {time:.2f}"
-            for size, time in zip(held, times, strict=True)
-        ]
-        rows.append([name, threads, *cells])
-    table(["Model: MiB (ratio), time ratio", "Threads", *server.WAYS], rows)
+def _four_workers_mib(name: str, requests: list[made_up.Feeds]) -> float:
+    def serve_all(server: Server) -> None:
+        for feeds in requests * 2:
+            server.seconds_for(feeds)
+
+    servers = [Server(name, 1) for _ in range(4)]
+    with ThreadPoolExecutor(4) as threads:
+        peak = peak_during(
+            lambda: list(threads.map(serve_all, servers)),
+            lambda: sum(each.proportional_bytes() for each in servers),
+        )
+    for each in servers:
+        each.stop()
+    return peak / MIB
+
+
+def minilm_servers() -> None:
+    model, names = minilm(), list(ways.WAYS)
+    requests = made_up.inputs(model, _mixed_sizes(MINILM_RANGES, 6))
+    _export(model, MINILM_RANGES, 1, names)
+    alone = _race(names, 1, requests)
+    workers = [_four_workers_mib(name, requests) for name in names]
+    _export(model, MINILM_RANGES, 2, names)
+    paired = _race(names, 2, requests)
+    header = ["Way", "Peak (MiB)", "At rest", "Four workers", "Load (s)", "Time"]
+    table(
+        [*header, "Two threads: peak", "Time"],
+        (
+            [name, *map(round, (*one[:2], four)), *one[2:], round(two.peak_mib), two.time_ratio]
+            for name, one, four, two in zip(names, alone, workers, paired, strict=True)
+        ),
+    )
+
+
+def corpus_servers() -> None:
+    names = ["Defaults", "Tuned, by rows", "Compiled"]
+    table(["Two threads: MiB at the peak / at rest, time", *names], _corpus_rows(names))
+
+
+def _corpus_rows(names: Sequence[str]) -> Iterator[list[str]]:
+    for listing in DATA.glob("corpus/serving.json"):
+        for name, ranges in json.loads(listing.read_text()).items():
+            if not all(isinstance(ends, list) for ends in ranges.values()):
+                continue  # A decoder needs a conversation.
+            model = made_up.with_weights(listing.with_name(f"{name}.onnx"))
+            _export(model, ranges, 2, names)
+            figures = _race(names, 2, made_up.inputs(model, _mixed_sizes(ranges, 4)))
+            cells = (f"{peak:.0f} / {rest:.0f}, {ratio:.2f}" for peak, rest, _, ratio in figures)
+            yield [name, *cells]
 
 
 def small_requests() -> None:
-    model, rows = minilm(), []
+    model, names, rows = minilm(), ["Defaults", "Session of a plan", "Compiled"], []
     for threads in (1, 2):
-        _export(model, MINILM_RANGES, threads)
-        running = [server.Server(way, model, threads) for way in server.WAYS]
+        _export(model, MINILM_RANGES, threads, names)
+        running = [Server(name, threads) for name in names]
         (feeds,) = made_up.inputs(model, [{"batch_size": 1, "sequence_length": 8}])
         # A turn of one request would find its weights out of the cache, unlike a busy server.
         seconds = [
@@ -87,7 +144,7 @@ def small_requests() -> None:
         rows.append([threads, *best / best[0]])
         for each in running:
             each.stop()
-    table(["Threads (time ratio at 1x8)", *server.WAYS], rows)
+    table(["Threads (time ratio at 1x8)", *names], rows)
 
 
 def session_soak() -> None:
@@ -113,5 +170,7 @@ def session_soak() -> None:
     with ThreadPoolExecutor(8) as threads:
         for turn in range(1, 6):
             list(threads.map(serve, range(turn * 8, turn * 8 + 8)))
-            rows.append([turn * 10_000, budget.held_bytes / MIB, server.resident_bytes() / MIB])
+            rows.append(
+                [turn * 10_000, budget.held_bytes / MIB, status_bytes("self", "VmRSS") / MIB]
+            )
     table(["Requests", "Under the budget (MiB)", "Resident"], rows)

@@ -1,81 +1,80 @@
 """One way of serving a model, in a process of its own so that its memory can be measured."""
 
-import ctypes
-import multiprocessing
+import os
+import pickle
 import re
-import time
+import subprocess
+import sys
 from collections.abc import Callable
-from multiprocessing.connection import Connection
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any
 
-import memplan
-import onnxruntime
-from harness import SCRATCH
+import ways
+from harness import SCRATCH, openvino_folder
 from made_up import Feeds
 
-OPTIMIZED, PLAN, RECORDING = (SCRATCH / name for name in ("optimized.onnx", "plan", "recording"))
+SECONDS_BETWEEN_SAMPLES = 0.002
 
 
-def options(threads: int, **settings: object) -> Any:
-    result = onnxruntime.SessionOptions()
-    result.intra_op_num_threads, result.log_severity_level = threads, 3
-    # A server that spins after its turn would take a core from the next one.
-    result.add_session_config_entry("session.force_spinning_stop", "1")
-    for name, value in settings.items():
-        setattr(result, name, value)
-    return result
+def status_bytes(process: int | str, field: str, file: str = "status") -> int:
+    text = Path(f"/proc/{process}/{file}").read_text()
+    return int(re.findall(rf"^{field}:\s*(\d+)", text, re.MULTILINE)[0]) * 1024
 
 
-def optimize(model: Path) -> Path:
-    onnxruntime.InferenceSession(model, options(1, optimized_model_filepath=str(OPTIMIZED)))
-    return OPTIMIZED
-
-
-def _stock(**settings: bool) -> Callable[[Path, int], Any]:
-    return lambda model, threads: onnxruntime.InferenceSession(model, options(threads, **settings))
-
-
-WAYS: dict[str, Callable[[Path, int], Any]] = {
-    "Defaults": _stock(),
-    "No pattern, no reuse": _stock(enable_mem_pattern=False, enable_mem_reuse=False),
-    "No arena either": _stock(
-        enable_mem_pattern=False, enable_mem_reuse=False, enable_cpu_mem_arena=False
-    ),
-    "OrtArena": lambda model, threads: memplan.OrtArena(RECORDING).session(model, options(threads)),
-    "Session": lambda _, threads: memplan.Session(OPTIMIZED, PLAN, threads=threads),
-}
-
-
-def resident_bytes(field: str = "VmRSS") -> int:
-    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
-
-
-def _serve(way: str, model: Path, threads: int, pipe: Connection) -> None:
-    session = WAYS[way](model, threads)
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak of loading.
-    pipe.send(resident_bytes())
-    while feeds := pipe.recv():
-        start = time.perf_counter()
-        session.run(None, feeds)
-        pipe.send(time.perf_counter() - start)
-    pipe.send(resident_bytes("VmHWM"))
+def peak_during(work: Callable[[], object], sample: Callable[[], int]) -> int:
+    """Linux keeps a peak of resident memory only, which has the shared pages in it."""
+    with ThreadPoolExecutor(1) as thread:
+        working, peak = thread.submit(work), sample()
+        while wait([working], SECONDS_BETWEEN_SAMPLES).not_done:
+            peak = max(peak, sample())
+    working.result()
+    return max(peak, sample())
 
 
 class Server:
-    def __init__(self, way: str, model: Path, threads: int) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
-        context.Process(target=_serve, args=(way, model, threads, theirs), daemon=True).start()
-        theirs.close()
-        self.loaded_bytes: int = self._pipe.recv()
+    def __init__(self, way: str, threads: int) -> None:
+        environment = dict(os.environ, ORT_DISABLE_TELEMETRY="1")
+        if way.startswith("Tuned"):
+            environment["MALLOC_MMAP_THRESHOLD_"] = str(1 << 20)
+        if way == "OpenVINO":
+            environment["PYTHONPATH"] = str(openvino_folder())
+        self._process = subprocess.Popen(
+            [sys.executable, ways.__file__, way, str(threads)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            cwd=SCRATCH,
+            env=environment,
+        )
+        self.private_peak = 0
+        self.load_seconds = self._watch(self._read_seconds)
+
+    def _read_seconds(self) -> float:
+        assert self._process.stdout
+        return float(self._process.stdout.readline())
+
+    def _watch(self, work: Callable[[], float]) -> float:
+        seconds = []
+        peak = peak_during(lambda: seconds.append(work()), self.private_bytes)
+        self.private_peak = max(self.private_peak, peak)
+        return seconds[0]
+
+    def private_bytes(self) -> int:
+        """What a second worker could not share."""
+        return status_bytes(self._process.pid, "RssAnon")
+
+    def proportional_bytes(self) -> int:
+        """All that is resident, with each shared page divided among its processes."""
+        return status_bytes(self._process.pid, "Pss", "smaps_rollup")
 
     def seconds_for(self, feeds: Feeds) -> float:
-        self._pipe.send(feeds)
-        return float(self._pipe.recv())
+        assert self._process.stdin
+        pickle.dump(feeds, self._process.stdin)
+        self._process.stdin.flush()
+        return self._read_seconds()
 
-    def stop(self) -> int:
-        """Returns the most bytes that were resident while it served."""
-        self._pipe.send(None)
-        return int(self._pipe.recv())
+    def serve_watched(self, feeds: Feeds) -> None:
+        """Counts towards the peak. Sampling takes a core, so the time means nothing."""
+        self._watch(lambda: self.seconds_for(feeds))
+
+    def stop(self) -> None:
+        self._process.communicate(pickle.dumps(None))

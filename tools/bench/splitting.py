@@ -9,8 +9,9 @@ from statistics import geometric_mean
 import made_up
 import memplan
 import numpy as np
-import server
+import ways
 from harness import BIN, MIB, SCRATCH, Measured, Model, measure, models, table
+from server import Server
 
 SPLIT = SCRATCH / "split.onnx"
 LONG_PROMPT = {"batch": 1, "seq": 4096, "past": 0, "total": 4096}
@@ -25,9 +26,9 @@ def _split(model: Model) -> Measured:
 def _time_ratio(paths: list[Path], sizes: Mapping[str, int]) -> float:
     servers = []
     for path in paths:
-        plan = memplan.plan(server.optimize(path), dims=sizes, allow="all", outputs="external")
-        plan.save(server.PLAN)
-        servers.append(server.Server("Session", path, 1))
+        fused = ways.save_prepacked(path, SCRATCH)
+        memplan.plan(fused, dims=sizes, allow="all", outputs="external").save(SCRATCH / ways.PLAN)
+        servers.append(Server("Session of a plan", 1))
     (feeds,) = made_up.inputs(paths[0], [sizes])
     seconds = [[each.seconds_for(feeds) for each in servers] for _ in range(12)]
     for each in servers:
@@ -37,7 +38,7 @@ def _time_ratio(paths: list[Path], sizes: Mapping[str, int]) -> float:
 
 
 def _recorded_bytes(path: Path, sizes: Mapping[str, int]) -> int:
-    return memplan.record(path, dims=sizes, session_options=server.options(1)).arena_bytes
+    return memplan.record(path, dims=sizes, session_options=ways.options(1)).arena_bytes
 
 
 def split() -> None:

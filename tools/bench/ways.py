@@ -1,0 +1,132 @@
+"""The ways to serve a model. Run as a program, it serves the requests on its standard input.
+
+A way imports only its own library, since the whole process is measured.
+"""
+
+import importlib
+import pickle
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Serve = Callable[[dict[str, Any]], Any]
+
+ORIGINAL, PREPACKED = "original.onnx", "prepacked.onnx"
+PLAN, RECORDING, COMPILED = "plan", "recording", "compiled"
+
+
+def options(threads: int, entries: dict[str, str] | None = None, **settings: object) -> Any:
+    result = importlib.import_module("onnxruntime").SessionOptions()
+    result.intra_op_num_threads, result.log_severity_level = threads, 3
+    # A server that spins after its turn would take a core from the next one.
+    for key, entry in {"force_spinning_stop": "1", **(entries or {})}.items():
+        result.add_session_config_entry(f"session.{key}", entry)
+    for name, value in settings.items():
+        setattr(result, name, value)
+    return result
+
+
+def save_prepacked(model: Path, folder: Path) -> Path:
+    weights = folder / "prepacked.bin"
+    entries = {
+        "optimized_model_external_initializers_file_name": weights.name,
+        "save_external_prepacked_constant_initializers": "1",
+    }
+    for earlier in (weights, folder / PREPACKED):
+        earlier.unlink(missing_ok=True)  # A server may have it mapped.
+    saving = options(1, entries, optimized_model_filepath=str(folder / PREPACKED))
+    importlib.import_module("onnxruntime").InferenceSession(model, saving)
+    return folder / PREPACKED
+
+
+def _server_of(session: Any, *run_options: Any) -> Serve:
+    return lambda feeds: session.run(None, feeds, *run_options)
+
+
+def _defaults(ort: Any, threads: int) -> Serve:
+    return _server_of(ort.InferenceSession(ORIGINAL, options(threads)))
+
+
+def _tuned(ort: Any, threads: int) -> Serve:
+    loading = options(
+        threads,
+        {"use_device_allocator_for_initializers": "1"},
+        graph_optimization_level=ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
+        enable_mem_pattern=False,
+        enable_mem_reuse=False,
+    )
+    shrinking = ort.RunOptions()
+    shrinking.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+    return _server_of(ort.InferenceSession(PREPACKED, loading), shrinking)
+
+
+def _tuned_by_rows(ort: Any, threads: int) -> Serve:
+    """For models with one output."""
+    serve_row = _tuned(ort, threads)
+
+    def serve(feeds: dict[str, Any]) -> Any:
+        rows = len(next(iter(feeds.values())))
+        for row in range(rows):
+            (part,) = serve_row({name: feed[row, None] for name, feed in feeds.items()})
+            if rows == 1:
+                return part
+            if row == 0:
+                whole = np.empty_like(part, shape=(rows, *part.shape[1:]))
+            whole[row, None] = part
+            del part
+        return whole
+
+    return serve
+
+
+def _openvino(openvino: Any, threads: int) -> Serve:
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    # Every server would be pinned to the same core.
+    settings["ENABLE_CPU_PINNING"] = False
+    model: Serve = openvino.Core().compile_model(ORIGINAL, "CPU", settings)
+    return model
+
+
+def _ort_arena(memplan: Any, threads: int) -> Serve:
+    return _server_of(memplan.OrtArena(RECORDING).session(ORIGINAL, options(threads)))
+
+
+def _planned(memplan: Any, threads: int) -> Serve:
+    return _server_of(memplan.Session(PREPACKED, PLAN, threads))
+
+
+def _compiled(memplan: Any, threads: int) -> Serve:
+    return _server_of(memplan.Session(COMPILED, threads=threads))
+
+
+# Each way's modules, and what opens it with the last of them.
+WAYS: dict[str, tuple[list[str], Callable[[Any, int], Serve]]] = {
+    "Defaults": (["onnxruntime"], _defaults),
+    "Tuned": (["onnxruntime"], _tuned),
+    "Tuned, by rows": (["onnxruntime"], _tuned_by_rows),
+    "OpenVINO": (["openvino"], _openvino),
+    "OrtArena": (["onnxruntime", "memplan"], _ort_arena),
+    "Session of a plan": (["onnxruntime", "memplan"], _planned),
+    "Compiled": (["onnxruntime", "memplan"], _compiled),
+}
+
+
+def _say_seconds_since(start: float) -> None:
+    print(time.perf_counter() - start, flush=True)
+
+
+if __name__ == "__main__":
+    modules, open_way = WAYS[sys.argv[1]]
+    *_, library = map(importlib.import_module, modules)
+    started = time.perf_counter()
+    server = open_way(library, int(sys.argv[2]))
+    _say_seconds_since(started)
+    while request := pickle.load(sys.stdin.buffer):
+        started = time.perf_counter()
+        server(request)
+        del request
+        _say_seconds_since(started)
