@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <fstream>
 
+#define XXH_NO_INLINE_HINTS 1  // GCC cannot follow them at -Og.
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
