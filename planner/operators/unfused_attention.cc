@@ -2,8 +2,9 @@
 // the length. Written out, the scores are an ordinary tensor, and the splitter can cut it by heads
 // or by queries. A causal mask is computed from positions, so each piece makes only its own rows.
 //
-// The masks follow ONNX Runtime's CPU kernels: a padded key gets `mask_filter_value` added to its
-// score, and a later key gets the lowest float in place of its score.
+// The masks follow ONNX Runtime's CPU kernels. These give a padded key `mask_filter_value`, and a
+// later key the lowest float. They add the bias to that, and the sum to the scores. The order shows
+// where a query has only masked keys, since such large numbers swallow the scores.
 
 #include "planner/operators/unfused_attention.h"
 
@@ -93,15 +94,11 @@ class AttentionText {
         "MatMul(scaled, k_across)");
   }
 
-  void add_to_scores(absl::string_view bias) {
-    add("$0_added = Add($0, $1)", scores_, bias);
-    scores_ += "_added";
-  }
-
   void add_positions() {
     if (std::exchange(has_positions_, true)) return;
     add("zero = Constant<value = int64 {0}>()  one = Constant<value = int64 {1}>()  two = "
         "Constant<value = int64 {2}>()");
+    add_float("kept", 0);
     add("k_shape = Shape(k)  keys = Gather(k_shape, two)  positions = Range(zero, keys, one)");
   }
 
@@ -116,27 +113,37 @@ class AttentionText {
         "mask = Reshape(mask_wide, mask_dims)",
         input);
     add_positions();
-    add(dims.size() == 1 ? "is_kept = Less(positions, mask)" : "is_kept = Less(zero, mask)");
-    add_float("kept", 0);
+    // The kernels refuse a negative length, and so does this Gather.
+    if (dims.size() == 1)
+      add("is_negative = Less(mask, zero)  place = Cast<to = 7>(is_negative)  zeros = "
+          "Constant<value = int64[1] {0}>()  nothing = Gather(zeros, place)  length = Add(mask, "
+          "nothing)");
+    add(dims.size() == 1 ? "is_kept = Less(positions, length)" : "is_kept = Less(zero, mask)");
     add_float("dropped", float_attribute("mask_filter_value", -10000));
     add("padding = Where(is_kept, kept, dropped)");
-    add_to_scores("padding");
+    mask_ = "padding";
     return true;
   }
 
   // Kernels differ in where the diagonal lies if there are more keys than queries.
-  bool attend(bool is_causal, Formula queries) {
+  bool attend(bool is_causal, Formula queries, bool has_bias = false) {
     if (is_causal) {
       if (queries != keys_) return false;
       add_positions();
       add_float("lowest", std::numeric_limits<float>::lowest());
       add("column = Constant<value = int64[2] {-1, 1}>()  query_positions = Reshape(positions, "
-          "column)  is_later = Less(query_positions, positions)  visible = Where(is_later, lowest, "
+          "column)  is_later = Less(query_positions, positions)  causal = Where(is_later, lowest, "
           "$0)",
-          scores_);
-      scores_ = "visible";
+          mask_.empty() ? "kept" : mask_);
+      mask_ = "causal";
     }
-    add("weights = Softmax<axis = -1>($0)  attended = MatMul(weights, v)", scores_);
+    if (has_bias) {
+      add(mask_.empty() ? "biased = Identity(in5)" : "biased = Add(in5, " + mask_ + ")");
+      mask_ = "biased";
+    }
+    if (!mask_.empty()) add("masked = Add(scores, $0)", mask_);
+    add("weights = Softmax<axis = -1>($0)  attended = MatMul(weights, v)",
+        mask_.empty() ? "scores" : "masked");
     return true;
   }
 
@@ -175,9 +182,8 @@ class AttentionText {
         !split_heads("v", "v_flat", widths[2], heads))
       return false;
     start_scores(widths[0] / heads);
-    if (call_.has(5)) add_to_scores("in5");
     if (!mask_padding(padding_mask) ||
-        !attend(call_.int_attribute("unidirectional", 0) != 0, call_.dims(0)[1]))
+        !attend(call_.int_attribute("unidirectional", 0) != 0, call_.dims(0)[1], call_.has(5)))
       return false;
     join_heads(widths[2]);
     return true;
@@ -221,7 +227,7 @@ class AttentionText {
   const FlowCall call_;
   const Node& node_;
   std::string text_;
-  std::string scores_ = "scores";  // The name of the latest.
+  std::string mask_;  // The name of what is to be added to the scores, if anything is.
   Formula keys_;
   bool has_positions_ = false;
 };

@@ -1,5 +1,6 @@
 """Fused attention is written out so that it can be split, and then gives what its kernel gives."""
 
+import memplan
 import numpy as np
 import pytest
 from support.compiling import compile_and_compare, memory_for
@@ -40,3 +41,19 @@ def test_attention_in_pieces_gives_the_fused_kernels_values(ws, call):
     bill, _ = compile_and_compare(ws, model, requests, dims=dims, memory=memory)
     assert bill.is_split
     assert bill.arena_bytes + bill.scratch_bytes <= 1024 * 1024 * 4  # The scores of one head.
+
+
+def test_queries_whose_keys_are_all_masked_get_what_the_kernel_gives_them(ws):
+    model = parse(
+        f"""(float[1, seq, 16] q, float[1, 1, seq, seq] bias, int32[1] lengths) => (float[1, seq, 16] y) {{
+        y = {MULTI_HEAD}<num_heads = 4, unidirectional = 1>(q, q, q, "", lengths, bias) }}"""
+    )
+    requests = []
+    for padding in (-1e4, np.finfo("f").min, -np.inf):
+        bias = np.zeros((1, 1, 1000, 1000), "f")
+        bias[..., :10] = padding
+        requests.append({"q": floats(1, 1000, 16), "bias": bias, "lengths": np.int32([900])})
+    bill, session = compile_and_compare(ws, model, requests, dims={"seq": (1, 1024)})
+    assert bill.is_split
+    with pytest.raises(memplan.MemplanError):
+        session.run(None, requests[0] | {"lengths": np.int32([-1])})
