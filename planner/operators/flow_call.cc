@@ -9,16 +9,20 @@
 namespace memplan::operators {
 namespace {
 
+const onnx::AttributeProto* constant_attribute(const Model& model, TensorId tensor) {
+  const NodeId producer = model.graph.producers[tensor];
+  if (producer == kNoNode || !model.graph.nodes[producer].is_constant()) return nullptr;
+  return &model.proto->graph().node(producer).attribute(0);
+}
+
 const onnx::TensorProto* constant_proto(const Model& model, TensorId tensor) {
   const onnx::GraphProto& graph = model.proto->graph();
   if (std::ranges::count(model.overridable, tensor, &GraphInput::tensor) > 0) return nullptr;
   // The graph numbers the dense initializers first.
   if (model.graph.tensors[tensor].origin == TensorOrigin::kInitializer)
     return tensor < graph.initializer_size() ? &graph.initializer(tensor) : nullptr;
-  const NodeId producer = model.graph.producers[tensor];
-  if (producer == kNoNode || !model.graph.nodes[producer].is_constant()) return nullptr;
-  const onnx::AttributeProto& value = graph.node(producer).attribute(0);
-  return value.has_t() ? &value.t() : nullptr;
+  const onnx::AttributeProto* value = constant_attribute(model, tensor);
+  return value != nullptr && value->has_t() ? &value->t() : nullptr;
 }
 
 }  // namespace
@@ -61,6 +65,10 @@ std::optional<Formulas> FlowCall::operand(const char* attribute, int input) cons
     return Formulas(values.begin(), values.end());
   }
   if (const auto& known = shapes_[node_.inputs[input]].values) return known;
+  const onnx::AttributeProto* listed = constant_attribute(model_, node_.inputs[input]);
+  if (listed != nullptr && listed->name() == "value_ints")
+    return Formulas(listed->ints().begin(), listed->ints().end());
+  if (listed != nullptr && listed->name() == "value_int") return Formulas{listed->i()};
   const auto numbers = constant(input);
   if (!numbers) return std::nullopt;
   Formulas values;

@@ -32,6 +32,7 @@ ROW_NUMBERS = "dims = Shape(a)  n = Gather(dims, zero)  rows = Range(zero, n, on
 INDEPENDENT = [
     "b = Softmax<axis = 1>(a)",
     "m = ReduceMean(a, second)  b = Sub(a, m)",
+    "axes = Constant<value_ints = [1, 2]>()  m = ReduceMax(a, axes)  b = Sub(a, m)",
     "f = Reshape(a, flat)  p = Gemm(f, matrix)  b = Reshape(p, apart)",
     "t = Transpose<perm = [1, 0, 2]>(a)  p = MatMul(t, matrix)  b = Transpose<perm = [1, 0, 2]>(p)",
     "dims = Shape(a)  ones = ConstantOfShape<value = float[1] {1}>(dims)  b = Add(a, ones)",
