@@ -1,5 +1,7 @@
 #include <absl/strings/ascii.h>
 
+#include <memplan/resolve.h>
+
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/plan/choose_profile.h"
@@ -11,10 +13,21 @@
 namespace memplan::cli {
 namespace {
 
+DeviceResolvedMemSchema plan_of_one_row(const CompiledModel& compiled) {
+  const DeviceResolvedMemSchema& plan = compiled.graphs.back().plan;
+  if (compiled.row_inputs.empty()) return plan;
+  std::vector<DimSize> sizes;
+  for (const DimRange& dim : plan.profiles.front().dims) {
+    if (dim.expression.empty())
+      sizes.push_back({dim.name, dim.name == compiled.row_dim ? 1 : dim.max});
+  }
+  return memplan::resolve(plan, sizes).value_or(plan);
+}
+
 absl::Status missed_memory(const CompileResult& result, Bytes memory) {
   const MemoryBill& bill = result.compiled.bill;
   std::string text = absl::StrCat(
-      "the model needs ", format_bytes(bill.total_bytes()), ", which is ",
+      "the lowest bill that was found is ", format_bytes(bill.total_bytes()), ", which is ",
       format_bytes(bill.total_bytes() - memory), " over the ", format_bytes(memory),
       " of --memory\n  weights ", format_bytes(bill.weight_bytes), ", outputs ",
       format_bytes(bill.output_bytes), ", state ", format_bytes(bill.state_bytes), ", arena ",
@@ -28,7 +41,7 @@ absl::Status missed_memory(const CompileResult& result, Bytes memory) {
   if (!result.why_rows_mix.empty())
     absl::StrAppend(&text, "  the rows of the batch run together, since ", result.why_rows_mix,
                     "\n");
-  const DeviceResolvedMemSchema& plan = result.compiled.graphs.back().plan;
+  const DeviceResolvedMemSchema plan = plan_of_one_row(result.compiled);
   return over_budget(absl::StrCat(
       text, absl::StripTrailingAsciiWhitespace(report::peak_text(plan, largest_profile(plan)))));
 }

@@ -158,6 +158,13 @@ class Compiler {
           0.9 * static_cast<double>(aim) *
           std::min(static_cast<double>(room()) / static_cast<double>(reached), 1.0));
     }
+    // An aim that is out of reach can give pieces that cost more than they save. The refusal should
+    // still tell how low the bill can go.
+    if (may_split_ && !pieces_ && whole_.row_bytes > room() &&
+        bill_.weight_bytes < *options_.memory) {
+      std::optional<Candidate> found = try_pieces(std::nullopt);
+      if (found && found->cost() < whole_.cost()) pieces_ = std::move(found);
+    }
   }
 
   // Whether any request would run on the whole graph, if the arena has so many bytes.
