@@ -78,6 +78,7 @@ absl::Status add_stacking_orders(const DeviceResolvedMemSchema& schema, Profile&
     const std::optional<ResolvedSizes> sizes = take_worst(ProfileResolver(schema, profile), grid);
     if (!sizes) break;
     std::vector<Buffer> buffers;
+    buffers.reserve(formulas.stack.size());
     for (const internal::StackedBuffer& stacked : formulas.stack) {
       buffers.push_back({stacked.first_step, stacked.last_step + 1,
                          sizes->buffer_bytes[buffers.size()], stacked.alignment});

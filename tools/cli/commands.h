@@ -75,7 +75,7 @@ struct RecordArguments {
   RecordOptions options;
   bool lists_sizes = false;
 };
-absl::Status record(RecordArguments arguments);
+absl::Status record(const RecordArguments& arguments);
 
 struct PackArguments {
   std::string input;

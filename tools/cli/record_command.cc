@@ -22,7 +22,7 @@ absl::Status list_sizes(const RecordArguments& arguments) {
 
 }  // namespace
 
-absl::Status record(RecordArguments arguments) {
+absl::Status record(const RecordArguments& arguments) {
   if (arguments.lists_sizes) return list_sizes(arguments);
   MEMPLAN_RETURN_IF_ERROR(claim_output(arguments.output, {}));
   MEMPLAN_ASSIGN_OR_RETURN(

@@ -27,7 +27,7 @@ absl::StatusOr<std::string> fuse_model(const std::string& model_path,
   const session::OrtLibrary& ort = *provider.ort;
   MEMPLAN_ASSIGN_OR_RETURN(const Owned<OrtSessionOptions> options,
                            session::session_options_for(provider));
-  const std::string path = folder + "/" + name;
+  std::string path = folder + "/" + name;
   MEMPLAN_RETURN_IF_ERROR(
       ort.check(ort.api().SetOptimizedModelFilePath(options.get(), path.c_str())));
   std::map<std::string, std::string> entries = {
