@@ -41,6 +41,16 @@ std::vector<std::string> texts_of(const char* const* texts, std::size_t count, c
   return own;
 }
 
+// Each text is KEY=VALUE.
+std::map<std::string, std::string> pairs_of(const char* const* texts, std::size_t count,
+                                            const char* name) {
+  std::map<std::string, std::string> pairs;
+  for (const std::string& text : texts_of(texts, count, name))
+    pairs.insert(
+        std::pair<std::string, std::string>(absl::StrSplit(text, absl::MaxSplits('=', 1))));
+  return pairs;
+}
+
 struct Results {
   DescribedValues outputs;
   Stream stream = nullptr;
@@ -92,12 +102,11 @@ memplan_status* memplan_session_create(const char* model_path, const memplan_pla
         .onnxruntime_api = given.onnxruntime_api,
         .custom_op_libraries =
             texts_of(given.custom_op_libraries, given.custom_op_library_count, "a library's path"),
+        .cuda_options = pairs_of(given.cuda_options, given.cuda_option_count, "a CUDA option"),
         .cuda_graphs = given.cuda_graphs != 0,
-        .keeps_idle_memory = given.keeps_idle_memory != 0};
-    for (const std::string& option :
-         texts_of(given.cuda_options, given.cuda_option_count, "a CUDA option"))
-      own.cuda_options.insert(
-          std::pair<std::string, std::string>(absl::StrSplit(option, absl::MaxSplits('=', 1))));
+        .keeps_idle_memory = given.keeps_idle_memory != 0,
+        .config_entries =
+            pairs_of(given.config_entries, given.config_entry_count, "a config entry")};
     if (given.arenas != nullptr) own.arenas = value_of(given.arenas);
     if (given.device != nullptr) own.device = device_of(given.device);
     if (plan == nullptr && given.model_bytes == nullptr)

@@ -38,6 +38,20 @@ CLI::Option* add_repeatable(CLI::App& command, const std::string& flag,
   return command.add_option(flag, target, help)->allow_extra_args(false)->type_name(form);
 }
 
+CLI::Option* add_pairs(CLI::App& command, const std::string& flag,
+                       std::map<std::string, std::string>& target, const std::string& help) {
+  const auto add = [flag, &target](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) {
+      const std::size_t sign = text.find('=');
+      if (sign == std::string::npos) throw CLI::ValidationError(flag, "expected KEY=VALUE");
+      target[text.substr(0, sign)] = text.substr(sign + 1);
+    }
+  };
+  return command.add_option_function<std::vector<std::string>>(flag, add, help)
+      ->allow_extra_args(false)
+      ->type_name("KEY=VALUE");
+}
+
 void add_input_sizes(CLI::App& command, std::vector<std::string>& dims,
                      std::vector<std::string>& shapes) {
   add_repeatable(command, "--dim", dims, "NAME=SIZE",
@@ -203,16 +217,26 @@ class CommandLine {
         command.add_option("--device", kernels.device, "cpu, cuda or cuda:N (" + by_default + ")");
     CLI::Option* libraries = add_repeatable(command, "--custom-ops", kernels.custom_op_libraries,
                                             "LIBRARY", "A library of custom operators");
-    CLI::Option* cuda_options =
-        add_repeatable(command, "--cuda-option", cuda_options_, "KEY=VALUE",
-                       "An option of ONNX Runtime's CUDA provider: use_tf32=0")
-            ->each([&kernels](const std::string& text) {
-              const std::size_t sign = text.find('=');
-              if (sign == std::string::npos) throw CLI::ValidationError("expected KEY=VALUE");
-              kernels.cuda_options[text.substr(0, sign)] = text.substr(sign + 1);
-            })
-            ->needs(device);
-    return {device, libraries, cuda_options};
+    CLI::Option* cuda_options = add_pairs(command, "--cuda-option", kernels.cuda_options,
+                                          "An option of ONNX Runtime's CUDA provider: use_tf32=0")
+                                    ->needs(device);
+    CLI::Option* entries =
+        add_pairs(command, "--config-entry", kernels.config_entries,
+                  "One of ONNX Runtime's session config entries: session.disable_prepacking=1");
+    return {device, libraries, cuda_options, entries};
+  }
+
+  // How stock ONNX Runtime would open the model.
+  void add_stock_options(CLI::App& command, CompileOptions& options) {
+    add_kernel_options(command, options.kernels, "cpu");
+    command
+        .add_option("--threads", options.threads,
+                    "As the server's session has them (one for each core)")
+        ->check(CLI::Range(0, 4096));
+    command
+        .add_option("--optimization-level", options.optimization_level,
+                    "ONNX Runtime's: 0 none, 1 basic, 2 extended, 3 layout (99, all)")
+        ->check(CLI::IsMember({0, 1, 2, 3, 99}));
   }
 
   void add_compile() {
@@ -226,11 +250,7 @@ class CommandLine {
         ->type_name("FOLDER")
         ->required();
     add_sizes_and_state(command, options);
-    add_kernel_options(command, options.kernels, "cpu");
-    command
-        .add_option("--threads", options.threads,
-                    "As the server's session has them (one for each core)")
-        ->check(CLI::Range(0, 4096));
+    add_stock_options(command, options);
     add_size(command, "--memory", options.memory,
              "Fit the weights, the working memory and one state into this, or exit with 3: 200MiB");
     command
@@ -382,7 +402,6 @@ class CommandLine {
   RunRequests requests_;
   RunKernels kernels_{.device = ""};
   CompileArguments compile_;
-  std::vector<std::string> cuda_options_;
   int threads_ = 0;
   std::optional<Bytes> budget_;
   std::optional<int> profile_;

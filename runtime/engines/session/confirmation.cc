@@ -31,7 +31,8 @@ std::uint64_t key_of(const onnx::ModelProto& bound_graph, const Provider& provid
       absl::StrCat(checksum_of_bytes(bound_graph.SerializeAsString()), " ", provider.ort->version(),
                    provider.device().is_cuda() ? " cuda " : " cpu ",
                    absl::StrJoin(provider.cuda_options, " ", absl::PairFormatter("=")), " ",
-                   absl::StrJoin(provider.custom_op_libraries, " ")));
+                   absl::StrJoin(provider.custom_op_libraries, " "),
+                   absl::StrJoin(provider.config_entries, " ", absl::PairFormatter("="))));
 }
 
 // It keeps only what confirm_order() reads.

@@ -63,8 +63,12 @@ absl::StatusOr<Provider> provider_for(const Device& device, const SessionOptions
                                                       ? OrtLibrary::of(options.onnxruntime_api)
                                                       : OrtLibrary::open(options.onnxruntime));
   MEMPLAN_ASSIGN_OR_RETURN(DeviceStream stream, DeviceStream::create(device));
-  return Provider{ort, std::move(stream), options.threads, options.custom_op_libraries,
-                  options.cuda_options};
+  return Provider{ort,
+                  std::move(stream),
+                  options.threads,
+                  options.custom_op_libraries,
+                  options.cuda_options,
+                  options.config_entries};
 }
 
 absl::StatusOr<Owned<OrtSessionOptions>> session_options_for(const Provider& provider) {
@@ -76,6 +80,11 @@ absl::StatusOr<Owned<OrtSessionOptions>> session_options_for(const Provider& pro
   MEMPLAN_RETURN_IF_ERROR(
       ort.check(api.SetSessionLogSeverityLevel(options, ORT_LOGGING_LEVEL_FATAL)));
   MEMPLAN_RETURN_IF_ERROR(ort.check(api.SetIntraOpNumThreads(options, provider.threads)));
+  for (const auto& [key, value] : provider.config_entries) {
+    MEMPLAN_RETURN_IF_ERROR(
+        with_context("config entry " + quote(key),
+                     ort.check(api.AddSessionConfigEntry(options, key.c_str(), value.c_str()))));
+  }
   for (const std::string& path : provider.custom_op_libraries) {
     MEMPLAN_RETURN_IF_ERROR(
         with_context("custom operator library " + quote(path),

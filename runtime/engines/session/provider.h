@@ -18,13 +18,15 @@ struct Provider {
   int threads = 1;
   std::vector<std::string> custom_op_libraries = {};
   std::map<std::string, std::string> cuda_options = {};
+  std::map<std::string, std::string> config_entries = {};
 
   const Device& device() const { return stream.device(); }
 };
 
 absl::StatusOr<Provider> provider_for(const Device& device, const SessionOptions& options);
 
-// With the provider, its threads and its custom operators. All else is ONNX Runtime's default.
+// With the provider, its threads, custom operators and config entries. All else is ONNX Runtime's
+// default.
 absl::StatusOr<Owned<OrtSessionOptions>> session_options_for(const Provider& provider);
 
 }  // namespace memplan::session

@@ -8,7 +8,6 @@
 #include "schema/plan/choose_profile.h"
 #include "tools/export/compile/fixed_shapes.h"
 #include "tools/export/compile/scratch.h"
-#include "tools/export/compile/stock_runs.h"
 #include "tools/export/compile/unfuse.h"
 
 namespace memplan::compiling {
@@ -50,7 +49,7 @@ absl::StatusOr<Candidate> CandidateMaker::finish(const Model& model, PlanOptions
     MEMPLAN_RETURN_IF_ERROR(write_model(*model.proto, model.source, source).status());
   }
   MEMPLAN_ASSIGN_OR_RETURN(const std::string path,
-                           fuse_model(source, provider_, folder_, name, fuses_attention));
+                           fuse_model(source, stock_, folder_, name, fuses_attention));
 
   Candidate made;
   const auto plan = [&]() -> absl::Status {
@@ -65,7 +64,7 @@ absl::StatusOr<Candidate> CandidateMaker::finish(const Model& model, PlanOptions
   const std::size_t largest = &largest_profile(made.graph.plan) - made.graph.plan.profiles.data();
   MEMPLAN_ASSIGN_OR_RETURN(const running::Corners corners, original_.corners(largest, 1));
   MEMPLAN_ASSIGN_OR_RETURN(const MeasuredScratch scratch,
-                           measure_scratch(made.graph, original_, corners.top, provider_));
+                           measure_scratch(made.graph, original_, corners.top, stock_.provider));
   made.unplanned_bytes = scratch.unplanned_bytes;
   sizes.engine_json = scratch.engine_json;
   if (!sizes.engine_json.empty()) MEMPLAN_RETURN_IF_ERROR(plan());
@@ -90,7 +89,7 @@ absl::StatusOr<std::optional<Candidate>> CandidateMaker::in_pieces(std::optional
   const PlanOptions sizes = original_.sizes_of_one_row();
   MEMPLAN_ASSIGN_OR_RETURN(Model model, with_fixed_shapes(original_.inference.model(), sizes));
   // CUDA's attention kernels keep no scores.
-  if (!provider_.device().is_cuda() && sizes.profile_ranges.size() == 1) {
+  if (!stock_.provider.device().is_cuda() && sizes.profile_ranges.size() == 1) {
     MEMPLAN_ASSIGN_OR_RETURN(const ShapeInference inference, inference_for(model, sizes));
     MEMPLAN_ASSIGN_OR_RETURN(const SymbolicShapes symbolic, checked_shapes(inference, sizes));
     MEMPLAN_ASSIGN_OR_RETURN(onnx::ModelProto unfused,

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/engines/session/provider.h"
 #include "tools/export/compile/original.h"
+#include "tools/export/compile/stock_runs.h"
 #include "tools/export/compile/write_folder.h"
 
 namespace memplan::compiling {
@@ -20,10 +20,9 @@ struct Candidate {
 class CandidateMaker {
  public:
   // Their files are made in `folder`.
-  CandidateMaker(const Original& original, const session::Provider& provider, std::string folder,
-                 Progress report)
+  CandidateMaker(const Original& original, const Stock& stock, std::string folder, Progress report)
       : original_(original),
-        provider_(provider),
+        stock_(stock),
         folder_(std::move(folder)),
         report_(std::move(report)) {}
 
@@ -36,7 +35,7 @@ class CandidateMaker {
   absl::StatusOr<Candidate> finish(const Model& model, PlanOptions sizes, bool fuses_attention);
 
   const Original& original_;
-  const session::Provider& provider_;
+  const Stock& stock_;
   const std::string folder_;
   const Progress report_;
   int files_ = 0;

@@ -68,16 +68,15 @@ bool is_blocked(const FusedGraph* graph) {
 
 class Compiler {
  public:
-  Compiler(const Original& original, const CompileOptions& options, const SessionOptions& serving,
-           const session::Provider& provider, const StagingFolder& staging, const Progress& report)
+  Compiler(const Original& original, const CompileOptions& options, const Stock& stock,
+           const StagingFolder& staging, const Progress& report)
       : original_(original),
         options_(options),
-        serving_(serving),
-        provider_(provider),
+        stock_(stock),
         staging_(staging),
         report_(report),
-        maker_(original, provider, staging.scratch(), report),
-        is_cuda_(provider.device().is_cuda()) {}
+        maker_(original, stock, staging.scratch(), report),
+        is_cuda_(stock.provider.device().is_cuda()) {}
 
   absl::StatusOr<CompileResult> run() {
     result_.warnings = original_.warnings;
@@ -205,16 +204,17 @@ class Compiler {
     const std::string folder = staging_.start_result();
     MEMPLAN_ASSIGN_OR_RETURN(const std::vector<const FusedGraph*> graphs, choose_graphs());
     Manifest manifest{.is_for_cuda = is_cuda_,
-                      .onnxruntime_release = provider_.ort->release(),
+                      .onnxruntime_release = stock_.provider.ort->release(),
                       .threads = options_.threads,
                       .rows = original_.rows,
                       .bill = bill_};
     if (std::ranges::any_of(graphs, is_blocked)) {
-      MEMPLAN_ASSIGN_OR_RETURN(manifest.block_channels, session::block_channels_of(*provider_.ort));
+      MEMPLAN_ASSIGN_OR_RETURN(manifest.block_channels,
+                               session::block_channels_of(*stock_.provider.ort));
     }
     MEMPLAN_RETURN_IF_ERROR(write_graphs(graphs, folder, manifest));
     MEMPLAN_RETURN_IF_ERROR(
-        session::open_folder(folder, Manifest(manifest), provider_, &manifest).status());
+        session::open_folder(folder, Manifest(manifest), stock_.provider, &manifest).status());
     MEMPLAN_RETURN_IF_ERROR(write_manifest(manifest, folder));
 
     const std::int64_t rows_at_once =
@@ -222,9 +222,9 @@ class Compiler {
     MEMPLAN_ASSIGN_OR_RETURN(
         const std::vector<Sample> samples,
         samples_for(original_, options_.data_folder, std::max<std::int64_t>(rows_at_once, 1)));
-    MEMPLAN_ASSIGN_OR_RETURN(const Session compiled, Session::create(folder, serving_));
+    MEMPLAN_ASSIGN_OR_RETURN(const Session compiled, Session::create(folder, stock_.serving));
     MEMPLAN_ASSIGN_OR_RETURN(TrialRuns trials,
-                             run_trials(compiled, original_, samples, provider_, report_));
+                             run_trials(compiled, original_, samples, stock_, report_));
     bill_.scratch_bytes = trials.scratch_bytes;
     bill_.output_bytes = std::max(bill_.output_bytes, trials.output_bytes);
     manifest.bill = bill_;
@@ -235,8 +235,7 @@ class Compiler {
 
   const Original& original_;
   const CompileOptions& options_;
-  const SessionOptions& serving_;
-  const session::Provider& provider_;
+  const Stock& stock_;
   const StagingFolder& staging_;
   const Progress& report_;
   CandidateMaker maker_;
@@ -254,16 +253,10 @@ absl::StatusOr<CompileResult> compile(const std::string& model_path, const Stagi
   const Progress report = [&](const std::string& activity) {
     if (options.on_progress) options.on_progress(activity);
   };
-  MEMPLAN_ASSIGN_OR_RETURN(const Device device, Device::named(options.kernels.device));
-  const SessionOptions serving{.threads = options.threads,
-                               .device = device,
-                               .custom_op_libraries = options.kernels.custom_op_libraries,
-                               .cuda_options = options.kernels.cuda_options};
-  MEMPLAN_ASSIGN_OR_RETURN(const session::Provider provider,
-                           session::provider_for(device, serving));
+  MEMPLAN_ASSIGN_OR_RETURN(const Stock stock, Stock::of(options));
   report("working out the sizes");
   MEMPLAN_ASSIGN_OR_RETURN(const Original original, Original::read(model_path, options));
-  return Compiler(original, options, serving, provider, staging, report).run();
+  return Compiler(original, options, stock, staging, report).run();
 }
 
 }  // namespace

@@ -19,20 +19,40 @@ absl::StatusOr<Owned<OrtSession>> open_stock(const session::OrtLibrary& ort,
                   path.c_str(), options);
 }
 
+absl::StatusOr<Owned<OrtSessionOptions>> options_of(const Stock& stock) {
+  const session::OrtLibrary& ort = *stock.provider.ort;
+  MEMPLAN_ASSIGN_OR_RETURN(Owned<OrtSessionOptions> options,
+                           session::session_options_for(stock.provider));
+  MEMPLAN_RETURN_IF_ERROR(
+      ort.check(ort.api().SetSessionGraphOptimizationLevel(options.get(), stock.level)));
+  return options;
+}
+
 }  // namespace
 
-absl::StatusOr<std::string> fuse_model(const std::string& model_path,
-                                       const session::Provider& provider, const std::string& folder,
-                                       const std::string& name, bool fuses_attention) {
-  const session::OrtLibrary& ort = *provider.ort;
-  MEMPLAN_ASSIGN_OR_RETURN(const Owned<OrtSessionOptions> options,
-                           session::session_options_for(provider));
+absl::StatusOr<Stock> Stock::of(const CompileOptions& options) {
+  MEMPLAN_ASSIGN_OR_RETURN(const Device device, Device::named(options.kernels.device));
+  SessionOptions serving{.threads = options.threads,
+                         .device = device,
+                         .custom_op_libraries = options.kernels.custom_op_libraries,
+                         .cuda_options = options.kernels.cuda_options,
+                         .config_entries = options.kernels.config_entries};
+  MEMPLAN_ASSIGN_OR_RETURN(session::Provider provider, session::provider_for(device, serving));
+  return Stock{std::move(serving), std::move(provider),
+               static_cast<GraphOptimizationLevel>(options.optimization_level)};
+}
+
+absl::StatusOr<std::string> fuse_model(const std::string& model_path, const Stock& stock,
+                                       const std::string& folder, const std::string& name,
+                                       bool fuses_attention) {
+  const session::OrtLibrary& ort = *stock.provider.ort;
+  MEMPLAN_ASSIGN_OR_RETURN(const Owned<OrtSessionOptions> options, options_of(stock));
   std::string path = folder + "/" + name;
   MEMPLAN_RETURN_IF_ERROR(
       ort.check(ort.api().SetOptimizedModelFilePath(options.get(), path.c_str())));
   std::map<std::string, std::string> entries = {
       {"session.optimized_model_external_initializers_file_name", name + ".data"}};
-  if (!provider.device().is_cuda())
+  if (!stock.provider.device().is_cuda())
     entries["session.save_external_prepacked_constant_initializers"] = "1";
   if (!fuses_attention) entries["optimization.disable_specified_optimizers"] = "AttentionFusion";
   for (const auto& [key, value] : entries)
@@ -44,16 +64,11 @@ absl::StatusOr<std::string> fuse_model(const std::string& model_path,
 }
 
 absl::StatusOr<ReferenceSession> ReferenceSession::open(const std::string& model_path,
-                                                        const session::Provider& provider,
-                                                        bool optimizes) {
-  const session::OrtLibrary& ort = *provider.ort;
-  MEMPLAN_ASSIGN_OR_RETURN(const Owned<OrtSessionOptions> options,
-                           session::session_options_for(provider));
-  if (!optimizes)
-    MEMPLAN_RETURN_IF_ERROR(
-        ort.check(ort.api().SetSessionGraphOptimizationLevel(options.get(), ORT_DISABLE_ALL)));
-  MEMPLAN_ASSIGN_OR_RETURN(Owned<OrtSession> opened, open_stock(ort, model_path, options.get()));
-  return ReferenceSession(provider, std::move(opened));
+                                                        const Stock& stock) {
+  MEMPLAN_ASSIGN_OR_RETURN(const Owned<OrtSessionOptions> options, options_of(stock));
+  MEMPLAN_ASSIGN_OR_RETURN(Owned<OrtSession> opened,
+                           open_stock(*stock.provider.ort, model_path, options.get()));
+  return ReferenceSession(stock.provider, std::move(opened));
 }
 
 absl::StatusOr<std::vector<SessionValue>> ReferenceSession::run(

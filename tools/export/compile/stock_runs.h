@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include <memplan/export.h>
 #include <memplan/session.h>
 
 #include "runtime/engines/session/provider.h"
@@ -10,17 +11,25 @@
 // What compiling has stock ONNX Runtime do.
 namespace memplan::compiling {
 
+// The provider, with what else decides how stock ONNX Runtime optimizes a model.
+struct Stock {
+  static absl::StatusOr<Stock> of(const CompileOptions& options);
+
+  SessionOptions serving;  // For a Session on the same provider.
+  session::Provider provider;
+  GraphOptimizationLevel level = ORT_ENABLE_ALL;
+};
+
 // Writes `name` into `folder`, optimized for the provider, and its weights and their prepacked
 // forms beside it. Returns its path.
-absl::StatusOr<std::string> fuse_model(const std::string& model_path,
-                                       const session::Provider& provider, const std::string& folder,
-                                       const std::string& name, bool fuses_attention);
+absl::StatusOr<std::string> fuse_model(const std::string& model_path, const Stock& stock,
+                                       const std::string& folder, const std::string& name,
+                                       bool fuses_attention);
 
 // The model as its users would run it without memplan.
 class ReferenceSession {
  public:
-  static absl::StatusOr<ReferenceSession> open(const std::string& model_path,
-                                               const session::Provider& provider, bool optimizes);
+  static absl::StatusOr<ReferenceSession> open(const std::string& model_path, const Stock& stock);
   absl::StatusOr<std::vector<SessionValue>> run(absl::Span<const NamedValue> inputs,
                                                 const std::vector<std::string>& output_names) const;
 

@@ -12,7 +12,6 @@
 
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
-#include "tools/export/compile/stock_runs.h"
 #include "tools/export/running/test_data.h"
 
 namespace memplan::compiling {
@@ -112,8 +111,8 @@ class Trials {
   bool stock_agrees_with_itself(const Sample& sample, const Outputs& expected) const {
     const session::Provider cpu{provider_.ort, *DeviceStream::create(Device::host()),
                                 provider_.threads, provider_.custom_op_libraries};
-    const auto plain =
-        ReferenceSession::open(original_.inference.model().source.path, cpu, /*optimizes=*/false);
+    const auto plain = ReferenceSession::open(original_.inference.model().source.path,
+                                              {.provider = cpu, .level = ORT_DISABLE_ALL});
     const absl::StatusOr<Outputs> again =
         plain.ok() ? plain->run(sample.inputs, names_) : plain.status();
     return !again.ok() || compare(*again, expected).ok();
@@ -184,13 +183,12 @@ absl::StatusOr<std::vector<Sample>> samples_for(const Original& original,
 }
 
 absl::StatusOr<TrialRuns> run_trials(const Session& compiled, const Original& original,
-                                     const std::vector<Sample>& samples,
-                                     const session::Provider& provider, const Progress& report) {
+                                     const std::vector<Sample>& samples, const Stock& stock,
+                                     const Progress& report) {
   report("loading the original");
-  MEMPLAN_ASSIGN_OR_RETURN(
-      ReferenceSession stock,
-      ReferenceSession::open(original.inference.model().source.path, provider, /*optimizes=*/true));
-  Trials trials(compiled, original, provider, std::move(stock));
+  MEMPLAN_ASSIGN_OR_RETURN(ReferenceSession reference,
+                           ReferenceSession::open(original.inference.model().source.path, stock));
+  Trials trials(compiled, original, stock.provider, std::move(reference));
   for (const Sample& sample : samples) {
     report("comparing: " + sample.label);
     const absl::Status status = trials.run(sample);

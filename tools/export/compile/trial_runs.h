@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/engines/session/provider.h"
 #include "tools/export/compile/original.h"
+#include "tools/export/compile/stock_runs.h"
 
 namespace memplan::compiling {
 
@@ -21,7 +21,7 @@ absl::StatusOr<std::vector<Sample>> samples_for(const Original& original,
                                                 std::int64_t rows_at_once);
 
 absl::StatusOr<TrialRuns> run_trials(const Session& compiled, const Original& original,
-                                     const std::vector<Sample>& samples,
-                                     const session::Provider& provider, const Progress& report);
+                                     const std::vector<Sample>& samples, const Stock& stock,
+                                     const Progress& report);
 
 }  // namespace memplan::compiling

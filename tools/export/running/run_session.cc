@@ -96,7 +96,8 @@ absl::StatusOr<SessionOptions> session_options_of(const RunKernels& kernels, int
   return SessionOptions{.threads = threads,
                         .device = device,
                         .custom_op_libraries = kernels.custom_op_libraries,
-                        .cuda_options = kernels.cuda_options};
+                        .cuda_options = kernels.cuda_options,
+                        .config_entries = kernels.config_entries};
 }
 
 // A compiled folder may have only a graph for one row, so its requests are made at one row, and

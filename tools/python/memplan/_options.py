@@ -93,6 +93,8 @@ class CompileOptions(SizeOptions, total=False):
     data: Annotated[PathLike | None, _each("--data")]
     custom_op_libraries: Annotated[Iterable[PathLike], _each("--custom-ops")]
     cuda_options: Annotated[Mapping[str, str | int] | None, _pairs("--cuda-option")]
+    config_entries: Annotated[Mapping[str, str] | None, _pairs("--config-entry")]
+    optimization_level: Annotated[int, _value("--optimization-level")]
 
 
 class SharedOptions(SizeOptions, total=False):

@@ -49,6 +49,13 @@ def _texts(texts: Iterable[str]) -> tuple[Any, int]:
     return (c_char_p * len(encoded))(*encoded), len(encoded)
 
 
+def _pairs(options: Mapping[str, str | int] | None) -> tuple[Any, int]:
+    return _texts(
+        f"{key}={int(value) if isinstance(value, bool) else value}"
+        for key, value in (options or {}).items()
+    )
+
+
 class Session:
     """ONNX Runtime's kernels, writing into the plan's arena on the host or a GPU. Thread-safe.
 
@@ -72,6 +79,7 @@ class Session:
         cuda_options: Mapping[str, str | int] | None = None,
         cuda_graphs: bool = False,
         keeps_idle_memory: bool = False,
+        config_entries: Mapping[str, str] | None = None,
     ) -> None:
         from . import _values  # Only running needs NumPy.
 
@@ -92,10 +100,8 @@ class Session:
         options.custom_op_libraries, options.custom_op_library_count = _texts(
             os.fspath(path) for path in one_or_many(custom_op_libraries)
         )
-        options.cuda_options, options.cuda_option_count = _texts(
-            f"{key}={int(value) if isinstance(value, bool) else value}"
-            for key, value in (cuda_options or {}).items()
-        )
+        options.cuda_options, options.cuda_option_count = _pairs(cuda_options)
+        options.config_entries, options.config_entry_count = _pairs(config_entries)
         source = source_of(model)
         path = text(source) if isinstance(source, str) else None
         if isinstance(source, bytes):

@@ -392,6 +392,8 @@ typedef struct memplan_session_options {
   size_t cuda_option_count;
   int64_t cuda_graphs; /* Replays a size that repeats as a CUDA graph. */
   int64_t keeps_idle_memory;
+  const char* const* config_entries; /* ONNX Runtime's, such as "session.disable_prepacking=1". */
+  size_t config_entry_count;
 } memplan_session_options;
 
 /* A dense tensor of numbers, on the host or on the session's device. */

@@ -75,6 +75,7 @@ struct RunKernels {
   std::string device = "cpu";
   std::vector<std::string> custom_op_libraries;
   std::map<std::string, std::string> cuda_options;
+  std::map<std::string, std::string> config_entries;  // Of ONNX Runtime's sessions.
 };
 
 // Runs the model out of the plan's arena. Every tensor must equal, bit for bit, that of a run with
@@ -121,6 +122,7 @@ struct CompileOptions {
   int threads = 0;              // As the server's session will have them.
   std::optional<Bytes> memory;  // For the bill's total.
   std::string data_folder;      // Real requests to compare on, in place of made-up ones.
+  int optimization_level = 99;  // ONNX Runtime's GraphOptimizationLevel; by default all.
   std::function<void(const std::string& activity)> on_progress;
 };
 

@@ -37,6 +37,8 @@ struct SessionOptions {
   bool cuda_graphs = false;
   // Of its own set. By default the host gets idle pages back within two seconds.
   bool keeps_idle_memory = false;
+  // ONNX Runtime's session config entries, such as {"session.intra_op.allow_spinning", "0"}.
+  std::map<std::string, std::string> config_entries = {};
 };
 
 // Dense and row-major, on the host or on the session's device. It is borrowed for the run, and
