@@ -18,7 +18,7 @@ memplan_library(report LAYERS report)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 memplan_executable(memplan_cli PROTOBUF FOLDERS ${CMAKE_CURRENT_SOURCE_DIR}/cli SOURCES ${cli_sources}
-  USES export planner report LINK memplan::export memplan::report memplan::runtime CLI11::CLI11)
+  USES compiled export planner report LINK memplan::export memplan::report memplan::runtime CLI11::CLI11)
 target_include_directories(memplan_cli SYSTEM PRIVATE ${MEMPLAN_BOOST_INCLUDE_DIR})
 target_compile_definitions(memplan_cli PRIVATE MEMPLAN_VERSION="${PROJECT_VERSION}")
 set_target_properties(memplan_cli PROPERTIES OUTPUT_NAME memplan)
@@ -26,7 +26,8 @@ set_target_properties(memplan_cli PROPERTIES OUTPUT_NAME memplan)
 if(MEMPLAN_BUILD_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
   add_library(memplan_python MODULE)
-  memplan_declare(memplan_python SOURCES python/bridge.cc LINK Python::Module dlpack::dlpack)
+  memplan_declare(memplan_python SOURCES python/bridge.cc
+    LINK Python::Module dlpack::dlpack OnnxRuntime::headers)
   target_compile_options(memplan_python PRIVATE -fno-exceptions)
   target_link_options(memplan_python PRIVATE LINKER:--as-needed)
   set_target_properties(memplan_python PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

@@ -89,11 +89,12 @@ std::string serialize_manifest(const Manifest& manifest) {
   const auto row_inputs = out.CreateVectorOfStrings(manifest.rows.inputs);
   const MemoryBill& bill = manifest.bill;
   stored::FinishManifestBuffer(
-      out, stored::CreateManifest(
-               out, kStampedLater, kStampedLater, kStampedLater, manifest.is_for_cuda,
-               manifest.onnxruntime_release, manifest.block_channels, manifest.threads, weights,
-               variant_list, row_dim, row_inputs, manifest.rows.most, bill.weight_bytes,
-               bill.arena_bytes, bill.scratch_bytes, bill.output_bytes, bill.state_bytes));
+      out, stored::CreateManifest(out, kStampedLater, kStampedLater, kStampedLater,
+                                  manifest.is_for_cuda, manifest.onnxruntime_release,
+                                  manifest.block_channels, manifest.threads, weights, variant_list,
+                                  row_dim, row_inputs, manifest.rows.most, bill.weight_bytes,
+                                  bill.arena_bytes, bill.scratch_bytes, bill.output_bytes,
+                                  bill.state_bytes, manifest.most_row_bytes));
   std::string bytes(reinterpret_cast<const char*>(out.GetBufferPointer()), out.GetSize());
   seal_file(bytes, kFolderFormatVersion);
   return bytes;
@@ -125,7 +126,8 @@ absl::StatusOr<Manifest> load_manifest(const std::string& folder) {
                     {flatbuffers::GetString(own.row_dim()),
                      read_list(own.row_inputs(), flatbuffers::GetString), own.most_rows()},
                     {own.weight_bytes(), own.arena_bytes(), own.scratch_bytes(), own.output_bytes(),
-                     own.state_bytes()}};
+                     own.state_bytes()},
+                    own.most_row_bytes()};
   if (!is_sound(manifest)) return malformed();
   return manifest;
 }

@@ -51,6 +51,10 @@ struct Manifest {
   std::vector<Variant> variants;  // A request runs on the first that fits the arena.
   Rows rows;
   MemoryBill bill;
+  // Not 0 if the ranges were found. They then reach far beyond the request that the bill is for, so
+  // each request takes an arena of its own size. A row that no split graph takes may need this
+  // much.
+  Bytes most_row_bytes = 0;
 };
 
 std::string serialize_manifest(const Manifest& manifest);

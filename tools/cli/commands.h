@@ -21,6 +21,9 @@ void warn(const std::vector<std::string>& warnings);
 absl::Status claim_output(const std::string& output, const std::vector<std::string>& inputs);
 
 absl::Status list_files(const std::string& model);
+absl::Status list_checksums(const std::string& model);
+// `action` is "list", "trim" or "clear".
+absl::Status manage_cache(const std::string& action, bool json);
 
 struct PlanArguments {
   std::string model;

@@ -5,6 +5,7 @@
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/plan/choose_profile.h"
+#include "schema/plan/describe.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/progress.h"
 #include "tools/report/compiled.h"
@@ -58,6 +59,9 @@ absl::Status compile(const CompileArguments& arguments) {
   if (!result.is_within_memory) return missed_memory(result, *memory);
   if (arguments.json) return absl::OkStatus();
   print(report::compiled_text(result.compiled));
+  if (arguments.options.finds_ranges)
+    print("planned for " + format_range(result.compiled.graphs.front().plan.profiles.front()) +
+          "\n");
   if (!result.why_rows_mix.empty())
     print("the rows of the batch run together, since " + result.why_rows_mix + "\n");
   print(result.comparison + "\nwrote " + printable(arguments.output) + "\n");

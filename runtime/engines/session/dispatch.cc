@@ -18,6 +18,24 @@
 namespace memplan::session {
 namespace {
 
+absl::Status as_refusal(const Dispatch& dispatch, const absl::Status& status) {
+  return dispatch.most_row_bytes > 0 ? absl::OutOfRangeError(status.message()) : status;
+}
+
+// For a row, or a request without rows, that needs more than the arena on the first variant.
+absl::StatusOr<const LoadedModel*> variant_for_large(const Dispatch& dispatch, Bytes needed,
+                                                     absl::Span<const NamedValue> inputs,
+                                                     const RunOptions& options) {
+  const LoadedModel& last = dispatch.variants.back();
+  if (dispatch.most_row_bytes == 0 ||
+      (dispatch.variants.size() > 1 && last.signature.check(inputs, options).ok()))
+    return &last;
+  if (needed <= dispatch.most_row_bytes) return &dispatch.variants.front();
+  return absl::OutOfRangeError(
+      absl::StrCat("the request needs an arena of ", format_bytes(needed),
+                   ", and the model was compiled for smaller ones; compile it for this one"));
+}
+
 class RowRun {
  public:
   RowRun(const Dispatch& dispatch, absl::Span<const NamedValue> inputs, const RunOptions& options)
@@ -55,7 +73,7 @@ class RowRun {
     std::int64_t at_once = whole_bytes ? rows : 1;
     for (Bytes needed = whole_bytes.value_or(0); needed > dispatch_.arena_bytes;) {
       if (at_once == 1) {
-        model = &dispatch_.variants.back();
+        MEMPLAN_ASSIGN_OR_RETURN(model, variant_for_large(dispatch_, needed, part_, options_));
         break;
       }
       const double share = static_cast<double>(dispatch_.arena_bytes) / static_cast<double>(needed);
@@ -98,7 +116,8 @@ class RowRun {
       part_[i].value.shape[0] = rows;
       part_[i].value.data = static_cast<const std::byte*>(whole.data) + first_row * row_bytes;
     }
-    return model.signature.check(part_, options_);
+    absl::StatusOr<Request> request = model.signature.check(part_, options_);
+    return request.ok() ? std::move(request) : as_refusal(dispatch_, request.status());
   }
 
   const Dispatch& dispatch_;
@@ -122,16 +141,19 @@ absl::StatusOr<std::vector<SessionValue>> Dispatch::run(absl::Span<const NamedVa
   const absl::StatusOr<Request> whole = first.signature.check(inputs, options);
   if (whole.ok() && whole->plan.arena_bytes() <= arena_bytes) return serve(first, *whole, nullptr);
   if (!whole.ok() && (rows.inputs.empty() || takes_several_rows(first, rows)))
-    return whole.status();
+    return as_refusal(*this, whole.status());
 
   RowRun by_rows(*this, inputs, options);
-  MEMPLAN_ASSIGN_OR_RETURN(const std::int64_t count, by_rows.count_rows());
-  if (count > 1)
-    return by_rows.run(count, whole.ok() ? std::optional(whole->plan.arena_bytes()) : std::nullopt,
+  const absl::StatusOr<std::int64_t> count = by_rows.count_rows();
+  if (!count.ok()) return as_refusal(*this, count.status());
+  if (*count > 1)
+    return by_rows.run(*count, whole.ok() ? std::optional(whole->plan.arena_bytes()) : std::nullopt,
                        serve);
-  MEMPLAN_ASSIGN_OR_RETURN(const Request in_pieces,
-                           variants.back().signature.check(inputs, options));
-  return serve(variants.back(), in_pieces, nullptr);
+  if (!whole.ok()) return as_refusal(*this, whole.status());
+  MEMPLAN_ASSIGN_OR_RETURN(const LoadedModel* model,
+                           variant_for_large(*this, whole->plan.arena_bytes(), inputs, options));
+  MEMPLAN_ASSIGN_OR_RETURN(const Request request, model->signature.check(inputs, options));
+  return serve(*model, request, nullptr);
 }
 
 }  // namespace memplan::session

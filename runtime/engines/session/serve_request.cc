@@ -57,8 +57,8 @@ class RequestRun {
   // request runs in a block of the pool, which the outputs then keep; the lease only gives it its
   // turn.
   //
-  // A compiled model's arena is sized at its top corner. Should a smaller request need more, that
-  // one runs in a block of the pool too.
+  // A request that needs more than the set's arena runs in a block of the pool too. Every request
+  // does so if the model's ranges were found, since the set then has none.
   absl::StatusOr<ByteRange> choose_arena() {
     const Bytes bytes = request_.plan.arena_bytes();
     if (bytes <= server_.arenas.arena_bytes()) {

@@ -73,7 +73,8 @@ absl::StatusOr<std::shared_ptr<SessionCore>> open_compiled(const std::string& fo
   if (manifest.is_for_cuda && !options.device && !options.arenas) {
     MEMPLAN_ASSIGN_OR_RETURN(options.device, Device::cuda());
   }
-  MEMPLAN_ASSIGN_OR_RETURN(ArenaSet arenas, arenas_for({}, manifest.bill.arena_bytes, options));
+  const Bytes block_bytes = manifest.most_row_bytes > 0 ? 0 : manifest.bill.arena_bytes;
+  MEMPLAN_ASSIGN_OR_RETURN(ArenaSet arenas, arenas_for({}, block_bytes, options));
   MEMPLAN_ASSIGN_OR_RETURN(const session::Provider provider,
                            session::provider_for(arenas.device(), options));
   MEMPLAN_ASSIGN_OR_RETURN(session::OpenFolder opened,
@@ -81,7 +82,8 @@ absl::StatusOr<std::shared_ptr<SessionCore>> open_compiled(const std::string& fo
   std::vector<std::shared_ptr<session::WeightFile>> files;
   if (opened.weights != nullptr) files.push_back(opened.weights);
   return start(std::move(arenas),
-               {std::move(opened.variants), manifest.rows, manifest.bill.arena_bytes},
+               {std::move(opened.variants), manifest.rows, manifest.bill.arena_bytes,
+                manifest.most_row_bytes},
                std::move(files), options);
 }
 

@@ -70,7 +70,7 @@ absl::StatusOr<Candidate> CandidateMaker::finish(const Model& model, PlanOptions
   if (!sizes.engine_json.empty()) MEMPLAN_RETURN_IF_ERROR(plan());
 
   made.row_bytes = largest_profile(made.graph.plan).arena_bytes;
-  if (!original_.has_rows()) return made;
+  if (!original_.has_rows() && original_.focus.empty()) return made;
   MEMPLAN_ASSIGN_OR_RETURN(const Resolver resolver, Resolver::create(made.graph.plan));
   MEMPLAN_ASSIGN_OR_RETURN(const ResolvedPlan one_row,
                            resolver.resolve(sizes_at(corners.top, original_.plan)));
@@ -84,9 +84,13 @@ absl::StatusOr<Candidate> CandidateMaker::whole() {
   return finish(model, original_.sizes, /*fuses_attention=*/true);
 }
 
+absl::StatusOr<Candidate> CandidateMaker::as_given() {
+  return finish(original_.inference.model(), original_.sizes, /*fuses_attention=*/true);
+}
+
 // It is split before it is fused, since the blocked layout of convolutions hides their rows.
 absl::StatusOr<std::optional<Candidate>> CandidateMaker::in_pieces(std::optional<Bytes> budget) {
-  const PlanOptions sizes = original_.sizes_of_one_row();
+  const PlanOptions sizes = original_.sizes_to_split_for();
   MEMPLAN_ASSIGN_OR_RETURN(Model model, with_fixed_shapes(original_.inference.model(), sizes));
   // CUDA's attention kernels keep no scores.
   if (!stock_.provider.device().is_cuda() && sizes.profile_ranges.size() == 1) {

@@ -27,6 +27,8 @@ class CandidateMaker {
         report_(std::move(report)) {}
 
   absl::StatusOr<Candidate> whole();
+  // Fused just as stock ONNX Runtime fuses it, so that it rounds alike.
+  absl::StatusOr<Candidate> as_given();
   // For one row, if the rows are independent. Nothing if no split is found.
   absl::StatusOr<std::optional<Candidate>> in_pieces(std::optional<Bytes> budget);
 

@@ -15,6 +15,7 @@
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/onnx/external_files.h"
+#include "schema/plan/arithmetic.h"
 #include "schema/plan/choose_profile.h"
 #include "schema/plan/state_layout.h"
 #include "tools/export/compile/candidates.h"
@@ -34,6 +35,10 @@ constexpr Bytes kWeightsForEachByteOfArena = 64;
 constexpr Bytes kLargeRow = 3;
 constexpr double kMostCostOfASplit = 0.85;
 constexpr int kMostTries = 3;
+// With found ranges, compiling again for a larger row is worth its time only from this many times
+// the efficient arena, and this many times the row that the model was compiled for.
+constexpr Bytes kRowWorthCompiling = 8;
+constexpr Bytes kGrowthWorthCompiling = 3;
 
 // The graph's own bytes, and its external data without the prepacked forms.
 Bytes weight_bytes_of(const Model& model) {
@@ -82,8 +87,10 @@ class Compiler {
     result_.warnings = original_.warnings;
     result_.why_rows_mix = original_.why_rows_mix;
     MEMPLAN_ASSIGN_OR_RETURN(whole_, maker_.whole());
+    MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema billed,
+                             original_.at_focus(original_.plan));
     bill_ = {.weight_bytes = weight_bytes_of(whole_.graph.model),
-             .output_bytes = output_bytes_of(original_.plan),
+             .output_bytes = output_bytes_of(billed),
              .state_bytes = state_layout(whole_.graph.plan).bytes};
     for (int tries = 1;; ++tries) {
       choose_pieces();
@@ -96,9 +103,17 @@ class Compiler {
         may_split_ = false;
         continue;
       }
+      // With found ranges the folder stands in for a stock session, whose answers are expected.
+      if (trials.amplifies_rounding && options_.finds_ranges &&
+          !std::exchange(is_as_given_, true)) {
+        MEMPLAN_ASSIGN_OR_RETURN(whole_, maker_.as_given());
+        pieces_.reset();
+        may_split_ = false;
+        continue;
+      }
       result_.is_within_memory = bill_.total_bytes() <= options_.memory.value_or(INT64_MAX);
       const bool has_learnt_more =
-          trials.scratch_bytes > 0 && bill_.arena_bytes <= room() + trials.scratch_bytes;
+          bill_.scratch_bytes > 0 && bill_.arena_bytes <= room() + bill_.scratch_bytes;
       if (!result_.is_within_memory && has_learnt_more && tries < kMostTries) continue;
       result_.comparison = trials.comparison;
       result_.warnings.insert(result_.warnings.end(), trials.warnings.begin(),
@@ -187,6 +202,13 @@ class Compiler {
     const Bytes row_bytes = for_large_rows().row_bytes;
     const Bytes all_rows = largest_profile(whole_.graph.plan).arena_bytes;
     const Bytes wanted = wanted_bytes();
+    if (!original_.focus.empty()) {
+      bill_.arena_bytes = std::max(row_bytes, std::min(all_rows, wanted));
+      std::vector<const FusedGraph*> graphs;
+      if (!pieces_ || can_hold_two_graphs()) graphs.push_back(&whole_.graph);
+      if (pieces_) graphs.push_back(&pieces_->graph);
+      return graphs;
+    }
     if (!pieces_) {
       const Bytes whole_rows = wanted / std::max<Bytes>(row_bytes, 1) * row_bytes;
       bill_.arena_bytes = all_rows <= wanted ? all_rows : std::max(row_bytes, whole_rows);
@@ -199,6 +221,14 @@ class Compiler {
     return std::vector<const FusedGraph*>{&whole_.graph, &pieces_->graph};
   }
 
+  Bytes most_row_bytes() const {
+    if (!options_.finds_ranges) return 0;
+    if (options_.memory && options_.state.empty()) return std::max(bill_.arena_bytes, room());
+    if (!can_hold_two_graphs() || is_as_given_) return kMaxBytes;
+    return std::max(kRowWorthCompiling * efficient_bytes(),
+                    kGrowthWorthCompiling * bill_.arena_bytes);
+  }
+
   absl::StatusOr<TrialRuns> write_and_try() {
     report_("writing the folder");
     const std::string folder = staging_.start_result();
@@ -207,7 +237,8 @@ class Compiler {
                       .onnxruntime_release = stock_.provider.ort->release(),
                       .threads = options_.threads,
                       .rows = original_.rows,
-                      .bill = bill_};
+                      .bill = bill_,
+                      .most_row_bytes = most_row_bytes()};
     if (std::ranges::any_of(graphs, is_blocked)) {
       MEMPLAN_ASSIGN_OR_RETURN(manifest.block_channels,
                                session::block_channels_of(*stock_.provider.ort));
@@ -225,7 +256,8 @@ class Compiler {
     MEMPLAN_ASSIGN_OR_RETURN(const Session compiled, Session::create(folder, stock_.serving));
     MEMPLAN_ASSIGN_OR_RETURN(TrialRuns trials,
                              run_trials(compiled, original_, samples, stock_, report_));
-    bill_.scratch_bytes = trials.scratch_bytes;
+    const Bytes arena_in_pool = options_.finds_ranges ? bill_.arena_bytes : 0;
+    bill_.scratch_bytes = std::max<Bytes>(trials.scratch_bytes - arena_in_pool, 0);
     bill_.output_bytes = std::max(bill_.output_bytes, trials.output_bytes);
     manifest.bill = bill_;
     MEMPLAN_RETURN_IF_ERROR(write_manifest(manifest, folder));
@@ -243,6 +275,7 @@ class Compiler {
   Candidate whole_;
   std::optional<Candidate> pieces_;
   bool may_split_ = true;
+  bool is_as_given_ = false;
   bool has_tried_by_default_ = false;
   MemoryBill bill_;
   CompileResult result_;

@@ -2,12 +2,15 @@
 
 #include <absl/strings/match.h>
 
+#include <memplan/resolve.h>
+
 #include "planner/options.h"
 #include "planner/pipeline.h"
 #include "planner/split/independent_rows.h"
 #include "planner/verify/verify_plan.h"
 #include "runtime/engines/session/kernel_facts.h"
 #include "schema/base/errors.h"
+#include "tools/export/compile/around_request.h"
 
 namespace memplan::compiling {
 namespace {
@@ -38,7 +41,8 @@ void find_rows(Original& original) {
   for (DimRange& dim : dims) {
     if (!dim.expression.empty() || dim.max < 2) continue;
     PlanOptions widened = original.sizes;
-    widened.limits.clear();
+    std::erase_if(widened.limits,
+                  [&](const std::string& limit) { return absl::StrContains(limit, dim.name); });
     widened.profile_ranges.front()[&dim - dims.data()].min = 1;
     const absl::StatusOr<SymbolicShapes> symbolic = checked_shapes(original.inference, widened);
     const auto batch =
@@ -78,6 +82,24 @@ absl::StatusOr<SymbolicShapes> checked_shapes(const ShapeInference& inference,
   });
 }
 
+absl::StatusOr<Original> Original::planned(const ShapeInference& inference, PlanOptions sizes) {
+  MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims profiles, profiles_of(sizes));
+  MEMPLAN_ASSIGN_OR_RETURN(PlanResult result,
+                           run_stages(inference, profiles, sizes, Purpose::kFinal));
+  // From here on the dims are typed, and include those that --shape has made.
+  sizes.dims.clear();
+  sizes.profiles.clear();
+  sizes.profile_ranges.clear();
+  for (const Profile& profile : result.schema.profiles)
+    sizes.profile_ranges.push_back(profile.dims);
+  // Fusing leaves nothing to fold, and what a Session folded would be private to each process.
+  MEMPLAN_ASSIGN_OR_RETURN(sizes.allow,
+                           FeatureSet::parse("views,inplace,inplace-norm,concat,reorder"));
+  sizes.allow.add_operator(Feature::kInplace, session::kBlockedConvolution);
+  return Original{inference, std::move(sizes), std::move(result.schema),
+                  std::move(result.warnings)};
+}
+
 absl::StatusOr<Original> Original::read(const std::string& path, const CompileOptions& options) {
   PlanOptions sizes{.dims = options.dims,
                     .shapes = options.shapes,
@@ -87,20 +109,13 @@ absl::StatusOr<Original> Original::read(const std::string& path, const CompileOp
                     .state = options.state};
   MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims profiles, profiles_of(sizes));
   MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model({path}));
-  MEMPLAN_ASSIGN_OR_RETURN(ShapeInference inference, inference_for(std::move(model), sizes));
-  MEMPLAN_ASSIGN_OR_RETURN(PlanResult planned,
-                           run_stages(inference, profiles, sizes, Purpose::kFinal));
-  // From here on the dims are typed, and include those that --shape has made.
-  sizes.dims.clear();
-  sizes.profiles.clear();
-  for (const Profile& profile : planned.schema.profiles)
-    sizes.profile_ranges.push_back(profile.dims);
-  // Fusing leaves nothing to fold, and what a Session folded would be private to each process.
-  MEMPLAN_ASSIGN_OR_RETURN(sizes.allow,
-                           FeatureSet::parse("views,inplace,inplace-norm,concat,reorder"));
-  sizes.allow.add_operator(Feature::kInplace, session::kBlockedConvolution);
-  Original original{std::move(inference), std::move(sizes), std::move(planned.schema),
-                    std::move(planned.warnings)};
+  MEMPLAN_ASSIGN_OR_RETURN(const ShapeInference inference, inference_for(std::move(model), sizes));
+  const bool has_open_dims =
+      options.finds_ranges && !DimSpace::create(inference.graph(), {profiles.front()}).ok();
+  MEMPLAN_ASSIGN_OR_RETURN(
+      Original original,
+      has_open_dims ? plan_around_request(inference, sizes, profiles.front(), options.data_folder)
+                    : planned(inference, sizes));
   find_rows(original);
   original.plan.profiles.front().dims = original.sizes.profile_ranges.front();
   return original;
@@ -112,8 +127,18 @@ bool Original::has_defaults_to_replace() const {
          inference.model().proto->ir_version() >= kFirstWithDefaults;
 }
 
-PlanOptions Original::sizes_of_one_row() const {
+absl::StatusOr<DeviceResolvedMemSchema> Original::at_focus(
+    const DeviceResolvedMemSchema& ranged) const {
+  if (focus.empty()) return ranged;
+  return resolve(ranged, sizes_at({.values = focus}, plan));
+}
+
+PlanOptions Original::sizes_to_split_for() const {
   PlanOptions one = sizes;
+  if (!focus.empty()) {
+    one.profile_ranges = {near_focus.dims};
+    one.limits = near_focus.limits;
+  }
   for (DimRange& dim : one.profile_ranges.front()) {
     if (has_rows() && dim.name == rows.dim) dim = {dim.name, 1, 1};
   }
@@ -122,7 +147,10 @@ PlanOptions Original::sizes_of_one_row() const {
 
 absl::StatusOr<running::Corners> Original::corners(std::size_t profile,
                                                    std::int64_t with_rows) const {
-  const std::vector<DimSize> pinned(has_rows() ? 1 : 0, {rows.dim, std::min(with_rows, rows.most)});
+  std::vector<DimSize> pinned(has_rows() ? 1 : 0, {rows.dim, std::min(with_rows, rows.most)});
+  for (const auto& [name, size] : focus) {
+    if (!has_rows() || name != rows.dim) pinned.push_back({name, size});
+  }
   return running::narrowed_corners(inference, plan, profile, pinned);
 }
 

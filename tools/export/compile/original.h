@@ -7,6 +7,7 @@
 #include <memplan/export.h>
 #include <memplan/session.h>
 
+#include "planner/advice/found_ranges.h"
 #include "planner/shapes/symbolic_shapes.h"
 #include "planner/verify/verify_plan.h"
 #include "schema/compiled/manifest.h"
@@ -25,6 +26,8 @@ struct Sample {
 struct Original {
   // Proves its rows independent where that can be done. Their range then starts at 1 or below.
   static absl::StatusOr<Original> read(const std::string& path, const CompileOptions& options);
+  // Only a part of that, which does not look for rows.
+  static absl::StatusOr<Original> planned(const ShapeInference& inference, PlanOptions sizes);
 
   ShapeInference inference;
   PlanOptions sizes;  // With what a Session supports.
@@ -33,11 +36,18 @@ struct Original {
   Rows rows = {};
   std::string why_rows_mix = {};  // Empty if they do not, or if the model has no batch.
 
+  // If the ranges were found, they reach too far to run at their top. The model is then measured
+  // at the sizes of one request, and split for sizes near those.
+  DimValues focus = {};
+  FoundRanges near_focus = {};
+
   bool has_rows() const { return !rows.inputs.empty(); }
   bool has_defaults_to_replace() const;
-  PlanOptions sizes_of_one_row() const;
+  PlanOptions sizes_to_split_for() const;
+  // That plan at the focus. Without one, it is unchanged.
+  absl::StatusOr<DeviceResolvedMemSchema> at_focus(const DeviceResolvedMemSchema& ranged) const;
 
-  // The corners of a profile, with so many rows if the model has independent ones.
+  // The corners of a profile, or its focus, with so many rows if the model has independent ones.
   absl::StatusOr<running::Corners> corners(std::size_t profile, std::int64_t with_rows) const;
   // Nothing if the model is not valid there.
   std::optional<DimPoint> point_at(const DimValues& values) const;

@@ -23,6 +23,7 @@ namespace memplan::compiling {
 namespace {
 
 constexpr Bytes kLeastScratchToPlan = Bytes{64} << 10;
+constexpr double kMostExtrapolation = 8;  // Found ranges go far beyond where it is measured.
 constexpr std::int64_t kDenominator = 1 << 16;
 
 struct ScratchRun {
@@ -65,7 +66,8 @@ bool can_stand_in_expression(const std::string& dim) {
 }
 
 std::optional<std::string> workspace_of(NodeId node, Bytes at_top,
-                                        const std::vector<Neighbour>& neighbours) {
+                                        const std::vector<Neighbour>& neighbours,
+                                        bool is_at_focus) {
   auto coefficient = static_cast<double>(at_top * kDenominator);
   std::string factors;
   for (const auto& [dim, top, size, by_node] : neighbours) {
@@ -75,7 +77,8 @@ std::optional<std::string> workspace_of(NodeId node, Bytes at_top,
         std::clamp<std::int64_t>(std::llround(std::log(change) / std::log(size / top)), 0, 2);
     if (power > 0 && !can_stand_in_expression(dim)) return std::nullopt;
     for (int i = 0; i < power; ++i) {
-      absl::StrAppend(&factors, "*", dim);
+      const auto most = std::llround(kMostExtrapolation * top);
+      absl::StrAppend(&factors, "*", is_at_focus ? absl::StrCat("min(", dim, ",", most, ")") : dim);
       coefficient /= top;
     }
   }
@@ -123,7 +126,8 @@ absl::StatusOr<MeasuredScratch> measure_scratch(const FusedGraph& graph, const O
   for (NodeId node = 0; node < std::ssize(run->by_node); ++node) {
     const Bytes bytes = run->by_node[node];
     if (bytes < kLeastScratchToPlan) continue;
-    if (const std::optional<std::string> workspace = workspace_of(node, bytes, neighbours)) {
+    if (const std::optional<std::string> workspace =
+            workspace_of(node, bytes, neighbours, !original.focus.empty())) {
       entries.push_back(
           absl::StrCat("\"#", node, R"(": {"workspace_bytes": ")", *workspace, "\"}"));
     } else {

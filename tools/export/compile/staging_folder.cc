@@ -1,8 +1,6 @@
 #include "tools/export/compile/staging_folder.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -35,24 +33,13 @@ absl::Status check_replaceable(const fs::path& output) {
   return absl::OkStatus();
 }
 
-// -1 if another process holds it.
-int lock_folder(const fs::path& folder) {
-  const int lock = ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-  if (lock < 0 || flock(lock, LOCK_EX | LOCK_NB) == 0) return lock;
-  ::close(lock);
-  return -1;
-}
-
 // An empty one may be that of a process that is about to lock it.
 void remove_abandoned(const fs::path& parent, const std::string& prefix) {
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(parent, ignored)) {
     if (!entry.path().filename().string().starts_with(prefix) || fs::is_empty(entry, ignored))
       continue;
-    const int lock = lock_folder(entry);
-    if (lock < 0) continue;
-    fs::remove_all(entry, ignored);
-    ::close(lock);
+    if (const FolderLock lock(entry); lock.is_held()) fs::remove_all(entry, ignored);
   }
 }
 
@@ -67,13 +54,12 @@ absl::StatusOr<std::unique_ptr<StagingFolder>> StagingFolder::create(const std::
   remove_abandoned(target.parent_path(), prefix);
   std::string path = target.parent_path() / (prefix + "XXXXXX");
   if (mkdtemp(path.data()) == nullptr) return file_error("write", output);
-  return std::unique_ptr<StagingFolder>(new StagingFolder(target, path, lock_folder(path)));
+  return std::unique_ptr<StagingFolder>(new StagingFolder(target, path));
 }
 
 StagingFolder::~StagingFolder() {
   std::error_code ignored;
   fs::remove_all(path_, ignored);
-  if (lock_ >= 0) ::close(lock_);
 }
 
 std::string StagingFolder::start_result() const {

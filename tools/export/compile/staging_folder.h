@@ -6,6 +6,8 @@
 
 #include <absl/status/statusor.h>
 
+#include "tools/export/folder_lock.h"
+
 namespace memplan::compiling {
 
 // A folder beside the output, in which a compiled folder is made before it takes the output's
@@ -25,12 +27,12 @@ class StagingFolder {
   absl::Status publish() const;
 
  private:
-  StagingFolder(std::filesystem::path output, std::filesystem::path path, int lock)
-      : output_(std::move(output)), path_(std::move(path)), lock_(lock) {}
+  StagingFolder(std::filesystem::path output, std::filesystem::path path)
+      : output_(std::move(output)), path_(std::move(path)), lock_(path_) {}
 
   std::filesystem::path output_;
   std::filesystem::path path_;
-  int lock_;
+  FolderLock lock_;
 };
 
 }  // namespace memplan::compiling

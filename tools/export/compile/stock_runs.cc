@@ -28,6 +28,26 @@ absl::StatusOr<Owned<OrtSessionOptions>> options_of(const Stock& stock) {
   return options;
 }
 
+// ONNX Runtime reports an unknown rank as it does a scalar, so neither gets a shape.
+absl::Status read_tensor_type(const session::OrtLibrary& ort, const OrtTensorTypeAndShapeInfo* info,
+                              onnx::TypeProto::Tensor& type) {
+  ONNXTensorElementDataType element{};
+  std::size_t rank = 0;
+  MEMPLAN_RETURN_IF_ERROR(ort.check(ort.api().GetTensorElementType(info, &element)));
+  MEMPLAN_RETURN_IF_ERROR(ort.check(ort.api().GetDimensionsCount(info, &rank)));
+  std::vector<std::int64_t> sizes(rank);
+  std::vector<const char*> names(rank);
+  MEMPLAN_RETURN_IF_ERROR(ort.check(ort.api().GetDimensions(info, sizes.data(), rank)));
+  MEMPLAN_RETURN_IF_ERROR(ort.check(ort.api().GetSymbolicDimensions(info, names.data(), rank)));
+  type.set_elem_type(element);
+  for (std::size_t axis = 0; axis < rank; ++axis) {
+    onnx::TensorShapeProto::Dimension& dim = *type.mutable_shape()->add_dim();
+    if (sizes[axis] >= 0) dim.set_dim_value(sizes[axis]);
+    if (*names[axis] != '\0') dim.set_dim_param(names[axis]);
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Stock> Stock::of(const CompileOptions& options) {
@@ -95,6 +115,33 @@ absl::StatusOr<std::vector<SessionValue>> ReferenceSession::run(
   for (OrtValue* value : made) {
     MEMPLAN_ASSIGN_OR_RETURN(outputs.emplace_back(),
                              session::from_ort(ort, value, session::copy_on_host));
+  }
+  return outputs;
+}
+
+absl::StatusOr<std::vector<onnx::ValueInfoProto>> ReferenceSession::outputs() const {
+  const session::OrtLibrary& ort = *provider_.ort;
+  const OrtApi& api = ort.api();
+  std::size_t count = 0;
+  OrtAllocator* heap = nullptr;
+  MEMPLAN_RETURN_IF_ERROR(ort.check(api.SessionGetOutputCount(session_.get(), &count)));
+  MEMPLAN_RETURN_IF_ERROR(ort.check(api.GetAllocatorWithDefaultOptions(&heap)));
+  std::vector<onnx::ValueInfoProto> outputs(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    char* name = nullptr;
+    MEMPLAN_RETURN_IF_ERROR(ort.check(api.SessionGetOutputName(session_.get(), i, heap, &name)));
+    outputs[i].set_name(name);
+    heap->Free(heap, name);
+    MEMPLAN_ASSIGN_OR_RETURN(
+        const Owned<OrtTypeInfo> type,
+        ort.make(api.ReleaseTypeInfo, api.SessionGetOutputTypeInfo, session_.get(), i));
+    ONNXType kind = ONNX_TYPE_UNKNOWN;
+    MEMPLAN_RETURN_IF_ERROR(ort.check(api.GetOnnxTypeFromTypeInfo(type.get(), &kind)));
+    if (kind != ONNX_TYPE_TENSOR) continue;
+    const OrtTensorTypeAndShapeInfo* tensor = nullptr;
+    MEMPLAN_RETURN_IF_ERROR(ort.check(api.CastTypeInfoToTensorInfo(type.get(), &tensor)));
+    MEMPLAN_RETURN_IF_ERROR(
+        read_tensor_type(ort, tensor, *outputs[i].mutable_type()->mutable_tensor_type()));
   }
   return outputs;
 }

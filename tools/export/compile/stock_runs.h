@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include <onnx/onnx_pb.h>
+
 #include <memplan/export.h>
 #include <memplan/session.h>
 
@@ -32,6 +34,8 @@ class ReferenceSession {
   static absl::StatusOr<ReferenceSession> open(const std::string& model_path, const Stock& stock);
   absl::StatusOr<std::vector<SessionValue>> run(absl::Span<const NamedValue> inputs,
                                                 const std::vector<std::string>& output_names) const;
+  // As it reports them. One that is no tensor has no type.
+  absl::StatusOr<std::vector<onnx::ValueInfoProto>> outputs() const;
 
  private:
   ReferenceSession(session::Provider provider, session::Owned<OrtSession> session)

@@ -68,6 +68,7 @@ class Trials {
     } else if (!actual.ok() || (is_repeatable() && stock_agrees_with_itself(sample, expected))) {
       made_.difference.Update(with_context(sample.label, error.status()));
     } else {
+      made_.amplifies_rounding = is_repeatable();
       made_.warnings.push_back(sample.label +
                                ": the outputs were not compared, since ONNX Runtime's own are "
                                "random, or turn on its optimizations or the device");
@@ -142,6 +143,14 @@ class Trials {
   TrialRuns made_;
 };
 
+// The original would take as much memory for all of them as compiling is meant to save.
+void keep_first_rows(Sample& sample, const Rows& rows, std::int64_t count) {
+  for (NamedValue& input : sample.inputs) {
+    if (std::ranges::count(rows.inputs, input.name) > 0)
+      input.value.shape.front() = std::min(input.value.shape.front(), count);
+  }
+}
+
 std::optional<DimPoint> point_between(const Original& original, const DimPoint& bottom,
                                       const DimPoint& top) {
   DimValues middle = top.values;
@@ -163,6 +172,7 @@ absl::StatusOr<std::vector<Sample>> samples_for(const Original& original,
                              running::read_test_data(data_folder, original.inference.model()));
     for (const running::TestData& set : sets)
       samples.push_back(original.sample_of(printable(set.folder), set.inputs));
+    if (!original.focus.empty()) keep_first_rows(samples.front(), original.rows, rows_at_once + 1);
     return samples;
   }
   for (std::size_t profile = 0; profile < original.plan.profiles.size(); ++profile) {

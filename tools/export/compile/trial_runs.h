@@ -10,6 +10,8 @@ struct TrialRuns {
   absl::Status difference;  // Not OK if an output is not the original's.
   std::string comparison;   // Otherwise, how close they were.
   std::vector<std::string> warnings;
+  bool amplifies_rounding =
+      false;                // They differ, but so do ONNX Runtime's own with other settings.
   Bytes output_bytes = 0;   // The most of any request, without those of a state.
   Bytes scratch_bytes = 0;  // What the pool held besides the outputs.
 };

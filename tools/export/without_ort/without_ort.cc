@@ -2,6 +2,7 @@
 
 #include "schema/base/errors.h"
 #include "tools/export/compare_models.h"
+#include "tools/export/interface_models.h"
 
 namespace memplan {
 namespace {
@@ -47,6 +48,12 @@ absl::StatusOr<std::vector<std::string>> run_compiled(const std::string& /*folde
 absl::StatusOr<CompileResult> compile_model(const std::string& /*model_path*/,
                                             const std::string& /*folder*/,
                                             const CompileOptions& /*options*/) {
+  return unavailable();
+}
+
+absl::Status write_interface_models(const std::string& /*model_path*/,
+                                    const std::string& /*folder*/,
+                                    const CompileOptions& /*options*/) {
   return unavailable();
 }
 

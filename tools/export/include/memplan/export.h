@@ -122,6 +122,8 @@ struct CompileOptions {
   int threads = 0;              // As the server's session will have them.
   std::optional<Bytes> memory;  // For the bill's total.
   std::string data_folder;      // Real requests to compare on, in place of made-up ones.
+  // Finds the ranges that `dims` leave open, far around the first request of `data_folder`.
+  bool finds_ranges = false;
   int optimization_level = 99;  // ONNX Runtime's GraphOptimizationLevel; by default all.
   std::function<void(const std::string& activity)> on_progress;
 };

@@ -1,0 +1,131 @@
+// The cache of Python's InferenceSession has a folder for each model and its settings. A session
+// holds a shared lock on its own, and touches it when it starts. Nothing else there is ever
+// removed.
+
+#include <chrono>
+#include <cstdlib>
+#include <filesystem>
+#include <regex>
+
+#include <absl/strings/str_format.h>
+#include <absl/time/time.h>
+#include <nlohmann/json.hpp>
+
+#include "planner/model/user_text.h"
+#include "schema/base/errors.h"
+#include "schema/base/files.h"
+#include "schema/base/text.h"
+#include "tools/cli/commands.h"
+#include "tools/export/folder_lock.h"
+
+namespace memplan::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kDefaultCacheSize = "20GiB";
+constexpr std::size_t kMostCacheEntries = 256;
+
+struct CacheEntry {
+  fs::path folder;
+  std::string model;
+  Bytes bytes = 0;
+  absl::Time last_used;
+};
+
+std::string variable(const char* name, const std::string& by_default) {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != '\0' ? value : by_default;
+}
+
+// Sessions may be adding and removing files meanwhile.
+Bytes bytes_in(const fs::path& folder) {
+  Bytes bytes = 0;
+  std::error_code error;
+  for (fs::recursive_directory_iterator file(folder, error), end; !error && file != end;
+       file.increment(error)) {
+    std::error_code is_no_file;
+    const auto size = file->file_size(is_no_file);
+    bytes += is_no_file ? 0 : static_cast<Bytes>(size);
+  }
+  return bytes;
+}
+
+// The latest first.
+std::vector<CacheEntry> entries_in(const fs::path& cache) {
+  static const std::regex kEntryName("model-[0-9a-f]{32}");
+  std::vector<CacheEntry> entries;
+  if (!fs::exists(cache)) return entries;
+  for (const fs::directory_entry& folder : fs::directory_iterator(cache)) {
+    std::error_code is_gone;
+    const fs::file_time_type touched = folder.last_write_time(is_gone);
+    if (is_gone || !std::regex_match(folder.path().filename().string(), kEntryName)) continue;
+    entries.push_back({folder, read_file(folder.path() / "source").value_or(""), bytes_in(folder),
+                       absl::FromChrono(std::chrono::file_clock::to_sys(touched))});
+  }
+  std::ranges::sort(entries, std::greater(), &CacheEntry::last_used);
+  return entries;
+}
+
+// Those that were used longest ago go first.
+void shrink_to(Bytes most_bytes, std::size_t most_entries, std::vector<CacheEntry>& entries) {
+  Bytes bytes = 0;
+  for (const CacheEntry& entry : entries) bytes += entry.bytes;
+  for (auto entry = entries.end();
+       entry != entries.begin() && (bytes > most_bytes || entries.size() > most_entries);) {
+    --entry;
+    const FolderLock lock(entry->folder);
+    if (!lock.is_held()) continue;
+    fs::remove_all(entry->folder);
+    bytes -= entry->bytes;
+    entry = entries.erase(entry);
+  }
+}
+
+std::string cache_json(const std::string& cache, const std::vector<CacheEntry>& entries,
+                       Bytes limit) {
+  nlohmann::ordered_json json = {
+      {"folder", cache}, {"limit_bytes", limit}, {"entries", nlohmann::json::array()}};
+  for (const auto& [folder, model, bytes, last_used] : entries) {
+    json["entries"].push_back({{"folder", folder},
+                               {"model", model},
+                               {"bytes", bytes},
+                               {"last_used", absl::ToUnixSeconds(last_used)}});
+  }
+  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
+}
+
+std::string cache_text(const std::string& cache, const std::vector<CacheEntry>& entries,
+                       Bytes limit) {
+  std::string text;
+  Bytes total = 0;
+  for (const auto& [folder, model, bytes, last_used] : entries) {
+    absl::StrAppendFormat(&text, "%12s  %s  %s\n", format_bytes(bytes),
+                          absl::FormatTime("%Y-%m-%d %H:%M", last_used, absl::LocalTimeZone()),
+                          printable(model));
+    total += bytes;
+  }
+  return absl::StrCat(text, printable(cache), " holds ", entries.size(), " model(s), in ",
+                      format_bytes(total), " of at most ", format_bytes(limit), "\n");
+}
+
+}  // namespace
+
+absl::Status manage_cache(const std::string& action, bool json) {
+  const std::string cache = variable(
+      "MEMPLAN_CACHE", variable("XDG_CACHE_HOME", variable("HOME", "") + "/.cache") + "/memplan");
+  const absl::StatusOr<Bytes> limit =
+      parse_bytes(variable("MEMPLAN_CACHE_SIZE", kDefaultCacheSize));
+  MEMPLAN_RETURN_IF_ERROR(with_context("MEMPLAN_CACHE_SIZE", limit.status()));
+  std::vector<CacheEntry> entries = entries_in(cache);
+  if (action == "trim") shrink_to(*limit, kMostCacheEntries, entries);
+  if (action == "clear") {
+    shrink_to(0, 0, entries);
+    if (!entries.empty())
+      warn({absl::StrCat(entries.size(), " model(s) are being served, and stay")});
+  }
+  print(json ? cache_json(cache, entries, *limit) : cache_text(cache, entries, *limit));
+  return absl::OkStatus();
+}
+
+}  // namespace memplan::cli

@@ -1,0 +1,64 @@
+#include "tools/export/compile/around_request.h"
+
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+#include "tools/export/running/test_data.h"
+
+namespace memplan::compiling {
+namespace {
+
+absl::StatusOr<std::vector<Dims>> first_request(const Model& model,
+                                                const std::string& data_folder) {
+  MEMPLAN_ASSIGN_OR_RETURN(const auto sets, running::read_test_data(data_folder, model));
+  std::vector<Dims> shapes;
+  for (const GraphInput& input : model.graph.inputs) {
+    const ShapeView shape = sets.front().inputs[input.tensor].shape();
+    shapes.emplace_back(shape.begin(), shape.end());
+  }
+  return shapes;
+}
+
+absl::Status check_names_of(const std::vector<DimRange>& given, const Graph& graph) {
+  std::vector<std::string> names;
+  for (const GraphInput& input : graph.inputs) {
+    for (const DeclaredDim& dim : input.shape.value_or(std::vector<DeclaredDim>()))
+      names.push_back(dim.name);
+  }
+  for (const DimRange& dim : given) {
+    if (std::ranges::count(names, dim.name) == 0)
+      return invalid("--dim: no input uses a dim ", quote(dim.name), suggestion(dim.name, names));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Original> plan_around_request(const ShapeInference& inference, PlanOptions sizes,
+                                             const std::vector<DimRange>& given,
+                                             const std::string& data_folder) {
+  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<Dims> request,
+                           data_folder.empty() ? find_valid_request(inference, given)
+                                               : first_request(inference.model(), data_folder));
+  MEMPLAN_ASSIGN_OR_RETURN(const FreeDims free, find_free_dims(inference, request));
+  MEMPLAN_RETURN_IF_ERROR(check_names_of(given, inference.graph()));
+  sizes.dims.clear();
+  sizes.shapes = free.input_shapes(inference.graph());
+  absl::StatusOr<Original> original;
+  for (const Reach reach : {Reach::kFar, Reach::kMiddle, Reach::kNear}) {
+    FoundRanges found = find_ranges(inference, free, given, reach);
+    sizes.profile_ranges = {std::move(found.dims)};
+    sizes.limits = std::move(found.limits);
+    original = Original::planned(inference, sizes);
+    if (original.ok() && original->plan.profiles.front().proved) break;
+  }
+  MEMPLAN_RETURN_IF_ERROR(original.status());
+  original->near_focus = find_ranges(inference, free, given, Reach::kNear);
+  for (const FreeDims::Dim& dim : free.dims) {
+    const auto range = std::ranges::find(given, dim.name, &DimRange::name);
+    const bool is_at_top = data_folder.empty() && range != given.end() && range->expression.empty();
+    original->focus[dim.name] = is_at_top && sizes.limits.empty() ? range->max : dim.requested;
+  }
+  return original;
+}
+
+}  // namespace memplan::compiling
