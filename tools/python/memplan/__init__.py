@@ -4,6 +4,9 @@ Planning runs the `memplan` executable that the wheel carries. Serving loads its
 dependencies are private, so it shares a process with any build of onnx, onnxruntime or torch.
 """
 
+from typing import TYPE_CHECKING, Any
+
+from . import _onnxruntime
 from ._arena import ArenaStats, DeviceMemoryPool, Node
 from ._compile import Bill, compile
 from ._executable import BudgetError, MemplanError
@@ -26,6 +29,22 @@ from ._session import Cancellation, Session, SessionStats
 from ._split import SplitRegion, SplitResult, split
 from ._state import State, StateRun
 from ._tensor import DeviceTensor
+
+if TYPE_CHECKING:
+    from ._drop_in.session import InferenceSession as InferenceSession
+    from ._drop_in.session import InferenceStats as InferenceStats
+    from ._drop_in.session import install as install
+
+
+def __getattr__(name: str) -> Any:
+    """These need onnxruntime, which planning does not, so `import *` leaves them out too."""
+    if name not in ("InferenceSession", "InferenceStats", "install"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    _onnxruntime.module()
+    from ._drop_in import session
+
+    return getattr(session, name)
+
 
 __all__ = [
     "AdvancedMemoryPool",

@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import warnings
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NoReturn
 
@@ -74,28 +75,40 @@ def argument(path: PathLike) -> str:
     return f"./{text}" if text.startswith("-") else text
 
 
-def execute(*arguments: str) -> str:
-    """Returns standard output. Warnings become Python's, and errors exceptions."""
+def run_executable(
+    arguments: Iterable[str], variables: Mapping[str, str] | None = None, is_private: bool = False
+) -> tuple[str, list[str]]:
+    """Returns standard output and the warnings. `is_private` keeps its files from others."""
     done = subprocess.run(
         [executable(), *arguments],
+        stdin=subprocess.DEVNULL,
         capture_output=True,
         encoding="utf-8",
         errors="replace",
-        env=_environment(),
+        env={**_environment(), **(variables or {})},
+        umask=0o077 if is_private else -1,
         check=False,
     )
     # A message starts at the margin, and its further lines are indented.
-    errors = []
+    warned, errors = [], []
     for message in re.findall(r"^.+(?:\n .*)*", done.stderr, re.MULTILINE):
         if message.startswith("warning: "):
-            warnings.warn(message.removeprefix("warning: "), stacklevel=3)
+            warned.append(message.removeprefix("warning: "))
         else:
             errors.append(message.removeprefix("error: "))
     if done.returncode == _OVER_BUDGET:
         raise _budget_error("\n".join(errors), done.stdout)
     if done.returncode != 0:
         raise MemplanError("\n".join(errors) or f"memplan ended with status {done.returncode}")
-    return done.stdout
+    return done.stdout, warned
+
+
+def execute(*arguments: str) -> str:
+    """Returns standard output. Warnings become Python's, and errors exceptions."""
+    printed, warned = run_executable(arguments)
+    for warning in warned:
+        warnings.warn(warning, stacklevel=3)
+    return printed
 
 
 def main() -> NoReturn:

@@ -38,6 +38,10 @@ class _OutOfMemoryError(MemplanError, MemoryError):
     pass
 
 
+class OutOfRangeError(MemplanError):
+    pass
+
+
 class CancelledError(MemplanError):
     """A run was ended by its Cancellation."""
 
@@ -46,6 +50,7 @@ def _error_type(code: int) -> type[MemplanError]:
     return {
         _structs.CANCELLED: CancelledError,
         _structs.DEADLINE_EXCEEDED: _TimedOutError,
+        _structs.OUT_OF_RANGE: OutOfRangeError,
         _structs.RESOURCE_EXHAUSTED: _OutOfMemoryError,
     }.get(code, MemplanError)
 

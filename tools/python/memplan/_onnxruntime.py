@@ -11,6 +11,7 @@ from ._executable import MemplanError, library_path
 from ._native import bridge
 
 OLDEST = (1, 23)
+SHRINK = "memory.enable_memory_arena_shrinkage"
 
 # Held while an allocator is registered in the module's environment, since a session that is made
 # meanwhile would take it. A child of fork() must find it free.
@@ -27,6 +28,18 @@ def module() -> Any:
         return importlib.import_module("onnxruntime")
     except ModuleNotFoundError:
         raise MemplanError("this needs ONNX Runtime: pip install onnxruntime") from None
+
+
+def stock_classes() -> Any:
+    """The module in which InferenceSession and IOBinding stay ONNX Runtime's after install()."""
+    return module().capi.onnxruntime_inference_collection
+
+
+def asks_to_shrink(run_options: Any) -> bool:
+    try:
+        return bool(run_options.get_run_config_entry(SHRINK))
+    except RuntimeError:
+        return False
 
 
 def is_reachable(onnxruntime: Any) -> bool:

@@ -13,7 +13,6 @@ from ._native import Handle, call, int64s, text
 
 Shapes = Mapping[str, Sequence[int]]
 
-_SHRINK = "memory.enable_memory_arena_shrinkage"
 _shrinking_options: weakref.WeakSet[Any] = weakref.WeakSet()
 _session_numbers = itertools.count()
 _thread = threading.local()
@@ -51,19 +50,15 @@ def _asks_to_shrink(options: Any) -> bool:
 
     A copy of the options would not do, since their LoRA adapters cannot be read.
     """
-    try:
-        devices = options.get_run_config_entry(_SHRINK)
-    except RuntimeError:
-        return False
-    if devices:
+    if _onnxruntime.asks_to_shrink(options):
         _shrinking_options.add(options)
-        options.add_run_config_entry(_SHRINK, "")
+        options.add_run_config_entry(_onnxruntime.SHRINK, "")
     return options in _shrinking_options
 
 
 @functools.cache
 def _binding_class() -> Any:
-    class ArenaBinding(_onnxruntime.module().IOBinding):  # type: ignore[misc]
+    class ArenaBinding(_onnxruntime.stock_classes().IOBinding):  # type: ignore[misc]
         def __init__(self, session: Any, arena: Handle) -> None:
             super().__init__(session)
             self._memplan_session = session  # Its outputs name the session's streams.
@@ -102,7 +97,7 @@ def _binding_class() -> Any:
 
 @functools.cache
 def session_class() -> Any:
-    class ArenaSession(_onnxruntime.module().InferenceSession):  # type: ignore[misc]
+    class ArenaSession(_onnxruntime.stock_classes().InferenceSession):  # type: ignore[misc]
         def _serve_from(self, arena: Handle, model: Handle | None) -> None:
             self._memplan_arena, self._memplan_model = arena, model
             self._memplan_key = f"session {next(_session_numbers)}"

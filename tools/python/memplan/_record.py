@@ -139,7 +139,7 @@ def record(
     arena = OrtArena(device="cuda" if on_cuda else "cpu")
     facts = facts_of(source, session_options, providers, False)
     recorded = create("ort_model_start", arena._handle, facts)
-    stock = _onnxruntime.module().InferenceSession
+    stock = _onnxruntime.stock_classes().InferenceSession
     runner = _Runner(arena._open(stock, source, session_options, providers, False), feeds_of)
     # On the host a binding changes nothing.
     binds = on_cuda and _can_bind(runner._session)

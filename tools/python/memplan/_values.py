@@ -51,7 +51,7 @@ def _numpy_type(name: str) -> tuple[Any, int]:
 
 
 @functools.cache
-def _onnx_type(kind: Any) -> tuple[int, int]:
+def onnx_type(kind: Any) -> tuple[int, int]:
     """The reverse: ONNX's number for a NumPy type, and its bits."""
     if kind.kind in "OUS":
         return STRING, 0
@@ -124,7 +124,7 @@ class Feeds:
         return Value(TENSOR, dtype, dims, len(shape), address)
 
     def _array(self, array: Array) -> Value:
-        dtype, bits = _onnx_type(array.dtype)
+        dtype, bits = onnx_type(array.dtype)
         if dtype == STRING:
             return self._strings(array)
         is_usable = array.flags.c_contiguous and array.flags.aligned

@@ -1,0 +1,1 @@
+"""InferenceSession, which stands in for ONNX Runtime's. Importing this imports onnxruntime."""

@@ -1,0 +1,101 @@
+"""Stock sessions on models that have only the real one's inputs and outputs.
+
+They hold no weights. Through them ONNX Runtime itself describes the model, checks and converts
+feeds, and fills an IOBinding, so the types, the errors and their messages are its own.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+from .._executable import run_executable
+from .._onnxruntime import stock_classes
+from .._options import CompileOptions, flags_of
+from .cache import Entry
+from .model_copy import ModelCopy
+from .requests import Feeds, is_tensor
+from .settings import Settings
+from .unplanned import UnplannedError
+
+_MODELS = ("inputs.onnx", "outputs.onnx", "probe.onnx")
+
+
+def _write_models(entry: Entry, model: ModelCopy, settings: Settings) -> None:
+    with entry.writing() as work:
+        if all(map(entry.read, _MODELS)):
+            return
+        flags = flags_of(CompileOptions, settings.for_compiling(), str(work))
+        command = ["interface", model.checked_path(work), "-o", str(work), *flags]
+        run_executable(command, settings.variables(), is_private=True)
+        for name in _MODELS:
+            entry.write(name, (work / name).read_bytes(), work)
+
+
+def _open(model: Path, options: Any, providers: Any) -> Any:
+    return stock_classes().InferenceSession(
+        model, options, providers or None, enable_fallback=False
+    )
+
+
+def _plain_options() -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 3
+    return options
+
+
+class Interface:
+    """`options` are the user's. Python cannot read all of them, so a probe shows what they do."""
+
+    def __init__(self, entry: Entry, model: ModelCopy, settings: Settings, options: Any) -> None:
+        if not all(map(entry.read, _MODELS)):
+            _write_models(entry, model, settings)
+        inputs, outputs, probe = (entry.folder / name for name in _MODELS)
+        try:
+            self.inputs = _open(inputs, _plain_options(), settings.providers)
+            self.outputs = _open(outputs, _plain_options(), settings.providers)
+        except Exception as error:  # ONNX Runtime's errors have no class in common.
+            raise UnplannedError(error) from None
+        if settings.is_cuda and "CUDAExecutionProvider" not in self.inputs.get_providers():
+            raise UnplannedError("ONNX Runtime could not start its CUDA provider")
+        probed = self._probe(probe, options)
+        self.options = probed.get_session_options()  # A copy, as a stock session takes one.
+
+        declared, count = self.inputs.get_inputs(), len(probed.get_inputs())
+        if [x.shape for x in declared[:count]] != [x.shape for x in probed.get_inputs()]:
+            raise UnplannedError("the session options override a free dimension")
+        self.inputs._inputs_meta, self.with_defaults = declared[:count], declared[count:]
+        self._output_names = frozenset(output.name for output in self.outputs.get_outputs())
+
+    @staticmethod
+    def _probe(model: Path, options: Any) -> Any:
+        replaces_weights = UnplannedError("the session options give weights of their own")
+        try:
+            probed = _open(model, options, ["CPUExecutionProvider"])
+            weights = probed._sess.run([output.name for output in probed.get_outputs()], {}, None)
+        except Exception:
+            raise replaces_weights from None
+        if any(weight.size for weight in weights):
+            raise replaces_weights
+        return probed
+
+    def check_outputs(self, names: Any) -> None:
+        if not isinstance(names, list | tuple | None):
+            raise UnplannedError("the output names are no list")
+        if names and not all(
+            isinstance(name, str) and name in self._output_names for name in names
+        ):
+            self.outputs._sess.run(names, {}, None)
+
+    def as_tensors(self, feeds: Feeds) -> Feeds:
+        return feeds if all(map(is_tensor, feeds.values())) else self.convert(feeds)
+
+    def convert(self, feeds: Feeds) -> Feeds:
+        """Raises what ONNX Runtime does for a wrong name, type or shape."""
+        names = [name for name, feed in feeds.items() if feed is not None]
+        if not names and not self.inputs.get_inputs():
+            return {}
+        return dict(zip(names, self.inputs.run(names, feeds), strict=True))

@@ -1,0 +1,120 @@
+"""A model that may be served from plans: its entry in the cache, and all that is kept there."""
+
+import functools
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+from .._executable import MemplanError
+from .._native import CancelledError
+from .._onnxruntime import asks_to_shrink
+from .._options import CompileOptions, flags_of
+from .._session import Session
+from .cache import Entry, cache_folder
+from .interface import Interface
+from .model_copy import ModelCopy, Source
+from .plans import Plans
+from .requests import Feeds
+from .run_options import following_terminate
+from .settings import Settings
+from .small_requests import SmallRequests
+from .unplanned import UnplannedError
+
+# Stock ONNX Runtime holds fewer weights than this in about the memory that a Session takes itself.
+_LEAST_WEIGHTS_TO_MAP = 4 << 20
+# After a shorter run there is little to give back, and taking it again would cost too much.
+_SECONDS_WORTH_A_TRIM = 0.1
+
+
+class PlannedModel:
+    """Raises UnplannedError wherever stock ONNX Runtime must serve in its place.
+
+    `wishes` has the user's dims, memory and state, where they are given.
+    """
+
+    def __init__(
+        self, model: str | bytes, settings: Settings, options: Any, wishes: CompileOptions
+    ) -> None:
+        self.settings, self.options = settings, options
+        self._keeps_no_memory = not (options.enable_cpu_mem_arena or settings.is_cuda)
+        try:
+            self.source = Source(model)
+            key = (self.source.files, settings, settings.surroundings())
+            self._enter_cache((key, flags_of(CompileOptions, wishes, "")), has_wishes=bool(wishes))
+        except (MemplanError, OSError) as error:
+            raise UnplannedError(error) from None
+        self.plans = Plans(self._entry, self.copy, settings, wishes)
+        is_small = self.source.bytes < _LEAST_WEIGHTS_TO_MAP and not wishes
+        self.small_requests = SmallRequests(self._entry, self.copy) if is_small else None
+
+    def _enter_cache(self, key: object, has_wishes: bool) -> None:
+        """To compile at every start is worse than stock, unless the user has asked for a plan."""
+        try:
+            self._entry = Entry(cache_folder(), key)
+            self.copy = ModelCopy(self.source, self._entry)
+        except OSError as error:
+            if not has_wishes:
+                raise UnplannedError(f"the cache cannot be used: {error}") from None
+            self._own_cache = tempfile.TemporaryDirectory(prefix="memplan-")
+            self._entry = Entry(Path(self._own_cache.name), key)
+            self.copy = ModelCopy(self.source, self._entry)
+
+    @functools.cached_property
+    def _interface_or_reason(self) -> Interface | str:
+        try:
+            return Interface(self._entry, self.copy, self.settings, self.options)
+        except (MemplanError, OSError, UnplannedError) as error:
+            return str(error)
+
+    def interface(self) -> Interface:
+        if isinstance(found := self._interface_or_reason, str):
+            raise UnplannedError(found)
+        return found
+
+    def run(
+        self, output_names: Any, feeds: Feeds, run_options: Any, on_device: bool = False
+    ) -> list[Any]:
+        interface = self.interface()
+        interface.check_outputs(output_names)
+        tensors = interface.as_tensors(feeds)
+        if run_options is None:
+            return self._run(output_names, tensors, outputs_on_device=on_device)
+        # An adapter replaces inputs that have defaults, and Python cannot tell whether one is set.
+        if interface.with_defaults or not isinstance(run_options, onnxruntime.RunOptions):
+            raise UnplannedError("its run options may hold an adapter")
+        with following_terminate(run_options) as cancellation:
+            outputs = self._run(
+                output_names, tensors, outputs_on_device=on_device, cancellation=cancellation
+            )
+        if asks_to_shrink(run_options):
+            self.trim()
+        return outputs
+
+    def _run(self, output_names: Any, feeds: Feeds, **options: Any) -> list[Any]:
+        def run(session: Session) -> list[Any]:
+            started = time.monotonic()
+            outputs = session.run(output_names, feeds, **options)
+            if self._keeps_no_memory and time.monotonic() - started > _SECONDS_WORTH_A_TRIM:
+                session.trim()
+            return outputs
+
+        def checked_request() -> Feeds:
+            arrays = self.interface().convert(feeds)
+            if any(value.name in arrays for value in self.interface().with_defaults):
+                raise UnplannedError("it replaces a default that the plan depends on")
+            return arrays
+
+        try:
+            return self.plans.serve(run, checked_request)
+        except CancelledError:
+            raise
+        except (MemplanError, OSError) as error:
+            self.interface().convert(feeds)
+            raise UnplannedError(error) from None
+
+    def trim(self) -> None:
+        for session in self.plans.sessions():
+            session.trim()

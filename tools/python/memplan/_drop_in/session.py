@@ -1,0 +1,286 @@
+"""The subclass of ONNX Runtime's InferenceSession, which sends each request to a plan or to stock.
+
+A session is of one of three kinds. If no plan can serve the model or its options, it is simply a
+stock session. With a small model it is a stock session too, whose large requests go to a plan.
+Otherwise it holds no stock session until a request needs one, and the interface describes it.
+"""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import onnxruntime
+from onnxruntime.capi import onnxruntime_inference_collection as stock_classes
+
+from .._executable import MemplanError
+from .._options import CompileOptions, Size
+from .._state import State
+from .io_binding import IOBinding
+from .late_stock import LateStock
+from .planned_model import PlannedModel
+from .requests import Feeds, shapes_of
+from .settings import read_settings
+from .unplanned import UnplannedError
+
+_log = logging.getLogger("memplan")
+_Stock: Any = stock_classes.InferenceSession
+Result = TypeVar("Result")
+
+_TOO_SMALL = "the model and the request are too small to gain from a plan"
+# What the interface knows as well as a stock session would.
+_DESCRIBED = "_inputs_meta _model_meta _providers _provider_options _fallback_providers".split()
+
+
+@dataclass(frozen=True)
+class InferenceStats:
+    runs: int
+    stock_runs: int  # Those that no plan served.
+    compilations: int
+    stock_reason: str | None  # Why the first of those was not.
+
+
+class InferenceSession(_Stock):  # type: ignore[misc]
+    """ONNX Runtime's InferenceSession, which compiles the model by itself and serves from the plan.
+
+    `dims`, `memory` and `state` are as for compile(). With `dims` or `state` it compiles at once,
+    and otherwise for its first request.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: str | bytes | os.PathLike[str],
+        sess_options: Any = None,
+        providers: Any = None,
+        provider_options: Any = None,
+        *,
+        dims: Mapping[str, Size] | None = None,
+        memory: int | str | None = None,
+        state: Mapping[str, str] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self._wishes = CompileOptions()
+        if dims:
+            self._wishes["dims"] = dims
+        if memory is not None:
+            self._wishes["memory"] = memory
+        if state:
+            self._wishes["state"] = state
+        self._planned_runs = self._stock_runs = 0
+        self._stock_reason: str | None = None
+        self._workers: dict[int, ThreadPoolExecutor] = {}  # A child of fork() needs its own.
+        super().__init__(path_or_bytes, sess_options, providers, provider_options, **kwargs)
+
+    # ONNX Runtime calls this from its constructor, and again from set_providers().
+    def _create_inference_session(
+        self, providers: Any, provider_options: Any, disabled_optimizers: Any = None
+    ) -> None:
+        self._planned: PlannedModel | None = None
+        self._late_stock: LateStock | None = None
+        self._why_only_stock = ""
+        try:
+            if disabled_optimizers or self._read_config_from_model:
+                raise UnplannedError("disabled_optimizers or read_config_from_model is set")
+            options = self._sess_options or onnxruntime.SessionOptions()
+            settings = read_settings(options, providers, provider_options)
+            model = self._model_path or self._model_bytes or b""
+            planned = PlannedModel(model, settings, options, self._wishes)
+            if planned.small_requests is None:
+                self._stand_in_for_stock(planned)
+                return
+        except UnplannedError as reason:
+            planned, self._why_only_stock = None, str(reason)
+        super()._create_inference_session(providers, provider_options, disabled_optimizers)
+        if planned is None and "state" in self._wishes:
+            raise MemplanError(f"a state needs a plan, and {self._why_only_stock}")
+        if planned is not None and planned.source.has_been_replaced():
+            planned, self._why_only_stock = None, "the model was replaced while it was opened"
+        if planned is not None:
+            planned.options = self._sess_options
+        self._planned = planned
+
+    def _stand_in_for_stock(self, planned: PlannedModel) -> None:
+        interface = planned.interface()
+        planned.options = interface.options
+        planned.plans.start()
+        own = {name: getattr(interface.inputs, name) for name in _DESCRIBED}
+        own["_outputs_meta"] = interface.outputs.get_outputs()
+        own["_overridable_initializers"] = interface.with_defaults
+        own["_sess_options"] = interface.options
+        # The rest of what a stock session has is left to __getattr__.
+        self._left_to_stock = {"_sess", *vars(interface.inputs).keys() - vars(self).keys()}
+        self._left_to_stock |= {name for name in vars(self) if name.endswith(("infos", "devices"))}
+        for name in self._left_to_stock:
+            self.__dict__.pop(name, None)
+        self.__dict__.update(own)
+        self._planned, self._late_stock = planned, LateStock(planned, self._enable_fallback)
+
+    def __getattr__(self, name: str) -> Any:
+        late = vars(self).get("_late_stock")
+        if late is None or name not in self._left_to_stock:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        late.keep(session := late.open())
+        return getattr(session, name)
+
+    def _on_stock(self, reason: str | UnplannedError, call: Callable[[Any], Result]) -> Result:
+        """`call` gets a session to use the stock class's methods on."""
+        late = self._late_stock
+        session = self if late is None else late.open()
+        result = call(session)
+        if late is not None:
+            late.keep(session)
+        if isinstance(reason, UnplannedError):
+            reason.remember()
+        self._stock_runs += 1
+        if self._stock_reason is None:
+            self._stock_reason = str(reason)
+            name = self._model_path or "a model in memory"
+            _log.warning("memplan: stock ONNX Runtime serves a request to %s: %s", name, reason)
+        return result
+
+    def _reason_for_stock(self, feeds: Feeds) -> str | None:
+        """What can be told before a plan is tried."""
+        planned = self._planned
+        if planned is None:
+            return self._why_only_stock
+        if planned.small_requests is None:
+            return None
+        try:
+            shapes = shapes_of(feeds)
+        except Exception:  # ONNX Runtime will say what is wrong with them, if anything is.
+            return "its inputs are not all tensors"
+        return _TOO_SMALL if shapes in planned.small_requests else None
+
+    def _serve(
+        self,
+        reason: str | UnplannedError | None,
+        from_plan: Callable[[PlannedModel], Result],
+        on_stock: Callable[[Any], Result],
+    ) -> Result:
+        if reason is None and self._planned is not None:
+            try:
+                result = from_plan(self._planned)
+            except UnplannedError as unplanned:
+                reason = unplanned.with_traceback(None)
+            else:
+                self._planned_runs += 1
+                return result
+        return self._on_stock(reason or "", on_stock)
+
+    def run(
+        self,
+        output_names: Any,
+        input_feed: Feeds,
+        run_options: Any = None,
+        *,
+        state: State | None = None,
+    ) -> Any:
+        if state is not None:
+            outputs = self._with_state().run(output_names, input_feed, state=state)
+            self._planned_runs += 1
+            return outputs
+        return self._serve(
+            self._reason_for_stock(input_feed),
+            lambda planned: planned.run(output_names, input_feed, run_options),
+            lambda session: _Stock.run(session, output_names, input_feed, run_options),
+        )
+
+    def run_with_ort_values(
+        self, output_names: Any, input_dict_ort_values: Feeds, run_options: Any = None
+    ) -> Any:
+        feeds, wrap = input_dict_ort_values, onnxruntime.OrtValue.ortvalue_from_numpy
+        return self._serve(
+            self._reason_for_stock(feeds),
+            lambda planned: [wrap(x) for x in planned.run(output_names, feeds, run_options)],
+            lambda session: _Stock.run_with_ort_values(session, output_names, feeds, run_options),
+        )
+
+    def run_async(
+        self,
+        output_names: Any,
+        input_feed: Feeds,
+        callback: Callable[[Any, Any, str], None],
+        user_data: Any,
+        run_options: Any = None,
+    ) -> None:
+        if (reason := self._reason_for_stock(input_feed)) is not None:
+            arguments = (output_names, input_feed, callback, user_data, run_options)
+            self._on_stock(reason, lambda session: _Stock.run_async(session, *arguments))
+            return
+        self._validate_input(list(input_feed.keys()))
+        feeds = dict(input_feed)
+
+        def serve() -> None:
+            try:
+                outputs, error = InferenceSession.run(self, output_names, feeds, run_options), ""
+            except Exception as fault:
+                outputs, error = [], str(fault)
+            try:
+                callback(outputs, user_data, error)
+            except Exception:
+                _log.exception("memplan: the callback of run_async failed")
+
+        workers = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="memplan")
+        self._workers.setdefault(os.getpid(), workers).submit(serve)
+
+    def io_binding(self) -> Any:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: Any, run_options: Any = None) -> None:
+        if not isinstance(iobinding, IOBinding):
+            reason = self._why_only_stock or "its IOBinding is not from the session's io_binding()"
+            self._on_stock(reason, lambda s: _Stock.run_with_iobinding(s, iobinding, run_options))
+            return
+        if iobinding.model is not self._planned:
+            raise ValueError("IOBinding must be used with the session that created it.")
+        small = iobinding.model.small_requests
+        self._serve(
+            _TOO_SMALL if small is not None and iobinding.input_shapes() in small else None,
+            lambda _: iobinding.run_from_plan(run_options),
+            lambda s: _Stock.run_with_iobinding(s, iobinding.for_stock(s), run_options),
+        )
+
+    def run_with_ortvaluevector(self, *arguments: Any, **named: Any) -> None:
+        reason = self._why_only_stock or "no plan serves run_with_ortvaluevector"
+        self._on_stock(reason, lambda s: _Stock.run_with_ortvaluevector(s, *arguments, **named))
+
+    def end_profiling(self) -> Any:
+        """Profiling needs a stock session, so there is none to end without one."""
+        return "" if self._late_stock is not None else super().end_profiling()
+
+    def _with_state(self) -> Any:
+        if self._planned is None or "state" not in self._wishes:
+            raise MemplanError(
+                'the session was made without a state, such as state={"past": "present"}'
+            )
+        return self._planned.plans.given
+
+    def new_state(self) -> State:
+        state: State = self._with_state().new_state()
+        return state
+
+    def trim(self) -> None:
+        """Gives the plans' idle memory back now."""
+        if self._planned is not None:
+            self._planned.trim()
+
+    def stats(self) -> InferenceStats:
+        compilations = 0 if self._planned is None else self._planned.plans.compilations
+        runs = self._planned_runs + self._stock_runs
+        return InferenceStats(runs, self._stock_runs, compilations, self._stock_reason)
+
+
+def install() -> None:
+    """From here on, onnxruntime.InferenceSession is memplan's, also in modules that have imported
+    it by that name. Sessions that exist already, and subclasses of the stock one, stay as they are.
+    """
+    for module_name, module in list(sys.modules.items()):
+        names = getattr(module, "__dict__", {}) if type(module) is type(sys) else {}
+        if module_name.startswith(("memplan.", "onnxruntime.capi")):
+            continue
+        for own in (InferenceSession, IOBinding):
+            if names.get(own.__name__) is getattr(stock_classes, own.__name__):
+                names[own.__name__] = own
