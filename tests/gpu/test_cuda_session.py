@@ -299,3 +299,24 @@ def test_folder_compiled_for_cuda_runs_there_and_not_on_the_cpu(tmp_path):
     assert_same(session.run(None, feeds), reference.run(None, feeds))
     with pytest.raises(memplan.MemplanError, match="compiled for CUDA"):
         memplan.Session(tmp_path, device="cpu")
+
+
+def test_drop_in_compiles_for_cuda_and_serves_arrays_and_bindings():
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    providers = [("CUDAExecutionProvider", {**EXACT, "arena_extend_strategy": "kNextPowerOfTwo"})]
+    session = memplan.InferenceSession(CNN, options, providers, memory="1GiB")
+    assert session.get_providers() == ["CUDAExecutionProvider", "CPUExecutionProvider"]
+    for batch in (2, 9):
+        feeds = request(CNN, batch)
+        expected = stock(CNN).run(None, feeds)
+        assert_same(session.run(None, feeds), expected)
+        binding = session.io_binding()
+        image = onnxruntime.OrtValue.ortvalue_from_numpy(feeds["image"], "cuda", 0)
+        binding.bind_ortvalue_input("image", image)
+        for output in session.get_outputs():
+            binding.bind_output(output.name, "cuda")
+        session.run_with_iobinding(binding)
+        assert {value.device_name() for value in binding.get_outputs()} == {"cuda"}
+        assert_same(binding.copy_outputs_to_cpu(), expected)
+    assert (session.stats().compilations, session.stats().stock_runs) == (1, 0)
