@@ -106,11 +106,13 @@ def peers_python() -> Path:
     return folder / "bin/python"
 
 
-def openvino_folder() -> Path:
-    """Where OpenVINO is, installed on first use without the package that sends its telemetry."""
-    folder = ROOT / "build" / OPENVINO.replace("==", "-")
+def package_folder(requirement: str) -> Path:
+    """Where a package is, installed on first use without those that it depends on."""
+    folder = ROOT / "build" / requirement.replace("==", "-")
     if not folder.exists():
-        measure(sys.executable, "-m", "pip", "install", "--no-deps", "--target", folder, OPENVINO)
+        measure(
+            sys.executable, "-m", "pip", "install", "--no-deps", "--target", folder, requirement
+        )
     return folder
 
 

@@ -47,6 +47,11 @@ def _export(model: Path, ranges: Ranges, threads: int, names: Sequence[str]) -> 
     (SCRATCH / ways.ORIGINAL).symlink_to(model)
     fused = ways.save_prepacked(model, SCRATCH)
     memplan.compile(model, SCRATCH / ways.COMPILED, dims=ranges, threads=threads)
+    if "InferenceSession" in names:  # Its second start is the one that is measured.
+        first_start = Server("InferenceSession", threads)
+        for feeds in made_up.inputs(model, _mixed_sizes(ranges, 6)):
+            first_start.seconds_for(feeds)
+        first_start.stop()
     if "Session of a plan" in names:
         memplan.plan(fused, dims=ranges, allow="all").save(SCRATCH / ways.PLAN)
     if "OrtArena" in names:
@@ -131,7 +136,7 @@ def _corpus_rows(names: Sequence[str]) -> Iterator[list[str]]:
 
 
 def small_requests() -> None:
-    model, names, rows = minilm(), ["Defaults", "Session of a plan", "Compiled"], []
+    model, names, rows = minilm(), ["Defaults", "Compiled", "InferenceSession"], []
     for threads in (1, 2):
         _export(model, MINILM_RANGES, threads, names)
         running = [Server(name, threads) for name in names]

@@ -1,7 +1,9 @@
 """Runs the named benchmarks, or all of them, and prints Markdown."""
 
+import os
 import sys
 
+import libraries
 import models_served
 import packing
 import planning
@@ -23,6 +25,8 @@ BENCHMARKS = {
     "minilm": models_served.minilm_servers,
     "servers": models_served.corpus_servers,
     "small-requests": models_served.small_requests,
+    "streaming": libraries.streaming,
+    "libraries": libraries.libraries,
     "session-soak": models_served.session_soak,
     "split": splitting.split,
     "packing": packing.instances,
@@ -33,6 +37,7 @@ if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
         sys.exit(f"no benchmark {', '.join(unknown)}; there are {', '.join(BENCHMARKS)}")
     SCRATCH.mkdir(parents=True, exist_ok=True)
+    os.environ["MEMPLAN_CACHE"] = str(SCRATCH / "cache")
     for name in sys.argv[1:] or BENCHMARKS:
         print(f"## {name}\n", flush=True)
         BENCHMARKS[name]()

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import ways
-from harness import SCRATCH, openvino_folder
+from harness import OPENVINO, SCRATCH, package_folder
 from made_up import Feeds
 
 SECONDS_BETWEEN_SAMPLES = 0.002
@@ -37,7 +37,8 @@ class Server:
         if way.startswith("Tuned"):
             environment["MALLOC_MMAP_THRESHOLD_"] = str(1 << 20)
         if way == "OpenVINO":
-            environment["PYTHONPATH"] = str(openvino_folder())
+            # One of its dependencies sends telemetry.
+            environment["PYTHONPATH"] = str(package_folder(OPENVINO))
         self._process = subprocess.Popen(
             [sys.executable, ways.__file__, way, str(threads)],
             stdin=subprocess.PIPE,

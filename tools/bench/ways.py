@@ -103,6 +103,10 @@ def _compiled(memplan: Any, threads: int) -> Serve:
     return _server_of(memplan.Session(COMPILED, threads=threads))
 
 
+def _drop_in(memplan: Any, threads: int) -> Serve:
+    return _server_of(memplan.InferenceSession(ORIGINAL, options(threads)))
+
+
 # Each way's modules, and what opens it with the last of them.
 WAYS: dict[str, tuple[list[str], Callable[[Any, int], Serve]]] = {
     "Defaults": (["onnxruntime"], _defaults),
@@ -112,6 +116,7 @@ WAYS: dict[str, tuple[list[str], Callable[[Any, int], Serve]]] = {
     "OrtArena": (["onnxruntime", "memplan"], _ort_arena),
     "Session of a plan": (["onnxruntime", "memplan"], _planned),
     "Compiled": (["onnxruntime", "memplan"], _compiled),
+    "InferenceSession": (["onnxruntime", "memplan"], _drop_in),
 }
 
 
