@@ -83,7 +83,8 @@ absl::Status DimSpace::add_override(const Graph& graph, const std::string& text)
                           ? split_list(shape)
                           : Names(absl::StrSplit(shape, 'x'));
   const auto& declared = graph.inputs[index].shape;
-  if (declared && declared->size() != parts.size()) {
+  // ONNX Runtime takes any shape for an input that is declared a scalar.
+  if (declared && !declared->empty() && declared->size() != parts.size()) {
     return invalid("--shape: input ", quote(name), " has ", declared->size(), " dims, not ",
                    parts.size());
   }

@@ -2,6 +2,7 @@
 
 import os
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -427,11 +428,15 @@ def test_install_reaches_a_library_that_was_imported_before(served, tmp_path):
 import onnx  # It loads the toolchain's libstdc++, which the build's library needs.
 import library, memplan, numpy, onnxruntime
 model = {str(served / "model.onnx")!r}
-earlier = onnxruntime.InferenceSession(model)
+class Earlier(onnxruntime.InferenceSession):
+    def __init__(self, model):
+        onnxruntime.InferenceSession.__init__(self, model)
+    def run_with_iobinding(self, binding):
+        onnxruntime.InferenceSession.run_with_iobinding(self, binding)
 memplan.install()
 memplan.install()
 assert onnxruntime.InferenceSession is library.InferenceSession is memplan.InferenceSession
-for session in earlier, library.InferenceSession(model):
+for session in Earlier(model), library.InferenceSession(model):
     binding = library.IOBinding(session)
     binding.bind_cpu_input("x", numpy.ones((2, 16), "f"))
     binding.bind_output("y")
@@ -439,3 +444,45 @@ for session in earlier, library.InferenceSession(model):
 assert (session.stats().runs, session.stats().stock_runs) == (1, 0)
 assert not isinstance(memplan.OrtArena(device="cpu").session(model), memplan.InferenceSession)"""
     subprocess.run([sys.executable, "-c", program], check=True, cwd=tmp_path, env=os.environ)
+
+
+def test_unusual_arguments_do_as_in_stock(pair):
+    ours, theirs = pair
+    feeds = rows(2)
+    assert_same(ours.run([b"y"], feeds), theirs.run([b"y"], feeds))
+    for wrong in ({"x": None}, {b"x": feeds["x"]}):
+        assert failure_of(ours.run, None, wrong)[0] == failure_of(theirs.run, None, wrong)[0]
+    unequal = memplan.InferenceSession(ours._model_path, None, ["CPUExecutionProvider"], [{}, {}])
+    assert_same(unequal.run(None, feeds), theirs.run(None, feeds))
+    for memory in ("lots", -5):
+        with pytest.raises(memplan.MemplanError, match="is no size"):
+            memplan.InferenceSession(ours._model_path, memory=memory)
+
+
+def test_scalar_may_be_fed_as_an_array_of_one_element(ws, cache):
+    model = ws.write(
+        parse(
+            "(float[2, 16] x, float k) => (float[2, ?] y) { h = MatMul(x, w)  y = Mul(h, k) }",
+            w=floats(16, 2 * LARGE),
+        )
+    )
+    ours = memplan.InferenceSession(model, options(), memory=1e9)
+    for k in (floats(1), floats(), floats(1)):
+        feeds = {**rows(2), "k": np.asarray(k, "f")}
+        assert_same(ours.run(None, feeds), stock(model).run(None, feeds))
+    assert (ours.stats().compilations, ours.stats().stock_runs) == (2, 0)
+    assert len({path.stat().st_ino for path in cache.glob("*/plan-*/weights-*")}) == 1
+
+
+def test_exception_of_a_signal_handler_ends_compiling(ws):
+    def give_up(*details):
+        raise TimeoutError
+
+    ours = memplan.InferenceSession(ws.write(perceptron()), options())
+    earlier = signal.signal(signal.SIGALRM, give_up)
+    signal.setitimer(signal.ITIMER_REAL, 0.02)
+    with pytest.raises(TimeoutError):
+        ours.run(None, rows(2))
+    signal.signal(signal.SIGALRM, earlier)
+    ours.run(None, rows(2))
+    assert ours.stats().stock_runs == 0

@@ -46,6 +46,10 @@ absl::StatusOr<Original> plan_around_request(const ShapeInference& inference, Pl
   absl::StatusOr<Original> original;
   for (const Reach reach : {Reach::kFar, Reach::kMiddle, Reach::kNear}) {
     FoundRanges found = find_ranges(inference, free, given, reach);
+    for (DimRange& dim : found.dims) {
+      const bool is_given = std::ranges::count(given, dim.name, &DimRange::name) > 0;
+      if (!is_given && dim.min < dim.max) dim.min = std::min<std::int64_t>(dim.min, 1);
+    }
     sizes.profile_ranges = {std::move(found.dims)};
     sizes.limits = std::move(found.limits);
     original = Original::planned(inference, sizes);

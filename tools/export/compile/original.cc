@@ -110,8 +110,10 @@ absl::StatusOr<Original> Original::read(const std::string& path, const CompileOp
   MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims profiles, profiles_of(sizes));
   MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model({path}));
   MEMPLAN_ASSIGN_OR_RETURN(const ShapeInference inference, inference_for(std::move(model), sizes));
+  const bool follows_request = profiles.front().empty() && !options.data_folder.empty();
   const bool has_open_dims =
-      options.finds_ranges && !DimSpace::create(inference.graph(), {profiles.front()}).ok();
+      options.finds_ranges &&
+      (follows_request || !DimSpace::create(inference.graph(), {profiles.front()}).ok());
   MEMPLAN_ASSIGN_OR_RETURN(
       Original original,
       has_open_dims ? plan_around_request(inference, sizes, profiles.front(), options.data_folder)

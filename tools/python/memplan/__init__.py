@@ -4,6 +4,7 @@ Planning runs the `memplan` executable that the wheel carries. Serving loads its
 dependencies are private, so it shares a process with any build of onnx, onnxruntime or torch.
 """
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from . import _onnxruntime
@@ -31,9 +32,9 @@ from ._state import State, StateRun
 from ._tensor import DeviceTensor
 
 if TYPE_CHECKING:
+    from ._drop_in.install import install as install
     from ._drop_in.session import InferenceSession as InferenceSession
     from ._drop_in.session import InferenceStats as InferenceStats
-    from ._drop_in.session import install as install
 
 
 def __getattr__(name: str) -> Any:
@@ -41,9 +42,8 @@ def __getattr__(name: str) -> Any:
     if name not in ("InferenceSession", "InferenceStats", "install"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     _onnxruntime.module()
-    from ._drop_in import session
-
-    return getattr(session, name)
+    module = "install" if name == "install" else "session"
+    return getattr(importlib.import_module(f"._drop_in.{module}", __name__), name)
 
 
 __all__ = [

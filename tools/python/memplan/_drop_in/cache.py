@@ -7,6 +7,7 @@ a checksum, and what is missing or damaged is simply made again.
 """
 
 import contextlib
+import errno
 import fcntl
 import hashlib
 import json
@@ -35,7 +36,7 @@ def _check_private(folder: Path, others_may: int) -> None:
     """Whoever could write there could change what the model computes."""
     status = folder.stat()
     if status.st_uid != os.geteuid() or status.st_mode & 0o077 & ~others_may:
-        raise PermissionError(f"{folder} is not this user's alone")
+        raise PermissionError(errno.EPERM, "the folder is not this user's alone", str(folder))
 
 
 def _hold(folder: Path) -> int:

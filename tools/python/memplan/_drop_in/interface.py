@@ -4,6 +4,7 @@ They hold no weights. Through them ONNX Runtime itself describes the model, chec
 feeds, and fills an IOBinding, so the types, the errors and their messages are its own.
 """
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,10 @@ def _open(model: Path, options: Any, providers: Any) -> Any:
     return stock_classes().InferenceSession(
         model, options, providers or None, enable_fallback=False
     )
+
+
+def _are_texts(names: Iterable[object]) -> bool:
+    return all(isinstance(name, str) for name in names)
 
 
 def _plain_options() -> Any:
@@ -83,19 +88,20 @@ class Interface:
         return probed
 
     def check_outputs(self, names: Any) -> None:
-        if not isinstance(names, list | tuple | None):
-            raise UnplannedError("the output names are no list")
-        if names and not all(
-            isinstance(name, str) and name in self._output_names for name in names
-        ):
+        if not isinstance(names, list | tuple | None) or not _are_texts(names or ()):
+            raise UnplannedError("the output names are no list of str")
+        if names and not self._output_names.issuperset(names):
             self.outputs._sess.run(names, {}, None)
 
     def as_tensors(self, feeds: Feeds) -> Feeds:
-        return feeds if all(map(is_tensor, feeds.values())) else self.convert(feeds)
+        is_plain = all(map(is_tensor, feeds.values())) and _are_texts(feeds)
+        return feeds if is_plain else self.convert(feeds)
 
     def convert(self, feeds: Feeds) -> Feeds:
         """Raises what ONNX Runtime does for a wrong name, type or shape."""
-        names = [name for name, feed in feeds.items() if feed is not None]
+        names = list(feeds)
+        if any(feed is None for feed in feeds.values()):
+            raise UnplannedError("an input is None")
         if not names and not self.inputs.get_inputs():
             return {}
         return dict(zip(names, self.inputs.run(names, feeds), strict=True))

@@ -14,6 +14,7 @@ from typing import Any
 
 from .._executable import MemplanError, run_executable
 from .cache import Entry, create_file
+from .unplanned import UnplannedError, unplanned_on_failure
 
 
 def _describe(model: Path) -> list[dict[str, Any]]:
@@ -41,7 +42,7 @@ class Source:
         return not os.path.samestat(now, then) or now.st_ctime_ns != then.st_ctime_ns
 
     def is_at(self, path: Path) -> bool:
-        with contextlib.suppress(MemplanError, OSError):
+        with contextlib.suppress(UnplannedError), unplanned_on_failure():
             if isinstance(self.model, Path):
                 return _describe(path) == self.files
             return path.read_bytes() == self.model
@@ -76,13 +77,13 @@ class ModelCopy:
     def _make(self, work: Path) -> None:
         self._source.copy_to(work / "model")
         if not self._source.is_at(work / "model" / self.path.name):
-            raise MemplanError(f"{self._name()} has changed since the session was made")
+            raise MemplanError(f"{self.name()} has changed since the session was made")
         shutil.rmtree(self._folder, ignore_errors=True)
         (work / "model").rename(self._folder)
         with create_file(self._entry.folder / "source") as label:
-            label.write(os.fsencode(self._name()))
+            label.write(os.fsencode(self.name()))
 
-    def _name(self) -> str:
+    def name(self) -> str:
         model = self._source.model
         return str(model) if isinstance(model, Path) else "a model in memory"
 

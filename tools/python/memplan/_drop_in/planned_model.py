@@ -8,8 +8,6 @@ from typing import Any
 
 import onnxruntime
 
-from .._executable import MemplanError
-from .._native import CancelledError
 from .._onnxruntime import asks_to_shrink
 from .._options import CompileOptions, flags_of
 from .._session import Session
@@ -21,7 +19,7 @@ from .requests import Feeds
 from .run_options import following_terminate
 from .settings import Settings
 from .small_requests import SmallRequests
-from .unplanned import UnplannedError
+from .unplanned import UnplannedError, unplanned_on_failure
 
 # Stock ONNX Runtime holds fewer weights than this in about the memory that a Session takes itself.
 _LEAST_WEIGHTS_TO_MAP = 4 << 20
@@ -40,33 +38,33 @@ class PlannedModel:
     ) -> None:
         self.settings, self.options = settings, options
         self._keeps_no_memory = not (options.enable_cpu_mem_arena or settings.is_cuda)
-        try:
+        with unplanned_on_failure():
             self.source = Source(model)
-            key = (self.source.files, settings, settings.surroundings())
-            self._enter_cache((key, flags_of(CompileOptions, wishes, "")), has_wishes=bool(wishes))
-        except (MemplanError, OSError) as error:
-            raise UnplannedError(error) from None
+        flags = flags_of(CompileOptions, wishes, "")
+        key = (self.source.files, settings, settings.surroundings(), flags)
+        try:
+            self._enter(cache_folder(), key)
+        except UnplannedError as reason:
+            # To compile at every start is worse than stock, unless the user has asked for a plan.
+            if not wishes:
+                raise UnplannedError(f"the cache cannot be used: {reason}") from None
+            self._own_cache = tempfile.TemporaryDirectory(prefix="memplan-")
+            self._enter(Path(self._own_cache.name), key)
         self.plans = Plans(self._entry, self.copy, settings, wishes)
         is_small = self.source.bytes < _LEAST_WEIGHTS_TO_MAP and not wishes
         self.small_requests = SmallRequests(self._entry, self.copy) if is_small else None
 
-    def _enter_cache(self, key: object, has_wishes: bool) -> None:
-        """To compile at every start is worse than stock, unless the user has asked for a plan."""
-        try:
-            self._entry = Entry(cache_folder(), key)
-            self.copy = ModelCopy(self.source, self._entry)
-        except OSError as error:
-            if not has_wishes:
-                raise UnplannedError(f"the cache cannot be used: {error}") from None
-            self._own_cache = tempfile.TemporaryDirectory(prefix="memplan-")
-            self._entry = Entry(Path(self._own_cache.name), key)
+    def _enter(self, cache: Path, key: object) -> None:
+        with unplanned_on_failure():
+            self._entry = Entry(cache, key)
             self.copy = ModelCopy(self.source, self._entry)
 
     @functools.cached_property
     def _interface_or_reason(self) -> Interface | str:
         try:
-            return Interface(self._entry, self.copy, self.settings, self.options)
-        except (MemplanError, OSError, UnplannedError) as error:
+            with unplanned_on_failure():
+                return Interface(self._entry, self.copy, self.settings, self.options)
+        except UnplannedError as error:
             return str(error)
 
     def interface(self) -> Interface:
@@ -108,12 +106,11 @@ class PlannedModel:
             return arrays
 
         try:
-            return self.plans.serve(run, checked_request)
-        except CancelledError:
-            raise
-        except (MemplanError, OSError) as error:
+            with unplanned_on_failure():
+                return self.plans.serve(run, checked_request)
+        except UnplannedError:
             self.interface().convert(feeds)
-            raise UnplannedError(error) from None
+            raise
 
     def trim(self) -> None:
         for session in self.plans.sessions():

@@ -7,6 +7,7 @@ requests of another kind, such as wide pages beside tall ones, or a mask that is
 """
 
 import contextlib
+import filecmp
 import json
 import logging
 import os
@@ -143,10 +144,26 @@ class Plans:
         flags = flags_of(CompileOptions, {**settings.for_compiling(), **options}, str(work))
         model = self._model.checked_path(work)
         command = ["compile", model, "-o", str(folder), "--find-ranges", "--json", *flags]
-        for warning in run_executable(command, settings.variables(), is_private=True)[1]:
+        try:
+            _, warned = run_executable(command, settings.variables(), is_private=True)
+        except MemplanError as error:
+            error.args = (str(error).replace(model, self._model.name()),)
+            raise
+        for warning in warned:
             _log.info("%s", warning)
+        self._share_weights(folder)
         self.compilations += 1
         return folder
+
+    def _share_weights(self, folder: Path) -> None:
+        """Folders often have the same weights, which then take disk and memory only once."""
+        (own,) = folder.glob("weights-*")
+        for other in self._entry.folder.glob(f"plan-*/{own.name}"):
+            with contextlib.suppress(OSError):
+                if filecmp.cmp(own, other, shallow=False):
+                    os.link(other, folder.with_name("link"))
+                    folder.with_name("link").replace(own)
+                    return
 
     def _compile_given(self) -> Session:
         with self._entry.writing() as work:

@@ -5,13 +5,16 @@ stock session. With a small model it is a stock session too, whose large request
 Otherwise it holds no stock session until a request needs one, and the interface describes it.
 """
 
+import functools
 import logging
+import math
+import numbers
 import os
-import sys
+import re
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import onnxruntime
 from onnxruntime.capi import onnxruntime_inference_collection as stock_classes
@@ -29,6 +32,7 @@ from .unplanned import UnplannedError
 _log = logging.getLogger("memplan")
 _Stock: Any = stock_classes.InferenceSession
 Result = TypeVar("Result")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 _TOO_SMALL = "the model and the request are too small to gain from a plan"
 # What the interface knows as well as a stock session would.
@@ -43,6 +47,26 @@ class InferenceStats:
     stock_reason: str | None  # Why the first of those was not.
 
 
+def _checked_size(size: float | str) -> int | str:
+    """Without `dims`, nothing else would look at it before the first request."""
+    if isinstance(size, str) and re.fullmatch(r"\d+(\.\d+)? ?([kmgt]i?)?b?", size, re.IGNORECASE):
+        return size
+    if isinstance(size, numbers.Real) and 0 < size < math.inf:
+        return int(size)
+    raise MemplanError(f'memory={size!r} is no size; give bytes, or text such as "200MiB"')
+
+
+def _own_sessions_only(method: Method) -> Method:
+    """After install(), a subclass of the stock class that names its base arrives here too."""
+
+    @functools.wraps(method)
+    def choose(self: Any, *arguments: Any, **named: Any) -> Any:
+        own = method if isinstance(self, InferenceSession) else getattr(_Stock, method.__name__)
+        return own(self, *arguments, **named)
+
+    return cast(Method, choose)
+
+
 class InferenceSession(_Stock):  # type: ignore[misc]
     """ONNX Runtime's InferenceSession, which compiles the model by itself and serves from the plan.
 
@@ -50,6 +74,7 @@ class InferenceSession(_Stock):  # type: ignore[misc]
     and otherwise for its first request.
     """
 
+    @_own_sessions_only
     def __init__(
         self,
         path_or_bytes: str | bytes | os.PathLike[str],
@@ -58,7 +83,7 @@ class InferenceSession(_Stock):  # type: ignore[misc]
         provider_options: Any = None,
         *,
         dims: Mapping[str, Size] | None = None,
-        memory: int | str | None = None,
+        memory: float | str | None = None,
         state: Mapping[str, str] | None = None,
         **kwargs: Any,
     ) -> None:
@@ -66,7 +91,7 @@ class InferenceSession(_Stock):  # type: ignore[misc]
         if dims:
             self._wishes["dims"] = dims
         if memory is not None:
-            self._wishes["memory"] = memory
+            self._wishes["memory"] = _checked_size(memory)
         if state:
             self._wishes["state"] = state
         self._planned_runs = self._stock_runs = 0
@@ -170,6 +195,7 @@ class InferenceSession(_Stock):  # type: ignore[misc]
                 return result
         return self._on_stock(reason or "", on_stock)
 
+    @_own_sessions_only
     def run(
         self,
         output_names: Any,
@@ -188,6 +214,7 @@ class InferenceSession(_Stock):  # type: ignore[misc]
             lambda session: _Stock.run(session, output_names, input_feed, run_options),
         )
 
+    @_own_sessions_only
     def run_with_ort_values(
         self, output_names: Any, input_dict_ort_values: Feeds, run_options: Any = None
     ) -> Any:
@@ -198,6 +225,7 @@ class InferenceSession(_Stock):  # type: ignore[misc]
             lambda session: _Stock.run_with_ort_values(session, output_names, feeds, run_options),
         )
 
+    @_own_sessions_only
     def run_async(
         self,
         output_names: Any,
@@ -226,9 +254,11 @@ class InferenceSession(_Stock):  # type: ignore[misc]
         workers = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="memplan")
         self._workers.setdefault(os.getpid(), workers).submit(serve)
 
+    @_own_sessions_only
     def io_binding(self) -> Any:
         return IOBinding(self)
 
+    @_own_sessions_only
     def run_with_iobinding(self, iobinding: Any, run_options: Any = None) -> None:
         if not isinstance(iobinding, IOBinding):
             reason = self._why_only_stock or "its IOBinding is not from the session's io_binding()"
@@ -243,10 +273,12 @@ class InferenceSession(_Stock):  # type: ignore[misc]
             lambda s: _Stock.run_with_iobinding(s, iobinding.for_stock(s), run_options),
         )
 
+    @_own_sessions_only
     def run_with_ortvaluevector(self, *arguments: Any, **named: Any) -> None:
         reason = self._why_only_stock or "no plan serves run_with_ortvaluevector"
         self._on_stock(reason, lambda s: _Stock.run_with_ortvaluevector(s, *arguments, **named))
 
+    @_own_sessions_only
     def end_profiling(self) -> Any:
         """Profiling needs a stock session, so there is none to end without one."""
         return "" if self._late_stock is not None else super().end_profiling()
@@ -271,16 +303,3 @@ class InferenceSession(_Stock):  # type: ignore[misc]
         compilations = 0 if self._planned is None else self._planned.plans.compilations
         runs = self._planned_runs + self._stock_runs
         return InferenceStats(runs, self._stock_runs, compilations, self._stock_reason)
-
-
-def install() -> None:
-    """From here on, onnxruntime.InferenceSession is memplan's, also in modules that have imported
-    it by that name. Sessions that exist already, and subclasses of the stock one, stay as they are.
-    """
-    for module_name, module in list(sys.modules.items()):
-        names = getattr(module, "__dict__", {}) if type(module) is type(sys) else {}
-        if module_name.startswith(("memplan.", "onnxruntime.capi")):
-            continue
-        for own in (InferenceSession, IOBinding):
-            if names.get(own.__name__) is getattr(stock_classes, own.__name__):
-                names[own.__name__] = own

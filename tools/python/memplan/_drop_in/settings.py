@@ -102,9 +102,12 @@ def _check_options(options: Any) -> None:
 
 
 def _providers(providers: Any, provider_options: Any) -> list[tuple[str, dict[str, str]]]:
-    """Those that ONNX Runtime would use. It warns of the others, and raises for bad arguments."""
+    """Those that ONNX Runtime would use. It warns of the others."""
     available = onnxruntime.get_available_providers()
-    names, options = check_and_normalize_provider_args(providers, provider_options, available)
+    try:
+        names, options = check_and_normalize_provider_args(providers, provider_options, available)
+    except ValueError as error:
+        raise UnplannedError(error) from None
     used = [(name, own) for name, own in zip(names, options, strict=True) if name in available]
     for name, _ in used:
         if name not in (_CPU, _CUDA, _TAKES_NO_NODE):
@@ -133,7 +136,7 @@ def read_settings(options: Any, providers: Any, provider_options: Any) -> Settin
         providers=used,
         device=f"cuda:{ordinal}" if _CUDA in order else "cpu",
         cuda_options={key: cuda[key] for key in sorted(cuda.keys() - _REPLACED_CUDA_OPTIONS)},
-        threads=options.intra_op_num_threads,
+        threads=max(options.intra_op_num_threads, 0),
         optimization_level=int(options.graph_optimization_level),
         config_entries=entries,
     )

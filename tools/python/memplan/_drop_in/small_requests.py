@@ -9,11 +9,12 @@ need under 12 MiB. A wrong guess costs only memory or time, since either way ser
 import json
 import math
 
-from .._executable import MemplanError, run_executable
+from .._executable import run_executable
 from .._options import size_flags
 from .cache import Entry
 from .model_copy import ModelCopy
 from .requests import Shapes, shapes_from_json
+from .unplanned import UnplannedError, unplanned_on_failure
 
 _LEAST_ARENA_TO_PLAN = 4 << 20
 _MARGIN = 3  # How far a request may be beyond that, and still be decided by one near it.
@@ -59,8 +60,9 @@ class SmallRequests:
             return True
         self._questions_left -= 1
         try:
-            arena = self._ask(shapes)
-        except (MemplanError, OSError):
+            with unplanned_on_failure():
+                arena = self._ask(shapes)
+        except UnplannedError:
             return True
         self._answers.append((shapes, arena))
         self._entry.append("arenas", (shapes, arena), _MOST_ANSWERS)

@@ -1,6 +1,10 @@
 """How each part says that stock ONNX Runtime must serve."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
+
+from .._executable import MemplanError
+from .._native import CancelledError
 
 
 class UnplannedError(Exception):
@@ -10,5 +14,18 @@ class UnplannedError(Exception):
     """
 
     def __init__(self, reason: object, remember: Callable[[], None] = lambda: None) -> None:
-        super().__init__(str(reason).removeprefix("error: "))
+        super().__init__(str(reason))
         self.remember = remember
+
+
+@contextlib.contextmanager
+def unplanned_on_failure() -> Iterator[None]:
+    try:
+        yield
+    except CancelledError:
+        raise
+    except (MemplanError, OSError) as error:
+        # One without a number is not the system's, as a TimeoutError from a signal handler.
+        if not isinstance(error, MemplanError) and error.errno is None:
+            raise
+        raise UnplannedError(error) from None
