@@ -51,6 +51,17 @@ void ask_for_huge_pages(std::byte* data, Bytes bytes) {
   if (bytes >= kLeastWorthwhile) madvise(data + skipped, bytes - skipped, MADV_HUGEPAGE);
 }
 
+// If memory is short, the budget's caches give up what is idle, and `take` is tried again.
+absl::Status releasing_idle_memory(Budget* budget, absl::FunctionRef<absl::Status()> take) {
+  absl::Status status = take();
+  for (const bool may_wait : {false, true}) {
+    if (!absl::IsResourceExhausted(status) || budget == nullptr) break;
+    budget->root().release_idle(may_wait);
+    status = take();
+  }
+  return status;
+}
+
 }  // namespace
 
 absl::Status Allocation::acquire() {
@@ -74,15 +85,36 @@ absl::StatusOr<std::unique_ptr<Allocation>> Allocation::create(const Source& sou
                                                                OnShortage on_shortage) {
   DeferredFrees::instance().free_those_unused();
   std::unique_ptr<Allocation> allocation(new Allocation(source, bytes));
-  absl::Status status = bytes == 0 ? absl::OkStatus() : allocation->acquire();
-  for (const bool may_wait : {false, true}) {
-    if (!absl::IsResourceExhausted(status) || on_shortage == OnShortage::kFail || !source.budget)
-      break;
-    source.budget->root().release_idle(may_wait);
-    status = allocation->acquire();
-  }
-  MEMPLAN_RETURN_IF_ERROR(status);
+  if (bytes == 0) return allocation;
+  Budget* budget = on_shortage == OnShortage::kFail ? nullptr : source.budget.get();
+  MEMPLAN_RETURN_IF_ERROR(releasing_idle_memory(budget, [&] { return allocation->acquire(); }));
   return allocation;
+}
+
+std::unique_ptr<Allocation> Allocation::reserve(const Source& source, Bytes bytes) {
+  std::unique_ptr<Allocation> allocation(new Allocation(source, bytes));
+  allocation->range_ = source.backend->reserve(bytes);
+  if (allocation->range_ == nullptr || allocation->range_->granule() < source.alignment)
+    return nullptr;
+  allocation->data_ = allocation->range_->data();
+  return allocation;
+}
+
+absl::Status Allocation::try_to_hold(Bytes bytes, Bytes charge) {
+  const Bytes more = std::max<Bytes>(charge - charged_, 0);
+  if (Budget* full = source_.budget && more > 0 ? source_.budget->try_charge(more) : nullptr)
+    return full->exhausted(more);
+  absl::Status status = range_->back_with_memory(bytes);
+  const Bytes kept = status.ok() ? charge : charged_;
+  if (source_.budget) source_.budget->refund(charged_ + more - kept);
+  charged_ = kept;
+  return status;
+}
+
+absl::Status Allocation::hold(Bytes bytes, Bytes untouched) {
+  const Bytes backed = round_up(bytes, range_->granule());
+  return releasing_idle_memory(source_.budget.get(),
+                               [&] { return try_to_hold(backed, backed - untouched); });
 }
 
 void Allocation::retire(std::unique_ptr<Allocation> allocation, Fences fences) {
@@ -92,8 +124,8 @@ void Allocation::retire(std::unique_ptr<Allocation> allocation, Fences fences) {
 }
 
 Allocation::~Allocation() {
-  if (raw_ == nullptr) return;
-  source_.backend->release(raw_, charged_);
+  if (raw_ != nullptr) source_.backend->release(raw_, charged_);
+  range_.reset();
   if (source_.budget) source_.budget->refund(charged_);
 }
 

@@ -24,6 +24,13 @@ class Allocation {
   static absl::StatusOr<std::unique_ptr<Allocation>> create(const Source& source, Bytes bytes,
                                                             OnShortage on_shortage);
 
+  // Addresses without memory, until hold() is called. Null if they cannot be reserved.
+  static std::unique_ptr<Allocation> reserve(const Source& source, Bytes bytes);
+  bool can_hold(Bytes bytes) const { return range_ != nullptr && bytes <= bytes_; }
+  // Gives the first `bytes` memory, and takes it from the rest. The budget is not charged for
+  // `untouched` of them, which the host leaves without memory.
+  absl::Status hold(Bytes bytes, Bytes untouched);
+
   // Frees the memory once the fences have passed, waiting for streams. Memory that a graph still
   // holds is set aside, and freed by a later call to create() or retire().
   static void retire(std::unique_ptr<Allocation> allocation, Fences fences);
@@ -39,11 +46,13 @@ class Allocation {
  private:
   Allocation(Source source, Bytes bytes) : source_(std::move(source)), bytes_(bytes) {}
   absl::Status acquire();
+  absl::Status try_to_hold(Bytes bytes, Bytes charge);
 
   Source source_;
   Bytes bytes_;
   Bytes charged_ = 0;
   void* raw_ = nullptr;
+  std::unique_ptr<AddressRange> range_;  // In place of that.
   std::byte* data_ = nullptr;
 };
 

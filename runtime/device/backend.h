@@ -68,6 +68,21 @@ class CapturedGraph {
   virtual absl::Status launch(Stream stream) = 0;
 };
 
+// Addresses that are reserved, of which a first part has memory behind it.
+class AddressRange {
+ public:
+  AddressRange() = default;
+  AddressRange(const AddressRange&) = delete;
+  AddressRange& operator=(const AddressRange&) = delete;
+  virtual ~AddressRange() = default;
+
+  virtual std::byte* data() const = 0;
+  virtual Bytes granule() const = 0;
+  // Takes memory or gives it back, so that the first `bytes` have it, in whole granules. No queued
+  // work may use what is given back. If it fails, nothing has changed.
+  virtual absl::Status back_with_memory(Bytes bytes) = 0;
+};
+
 // One device. Lives until the process ends. Thread-safe.
 class Backend {
  public:
@@ -82,6 +97,8 @@ class Backend {
   // `bytes` is positive. ResourceExhausted means that freeing memory may help; nothing else does.
   virtual absl::StatusOr<void*> allocate(Bytes bytes) = 0;
   virtual void release(void* pointer, Bytes bytes) = 0;
+  // Null if the device cannot reserve addresses, or not so many.
+  virtual std::unique_ptr<AddressRange> reserve(Bytes bytes) = 0;
   // Memory of another device is an error. To the host, all memory is its own.
   virtual absl::StatusOr<MemoryKind> kind_of(const void* pointer) = 0;
 

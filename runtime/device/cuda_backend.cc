@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "runtime/device/backend.h"
+#include "runtime/device/cuda_address_range.h"
 #include "runtime/device/cuda_calls.h"
 #include "runtime/device/cuda_graph.h"
 #include "schema/base/errors.h"
@@ -135,6 +136,12 @@ class CudaBackend final : public Backend {
   void release(void* pointer, Bytes /*bytes*/) override {
     const CudaScope scope(ordinal());
     if (cuda_is_usable()) cuda_status(cudart().cudaFree(pointer), "cudaFree").IgnoreError();
+  }
+
+  std::unique_ptr<AddressRange> reserve(Bytes bytes) override {
+    std::unique_ptr<AddressRange> range = reserve_cuda_addresses(ordinal(), bytes);
+    if (range != nullptr) std::call_once(has_context_, watch_for_exit);
+    return range;
   }
 
   absl::StatusOr<MemoryKind> kind_of(const void* pointer) override {

@@ -6,8 +6,8 @@
 #include <mutex>
 
 #include <absl/strings/str_cat.h>
-#include <cuda.h>
 
+#include "runtime/device/cuda_driver.h"
 #include "schema/base/errors.h"
 
 namespace memplan::internal {
@@ -49,34 +49,14 @@ class ContextStack {
   }
 
  private:
-  static absl::Status driver_status(CUresult result, const char* call) {
-    // The two APIs number their errors alike.
-    return cuda_status(static_cast<cudaError_t>(result), call);
-  }
-
-  // Through the runtime, so that nothing links the driver.
-  template <typename Function>
-  static absl::Status load(const char* name, Function*& function) {
-    constexpr unsigned kDriverVersion = 12000;
-    if (function != nullptr) return absl::OkStatus();
-    void* address = nullptr;
-    MEMPLAN_RETURN_IF_ERROR(
-        cuda_status(cudart().cudaGetDriverEntryPointByVersion(name, &address, kDriverVersion,
-                                                              cudaEnableDefault, nullptr),
-                    name));
-    function = reinterpret_cast<Function*>(address);
-    return function != nullptr ? absl::OkStatus()
-                               : absl::UnavailableError(absl::StrCat("the driver lacks ", name));
-  }
-
   // Retained once and for good, as the runtime does.
   absl::StatusOr<CUcontext> primary_context(int ordinal) {
     const std::scoped_lock lock(mutex_);
     if (const auto found = primary_.find(ordinal); found != primary_.end()) return found->second;
-    MEMPLAN_RETURN_IF_ERROR(load("cuDeviceGet", get_device_));
-    MEMPLAN_RETURN_IF_ERROR(load("cuDevicePrimaryCtxRetain", retain_));
-    MEMPLAN_RETURN_IF_ERROR(load("cuCtxPushCurrent", push_));
-    MEMPLAN_RETURN_IF_ERROR(load("cuCtxPopCurrent", pop_));
+    MEMPLAN_RETURN_IF_ERROR(load_from_driver("cuDeviceGet", get_device_));
+    MEMPLAN_RETURN_IF_ERROR(load_from_driver("cuDevicePrimaryCtxRetain", retain_));
+    MEMPLAN_RETURN_IF_ERROR(load_from_driver("cuCtxPushCurrent", push_));
+    MEMPLAN_RETURN_IF_ERROR(load_from_driver("cuCtxPopCurrent", pop_));
     CUdevice device = 0;
     CUcontext context = nullptr;
     MEMPLAN_RETURN_IF_ERROR(driver_status(get_device_(&device, ordinal), "cuDeviceGet"));

@@ -1,4 +1,5 @@
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -25,6 +26,28 @@ void* map(Bytes bytes) {
   return pointer != MAP_FAILED ? pointer : nullptr;
 }
 
+// Linux gives a page memory when it is first written.
+class HostAddressRange final : public internal::AddressRange {
+ public:
+  HostAddressRange(void* data, Bytes bytes) : data_(static_cast<std::byte*>(data)), bytes_(bytes) {
+    madvise(data_, bytes_, MADV_NOHUGEPAGE);  // One would be far more than a short cache needs.
+  }
+  ~HostAddressRange() override { munmap(data_, bytes_); }
+
+  std::byte* data() const override { return data_; }
+  Bytes granule() const override { return getpagesize(); }
+  absl::Status back_with_memory(Bytes bytes) override {
+    if (bytes < backed_) madvise(data_ + bytes, backed_ - bytes, MADV_DONTNEED);
+    backed_ = bytes;
+    return absl::OkStatus();
+  }
+
+ private:
+  std::byte* data_;
+  Bytes bytes_;
+  Bytes backed_ = 0;
+};
+
 class HostBackend final : public internal::Backend {
  public:
   HostBackend() : Backend(/*is_cuda=*/false, 0) {}
@@ -42,6 +65,13 @@ class HostBackend final : public internal::Backend {
   void release(void* pointer, Bytes bytes) override {
     if (bytes < kLeastBytesToMap) return std::free(pointer);
     munmap(pointer, bytes + kSlackBytes);
+  }
+
+  std::unique_ptr<internal::AddressRange> reserve(Bytes bytes) override {
+    const Bytes padded = round_up(bytes, getpagesize()) + kSlackBytes;
+    void* data = mmap(nullptr, padded, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return data != MAP_FAILED ? std::make_unique<HostAddressRange>(data, padded) : nullptr;
   }
 
   absl::StatusOr<internal::MemoryKind> kind_of(const void* /*pointer*/) override {

@@ -40,14 +40,23 @@ class OwnedStorage final : public Storage {
   Fences fences_;
 };
 
+// Its first `bytes`, as uint8.
+inline DeviceTensor owned_tensor(Backend* backend, std::unique_ptr<Allocation> memory,
+                                 Bytes bytes) {
+  void* data = memory->data();
+  return {StorageRef(new OwnedStorage(backend, std::move(memory))),
+          data,
+          DatumType::kUint8,
+          {bytes},
+          bytes};
+}
+
 // Uninitialized uint8 in an allocation of its own.
 inline absl::StatusOr<DeviceTensor> allocate_owned(const Allocation::Source& source, Bytes bytes,
                                                    Allocation::OnShortage on_shortage) {
   MEMPLAN_ASSIGN_OR_RETURN(std::unique_ptr<Allocation> memory,
                            Allocation::create(source, bytes, on_shortage));
-  void* data = memory->data();
-  return DeviceTensor(StorageRef(new OwnedStorage(source.backend, std::move(memory))), data,
-                      DatumType::kUint8, {bytes}, bytes);
+  return owned_tensor(source.backend, std::move(memory), bytes);
 }
 
 }  // namespace memplan::internal

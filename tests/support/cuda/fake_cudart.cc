@@ -56,6 +56,7 @@ constexpr cudaError_t kStickyErrors[] = {cudaErrorIllegalAddress, cudaErrorConta
 struct Region {
   int device = 0;
   std::vector<std::uint8_t> bytes;
+  std::size_t without_access = 0;  // Of its last bytes, which are mapped and no more.
 };
 
 struct World {
@@ -77,6 +78,7 @@ struct World {
   bool is_shut_down = false;
   bool finishes_when_polled = false;
   std::map<const void*, std::size_t> pinned;
+  bool has_virtual_memory = true;
 };
 
 World& world() {
@@ -142,7 +144,8 @@ std::uint8_t* contents(const void* pointer, std::size_t bytes) {
   if (region != world().regions.begin()) {
     --region;
     const std::size_t offset = address - region->first;
-    if (offset + bytes <= region->second.bytes.size()) return region->second.bytes.data() + offset;
+    if (offset + bytes <= region->second.bytes.size() - region->second.without_access)
+      return region->second.bytes.data() + offset;
   }
   world().violations.emplace_back("work touched memory that is not allocated");
   return nullptr;
@@ -193,6 +196,107 @@ CUresult pop_context(CUcontext* /*popped*/) {
   return CUDA_SUCCESS;
 }
 
+// Virtual memory. A reserved range is one region, which may grow and shrink only at its end.
+constexpr std::size_t kGranule = std::size_t{2} << 20;
+
+CUresult misuse(const char* what) {
+  world().violations.emplace_back(what);
+  return CUDA_ERROR_INVALID_VALUE;
+}
+
+template <typename Body>
+CUresult driver_call(const char* name, const Body& body) {
+  return static_cast<CUresult>(call(name, [&] { return static_cast<cudaError_t>(body()); }));
+}
+
+// NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes addresses as integers.
+std::uint8_t* pointer_to(CUdeviceptr address) { return reinterpret_cast<std::uint8_t*>(address); }
+
+Region* region_that_ends_at(CUdeviceptr address) {
+  auto region = world().regions.upper_bound(pointer_to(address));
+  if (region == world().regions.begin()) return nullptr;
+  --region;
+  return region->first + region->second.bytes.size() == pointer_to(address) ? &region->second
+                                                                            : nullptr;
+}
+
+CUresult get_attribute(int* value, CUdevice_attribute /*attribute*/, CUdevice /*device*/) {
+  *value = world().has_virtual_memory ? 1 : 0;
+  return CUDA_SUCCESS;
+}
+
+CUresult get_granularity(std::size_t* bytes, const CUmemAllocationProp* /*properties*/,
+                         int /*option*/) {
+  *bytes = kGranule;
+  return CUDA_SUCCESS;
+}
+
+CUresult reserve_addresses(CUdeviceptr* start, std::size_t bytes, std::size_t /*alignment*/,
+                           CUdeviceptr /*wanted*/, unsigned long long /*flags*/) {
+  return driver_call("cuMemAddressReserve", [&] {
+    if (bytes % kGranule != 0) return misuse("a reservation of part of a granule");
+    *start = reinterpret_cast<CUdeviceptr>(
+        mmap(nullptr, bytes + 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    world().regions[pointer_to(*start)] = {current_device};
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult free_addresses(CUdeviceptr start, std::size_t bytes) {
+  const std::scoped_lock lock(world().mutex);
+  const auto region = world().regions.extract(pointer_to(start));
+  if (region.empty() || !region.mapped().bytes.empty())
+    return misuse("addresses are freed while they are mapped");
+  munmap(pointer_to(start), bytes + 1);
+  return CUDA_SUCCESS;
+}
+
+CUresult create_memory(CUmemGenericAllocationHandle* handle, std::size_t bytes,
+                       const CUmemAllocationProp* /*properties*/, unsigned long long /*flags*/) {
+  return driver_call("cuMemCreate", [&] {
+    *handle = bytes;
+    return std::cmp_greater(bytes, world().capacity - world().live_bytes) ? CUDA_ERROR_OUT_OF_MEMORY
+                                                                          : CUDA_SUCCESS;
+  });
+}
+
+CUresult release_memory(CUmemGenericAllocationHandle /*handle*/) { return CUDA_SUCCESS; }
+
+CUresult map_memory(CUdeviceptr address, std::size_t bytes, std::size_t /*offset*/,
+                    CUmemGenericAllocationHandle handle, unsigned long long /*flags*/) {
+  return driver_call("cuMemMap", [&] {
+    Region* region = region_that_ends_at(address);
+    if (region == nullptr || bytes != handle || bytes % kGranule != 0)
+      return misuse("a wrong cuMemMap");
+    region->bytes.resize(region->bytes.size() + bytes, 0xcd);
+    region->without_access += bytes;
+    world().live_bytes += static_cast<std::int64_t>(bytes);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult set_access(CUdeviceptr address, std::size_t bytes, const CUmemAccessDesc* /*access*/,
+                    std::size_t /*count*/) {
+  return driver_call("cuMemSetAccess", [&] {
+    Region* region = region_that_ends_at(address + bytes);
+    if (region == nullptr || bytes != region->without_access)
+      return misuse("a wrong cuMemSetAccess");
+    region->without_access = 0;
+    return CUDA_SUCCESS;
+  });
+}
+
+// As with cudaFree, work that is still queued on the memory is a violation when it runs.
+CUresult unmap_memory(CUdeviceptr address, std::size_t bytes) {
+  const std::scoped_lock lock(world().mutex);
+  Region* region = region_that_ends_at(address + bytes);
+  if (region == nullptr || bytes > region->bytes.size()) return misuse("a wrong cuMemUnmap");
+  region->bytes.resize(region->bytes.size() - bytes);
+  region->without_access -= std::min(region->without_access, bytes);
+  world().live_bytes -= static_cast<std::int64_t>(bytes);
+  return CUDA_SUCCESS;
+}
+
 void run_all() {
   for (CUstream_st& stream : world().streams) run_until(stream, INT64_MAX);
 }
@@ -228,6 +332,15 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** function
       {"cuDeviceGet", reinterpret_cast<void*>(get_device)},
       {"cuDevicePrimaryCtxRetain", reinterpret_cast<void*>(retain_context)},
       {"cuCtxPushCurrent", reinterpret_cast<void*>(push_context)},
+      {"cuDeviceGetAttribute", reinterpret_cast<void*>(get_attribute)},
+      {"cuMemGetAllocationGranularity", reinterpret_cast<void*>(get_granularity)},
+      {"cuMemAddressReserve", reinterpret_cast<void*>(reserve_addresses)},
+      {"cuMemAddressFree", reinterpret_cast<void*>(free_addresses)},
+      {"cuMemCreate", reinterpret_cast<void*>(create_memory)},
+      {"cuMemRelease", reinterpret_cast<void*>(release_memory)},
+      {"cuMemMap", reinterpret_cast<void*>(map_memory)},
+      {"cuMemSetAccess", reinterpret_cast<void*>(set_access)},
+      {"cuMemUnmap", reinterpret_cast<void*>(unmap_memory)},
       {"cuCtxPopCurrent", reinterpret_cast<void*>(pop_context)}};
   return call(__func__, [&] { return *function = functions.at(symbol), cudaSuccess; });
 }
@@ -307,14 +420,17 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
     const auto* first = static_cast<const std::uint8_t*>(from);
     const bool is_from_host = memplan::fake::device_of(from) < 0;
     const bool is_to_host = memplan::fake::device_of(to) < 0;
+    const auto* target = static_cast<const std::uint8_t*>(to);
+    if (first < target + bytes && target < first + bytes)
+      world().violations.emplace_back("a copy between ranges that overlap");
     const bool is_staged = is_from_host && !is_pinned(from);
     const std::vector<std::uint8_t> staged(first, first + (is_staged ? bytes : 0));
     enqueue(stream, [=] {
       const std::uint8_t* source = is_staged      ? staged.data()
                                    : is_from_host ? first
                                                   : contents(from, bytes);
-      void* target = is_to_host ? to : contents(to, bytes);
-      if (source != nullptr && target != nullptr) std::memmove(target, source, bytes);
+      void* written = is_to_host ? to : contents(to, bytes);
+      if (source != nullptr && written != nullptr) std::memmove(written, source, bytes);
     });
     if (CUgraph_st* graph = resolve(stream).capture) {
       graph->copies.push_back({to, const_cast<void*>(from)});
@@ -511,6 +627,7 @@ void fail_call(std::int64_t n, cudaError_t error, const std::string& function) {
 
 void set_capacity(std::int64_t bytes) { world().capacity = bytes; }
 void set_device_count(int count) { world().device_count = count; }
+void set_has_virtual_memory(bool has) { world().has_virtual_memory = has; }
 void shut_down() { world().is_shut_down = true; }
 
 cudaStream_t create_stream() {
@@ -576,6 +693,7 @@ void reset() {
   fail_call(0, cudaSuccess);
   set_capacity(INT64_MAX);
   set_device_count(2);
+  set_has_virtual_memory(true);
 }
 
 void finish_all_work() {

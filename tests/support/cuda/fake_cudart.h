@@ -22,6 +22,7 @@ bool has_context(int device);
 void fail_call(std::int64_t n, cudaError_t error, const std::string& function = "");
 void set_capacity(std::int64_t bytes);
 void set_device_count(int count);
+void set_has_virtual_memory(bool has);
 
 cudaStream_t create_stream();
 // The handle stays, as when CUDA reuses it, but names a new stream.
