@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "planner/advice/hints.h"
+#include "planner/advice/state_lengths.h"
 #include "planner/advice/ties.h"
 #include "planner/advice/valid_corner.h"
 #include "planner/assign/emit.h"
@@ -49,6 +50,26 @@ void override_what_is_bound(Model& model, const ProfileDims& profiles, const Pla
   });
 }
 
+// A state cannot stay dynamic, so where the data decides its length, the user need give no hint.
+absl::StatusOr<ShapeInference> with_state_lengths(const ShapeInference& inference,
+                                                  const ProfileDims& profiles,
+                                                  const PlanOptions& options) {
+  MEMPLAN_ASSIGN_OR_RETURN(
+      const ShapeInference unbounded,
+      ShapeInference::create(inference.model(), options.engine_json, false, look_up_operator));
+  const auto space =
+      DimSpace::create(inference.graph(), {profiles.front(), input_shapes_of(options),
+                                           options.limits, inference.engine().bounded_dims});
+  const OpenStateLengths open =
+      space.ok() ? find_open_state_lengths(unbounded, *space) : OpenStateLengths();
+  if (open.like_inputs.empty() && !open.needs_bounds) return inference;
+  return ShapeInference::create(inference.model(),
+                                open.like_inputs.empty()
+                                    ? options.engine_json
+                                    : with_like_inputs(inference.engine(), open.like_inputs),
+                                options.bound_dynamic || open.needs_bounds, look_up_operator);
+}
+
 class Pipeline {
  public:
   Pipeline(const ShapeInference& inference, const PlanOptions& options, Purpose purpose)
@@ -61,7 +82,7 @@ class Pipeline {
     result_.schema.alignment = options.alignment;
     result_.schema.input_shapes = input_shapes_of(options);
     result_.schema.engine_json = inference.engine().canonical_json;
-    result_.schema.bounds_dynamic = options.bound_dynamic;
+    result_.schema.bounds_dynamic = inference.bounds_dynamic();
   }
 
   absl::StatusOr<PlanResult> run(const ProfileDims& profiles, std::set<std::string>* distrusted) {
@@ -95,7 +116,8 @@ class Pipeline {
         emit_profile(workload, std::move(assignment), stored_formulas(symbolic), options_.reuse);
     profile.dims = symbolic.dims;
     profile.limits = options_.limits;
-    MEMPLAN_ASSIGN_OR_RETURN(profile.states, hold_states(graph_, bounds.largest, profile));
+    MEMPLAN_ASSIGN_OR_RETURN(profile.states,
+                             hold_states(graph_, symbolic, bounds.largest, profile));
     state_can_start_ |= can_start_empty(profile.states, bounds.largest);
     if (is_final_) MEMPLAN_RETURN_IF_ERROR(prove(symbolic, bounds, profile));
 
@@ -223,8 +245,10 @@ absl::StatusOr<ShapeInference> prepare_inference(Model model, const ProfileDims&
   MEMPLAN_RETURN_IF_ERROR(check_alignment(options.alignment));
   override_what_is_bound(model, profiles, options);
   MEMPLAN_ASSIGN_OR_RETURN(model.graph.states, pair_states(model.graph, options.state));
-  return ShapeInference::create(std::move(model), options.engine_json, options.bound_dynamic,
-                                look_up_operator);
+  MEMPLAN_ASSIGN_OR_RETURN(ShapeInference inference,
+                           ShapeInference::create(std::move(model), options.engine_json,
+                                                  options.bound_dynamic, look_up_operator));
+  return options.state.empty() ? inference : with_state_lengths(inference, profiles, options);
 }
 
 ArenaRules arena_rules(const ShapeInference& inference, const PlanOptions& options) {

@@ -82,14 +82,16 @@ absl::StatusOr<std::int64_t> growing_axis(const TensorShape& input, const Tensor
   return found;
 }
 
-// Inputs that share a dim must agree on it in the next run too.
-absl::Status check_shared_dims(const Graph& graph, const Shapes& shapes) {
+// Inputs that share a dim must agree on it in the next run too. Where the data decides that, the
+// run does.
+absl::Status check_shared_dims(const Graph& graph, const SymbolicShapes& symbolic,
+                               const Shapes& shapes) {
   absl::flat_hash_map<const Term*, std::pair<TensorId, Formula>> next_sizes;
   for (const StatePair& pair : graph.states) {
     const Formulas before = shapes[pair.input].sizes();
     const Formulas after = shapes[pair.output].sizes();
     for (std::size_t axis = 0; axis < before.size(); ++axis) {
-      if (before[axis].term() == nullptr) continue;
+      if (before[axis].term() == nullptr || symbolic.depends_on_data(after[axis])) continue;
       const auto [other, size] =
           next_sizes.try_emplace(before[axis].term(), pair.output, after[axis]).first->second;
       if (always(equal(size, after[axis]))) continue;
@@ -104,8 +106,9 @@ absl::Status check_shared_dims(const Graph& graph, const Shapes& shapes) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<StatePair>> hold_states(const Graph& graph, const Shapes& shapes,
-                                                   const Profile& profile) {
+absl::StatusOr<std::vector<StatePair>> hold_states(const Graph& graph,
+                                                   const SymbolicShapes& symbolic,
+                                                   const Shapes& shapes, const Profile& profile) {
   std::vector<StatePair> pairs = graph.states;
   if (pairs.empty()) return pairs;
   const std::vector<Reads> reads = find_reads(graph, profile);
@@ -123,7 +126,7 @@ absl::StatusOr<std::vector<StatePair>> hold_states(const Graph& graph, const Sha
                           ? token_axis_of_cache(producer, std::ssize(*shapes[pair.input].dims))
                           : *axis;
   }
-  MEMPLAN_RETURN_IF_ERROR(check_shared_dims(graph, shapes));
+  MEMPLAN_RETURN_IF_ERROR(check_shared_dims(graph, symbolic, shapes));
   return pairs;
 }
 

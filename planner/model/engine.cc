@@ -232,6 +232,13 @@ absl::StatusOr<Engine> parse_engine(const std::string& json_text) {
   return engine;
 }
 
+std::string with_like_inputs(const Engine& engine,
+                             const std::map<std::string, std::int64_t>& inputs) {
+  Json json = engine.canonical_json.empty() ? Json::object() : Json::parse(engine.canonical_json);
+  for (const auto& [name, input] : inputs) json["tensors"][name]["like_input"] = input;
+  return json.dump();
+}
+
 absl::Status check_engine_names(const Engine& engine, const Graph& graph) {
   if (engine.tensors.empty() && engine.node_workspaces.empty()) return absl::OkStatus();
   std::vector<std::string> nodes;

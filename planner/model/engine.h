@@ -40,6 +40,10 @@ struct Engine {
 // An empty text is an engine that needs and permits nothing.
 absl::StatusOr<Engine> parse_engine(const std::string& json_text);
 
+// The file with a hint `like_input` for each of these tensors.
+std::string with_like_inputs(const Engine& engine,
+                             const std::map<std::string, std::int64_t>& inputs);
+
 // Refuses names of tensors and nodes that the graph lacks.
 absl::Status check_engine_names(const Engine& engine, const Graph& graph);
 

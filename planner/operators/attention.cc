@@ -197,7 +197,8 @@ void group_query_attention_formula(FormulaCall& call) {
   const Formula total = length_input(call, 6);
   const Formula capacity = call.has(3) ? call.dim(3, 2) : 0;
   const bool evicts = call.has(3) && call.int_attribute("sliding_window_cache", 0) != 0;
-  const Formula length = evicts ? capacity : max(total, capacity);
+  const Formula end = total.is_known() ? total : call.data_dependent(0, capacity + call.dim(0, 1));
+  const Formula length = evicts ? capacity : max(end, capacity);
   for (const int output : {1, 2}) {
     const int past = output + 2;
     if (call.has(past)) call.set_type(output, call.dtype(past));
@@ -242,6 +243,10 @@ void check_total_length(Call& call) {
   const std::optional<Number> total = call.has(3) ? call.scalar(6) : std::nullopt;
   if (total && *total < add_dims(call.in(3).dim(2), call.in(0).dim(1)))
     throw InvalidModel("the total length leaves tokens out");
+  const bool rotates =
+      call.int_attribute("do_rotary", 0) != 0 && call.has(7) && call.in(7).is_shaped();
+  if (total && rotates && *total > call.in(7).dim(0))
+    throw InvalidModel("the total length is beyond the rotary table");
 }
 
 constexpr SharingTraits attends(InputMask caches) {

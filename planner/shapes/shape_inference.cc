@@ -173,6 +173,7 @@ absl::StatusOr<ShapeInference> ShapeInference::create(Model model, const std::st
 }
 
 const Model& ShapeInference::model() const { return prepared_->model; }
+bool ShapeInference::bounds_dynamic() const { return prepared_->bounds_dynamic; }
 const Engine& ShapeInference::engine() const { return prepared_->engine; }
 
 absl::StatusOr<Shapes> ShapeInference::run(const DimPoint& point, const Observer& observer) const {

@@ -35,6 +35,7 @@ class ShapeInference {
   const Model& model() const;
   const Graph& graph() const { return model().graph; }
   const Engine& engine() const;
+  bool bounds_dynamic() const;
 
   // OutOfRange if the model is invalid at this point, though it may be valid at others.
   absl::StatusOr<Shapes> run(const DimPoint& point, const Observer& observer = nullptr) const;

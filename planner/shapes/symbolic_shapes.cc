@@ -127,6 +127,12 @@ bool SymbolicShapes::has_one_point() const {
   return std::ranges::all_of(algebra->domain().box(), is_point);
 }
 
+bool SymbolicShapes::depends_on_data(Formula size) const {
+  if (size.term() == nullptr) return false;
+  const DimSet& dims = algebra->domain().dims_of(size.term()->step);
+  return !dims.empty() && std::cmp_greater_equal(dims.back(), space.first_data_dim());
+}
+
 const TensorShape* SymbolicShapes::first_sampled() const {
   const auto found = std::ranges::find_if(
       shapes, [](const TensorShape& shape) { return shape.is_sampled() && shape.is_sized(); });

@@ -24,6 +24,7 @@ struct SymbolicShapes {
   std::set<std::string> distrusted;  // Operators whose formulas the verifier has seen contradicted.
 
   bool has_one_point() const;
+  bool depends_on_data(Formula size) const;
   const TensorShape* first_sampled() const;  // Null if every size has a formula.
 };
 

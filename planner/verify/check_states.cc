@@ -11,6 +11,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include "planner/symbolic/algebra.h"
 #include "planner/symbolic/bounds.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
@@ -94,6 +95,21 @@ class StateChecker {
     });
   }
 
+  // Otherwise the data decides it, and a run refuses inputs that then disagree.
+  bool follows_from_inputs(Formula size) const {
+    const auto dims_in = [](Formula formula) {
+      return formula.term() != nullptr
+                 ? formula.term()->algebra->domain().dims_of(formula.term()->step)
+                 : DimSet();
+    };
+    DimSet of_inputs;
+    for (const GraphInput& input : graph_.inputs) {
+      for (const Formula axis : shapes_[input.tensor].formulas)
+        of_inputs = united(of_inputs, dims_in(axis));
+    }
+    return std::ranges::includes(of_inputs, dims_in(size));
+  }
+
   absl::Status check_next_run(const StatePair& pair) {
     const TensorShape& input = shapes_[pair.input];
     const TensorShape& output = shapes_[pair.output];
@@ -108,7 +124,7 @@ class StateChecker {
     for (std::int64_t axis = 0; axis < std::ssize(before); ++axis) {
       const bool may_grow = axis == pair.token_axis && !pair.is_in_place;
       if (!may_grow && !always(equal(before[axis], after[axis]))) return unfit();
-      if (before[axis].term() == nullptr) continue;
+      if (before[axis].term() == nullptr || !follows_from_inputs(after[axis])) continue;
       // Inputs that share a dim must still agree on it.
       const Formula next = next_size_.try_emplace(before[axis].term(), after[axis]).first->second;
       if (!always(equal(next, after[axis]))) return unfit();
