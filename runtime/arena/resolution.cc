@@ -10,6 +10,9 @@ namespace memplan::internal {
 namespace {
 
 constexpr std::size_t kMostResolutionsKept = 128;
+constexpr std::size_t kLeastResolutionsKept = 8;
+// One takes some 40 bytes for each node, and a decoder needs a new one for every token.
+constexpr std::size_t kMostNodesKept = 1 << 15;
 
 }  // namespace
 
@@ -91,7 +94,9 @@ absl::StatusOr<std::shared_ptr<const Resolution>> ResolutionCache::resolve(
   }
   MEMPLAN_ASSIGN_OR_RETURN(std::shared_ptr<const Resolution> resolution, make(dims));
   const std::scoped_lock lock(mutex_);
-  if (entries_.size() >= kMostResolutionsKept) {
+  const std::size_t nodes = std::max<std::size_t>(schema_->nodes.size(), 1);
+  if (entries_.size() >=
+      std::clamp(kMostNodesKept / nodes, kLeastResolutionsKept, kMostResolutionsKept)) {
     entries_.erase(std::min_element(
         entries_.begin(), entries_.end(),
         [](const auto& a, const auto& b) { return a.second.last_use < b.second.last_use; }));

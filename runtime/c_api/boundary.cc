@@ -115,6 +115,18 @@ std::chrono::steady_clock::time_point deadline_of(double timeout_seconds) {
                             std::chrono::duration<double>(timeout_seconds));
 }
 
+std::vector<NamedTensor> inputs_of(const memplan_input* inputs, std::size_t count) {
+  std::vector<NamedTensor> own;
+  for (const memplan_input& input : span_of(inputs, count, "the list of inputs")) {
+    const ShapeView shape = shape_of(input.shape, input.rank);
+    own.push_back({required(input.name, "an input's name"),
+                   static_cast<DatumType>(small_count(input.dtype, "a dtype")),
+                   {shape.begin(), shape.end()},
+                   input.data});
+  }
+  return own;
+}
+
 }  // namespace memplan::c
 
 using namespace memplan;

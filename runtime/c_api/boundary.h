@@ -117,4 +117,6 @@ std::optional<MemoryBudget> budget_of(const memplan_budget* budget);
 Stream stream_of(void* stream);
 std::chrono::steady_clock::time_point deadline_of(double timeout_seconds);
 
+std::vector<NamedTensor> inputs_of(const memplan_input* inputs, std::size_t count);
+
 }  // namespace memplan::c

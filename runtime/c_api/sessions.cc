@@ -23,18 +23,6 @@ struct NamedSession {
       pointers_to(session.output_names(/*with_state=*/true));
 };
 
-std::vector<SessionInput> inputs_of(const memplan_input* inputs, std::size_t count) {
-  std::vector<SessionInput> own;
-  for (const memplan_input& input : span_of(inputs, count, "the list of inputs")) {
-    const ShapeView shape = shape_of(input.shape, input.rank);
-    own.push_back({required(input.name, "an input's name"),
-                   static_cast<DatumType>(small_count(input.dtype, "a dtype")),
-                   {shape.begin(), shape.end()},
-                   input.data});
-  }
-  return own;
-}
-
 std::vector<std::string> texts_of(const char* const* texts, std::size_t count, const char* name) {
   std::vector<std::string> own;
   for (const char* text : span_of(texts, count, name)) own.emplace_back(required(text, name));

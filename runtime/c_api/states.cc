@@ -35,6 +35,55 @@ memplan_status* memplan_state_reset(const memplan_state* state) {
   return guarded([&] { must(value_of(state).reset()); });
 }
 
+memplan_status* memplan_state_copy(const memplan_state* state, memplan_state** copy) {
+  return creating(copy, [&] { return must(value_of(state).copy()); });
+}
+
+memplan_status* memplan_state_truncate(const memplan_state* state, int64_t tokens) {
+  return guarded([&] { must(value_of(state).truncate(tokens)); });
+}
+
+memplan_status* memplan_state_reorder(const memplan_state* state, const int64_t* rows, size_t count,
+                                      int64_t axis) {
+  return guarded([&] {
+    must(value_of(state).reorder(
+        span_of(rows, count, "the list of rows"),
+        axis == -1 ? std::nullopt : std::optional(small_count(axis, "the axis"))));
+  });
+}
+
+memplan_status* memplan_state_arrays(const memplan_state* state, const char** names,
+                                     memplan_tensor** tensors, size_t capacity, size_t* count) {
+  return guarded([&] {
+    const std::vector<std::string>& inputs = value_of(state).input_names();
+    *required(count, "the place for the count") = inputs.size();
+    if (inputs.size() > capacity) return;
+    required(names, "the place for the names");
+    required(tensors, "the place for the tensors");
+    std::vector<std::unique_ptr<memplan_tensor, decltype(&memplan_free)>> made;
+    for (const StateArray& array : must(value_of(state).arrays()))
+      made.emplace_back(make_handle<memplan_tensor>(array.tensor), memplan_free);
+    for (std::size_t i = 0; i < made.size(); ++i) {
+      names[i] = inputs[i].c_str();
+      tensors[i] = made[i].release();
+    }
+    *count = made.size();
+  });
+}
+
+memplan_status* memplan_state_load(const memplan_state* state, const memplan_input* arrays,
+                                   size_t count) {
+  return guarded([&] { must(value_of(state).load(inputs_of(arrays, count))); });
+}
+
+memplan_status* memplan_state_describe(const memplan_state* state, memplan_state_info* info) {
+  return guarded([&] {
+    const Device device = value_of(state).device();
+    fill(info, {.held_bytes = value_of(state).bytes(),
+                .cuda_device = device.is_cuda() ? device.ordinal() : -1});
+  });
+}
+
 memplan_status* memplan_state_dims(const memplan_state* state, memplan_dim* dims, size_t capacity,
                                    size_t* count) {
   return guarded([&] {
@@ -69,6 +118,15 @@ memplan_status* memplan_state_run_tensor(const memplan_state_run* run, int64_t t
     const Run& own = value_of(run);
     const std::scoped_lock lock(*own.mutex);
     return Tensor{must(own.run.tensor(tensor)), own.stream};
+  });
+}
+
+memplan_status* memplan_state_run_set_length(const memplan_state_run* run, int64_t output,
+                                             int64_t tokens) {
+  return guarded([&] {
+    const Run& own = value_of(run);
+    const std::scoped_lock lock(*own.mutex);
+    must(own.run.set_length(output, tokens));
   });
 }
 

@@ -1,11 +1,9 @@
 #include <memplan/state.h>
 
-#include "runtime/device/owned_storage.h"
 #include "runtime/state/state_slots.h"
+#include "schema/base/errors.h"
 
 namespace memplan {
-
-using internal::Allocation;
 
 absl::StatusOr<State> State::create(const DeviceResolvedMemSchema& schema,
                                     const StateOptions& options) {
@@ -14,15 +12,11 @@ absl::StatusOr<State> State::create(const DeviceResolvedMemSchema& schema,
     if (schema.profiles.front().states.empty())
       return refused("the plan has no state; plan the model with --state");
     MEMPLAN_ASSIGN_OR_RETURN(internal::Backend * backend, internal::backend_for(options.device));
-    StateLayout layout = state_layout(schema);
     MEMPLAN_ASSIGN_OR_RETURN(
-        DeviceTensor memory,
-        internal::allocate_owned({backend, internal::account_of(options.budget), schema.alignment},
-                                 layout.bytes, Allocation::OnShortage::kReleaseIdleMemory));
-    State state;
-    state.slots_ =
-        std::make_shared<internal::StateSlots>(schema, std::move(layout), std::move(memory));
-    return state;
+        auto slots, internal::StateSlots::create(
+                        std::make_shared<internal::PlannedState>(schema),
+                        {backend, internal::account_of(options.budget), schema.alignment}));
+    return State(std::move(slots));
   });
 }
 
@@ -35,8 +29,9 @@ absl::StatusOr<State::InputShapes> State::input_shapes(
   return without_exceptions([&] { return slots_->next_shapes(schema); });
 }
 
-absl::StatusOr<StateRun> State::begin_run(const ResolvedPlan& plan, Stream stream) const {
-  MEMPLAN_RETURN_IF_ERROR(without_exceptions([&] { return slots_->begin(plan, stream); }));
+absl::StatusOr<StateRun> State::begin_run(const ResolvedPlan& plan, Stream stream,
+                                          absl::Span<const CacheUse> uses) const {
+  MEMPLAN_RETURN_IF_ERROR(without_exceptions([&] { return slots_->begin(plan, stream, uses); }));
   return StateRun(slots_);
 }
 
@@ -48,11 +43,48 @@ absl::Status State::reset() const {
   return without_exceptions([&] { return slots_->reset(); });
 }
 
-Bytes State::bytes() const { return slots_->memory().bytes(); }
-Device State::device() const { return *slots_->memory().device(); }
+absl::StatusOr<std::vector<StateArray>> State::arrays() const {
+  return without_exceptions([&] { return slots_->arrays(); });
+}
+
+absl::Status State::load(absl::Span<const NamedTensor> arrays) const {
+  return without_exceptions([&] { return slots_->load(arrays); });
+}
+
+absl::Status State::load(absl::Span<const StateArray> arrays) const {
+  return without_exceptions([&] {
+    std::vector<NamedTensor> inputs;
+    for (const auto& [name, tensor] : arrays)
+      inputs.push_back(
+          {name, tensor.dtype(), {tensor.shape().begin(), tensor.shape().end()}, tensor.data()});
+    return slots_->load(inputs);
+  });
+}
+
+absl::StatusOr<State> State::copy() const {
+  MEMPLAN_ASSIGN_OR_RETURN(auto slots, without_exceptions([&] { return slots_->copy(); }));
+  return State(std::move(slots));
+}
+
+absl::Status State::truncate(std::int64_t tokens) const {
+  return without_exceptions([&] { return slots_->truncate(tokens); });
+}
+
+absl::Status State::reorder(absl::Span<const std::int64_t> rows, std::optional<int> axis) const {
+  return without_exceptions([&] { return slots_->reorder(rows, axis); });
+}
+
+const std::vector<std::string>& State::input_names() const { return slots_->plan().input_names; }
+Bytes State::bytes() const { return slots_->held_bytes(); }
+Device State::device() const { return slots_->device(); }
 
 StateRun::~StateRun() {
-  if (slots_ != nullptr) slots_->end(/*has_succeeded=*/false);
+  if (slots_ != nullptr) slots_->end(/*has_succeeded=*/false).IgnoreError();
+}
+
+absl::Status StateRun::set_length(TensorId output, std::int64_t tokens) const {
+  if (slots_ == nullptr) return refused("the run has been committed");
+  return without_exceptions([&] { return slots_->set_length(output, tokens); });
 }
 
 absl::StatusOr<DeviceTensor> StateRun::tensor(TensorId tensor) const {
@@ -62,8 +94,7 @@ absl::StatusOr<DeviceTensor> StateRun::tensor(TensorId tensor) const {
 
 absl::Status StateRun::commit() {
   if (slots_ == nullptr) return refused("the run has been committed");
-  std::exchange(slots_, nullptr)->end(/*has_succeeded=*/true);
-  return absl::OkStatus();
+  return std::exchange(slots_, nullptr)->end(/*has_succeeded=*/true);
 }
 
 }  // namespace memplan

@@ -1,91 +1,88 @@
-// A state's tensors take turns in slots, so that nothing is copied between runs.
+// A state's tensors take turns in slots, so that nothing is copied from one run to the next.
 //
-// As a run begins, each output gets a slot: its input's, if the kernel writes in place, and
-// otherwise a spare one. The input's slot becomes a spare once it has been read for the last time,
-// so a later pair of the same run may take it. A commit swaps each pair's input and output. With
+// As a run begins, each output gets a slot: its input's, if the kernel writes in place or appends,
+// and otherwise a spare one. The input's slot becomes a spare once it has been read for the last
+// time, so a later pair of the same run may take it. A commit makes the outputs the inputs. With
 // two layers and one spare C, the outputs of inputs in A and B go to C and A, and B is the next
 // run's spare.
+//
+// Slots are only a little larger than their tensors. When one is outgrown, all are enlarged by a
+// thirty-second, so a token is moved some thirty times, while attention reads it in every run.
 
 #include "runtime/state/state_slots.h"
 
-#include <algorithm>
+#include <unistd.h>
 
-#include "runtime/arena/bind_dims.h"
+#include <algorithm>
+#include <numeric>
+
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
+#include "schema/plan/arithmetic.h"
 #include "schema/plan/describe.h"
 
 namespace memplan::internal {
+namespace {
 
-StateSlots::Pair StateSlots::describe(const DeviceResolvedMemSchema& schema, std::size_t index) {
-  const StatePair& planned = schema.profiles.front().states[index];
-  const TensorSlot& first = schema.profiles.front().tensors[planned.input];
-  const std::size_t rank = first.shape->size();
-  Pair pair{{planned.input, planned.output},
-            schema.tensors[planned.input].name,
-            first.dtype,
-            Shape(rank, kUnknownDim)};
-  pair.dim_names.resize(rank);
-  for (const Profile& profile : schema.profiles) {
-    const StatePair& own = profile.states[index];
-    if (profile.tensors[own.input].shape->size() != rank)
-      throw std::invalid_argument("the state's rank differs between profiles");
-    if (!own.is_in_place && own.token_axis != kNoAxis) {
-      pair.planned.token_axis = own.token_axis;
-      pair.first_shape[own.token_axis] = 0;
-      pair.most_tokens =
-          std::max(pair.most_tokens, profile.tensors[own.input].shape->at(own.token_axis));
-    }
-    for (std::size_t axis = 0; axis < rank; ++axis) {
-      if (const DimRange* dim = dim_of_axis(profile, own.input, axis))
-        pair.dim_names[axis] = dim->name;
-    }
-  }
-  for (const InitialState& initial : schema.initial_states) {
-    if (initial.input != planned.input) continue;
-    pair.first_shape.assign(initial.shape.begin(), initial.shape.end());
-    pair.first_bytes = initial.bytes;
-  }
-  return pair;
+constexpr std::int64_t kTokensForEachSpareOne = 32;
+constexpr std::int64_t kLeastSpareTokensOnHost = 8;
+constexpr std::int64_t kLeastSpareTokensOnCuda = 32;  // Growing takes a call for each row there.
+
+StateShape shape_in(const ResolvedPlan& plan, TensorId id) {
+  const ShapeView shape = *plan.tensor(id)->shape;
+  return {shape.begin(), shape.end()};
 }
 
-StateSlots::StateSlots(const DeviceResolvedMemSchema& schema, StateLayout layout,
-                       DeviceTensor memory)
-    : fingerprint_(schema.fingerprint),
-      constants_(schema.deciding_constants),
-      layout_(std::move(layout)),
-      memory_(std::move(memory)) {
-  for (std::size_t index = 0; index < layout_.group_of.size(); ++index) {
-    const Pair& pair = pairs_.emplace_back(describe(schema, index));
-    pair_of_[pair.planned.input] = index;
-    pair_of_[pair.planned.output] = index;
-  }
-  clear();
+}  // namespace
+
+StateSlots::StateSlots(std::shared_ptr<const PlannedState> plan, Allocation::Source source)
+    : plan_(std::move(plan)),
+      device_(source.backend),
+      has_fixed_slots_(device_.is_cuda() && std::ranges::none_of(pairs(), &PlannedPair::grows)),
+      memory_(std::move(source), plan_->layout.bytes) {}
+
+absl::StatusOr<std::shared_ptr<StateSlots>> StateSlots::create(
+    std::shared_ptr<const PlannedState> plan, Allocation::Source source) {
+  std::shared_ptr<StateSlots> slots(new StateSlots(std::move(plan), std::move(source)));
+  MEMPLAN_RETURN_IF_ERROR(slots->clear());
+  return slots;
 }
 
-void StateSlots::clear() {
-  spares_.assign(layout_.groups.size(), {});
-  Bytes offset = 0;
-  for (std::size_t index = 0; index < pairs_.size(); ++index) {
-    pairs_[index].input = {offset, pairs_[index].first_shape};
-    offset += layout_.groups[layout_.group_of[index]].slot_bytes;
+// Full-length caches come first, where the growth of the others never moves them.
+absl::Status StateSlots::clear() {
+  const StateLayout& layout = plan_->layout;
+  std::vector<Bytes> full_sizes;
+  held_.resize(pairs().size());
+  for (const bool has_full_length : {true, false}) {
+    for (std::size_t pair = 0; pair < held_.size(); ++pair) {
+      if (pairs()[pair].has_full_length() != has_full_length) continue;
+      held_[pair] = {full_sizes.size(), pairs()[pair].first_shape};
+      full_sizes.push_back(layout.groups[layout.group_of[pair]].slot_bytes);
+    }
+  }
+  spares_.assign(layout.groups.size(), {});
+  phase_ = Phase::kEmpty;
+  if (!has_fixed_slots_) {
+    memory_.release();
+    return absl::OkStatus();
   }
   for (std::size_t group = 0; group < spares_.size(); ++group) {
-    for (std::int64_t spare = 0; spare < layout_.groups[group].spares; ++spare) {
-      spares_[group].push_back(offset);
-      offset += layout_.groups[group].slot_bytes;
+    for (std::int64_t spare = 0; spare < layout.groups[group].spares; ++spare) {
+      spares_[group].push_back(full_sizes.size());
+      full_sizes.push_back(layout.groups[group].slot_bytes);
     }
   }
-  phase_ = Phase::kEmpty;
+  return memory_.rearrange(full_sizes, {}, 0, nullptr);
 }
 
-absl::Status StateSlots::check_plan(const DeviceResolvedMemSchema& schema) const {
-  const auto is_same = [](const StatePair& planned, const Pair& pair) {
-    return planned.input == pair.planned.input && planned.output == pair.planned.output;
-  };
-  const bool fits = schema.fingerprint == fingerprint_ && schema.deciding_constants == constants_ &&
-                    std::ranges::equal(schema.profiles.front().states, pairs_, is_same);
-  return fits ? absl::OkStatus() : refused("the state is for another plan");
+Bytes StateSlots::bytes_of(std::size_t pair, const Held& held) const {
+  const StridedRows rows = rows_of(pair, held);
+  return round_up(rows.count * rows.stride, plan_->alignment);
+}
+
+Bytes StateSlots::held_bytes() const {
+  const std::scoped_lock lock(mutex_);
+  return memory_.held_bytes();
 }
 
 absl::Status StateSlots::check_ready() const {
@@ -97,25 +94,27 @@ absl::Status StateSlots::check_ready() const {
 
 absl::Status StateSlots::check_room() const {
   MEMPLAN_RETURN_IF_ERROR(check_ready());
-  for (const Pair& pair : pairs_) {
-    const std::int64_t axis = pair.planned.token_axis;
-    if (axis == kNoAxis || pair.input.shape[axis] <= pair.most_tokens) continue;
-    return absl::OutOfRangeError(
-        absl::StrCat("the state is full: ", quote(pair.name), " holds ", pair.input.shape[axis],
-                     " tokens, and the plan goes on from at most ", pair.most_tokens,
-                     "; reset it, or plan a longer range"));
+  for (std::size_t index = 0; index < held_.size(); ++index) {
+    const PlannedPair& pair = pairs()[index];
+    const std::int64_t tokens = pair.tokens_in(held_[index].shape);
+    if (!pair.grows || tokens <= pair.most_tokens) continue;
+    return absl::OutOfRangeError(absl::StrCat("the state is full: ", quote(pair.name), " holds ",
+                                              tokens, " tokens, and the plan goes on from at most ",
+                                              pair.most_tokens,
+                                              "; truncate or reset it, or plan a longer range"));
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<std::pair<TensorId, StateSlots::Shape>>> StateSlots::next_shapes(
+absl::StatusOr<State::InputShapes> StateSlots::next_shapes(
     const DeviceResolvedMemSchema& schema) const {
   const std::scoped_lock lock(mutex_);
-  MEMPLAN_RETURN_IF_ERROR(check_plan(schema));
+  MEMPLAN_RETURN_IF_ERROR(plan_->check_is_for(schema));
   MEMPLAN_RETURN_IF_ERROR(check_room());
-  std::vector<std::pair<TensorId, Shape>> shapes;
-  shapes.reserve(pairs_.size());
-  for (const Pair& pair : pairs_) shapes.emplace_back(pair.planned.input, pair.input.shape);
+  State::InputShapes shapes;
+  shapes.reserve(held_.size());
+  for (std::size_t pair = 0; pair < held_.size(); ++pair)
+    shapes.emplace_back(pairs()[pair].input, held_[pair].shape);
   return shapes;
 }
 
@@ -123,9 +122,9 @@ absl::StatusOr<std::vector<DimSize>> StateSlots::dims() const {
   const std::scoped_lock lock(mutex_);
   MEMPLAN_RETURN_IF_ERROR(check_room());
   std::vector<DimSize> dims;
-  for (const Pair& pair : pairs_) {
-    for (std::size_t axis = 0; axis < pair.dim_names.size(); ++axis) {
-      const DimSize dim{pair.dim_names[axis], pair.input.shape[axis]};
+  for (std::size_t pair = 0; pair < held_.size(); ++pair) {
+    for (std::size_t axis = 0; axis < held_[pair].shape.size(); ++axis) {
+      const DimSize dim{pairs()[pair].dim_names[axis], held_[pair].shape[axis]};
       if (!dim.name.empty() && dim.size != kUnknownDim &&
           std::ranges::count(dims, dim.name, &DimSize::name) == 0)
         dims.push_back(dim);
@@ -134,106 +133,210 @@ absl::StatusOr<std::vector<DimSize>> StateSlots::dims() const {
   return dims;
 }
 
-DeviceTensor StateSlots::view(const Pair& pair, const Held& held) const {
-  return {memory_.storage(), memory_.data_as<std::byte>() + held.offset, pair.dtype, held.shape,
-          tensor_bytes_or_negative(pair.dtype, held.shape)};
-}
-
-absl::StatusOr<DeviceTensor> StateSlots::contents(absl::string_view input) const {
-  const std::scoped_lock lock(mutex_);
-  MEMPLAN_RETURN_IF_ERROR(check_ready());
-  const auto pair = std::ranges::find(pairs_, input, &Pair::name);
-  if (pair == pairs_.end()) return absl::NotFoundError("the state has no input " + quote(input));
-  if (phase_ == Phase::kEmpty) return refused("the state is empty until its first run");
-  return view(*pair, pair->input);
-}
-
-absl::Status StateSlots::reset() {
-  const std::scoped_lock lock(mutex_);
-  if (phase_ == Phase::kRunning) return check_ready();
-  clear();
-  return absl::OkStatus();
-}
-
 absl::Status StateSlots::check_fit(const ResolvedPlan& plan, std::size_t index) const {
-  const Pair& pair = pairs_[index];
-  const StatePair& planned = pair.planned;
-  for (const TensorId id : {planned.input, planned.output}) {
+  const PlannedPair& pair = pairs()[index];
+  for (const TensorId id : {pair.input, pair.output}) {
     MEMPLAN_ASSIGN_OR_RETURN(const ResolvedTensor tensor, plan.tensor(id));
     const Bytes bytes = tensor_bytes_or_negative(pair.dtype, *tensor.shape);
-    if (!tensor.is_exact)
+    if (!tensor.is_exact && !pair.grows)
       return refused("the data decides the size of the state ", quote(pair.name));
-    if (tensor.dtype != pair.dtype || tensor.shape->size() != pair.input.shape.size() ||
-        bytes < 0 || bytes > layout_.groups[layout_.group_of[index]].slot_bytes)
+    if (tensor.dtype != pair.dtype || tensor.shape->size() != pair.largest.size() || bytes < 0 ||
+        bytes > plan_->layout.groups[plan_->layout.group_of[index]].slot_bytes)
       return refused("the state is for another plan");
   }
-  const ShapeView wanted = *plan.tensor(planned.input)->shape;
+  const ShapeView wanted = *plan.tensor(pair.input)->shape;
   const auto allows = [](std::int64_t held, std::int64_t dim) {
     return held == kUnknownDim || held == dim;
   };
-  if (std::ranges::equal(pair.input.shape, wanted, allows)) return absl::OkStatus();
-  return invalid("the state's ", quote(pair.name), " is ", format_shape(pair.input.shape),
+  if (std::ranges::equal(held_[index].shape, wanted, allows)) return absl::OkStatus();
+  return invalid("the state's ", quote(pair.name), " is ", format_shape(held_[index].shape),
                  ", and the run needs ", format_shape(wanted));
 }
 
-absl::Status StateSlots::assign_outputs(const Profile& profile) {
-  std::vector<std::vector<Bytes>> spares = spares_;
-  for (Pair& pair : pairs_) pair.output.offset = pair.input.offset;
+std::int64_t StateSlots::with_headroom(std::size_t index, std::int64_t tokens) const {
+  const PlannedPair& pair = pairs()[index];
+  if (!pair.grows) return tokens;
+  const std::int64_t least = device_.is_cuda() ? kLeastSpareTokensOnCuda : kLeastSpareTokensOnHost;
+  const std::int64_t wanted = tokens + std::max(least, tokens / kTokensForEachSpareOne);
+  return std::max(tokens, std::min(wanted, pair.largest[pair.token_axis]));
+}
+
+void StateSlots::add_to_run(const ResolvedPlan& plan, std::size_t index, const CacheUse* use,
+                            Run& run) const {
+  const PlannedPair& pair = pairs()[index];
+  const Held& before = held_[index];
+  Held input{before.slot, shape_in(plan, pair.input)};
+  Held output{before.slot, shape_in(plan, pair.output)};
+  input.capacity = pair.tokens_in(input.shape);
+  output.capacity = pair.tokens_in(output.shape);
+  const bool is_exact = plan.tensor(pair.output)->is_exact;
+  const bool is_appended = use != nullptr && use->is_appended;
+  if (is_appended) {
+    const std::int64_t needed = std::max(input.capacity, output.capacity);
+    input.capacity = before.capacity >= needed ? before.capacity : with_headroom(index, needed);
+    output.capacity = input.capacity;
+  }
+  const bool knows_reach = use != nullptr && use->tokens && pair.first_bytes.empty();
+  input.reached = std::max(before.reached, knows_reach ? *use->tokens : output.capacity);
+  output.reached = input.reached;
+  run.inputs.push_back(std::move(input));
+  run.outputs.push_back(std::move(output));
+  run.is_appended.push_back(is_appended);
+  run.lacks_length.push_back(!is_exact);
+}
+
+void StateSlots::assign_outputs(const Profile& profile, Run& run) const {
   for (const SlotMove& move : slot_moves(profile)) {
-    std::vector<Bytes>& own = spares[layout_.group_of[move.pair]];
+    if (run.is_appended[move.pair]) continue;
+    std::vector<std::size_t>& spares = run.spares[plan_->layout.group_of[move.pair]];
     if (!move.is_taking) {
-      own.push_back(pairs_[move.pair].input.offset);
+      spares.push_back(run.inputs[move.pair].slot);
       continue;
     }
-    if (own.empty()) return refused("the state is for another plan");
-    pairs_[move.pair].output.offset = own.back();
-    own.pop_back();
+    if (spares.empty()) spares.push_back(run.slots++);
+    run.outputs[move.pair].slot = spares.back();
+    spares.pop_back();
   }
-  spares_ = std::move(spares);
+}
+
+std::vector<Bytes> StateSlots::slots_for(const Run& run) const {
+  std::vector<Bytes> sizes = memory_.slot_bytes();
+  sizes.resize(run.slots);
+  bool is_outgrown = false;
+  for (std::size_t pair = 0; pair < held_.size(); ++pair) {
+    for (const Held* held : {&run.inputs[pair], &run.outputs[pair]})
+      is_outgrown |= bytes_of(pair, *held) > sizes[held->slot];
+  }
+  // The input's slot is enlarged too, since an output of the next run will have it.
+  for (std::size_t pair = 0; is_outgrown && pair < held_.size(); ++pair) {
+    Held roomy = run.outputs[pair];
+    if (!run.is_appended[pair]) roomy.capacity = with_headroom(pair, roomy.capacity);
+    const Bytes bytes = std::max(bytes_of(pair, roomy), bytes_of(pair, run.inputs[pair]));
+    for (const std::size_t slot : {run.inputs[pair].slot, roomy.slot})
+      sizes[slot] = std::max(sizes[slot], bytes);
+  }
+  return sizes;
+}
+
+absl::Status StateSlots::rearrange(const std::vector<Bytes>& slot_bytes,
+                                   const std::vector<Held>& next, Stream stream) {
+  const Bytes page = getpagesize();
+  std::vector<StateMemory::Contents> contents;
+  contents.reserve(next.size());
+  Bytes untouched = 0;
+  for (std::size_t pair = 0; pair < next.size(); ++pair) {
+    const bool is_sparse = pairs()[pair].has_full_length();
+    const StridedRows rows = rows_of(pair, next[pair]);
+    const Bytes old_stride = phase_ == Phase::kEmpty ? 0 : rows_of(pair, held_[pair]).stride;
+    const Bytes kept = phase_ == Phase::kEmpty ? 0 : rows.bytes;
+    if (phase_ != Phase::kEmpty || rows.stride > rows.bytes)
+      contents.push_back({next[pair].slot, {rows.count, kept, old_stride}, rows.stride, is_sparse});
+    if (!is_sparse || device_.is_cuda() || next[pair].capacity == 0) continue;
+    // A row may begin and end within a page.
+    const Bytes written = rows.stride / next[pair].capacity * next[pair].reached;
+    untouched += rows.count * std::max<Bytes>(rows.stride - round_up(written, page) - page, 0);
+  }
+  absl::Status status = memory_.rearrange(slot_bytes, contents, untouched, stream);
+  if (status.ok()) held_ = next;
+  if (!status.ok() && !absl::IsResourceExhausted(status)) phase_ = Phase::kBroken;
+  return status;
+}
+
+absl::Status StateSlots::write_first_contents(const Run& run) const {
+  for (std::size_t pair = 0; pair < held_.size(); ++pair) {
+    const StridedRows rows = rows_of(pair, run.inputs[pair]);
+    const auto* first = reinterpret_cast<const std::byte*>(pairs()[pair].first_bytes.data());
+    std::byte* slot = memory_.data(run.inputs[pair].slot);
+    if (rows.bytes == 0) continue;
+    if (pairs()[pair].first_bytes.empty()) {
+      MEMPLAN_RETURN_IF_ERROR(memory_.zero(slot, rows.count * rows.stride, run.stream));
+      continue;
+    }
+    for (std::int64_t row = 0; row < rows.count; ++row)
+      MEMPLAN_RETURN_IF_ERROR(memory_.backend().copy(
+          slot + row * rows.stride, first + row * rows.bytes, rows.bytes, run.stream));
+  }
   return absl::OkStatus();
 }
 
-absl::Status StateSlots::begin(const ResolvedPlan& plan, Stream stream) {
+absl::Status StateSlots::begin(const ResolvedPlan& plan, Stream stream,
+                               absl::Span<const CacheUse> uses) {
   const std::scoped_lock lock(mutex_);
-  MEMPLAN_RETURN_IF_ERROR(check_plan(plan.schema()));
+  MEMPLAN_RETURN_IF_ERROR(plan_->check_is_for(plan.schema()));
   MEMPLAN_RETURN_IF_ERROR(check_room());
-  for (std::size_t index = 0; index < pairs_.size(); ++index)
-    MEMPLAN_RETURN_IF_ERROR(check_fit(plan, index));
-  for (const Pair& pair : pairs_) {
-    const Bytes bytes = phase_ == Phase::kEmpty ? plan.tensor(pair.planned.input)->bytes : 0;
-    if (bytes == 0) continue;
-    Backend& backend = *memory_.device()->backend();
-    std::byte* slot = memory_.data_as<std::byte>() + pair.input.offset;
-    MEMPLAN_RETURN_IF_ERROR(pair.first_bytes.empty()
-                                ? backend.fill(slot, 0, bytes, stream)
-                                : backend.copy(slot, pair.first_bytes.data(), bytes, stream));
+  std::vector<const CacheUse*> use_of(held_.size());
+  for (const CacheUse& use : uses) {
+    const auto found = plan_->pair_of.find(use.output);
+    if (found == plan_->pair_of.end()) return invalid("tensor ", use.output, " is not state");
+    const PlannedPair& pair = pairs()[found->second];
+    if (use.is_appended &&
+        (!pair.grows || bit_width(pair.dtype) < 8 || !plan.tensor(pair.output)->is_exact))
+      return invalid("the state ", quote(pair.name), " cannot be appended to");
+    use_of[found->second] = &use;
   }
-  MEMPLAN_RETURN_IF_ERROR(assign_outputs(plan.ranged_profile()));
-  const auto shape_of = [&](TensorId id) {
-    const ShapeView shape = *plan.tensor(id)->shape;
-    return Shape(shape.begin(), shape.end());
-  };
-  for (Pair& pair : pairs_) {
-    pair.input.shape = shape_of(pair.planned.input);
-    pair.output.shape = shape_of(pair.planned.output);
+  Run run{.spares = spares_,
+          .slots = std::max(memory_.slot_bytes().size(), held_.size()),
+          .stream = stream};
+  for (std::size_t pair = 0; pair < held_.size(); ++pair) {
+    MEMPLAN_RETURN_IF_ERROR(check_fit(plan, pair));
+    add_to_run(plan, pair, use_of[pair], run);
   }
+  assign_outputs(plan.ranged_profile(), run);
+  if (has_fixed_slots_ && run.slots > memory_.slot_bytes().size())
+    return refused("the state is for another plan");
+  MEMPLAN_RETURN_IF_ERROR(
+      with_context("the state cannot grow", rearrange(slots_for(run), run.inputs, stream)));
+  if (absl::Status status = phase_ == Phase::kEmpty ? write_first_contents(run) : absl::OkStatus();
+      !status.ok()) {
+    clear().IgnoreError();
+    return status;
+  }
+  run_ = std::move(run);
   phase_ = Phase::kRunning;
   return absl::OkStatus();
 }
 
-// No lock: nothing changes the pairs while a run lasts.
+// No lock in these two: only the run itself changes anything while it lasts.
 absl::StatusOr<DeviceTensor> StateSlots::tensor_of_run(TensorId tensor) const {
-  const auto found = pair_of_.find(tensor);
-  if (found == pair_of_.end())
+  const auto found = plan_->pair_of.find(tensor);
+  if (found == plan_->pair_of.end())
     return absl::NotFoundError(absl::StrCat("tensor ", tensor, " is not state"));
-  const Pair& pair = pairs_[found->second];
-  return view(pair, tensor == pair.planned.input ? pair.input : pair.output);
+  const PlannedPair& pair = pairs()[found->second];
+  const Held& held = (tensor == pair.input ? run_.inputs : run_.outputs)[found->second];
+  StateShape shape = held.shape;
+  if (pair.grows) shape[pair.token_axis] = held.capacity;
+  return memory_.view(held.slot, pair.dtype, shape);
 }
 
-void StateSlots::end(bool has_succeeded) {
+absl::Status StateSlots::set_length(TensorId output, std::int64_t tokens) {
+  const auto found = plan_->pair_of.find(output);
+  if (found == plan_->pair_of.end() || output != pairs()[found->second].output ||
+      !run_.lacks_length[found->second])
+    return invalid("tensor ", output, " is no output of the state whose length is still open");
+  const PlannedPair& pair = pairs()[found->second];
+  Held& held = run_.outputs[found->second];
+  if (tokens < 0 || tokens > held.capacity)
+    return absl::OutOfRangeError(absl::StrCat("the state ", quote(pair.name), " would get ", tokens,
+                                              " tokens, and the plan allows for ", held.capacity));
+  held.shape[pair.token_axis] = tokens;
+  held.capacity = tokens;
+  run_.lacks_length[found->second] = false;
+  return absl::OkStatus();
+}
+
+absl::Status StateSlots::end(bool has_succeeded) {
   const std::scoped_lock lock(mutex_);
-  for (Pair& pair : pairs_) std::swap(pair.input, pair.output);
-  phase_ = has_succeeded ? Phase::kFilled : Phase::kBroken;
+  const bool is_whole = std::ranges::count(run_.lacks_length, true) == 0;
+  phase_ = has_succeeded && is_whole ? Phase::kFilled : Phase::kBroken;
+  held_ = std::move(run_.outputs);
+  spares_ = std::move(run_.spares);
+  if (device_.is_cuda()) {
+    last_run_ = memory_.backend().mark(run_.stream, std::nullopt).fence;
+    // The state may be dropped while the run's work is still queued.
+    MEMPLAN_RETURN_IF_ERROR(memory_.hold_until_done(run_.stream));
+  }
+  return is_whole ? absl::OkStatus()
+                  : refused("the data decides the length of an output, and it has not been set");
 }
 
 }  // namespace memplan::internal

@@ -1,77 +1,107 @@
 #pragma once
 
 #include <mutex>
-#include <string>
 #include <vector>
-
-#include <absl/container/flat_hash_map.h>
 
 #include <memplan/state.h>
 
-#include "runtime/device/backend.h"
-#include "schema/plan/state_layout.h"
+#include "runtime/state/planned_state.h"
 
 namespace memplan::internal {
 
-// Which slot holds which tensor of a State, from run to run. Thread-safe.
+// Which slot holds which tensor of a State, from run to run. Thread-safe. state_slots.cc has the
+// runs, and state_edits.cc what is done between them.
 class StateSlots {
  public:
-  using Shape = absl::InlinedVector<std::int64_t, 8>;
-
-  // `memory` has the bytes of the schema's layout.
-  StateSlots(const DeviceResolvedMemSchema& schema, StateLayout layout, DeviceTensor memory);
+  static absl::StatusOr<std::shared_ptr<StateSlots>> create(
+      std::shared_ptr<const PlannedState> plan, Allocation::Source source);
 
   // What the next run's inputs must be, with kUnknownDim for what that run may choose.
-  absl::StatusOr<std::vector<std::pair<TensorId, Shape>>> next_shapes(
-      const DeviceResolvedMemSchema& schema) const;
+  absl::StatusOr<State::InputShapes> next_shapes(const DeviceResolvedMemSchema& schema) const;
   absl::StatusOr<std::vector<DimSize>> dims() const;
-  absl::StatusOr<DeviceTensor> contents(absl::string_view input) const;
-  absl::Status reset();
+  const PlannedState& plan() const { return *plan_; }
+  Bytes held_bytes() const;
+  Device device() const { return device_; }
 
-  absl::Status begin(const ResolvedPlan& plan, Stream stream);
+  absl::Status begin(const ResolvedPlan& plan, Stream stream, absl::Span<const CacheUse> uses);
   absl::StatusOr<DeviceTensor> tensor_of_run(TensorId tensor) const;
-  void end(bool has_succeeded);
+  absl::Status set_length(TensorId output, std::int64_t tokens);
+  absl::Status end(bool has_succeeded);
 
-  const DeviceTensor& memory() const { return memory_; }
+  absl::StatusOr<DeviceTensor> contents(absl::string_view input);
+  absl::StatusOr<std::vector<StateArray>> arrays();
+  absl::Status load(absl::Span<const NamedTensor> arrays);
+  absl::StatusOr<std::shared_ptr<StateSlots>> copy();
+  absl::Status reorder(absl::Span<const std::int64_t> rows, std::optional<int> axis);
+  absl::Status truncate(std::int64_t tokens);
+  absl::Status reset();
 
  private:
   enum class Phase : std::uint8_t { kEmpty, kFilled, kRunning, kBroken };
 
   struct Held {
-    Bytes offset = 0;
-    Shape shape;
+    std::size_t slot = 0;
+    StateShape shape;
+    std::int64_t capacity = 0;  // The tokens that each row has room for.
+    std::int64_t reached = 0;   // How far a full-length cache has been written, for the budget.
   };
-  struct Pair {
-    StatePair planned;
-    std::string name;  // The input's.
-    DatumType dtype = DatumType::kUndefined;
-    Shape first_shape;
-    std::string first_bytes;             // Empty for zeros.
-    std::int64_t most_tokens = 0;        // That any profile takes as input.
-    std::vector<std::string> dim_names;  // By axis; empty for one that is not a named dim.
-    Held input;
-    Held output;
+  using Spares = std::vector<std::vector<std::size_t>>;  // Slots, by group.
+  // Where a run has each pair.
+  struct Run {
+    std::vector<Held> inputs;
+    std::vector<Held> outputs;
+    std::vector<bool> is_appended;
+    std::vector<bool> lacks_length;
+    Spares spares;
+    std::size_t slots = 0;
+    Stream stream = nullptr;
   };
+  // Writes one pair into its slot of another state.
+  using Fill = absl::FunctionRef<absl::Status(std::size_t pair, const Held& held,
+                                              const StateMemory& memory, Stream stream)>;
 
-  static Pair describe(const DeviceResolvedMemSchema& schema, std::size_t index);
-  void clear();
-  absl::Status check_plan(const DeviceResolvedMemSchema& schema) const;
+  StateSlots(std::shared_ptr<const PlannedState> plan, Allocation::Source source);
+  const std::vector<PlannedPair>& pairs() const { return plan_->pairs; }
+  StridedRows rows_of(std::size_t pair, const Held& held) const {
+    return pairs()[pair].rows_of(held.shape, held.capacity);
+  }
+  Bytes bytes_of(std::size_t pair, const Held& held) const;
+  absl::Status clear();
   absl::Status check_ready() const;
   absl::Status check_room() const;
-  absl::Status check_fit(const ResolvedPlan& plan, std::size_t index) const;
-  absl::Status assign_outputs(const Profile& profile);
-  DeviceTensor view(const Pair& pair, const Held& held) const;
+  absl::Status check_fit(const ResolvedPlan& plan, std::size_t pair) const;
+  std::int64_t with_headroom(std::size_t pair, std::int64_t tokens) const;
+  void add_to_run(const ResolvedPlan& plan, std::size_t pair, const CacheUse* use, Run& run) const;
+  void assign_outputs(const Profile& profile, Run& run) const;
+  std::vector<Bytes> slots_for(const Run& run) const;
+  absl::Status write_first_contents(const Run& run) const;
+  // Moves what is held into these shapes and capacities, which it then takes.
+  absl::Status rearrange(const std::vector<Bytes>& slot_bytes, const std::vector<Held>& next,
+                         Stream stream);
+  absl::Status compact(std::vector<Held> next, Stream stream);
 
-  const std::uint64_t fingerprint_;
-  const std::optional<std::vector<DecidingConstant>> constants_;
-  const StateLayout layout_;
-  const DeviceTensor memory_;
-  absl::flat_hash_map<TensorId, std::size_t> pair_of_;
+  // Runs `work` once the last run's work has ended, and waits for what it queues.
+  absl::Status edit(absl::FunctionRef<absl::Status(Stream)> work);
+  absl::StatusOr<std::shared_ptr<StateSlots>> filled_with(std::vector<Held> held, Fill fill,
+                                                          Stream stream) const;
+  absl::Status copy_rows(std::size_t pair, StridedRows rows,
+                         absl::FunctionRef<std::int64_t(std::int64_t)> source_of,
+                         const StateMemory& memory, const Held& target, Stream stream) const;
+  void take_over(StateSlots& other);
+  absl::Status check_shapes(const std::vector<Held>& held) const;
+
+  const std::shared_ptr<const PlannedState> plan_;
+  const Device device_;
+  // On CUDA a state that does not grow keeps its addresses, for the sake of captured graphs.
+  const bool has_fixed_slots_;
 
   mutable std::mutex mutex_;
   Phase phase_ = Phase::kEmpty;
-  std::vector<Pair> pairs_;
-  std::vector<std::vector<Bytes>> spares_;  // Offsets, by group.
+  StateMemory memory_;
+  std::vector<Held> held_;
+  Spares spares_;
+  Run run_;
+  std::shared_ptr<Fence> last_run_;
 };
 
 }  // namespace memplan::internal

@@ -209,19 +209,26 @@ absl::Status Execution::run(const Options& options) {
   };
   if (std::ranges::any_of(own_.interface.fetches, is_allocated))
     MEMPLAN_RETURN_IF_ERROR(tensors_.program().provider().stream.synchronize(options.limit));
-  for (const auto& [id, held] : tensors_.state_to_copy())
-    MEMPLAN_RETURN_IF_ERROR(copy_to_state(id, held));
+  for (const StatePair& pair : tensors_.state_to_copy())
+    MEMPLAN_RETURN_IF_ERROR(copy_to_state(pair));
   return absl::OkStatus();
 }
 
-absl::Status Execution::copy_to_state(TensorId id, const DeviceTensor& held) const {
+absl::Status Execution::copy_to_state(const StatePair& pair) const {
   const Provider& provider = tensors_.program().provider();
+  const StateRun& state = *tensors_.state();
   const auto copy = [&](const TensorView& made) -> absl::StatusOr<DeviceTensor> {
+    const bool has_open_length = !tensors_.locate(pair.output).is_exact &&
+                                 pair.token_axis != kNoAxis &&
+                                 pair.token_axis < std::ssize(made.shape);
+    if (has_open_length)
+      MEMPLAN_RETURN_IF_ERROR(state.set_length(pair.output, made.shape[pair.token_axis]));
+    MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor held, state.tensor(pair.output));
     if (made.shape != held.shape()) return refused("a state's output has left its planned shape");
     MEMPLAN_RETURN_IF_ERROR(provider.stream.copy(held.data(), made.data, held.bytes()));
     return held;
   };
-  return from_ort(*provider.ort, allocated_output(id), copy).status();
+  return from_ort(*provider.ort, allocated_output(pair.output), copy).status();
 }
 
 OrtValue* Execution::allocated_output(TensorId id) const {

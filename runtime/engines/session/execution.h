@@ -46,7 +46,7 @@ class Execution {
   absl::Status wrap_outputs();
   absl::StatusOr<Owned<OrtValue>> wrap(const TensorView& view) const;
   absl::Status call(const Options& options);
-  absl::Status copy_to_state(TensorId id, const DeviceTensor& held) const;
+  absl::Status copy_to_state(const StatePair& pair) const;
 
   const RunTensors& tensors_;
   const ProfileProgram& own_;

@@ -81,4 +81,20 @@ bool needs_inference(const onnx::NodeProto& node) {
          });
 }
 
+std::optional<CacheKernel> cache_kernel_of(const onnx::NodeProto& node) {
+  if (node.op_type() == "TensorScatter" && node.domain().empty())
+    return CacheKernel{.caches = {{0, 0}}, .position_input = 2, .new_token_input = 1};
+  const auto evicts = [](const onnx::AttributeProto& attribute) {
+    return attribute.name() == "sliding_window_cache" && attribute.i() != 0;
+  };
+  if (node.op_type() != "GroupQueryAttention" || node.domain() != "com.microsoft" ||
+      std::ranges::any_of(node.attribute(), evicts))
+    return std::nullopt;
+  return CacheKernel{.caches = {{3, 1}, {4, 2}},
+                     .position_input = 6,
+                     .is_position_of_end = true,
+                     .new_token_axis = 1,
+                     .can_append = true};
+}
+
 }  // namespace memplan::session

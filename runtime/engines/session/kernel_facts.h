@@ -1,7 +1,9 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include <onnx/onnx_pb.h>
 
@@ -42,5 +44,17 @@ bool needs_inference(const onnx::NodeProto& node);
 // On the CPU these take scratch as large as their input, though their rows are independent.
 inline constexpr const char* kRowwiseKernelDomain = "com.microsoft";
 inline constexpr std::array kRowwiseKernels = {"BiasGelu", "FastGelu"};
+
+// A kernel that writes new tokens into caches, in place where the input and the output share an
+// address.
+struct CacheKernel {
+  std::vector<std::pair<std::size_t, std::size_t>> caches;  // Each an input and an output.
+  std::size_t position_input = 0;
+  bool is_position_of_end = false;
+  std::size_t new_token_input = 0;
+  std::optional<std::int64_t> new_token_axis = std::nullopt;  // By default the cache's.
+  bool can_append = false;  // A cache may be longer than its tokens without changing the result.
+};
+std::optional<CacheKernel> cache_kernel_of(const onnx::NodeProto& node);
 
 }  // namespace memplan::session

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "runtime/engines/session/cache_writers.h"
 #include "runtime/engines/session/confirm_order.h"
 #include "runtime/engines/session/ort_values.h"
 #include "runtime/engines/session/weight_file.h"
@@ -26,6 +27,7 @@ struct ProfileProgram {
   std::vector<TensorId> to_place;  // Written, alias and computed tensors, each after its source.
   std::vector<bool> needs_device;  // By TensorId: whether a kernel reads it, or its alias, on CUDA.
   std::vector<bool> has_aliases;   // Likewise: whether another tensor counts on its address.
+  std::vector<CacheWriter> cache_writers;
   std::int64_t kernel_calls = 0;
   std::int64_t unbound_tensors = 0;
   bool can_be_captured = false;
@@ -64,6 +66,8 @@ class Program {
 
   // Set for good if a kernel has held on to scratch in the arena, which other tensors overwrite.
   mutable std::atomic<bool> is_spoiled = false;
+  // Whether every request now runs in a block of the pool, and leaves its lease untouched.
+  mutable std::atomic<bool> has_moved_to_the_pool = false;
 
  private:
   explicit Program(Provider provider) : provider_(std::move(provider)) {}

@@ -94,14 +94,12 @@ void RunTensors::place(TensorId id, const DeviceTensor& tensor) {
 }
 
 absl::Status RunTensors::use_state(const StateRun& state) {
+  state_ = &state;
   for (const StatePair& pair : own_.profile->states) {
+    if (!own_.bindings.has_address(pair.output)) state_to_copy_.push_back(pair);
     for (const TensorId id : {pair.input, pair.output}) {
       MEMPLAN_ASSIGN_OR_RETURN(const DeviceTensor tensor, state.tensor(id));
-      if (own_.bindings.has_address(id)) {
-        place(id, tensor);
-      } else {
-        state_to_copy_[id] = tensor;
-      }
+      if (own_.bindings.has_address(id)) place(id, tensor);
     }
   }
   return absl::OkStatus();

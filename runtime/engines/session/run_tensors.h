@@ -34,7 +34,7 @@ class RunTensors {
   // `value` must outlive the run.
   absl::Status feed(TensorId input, const SessionValue& value, bool is_on_gpu);
   void place(TensorId id, const DeviceTensor& tensor);
-  absl::Status use_state(const StateRun& state);
+  absl::Status use_state(const StateRun& state);  // It must outlive the run.
   absl::Status lay_out();
 
   // Not set for what has no address.
@@ -42,8 +42,10 @@ class RunTensors {
   // Strings, sequences, maps and replaced initializers.
   const absl::flat_hash_map<TensorId, Owned<OrtValue>>& other_inputs() const { return others_; }
 
-  // The outputs of a state that are unbound, and where they belong.
-  const Buffers& state_to_copy() const { return state_to_copy_; }
+  const StateRun* state() const { return state_; }
+  // Its pairs whose outputs are unbound.
+  const std::vector<StatePair>& state_to_copy() const { return state_to_copy_; }
+  ResolvedTensor locate(TensorId id) const { return layout_.locate(id); }
 
   const Program& program() const { return program_; }
   const ProfileProgram& steps() const { return own_; }
@@ -67,7 +69,8 @@ class RunTensors {
   std::vector<TensorView> views_;  // By TensorId.
   absl::flat_hash_map<TensorId, Owned<OrtValue>> others_;
   std::deque<DeviceTensor> placed_;
-  Buffers state_to_copy_;
+  const StateRun* state_ = nullptr;
+  std::vector<StatePair> state_to_copy_;
   std::vector<std::vector<std::int64_t>> computed_;
 };
 

@@ -1,8 +1,7 @@
 #include "runtime/engines/session/serve_request.h"
 
 #include <algorithm>
-
-#include <absl/cleanup/cleanup.h>
+#include <numeric>
 
 #include "runtime/engines/session/execution.h"
 #include "schema/base/errors.h"
@@ -55,7 +54,8 @@ class RequestRun {
 
   // Outputs that fill most of the arena would nearly double it beside it. On the host such a
   // request runs in a block of the pool, which the outputs then keep; the lease only gives it its
-  // turn.
+  // turn. After a decoder's prompt has, its tokens run there too, since the arena and that block
+  // would otherwise both be resident.
   //
   // A request that needs more than the set's arena runs in a block of the pool too. Every request
   // does so if the model's ranges were found, since the set then has none.
@@ -67,7 +67,10 @@ class RequestRun {
       Bytes output_bytes = 0;
       for (const TensorId id : request_.outputs)
         output_bytes += is_in_arena(id) ? locate(id).bytes : 0;
-      if (is_cuda_ || 2 * output_bytes <= bytes) return lease_->block();
+      keeps_outputs_in_block_ = !is_cuda_ && 2 * output_bytes > bytes;
+      std::atomic<bool>& has_moved = server_.program.has_moved_to_the_pool;
+      if (keeps_outputs_in_block_ && options_.state && !server_.arenas.budget()) has_moved = true;
+      if (!keeps_outputs_in_block_ && !has_moved) return lease_->block();
     }
     MEMPLAN_ASSIGN_OR_RETURN(own_arena_,
                              server_.arenas.allocate(DatumType::kUint8, {bytes}, stream_.handle()));
@@ -83,9 +86,9 @@ class RequestRun {
   absl::Status allocate_results() {
     if (!gives_outputs_where_they_are_made()) return absl::OkStatus();
     for (const TensorId id : request_.outputs) {
-      const bool is_free_to_move = own_.bindings.roles[id] == Role::kWritten &&
-                                   !is_held_by_state(id) &&
-                                   (!is_in_arena(id) || (!own_.has_aliases[id] && !own_arena_));
+      const bool is_free_to_move =
+          own_.bindings.roles[id] == Role::kWritten && !is_held_by_state(id) &&
+          (!is_in_arena(id) || (!own_.has_aliases[id] && !keeps_outputs_in_block_));
       if (!is_free_to_move || movable_.contains(id)) continue;
       const ResolvedTensor planned = locate(id);
       MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor result,
@@ -99,16 +102,12 @@ class RequestRun {
     std::optional<StateRun> state;
     if (options_.state) {
       MEMPLAN_RETURN_IF_ERROR(limit_.check());
+      MEMPLAN_ASSIGN_OR_RETURN(const std::vector<CacheUse> uses,
+                               cache_uses(own_.cache_writers, request_));
       MEMPLAN_ASSIGN_OR_RETURN(StateRun begun,
-                               options_.state->begin_run(request_.plan, stream_.handle()));
+                               options_.state->begin_run(request_.plan, stream_.handle(), uses));
       state.emplace(std::move(begun));
     }
-    // The state may be dropped while the run's work is still queued.
-    const DeviceTensor held =
-        state && is_cuda_ ? *state->tensor(own_.profile->states[0].input) : DeviceTensor();
-    const absl::Cleanup hold_state = [&] {
-      if (held) held.hold_until_done(stream_.handle()).IgnoreError();
-    };
     GraphCache::Entry* replay = find_replay(arena, state);
     RunTensors tensors(server_.program, request_.plan.profile_index(), server_.arenas,
                        {arena, [this](TensorId id) { return locate(id); }, &request_.plan},
@@ -157,7 +156,7 @@ class RequestRun {
     if (const auto found = movable_.find(id); found != movable_.end()) return found->second;
     if (slice_ == nullptr) return allocate_output(dtype, shape);
     std::vector<std::int64_t> whole_shape(shape.begin(), shape.end());
-    whole_shape.at(0) = whole_shape.at(0) / slice_->rows * slice_->all_rows;
+    whole_shape.at(slice_->axis) = whole_shape.at(slice_->axis) / slice_->rows * slice_->all_rows;
     DeviceTensor& whole = slice_->outputs[id];
     if (!whole) {
       MEMPLAN_ASSIGN_OR_RETURN(whole, allocate_output(dtype, whole_shape));
@@ -189,8 +188,10 @@ class RequestRun {
       if (!own_.bindings.has_address(id) || !locate(id).is_exact) return nullptr;
     }
     for (const StatePair& pair : own_.profile->states) {
-      for (const TensorId id : {pair.input, pair.output})
-        key.push_back(state ? number_of(state->tensor(id)->data()) : 0);
+      for (const TensorId id : {pair.input, pair.output}) {
+        const DeviceTensor held = state ? *state->tensor(id) : DeviceTensor();
+        key.insert(key.end(), {number_of(held.data()), held.bytes()});
+      }
     }
     GraphCache::Entry* entry = server_.graphs->find(key);
     return entry != nullptr && !entry->is_refused ? entry : nullptr;
@@ -229,12 +230,28 @@ class RequestRun {
     return outputs;
   }
 
+  absl::Status copy_bytes(std::byte* to, const std::byte* from, Bytes bytes,
+                          bool is_from_gpu) const {
+    if (is_from_gpu || gives_outputs_where_they_are_made()) return stream_.copy(to, from, bytes);
+    std::copy_n(from, bytes, to);
+    return absl::OkStatus();
+  }
+
+  // A cache that is appended to has room after the tokens of each row.
   absl::StatusOr<DeviceTensor> copy_out(TensorId id, const TensorView& view) const {
-    MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor copy, allocate_result(id, view.dtype, view.shape));
-    if (!view.is_on_gpu && !gives_outputs_where_they_are_made()) {
-      std::copy_n(view.data, copy.bytes(), copy.data_as<std::byte>());
-    } else {
-      MEMPLAN_RETURN_IF_ERROR(stream_.copy(copy.data(), view.data, copy.bytes()));
+    const auto writer = std::ranges::find(own_.cache_writers, id,
+                                          [](const CacheWriter& own) { return own.pair.output; });
+    const bool has_room = options_.state && writer != own_.cache_writers.end() && writer->appends;
+    MEMPLAN_ASSIGN_OR_RETURN(
+        DeviceTensor copy,
+        allocate_result(id, view.dtype, has_room ? *locate(id).shape : view.shape));
+    const std::int64_t rows = std::reduce(
+        view.shape.begin(), view.shape.begin() + (has_room ? writer->pair.token_axis : 0),
+        std::int64_t{1}, std::multiplies());
+    for (std::int64_t row = 0; row < rows; ++row) {
+      MEMPLAN_RETURN_IF_ERROR(copy_bytes(copy.data_as<std::byte>() + copy.bytes() / rows * row,
+                                         view.data + view.bytes() / rows * row, copy.bytes() / rows,
+                                         view.is_on_gpu));
     }
     return copy;
   }
@@ -255,7 +272,7 @@ class RequestRun {
     }
     if (!results_.contains(id)) {
       const TensorView& view = tensors.view(id);
-      const bool stays = own_arena_ && !is_cuda_ && is_in_arena(id) && !overlaps_a_result(view);
+      const bool stays = keeps_outputs_in_block_ && is_in_arena(id) && !overlaps_a_result(view);
       MEMPLAN_ASSIGN_OR_RETURN(
           DeviceTensor tensor,
           stays ? own_arena_.view(view.data - tensors.arena().data(), view.dtype, view.shape)
@@ -279,6 +296,7 @@ class RequestRun {
   Stream callers_stream_;
   std::optional<Lease> lease_;
   DeviceTensor own_arena_;
+  bool keeps_outputs_in_block_ = false;
   Buffers movable_;
   Buffers results_;
 };

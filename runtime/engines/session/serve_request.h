@@ -15,11 +15,12 @@ struct Server {
   std::vector<Bytes>* scratch_peaks = nullptr;  // As in Execution::Options.
 };
 
-// Some rows of a larger request, whose outputs are written into those of the whole.
+// Some rows or tokens of a larger request, whose outputs are written into those of the whole.
 struct RowSlice {
   std::int64_t first_row = 0;
   std::int64_t rows = 0;
   std::int64_t all_rows = 0;
+  std::size_t axis = 0;  // Any before it has a size of 1.
   Buffers outputs = {};  // Of the whole. The first slice allocates them.
 };
 

@@ -143,7 +143,12 @@ absl::StatusOr<std::vector<DeviceTensor>> Session::run(absl::Span<const SessionI
   });
 }
 
-absl::StatusOr<State> Session::new_state() const { return core_->new_state(); }
+absl::StatusOr<State> Session::new_state(absl::Span<const StateArray> arrays) const {
+  MEMPLAN_ASSIGN_OR_RETURN(State state, core_->new_state());
+  if (!arrays.empty()) MEMPLAN_RETURN_IF_ERROR(state.load(arrays));
+  return state;
+}
+
 absl::Status Session::trim() const {
   return without_exceptions([&] { return core_->trim(); });
 }

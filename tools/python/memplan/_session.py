@@ -197,8 +197,12 @@ class Session:
         except MemplanError as error:
             raise MemplanError(f'output "{_native.from_text(name)}": {error}') from None
 
-    def new_state(self) -> State:
-        return _native.wrap(State, create("session_new_state", self._handle))
+    def new_state(self, arrays: Mapping[str, Any] | None = None) -> State:
+        """Given what State.arrays() gave, it goes on from there."""
+        state = _native.wrap(State, create("session_new_state", self._handle))
+        if arrays:
+            state.load(arrays)
+        return state
 
     def trim(self) -> None:
         """Gives idle memory back to the device now."""

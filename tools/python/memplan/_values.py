@@ -13,7 +13,7 @@ from . import _dlpack
 from ._executable import MemplanError
 from ._native import Stream, from_text
 from ._structs import MAP, NONE, SEQUENCE, TENSOR, String, Value
-from ._tensor import dtype_names
+from ._tensor import DeviceTensor, dtype_names
 
 Array = numpy.ndarray[Any, Any]
 
@@ -173,6 +173,12 @@ def to_python(value: Value, owner: object) -> Any:
     if value.kind == MAP:
         return dict(zip(items[0].tolist(), items[1].tolist(), strict=True))
     return items if value.kind == SEQUENCE else None
+
+
+def to_array(tensor: DeviceTensor) -> Array:
+    """For a tensor on the host."""
+    info = tensor._info
+    return _to_array(Value(TENSOR, info.dtype, info.shape, info.rank, info.data), tensor)
 
 
 def _to_text(string: String) -> str:

@@ -75,7 +75,7 @@ struct FedShape {
   ShapeView shape;  // kUnknownDim where any size will do.
 };
 
-// Resolves one plan for request after request, and remembers the latest 128 sizes. Thread-safe;
+// Resolves one plan for request after request, and remembers the latest sizes. Thread-safe;
 // copies share everything.
 class Resolver {
  public:

@@ -347,15 +347,44 @@ memplan_status* memplan_tensor_pool_defragment(const memplan_tensor_pool* pool,
 
 /* One conversation's caches or recurrent state, for a plan made with --state: State. */
 
+/* A dense tensor of numbers, on the host or on the device of the state or session that takes it. */
+typedef struct memplan_input {
+  const char* name;
+  const void* data;
+  const int64_t* shape;
+  int64_t rank;
+  int64_t dtype;
+} memplan_input;
+
 typedef struct memplan_state_options {
   size_t struct_size;
   const char* device;
   const memplan_budget* budget;
 } memplan_state_options;
 
+typedef struct memplan_state_info {
+  size_t struct_size;
+  int64_t held_bytes;
+  int64_t cuda_device; /* -1 on the host. */
+} memplan_state_info;
+
 memplan_status* memplan_state_create(const memplan_plan* plan, const memplan_state_options* options,
                                      memplan_state** state);
 memplan_status* memplan_state_reset(const memplan_state* state);
+memplan_status* memplan_state_copy(const memplan_state* state, memplan_state** copy);
+/* Keeps the first `tokens`. */
+memplan_status* memplan_state_truncate(const memplan_state* state, int64_t tokens);
+/* Row i of the batch becomes what row `rows[i]` was. With an `axis` of -1, the batch is found. */
+memplan_status* memplan_state_reorder(const memplan_state* state, const int64_t* rows, size_t count,
+                                      int64_t axis);
+/* Copies on the host of what the next run will read, and the names of those inputs, which last as
+ * long as the state. `count` gets how many there are. If that is over `capacity`, none is made. */
+memplan_status* memplan_state_arrays(const memplan_state* state, const char** names,
+                                     memplan_tensor** tensors, size_t capacity, size_t* count);
+/* Replaces the contents with copies of these: one for each input, or none for a new state. */
+memplan_status* memplan_state_load(const memplan_state* state, const memplan_input* arrays,
+                                   size_t count);
+memplan_status* memplan_state_describe(const memplan_state* state, memplan_state_info* info);
 /* The dims that the state decides for the next run. Up to `capacity` of them are written, and
  * `count` gets how many there are. Their names last as long as the state. */
 memplan_status* memplan_state_dims(const memplan_state* state, memplan_dim* dims, size_t capacity,
@@ -369,6 +398,9 @@ memplan_status* memplan_state_begin_run(const memplan_state* state, const mempla
                                         void* stream, memplan_state_run** run);
 memplan_status* memplan_state_run_tensor(const memplan_state_run* run, int64_t tensor,
                                          memplan_tensor** result);
+/* For an output whose length the data decides. */
+memplan_status* memplan_state_run_set_length(const memplan_state_run* run, int64_t output,
+                                             int64_t tokens);
 memplan_status* memplan_state_run_commit(const memplan_state_run* run);
 
 /* Runs a model from its plan with ONNX Runtime's kernels: Session. A library that was built
@@ -395,15 +427,6 @@ typedef struct memplan_session_options {
   const char* const* config_entries; /* ONNX Runtime's, such as "session.disable_prepacking=1". */
   size_t config_entry_count;
 } memplan_session_options;
-
-/* A dense tensor of numbers, on the host or on the session's device. */
-typedef struct memplan_input {
-  const char* name;
-  const void* data;
-  const int64_t* shape;
-  int64_t rank;
-  int64_t dtype;
-} memplan_input;
 
 typedef struct memplan_string {
   const char* data; /* UTF-8, with no null character at its end. */

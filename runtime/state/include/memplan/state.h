@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include <absl/status/statusor.h>
@@ -14,6 +15,30 @@ namespace memplan {
 struct StateOptions {
   std::optional<Device> device;  // By default the current CUDA device.
   std::optional<MemoryBudget> budget;
+};
+
+// What an engine knows of how one run writes a cache.
+struct CacheUse {
+  TensorId output = kNoTensor;
+  // The kernel adds a growing cache's tokens in place, and takes its length from elsewhere. The
+  // run's input and output are then one tensor, with room for at least the output's tokens.
+  bool is_appended = false;
+  // How far a full-length cache will have been written. The host is charged only that far.
+  std::optional<std::int64_t> tokens = std::nullopt;
+};
+
+// A copy of one of a state's tensors, on the host.
+struct StateArray {
+  std::string name;  // The input's.
+  DeviceTensor tensor;
+};
+
+// Borrowed memory, dense and row-major, on the host or on the device of whatever takes it.
+struct NamedTensor {
+  std::string name;
+  DatumType dtype = DatumType::kUndefined;
+  std::vector<std::int64_t> shape;
+  const void* data = nullptr;
 };
 
 namespace internal {
@@ -30,6 +55,8 @@ class StateRun {
   // The input or the output of a pair, at the run's shape. The plan's order must be followed: an
   // output may have the bytes of an input that has been read for the last time.
   absl::StatusOr<DeviceTensor> tensor(TensorId tensor) const;
+  // For an output whose length the data decides, and which until then has its bound's.
+  absl::Status set_length(TensorId output, std::int64_t tokens) const;
   // Makes the outputs the next run's inputs. Nothing is copied.
   absl::Status commit();
 
@@ -39,10 +66,13 @@ class StateRun {
   std::shared_ptr<internal::StateSlots> slots_;
 };
 
-// One conversation's caches or recurrent state: the pairs of a plan made with `--state`, in one
-// allocation apart from any arena. It starts as the model's defaults. Without one, it starts empty
-// along the axis that it grows on, and otherwise as zeros. Thread-safe, and copies share it, but it
-// serves one run at a time. On CUDA, order each run's work after that of the one before.
+// One conversation's caches or recurrent state: the pairs of a plan made with `--state`, apart from
+// any arena. It takes memory as it grows. It starts as the model's defaults. Without one, it starts
+// empty along the axis that it grows on, and otherwise as zeros.
+//
+// It is thread-safe, but serves one run at a time. Objects that C++ has copied share one state. On
+// CUDA, order each run's work after that of the one before; the other functions wait for it. A
+// function that fails leaves the state as it was.
 class State {
  public:
   static absl::StatusOr<State> create(const DeviceResolvedMemSchema& schema,
@@ -55,18 +85,36 @@ class State {
   // what that run may choose.
   using InputShapes = std::vector<std::pair<TensorId, absl::InlinedVector<std::int64_t, 8>>>;
   absl::StatusOr<InputShapes> input_shapes(const DeviceResolvedMemSchema& schema) const;
-  // `plan` is resolved at the run's sizes. If this fails, the state is unchanged.
-  absl::StatusOr<StateRun> begin_run(const ResolvedPlan& plan, Stream stream = nullptr) const;
+  // `plan` is resolved at the run's sizes. ResourceExhausted if the state cannot grow.
+  absl::StatusOr<StateRun> begin_run(const ResolvedPlan& plan, Stream stream = nullptr,
+                                     absl::Span<const CacheUse> uses = {}) const;
 
-  // A view of what the next run will read as that input; the run may overwrite it. There is none
-  // before the first run.
+  // A view of what the next run will read as that input, until the state next changes. There is
+  // none before the first run.
   absl::StatusOr<DeviceTensor> tensor(absl::string_view input) const;
+  // Copies of all of those.
+  absl::StatusOr<std::vector<StateArray>> arrays() const;
+  // Replaces the contents with copies of these: one for each input, or none for a new state. Those
+  // on a GPU are read after the work that is on the default stream.
+  absl::Status load(absl::Span<const NamedTensor> arrays) const;
+  absl::Status load(absl::Span<const StateArray> arrays) const;
+
+  // Another conversation that has been the same so far, under the same budget.
+  absl::StatusOr<State> copy() const;
+  // Keeps the first `tokens`. With 0, it is reset.
+  absl::Status truncate(std::int64_t tokens) const;
+  // Row i of the batch becomes what row `rows[i]` was. By default the batch is a tensor's one named
+  // axis beside the tokens', or else its first.
+  absl::Status reorder(absl::Span<const std::int64_t> rows,
+                       std::optional<int> axis = std::nullopt) const;
   absl::Status reset() const;
-  Bytes bytes() const;
+
+  const std::vector<std::string>& input_names() const;  // In the order of arrays().
+  Bytes bytes() const;  // What it holds now, as the budget counts it.
   Device device() const;
 
  private:
-  State() = default;
+  explicit State(std::shared_ptr<internal::StateSlots> slots) : slots_(std::move(slots)) {}
   std::shared_ptr<internal::StateSlots> slots_;
 };
 

@@ -290,8 +290,8 @@ class InferenceSession(_Stock):  # type: ignore[misc]
             )
         return self._planned.plans.given
 
-    def new_state(self) -> State:
-        state: State = self._with_state().new_state()
+    def new_state(self, arrays: Feeds | None = None) -> State:
+        state: State = self._with_state().new_state(arrays)
         return state
 
     def trim(self) -> None:

@@ -43,12 +43,7 @@ struct SessionOptions {
 
 // Dense and row-major, on the host or on the session's device. It is borrowed for the run, and
 // never written.
-struct SessionInput {
-  std::string name;
-  DatumType dtype = DatumType::kUndefined;
-  std::vector<std::int64_t> shape;
-  const void* data = nullptr;
-};
+using SessionInput = NamedTensor;
 
 struct NamedValue {
   std::string name;
@@ -107,7 +102,8 @@ class Session {
   absl::StatusOr<std::vector<SessionValue>> run_values(absl::Span<const NamedValue> inputs,
                                                        const RunOptions& options = {}) const;
 
-  absl::StatusOr<State> new_state() const;
+  // Given what State::arrays() gave, it goes on from there.
+  absl::StatusOr<State> new_state(absl::Span<const StateArray> arrays = {}) const;
   // Gives idle memory back now. On CUDA it first waits for the queued runs, and drops its graphs.
   absl::Status trim() const;
 
