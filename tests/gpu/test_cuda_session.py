@@ -320,3 +320,29 @@ def test_drop_in_compiles_for_cuda_and_serves_arrays_and_bindings():
         assert {value.device_name() for value in binding.get_outputs()} == {"cuda"}
         assert_same(binding.copy_outputs_to_cpu(), expected)
     assert (session.stats().compilations, session.stats().stock_runs) == (1, 0)
+
+
+def test_cache_is_appended_to_and_edited_on_the_device(monkeypatch):
+    if not has_gpu():  # That kernel reads its own size from the device.
+        monkeypatch.setenv("ORT_ENABLE_XQA", "0")
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+        g (float16[b, s, 256] q, float16[b, s, 128] k, int32[b] last, int64[b, t] mask, float16[b, 2, p, 64] past_k, float16[b, 2, p, 64] past_v)
+        => (float16[b, s, 256] y, float16[b, 2, t, 64] new_k, float16[b, 2, t, 64] new_v) {
+        length = Shape<start = 1>(mask)  total = Cast<to = 6>(length)
+        y, new_k, new_v = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2>(q, k, k, past_k, past_v, last, total) }""")
+    dims = {"b": (1, 3), "s": (1, 4), "p": (0, 8000), "t": "p+s"}
+    session = on_cuda(model, dims, state={"past_*": "new_*"})
+    caches = {name: floats(2, 2, 3000, 64).astype("e") for name in ("past_k", "past_v")}
+    state = session.new_state(caches)
+    feeds = {"q": floats(2, 1, 256).astype("e"), "k": floats(2, 1, 128).astype("e")}
+    feeds |= {"last": np.int32([3000, 3000]), "mask": np.ones((2, 3001), int)}
+    (y,) = session.run(None, feeds, state=state)
+    assert state.nbytes <= 1.04 * sum(cache.nbytes for cache in caches.values()) + (2 << 20)
+    if has_gpu():
+        np.testing.assert_allclose(y, stock(model).run(["y"], feeds | caches)[0], atol=1e-2)
+    other = state.copy()
+    other.reorder([1, 1, 0])
+    other.truncate(2000)
+    # The stand-in's kernels write the first element of each output.
+    for name, found in other.arrays().items():
+        np.testing.assert_equal(found[:, :, 1:], caches[name][[1, 1, 0], :, 1:2000])

@@ -71,5 +71,118 @@ TEST_F(States, PairsSurviveTheFileAndBadOnesAreRefused) {
   EXPECT_TRUE(fails_with(State::create(chain_plan(1, 1)), "--state"));
 }
 
+// A cache of [kHeads, past, kWidth] bytes, which a run lengthens by `added`.
+class GrowingStates : public fake::CudaTest, public testing::WithParamInterface<bool> {
+ protected:
+  static constexpr std::int64_t kHeads = 4;
+  static constexpr std::int64_t kWidth = 1024;
+  static constexpr std::int64_t kMost = 4096;
+
+  void SetUp() override {
+    CudaTest::SetUp();
+    fake::set_has_virtual_memory(GetParam());
+  }
+
+  static DeviceResolvedMemSchema growing_plan() {
+    using internal::FormulaOp;
+    DeviceResolvedMemSchema schema = resolvable_chain_plan(1, 1);
+    Profile& profile = schema.profiles[0];
+    profile.dims = {{"added", 1, kMost}, {"past", 0, kMost}};
+    for (const TensorId id : {kInput, kOutput}) {
+      profile.tensors[id] = {.dtype = DatumType::kUint8,
+                             .shape = {{kHeads, (id + 1) * kMost, kWidth}},
+                             .bytes = kHeads * (id + 1) * kMost * kWidth,
+                             .placement = Placement::kExternal,
+                             .first_step = 0,
+                             .last_step = 0};
+    }
+    profile.formulas->steps = {{.op = FormulaOp::kDim, .value = 0},
+                               {.op = FormulaOp::kDim, .value = 1},
+                               {.op = FormulaOp::kAdd, .operands = {0, 1, internal::kNoFormula}}};
+    constexpr internal::FormulaId kFixed = internal::kNoFormula;
+    profile.formulas->tensors = {{.shape = {kFixed, 1, kFixed}}, {.shape = {kFixed, 2, kFixed}}};
+    profile.formulas->stack.clear();
+    profile.states = {{.input = kInput, .output = kOutput, .last_read_step = 0, .token_axis = 1}};
+    return schema;
+  }
+
+  // As a kernel that appends would. The work is only queued, and `tokens` gets what it writes.
+  absl::Status append(const State& state, std::int64_t added, std::vector<std::uint8_t>& tokens) {
+    const ResolvedPlan plan =
+        must(resolver_.resolve({{"added", added}, {"past", std::ssize(tokens)}}));
+    absl::StatusOr<StateRun> run =
+        state.begin_run(plan, stream_, {{.output = kOutput, .is_appended = true}});
+    if (!run.ok()) return run.status();
+    const DeviceTensor cache = must(run->tensor(kOutput));
+    EXPECT_EQ(cache.data(), must(run->tensor(kInput)).data());
+    ++turn_;
+    for (std::int64_t head = 0; head < kHeads; ++head) {
+      std::byte* first =
+          cache.data_as<std::byte>() + (head * cache.shape()[1] + std::ssize(tokens)) * kWidth;
+      fake::queue_write(stream_, first, turn_ + head, added * kWidth);
+    }
+    tokens.insert(tokens.end(), added, turn_);
+    return run->commit();
+  }
+
+  static void expect_holds(const State& state, const std::vector<std::uint8_t>& tokens) {
+    std::vector<std::uint8_t> expected;
+    for (std::int64_t head = 0; head < kHeads; ++head) {
+      for (const std::uint8_t token : tokens) expected.insert(expected.end(), kWidth, token + head);
+    }
+    const DeviceTensor array = must(state.arrays()).at(0).tensor;
+    EXPECT_TRUE(
+        std::ranges::equal(absl::MakeSpan(array.data_as<std::uint8_t>(), array.bytes()), expected));
+  }
+
+  Resolver resolver_ = must(Resolver::create(growing_plan()));
+  cudaStream_t stream_ = fake::create_stream();
+  std::uint8_t turn_ = 0;
+};
+
+TEST_P(GrowingStates, TakeDeviceMemoryAsTheyGrowAndKeepTheirTokensThroughEveryEdit) {
+  const MemoryBudget budget(64 * fake::kMiB);
+  const State state = must(State::create(growing_plan(), {.budget = budget}));
+  std::vector<std::uint8_t> tokens;
+  for (const std::int64_t added : {3, 1, 40, 300, 1, 33, 700, 1, 1000}) {
+    must(append(state, added, tokens));
+    EXPECT_EQ(fake::live_bytes(), budget.held_bytes());
+    EXPECT_LE(state.bytes(),
+              (std::ssize(tokens) * 33 / 32 + 32) * kHeads * kWidth + 2 * fake::kMiB);
+  }
+  EXPECT_EQ(fake::calls("cuMemAddressReserve"), GetParam() ? 1 : 0);
+  const State other = must(state.copy());
+  std::vector<std::uint8_t> others = tokens;
+  must(state.truncate(100));
+  tokens.resize(100);
+  EXPECT_LE(state.bytes(), 2 * fake::kMiB);
+  must(append(state, 2, tokens));
+  must(append(other, 5, others));
+  expect_holds(state, tokens);
+  must(state.load(must(other.arrays())));
+  must(other.reset());
+  must(other.load(must(state.arrays())));
+  EXPECT_EQ(fake::peek(must(other.tensor("x")).data()), others.front());
+  expect_holds(other, others);
+  must(state.reset());
+  must(other.reset());
+  EXPECT_EQ(fake::live_bytes(), 0);
+}
+
+TEST_P(GrowingStates, FullDeviceRefusesTheRunAndLeavesTheStateAsItWas) {
+  const State state = must(State::create(growing_plan()));
+  std::vector<std::uint8_t> tokens;
+  must(append(state, 400, tokens));
+  const Bytes held = fake::live_bytes();
+  fake::set_capacity(held + 3 * fake::kMiB);
+  EXPECT_TRUE(absl::IsResourceExhausted(append(state, 2000, tokens)));
+  EXPECT_EQ(fake::live_bytes(), held);
+  must(append(state, 1, tokens));
+  expect_holds(state, tokens);
+  fake::finish_all_work();
+}
+
+INSTANTIATE_TEST_SUITE_P(WithAndWithoutVirtualMemory, GrowingStates, testing::Bool());
+
 }  // namespace
 }  // namespace memplan::test
