@@ -20,17 +20,20 @@ constexpr std::int64_t kFarFactor = 16;
 constexpr std::int64_t kMiddleSize = 1024;
 constexpr std::int64_t kMiddleFactor = 4;
 constexpr std::int64_t kNearFactor = 8;
-constexpr std::int64_t kLongestState = 4096;  // A State is as large as its plan's top.
+constexpr std::int64_t kMostRowsOfAState =
+    64;  // On CUDA, one that does not grow is held at its top.
 
 std::int64_t power_of_two_below(std::int64_t size) {
   return static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(size)));
 }
 
-DimRange widest_range(const FreeDims::Dim& dim, Reach reach, bool has_state) {
+DimRange widest_range(const FreeDims::Dim& dim, Reach reach) {
   const std::int64_t size = dim.requested;
   const std::int64_t least = std::min<std::int64_t>(size, 1);
-  if (dim.is_on_state && dim.is_on_others) return {dim.name, size, size};
-  if (has_state) return {dim.name, dim.is_on_state ? 0 : least, std::max(size, kLongestState)};
+  if (dim.is_on_state && dim.is_on_others)
+    return {dim.name, least, std::max(size, kMostRowsOfAState)};
+  if (dim.is_on_state)
+    return {dim.name, 0, reach == Reach::kFar ? kFarSize * kFarFactor : kFarSize};
   switch (reach) {
     case Reach::kFar: return {dim.name, least, std::max(kFarSize, kFarFactor * size)};
     case Reach::kMiddle: return {dim.name, least, std::max(kMiddleSize, kMiddleFactor * size)};
@@ -113,8 +116,7 @@ FoundRanges find_ranges(const ShapeInference& inference, const FreeDims& free,
   for (const FreeDims::Dim& dim : free.dims) {
     const auto range = std::ranges::find(given, dim.name, &DimRange::name);
     is_given.push_back(range != given.end() && range->expression.empty());
-    found.dims.push_back(
-        is_given.back() ? *range : widest_range(dim, reach, !inference.graph().states.empty()));
+    found.dims.push_back(is_given.back() ? *range : widest_range(dim, reach));
     start.push_back(dim.valid <= found.dims.back().max ? dim.valid : dim.requested);
   }
   const TopSearch search(inference, free);

@@ -19,8 +19,7 @@ enum class Reach : std::uint8_t {
   kNear,    // From an eighth of each size to the next power of two.
 };
 
-// A dim of `given` keeps its range. With a state, one that the state shares with other inputs
-// keeps its size, and one that it has to itself starts at 0.
+// A dim of `given` keeps its range. One that a state has to itself starts at 0.
 FoundRanges find_ranges(const ShapeInference& inference, const FreeDims& free,
                         const std::vector<DimRange>& given, Reach reach);
 

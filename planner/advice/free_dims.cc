@@ -32,7 +32,7 @@ constexpr std::size_t kMostGroups = 8;  // All their subsets may be tried.
 constexpr std::size_t kMostRaisesTried = 512;
 constexpr std::array<std::int64_t, 3> kSteps = {2, 64, 448};  // The larger are for strides.
 constexpr std::int64_t kLeastSizeToProbe = 4;  // It can go down a step, and not to 1.
-constexpr std::array<std::int64_t, 4> kSmallSizes = {1, 32, 224, 512};
+constexpr std::array<std::int64_t, 5> kSmallSizes = {2, 1, 32, 224, 512};  // 1 may broadcast.
 
 struct Group {
   std::string name;
@@ -251,17 +251,19 @@ std::vector<Dims> FreeDims::input_dims_at(const Point& sizes) const {
   return all;
 }
 
+std::string FreeDims::expression_of(const Axis& axis) const {
+  std::vector<std::string> terms;
+  terms.reserve(axis.dims.size() + 1);
+  for (const std::size_t dim : axis.dims) terms.push_back(dims[dim].name);
+  if (axis.constant > 0 || terms.empty()) terms.push_back(absl::StrCat(axis.constant));
+  return absl::StrJoin(terms, "+") + (axis.constant < 0 ? absl::StrCat(axis.constant) : "");
+}
+
 std::vector<std::string> FreeDims::input_shapes(const Graph& graph) const {
   std::vector<std::string> shapes;
   for (std::size_t input = 0; input < inputs.size(); ++input) {
     std::string& shape = shapes.emplace_back(graph.tensors[graph.inputs[input].tensor].name + "=");
-    for (const Axis& axis : inputs[input]) {
-      std::vector<std::string> terms;
-      for (const std::size_t dim : axis.dims) terms.push_back(dims[dim].name);
-      if (axis.constant > 0 || terms.empty()) terms.push_back(absl::StrCat(axis.constant));
-      absl::StrAppend(&shape, absl::StrJoin(terms, "+"),
-                      axis.constant < 0 ? absl::StrCat(axis.constant) : "", ",");
-    }
+    for (const Axis& axis : inputs[input]) absl::StrAppend(&shape, expression_of(axis), ",");
   }
   return shapes;
 }

@@ -26,6 +26,7 @@ struct FreeDims {
   std::vector<std::vector<Axis>> inputs;  // Parallel to Graph::inputs.
 
   std::vector<Dims> input_dims_at(const Point& sizes) const;
+  std::string expression_of(const Axis& axis) const;
   // As --shape takes them: "mask=batch,past+seq,".
   std::vector<std::string> input_shapes(const Graph& graph) const;
 };

@@ -71,6 +71,7 @@ bool is_sound(const Manifest& manifest) {
   };
   const auto& [weights, arena, scratch, outputs, state] = manifest.bill;
   return is_plain(manifest.weights) && !manifest.variants.empty() &&
+         (manifest.prompt.inputs.empty() || manifest.prompt.tokens_at_once > 0) &&
          std::ranges::all_of(manifest.variants, has_plain_names) &&
          std::min({weights, arena, scratch, outputs, state}) >= 0 &&
          std::max({weights, arena, scratch, outputs, state}) <= kMaxBytes;
@@ -87,6 +88,8 @@ std::string serialize_manifest(const Manifest& manifest) {
   const auto weights = write(out, manifest.weights);
   const auto row_dim = out.CreateString(manifest.rows.dim);
   const auto row_inputs = out.CreateVectorOfStrings(manifest.rows.inputs);
+  const auto prompt_inputs = out.CreateVectorOfStrings(manifest.prompt.inputs);
+  const auto prompt_mask = out.CreateString(manifest.prompt.mask);
   const MemoryBill& bill = manifest.bill;
   stored::FinishManifestBuffer(
       out, stored::CreateManifest(out, kStampedLater, kStampedLater, kStampedLater,
@@ -94,7 +97,8 @@ std::string serialize_manifest(const Manifest& manifest) {
                                   manifest.block_channels, manifest.threads, weights, variant_list,
                                   row_dim, row_inputs, manifest.rows.most, bill.weight_bytes,
                                   bill.arena_bytes, bill.scratch_bytes, bill.output_bytes,
-                                  bill.state_bytes, manifest.most_row_bytes));
+                                  bill.state_bytes, manifest.most_row_bytes, prompt_inputs,
+                                  prompt_mask, manifest.prompt.tokens_at_once));
   std::string bytes(reinterpret_cast<const char*>(out.GetBufferPointer()), out.GetSize());
   seal_file(bytes, kFolderFormatVersion);
   return bytes;
@@ -127,7 +131,9 @@ absl::StatusOr<Manifest> load_manifest(const std::string& folder) {
                      read_list(own.row_inputs(), flatbuffers::GetString), own.most_rows()},
                     {own.weight_bytes(), own.arena_bytes(), own.scratch_bytes(), own.output_bytes(),
                      own.state_bytes()},
-                    own.most_row_bytes()};
+                    own.most_row_bytes(),
+                    {read_list(own.prompt_inputs(), flatbuffers::GetString),
+                     flatbuffers::GetString(own.prompt_mask()), own.prompt_tokens_at_once()}};
   if (!is_sound(manifest)) return malformed();
   return manifest;
 }

@@ -42,6 +42,13 @@ struct Rows {
   std::int64_t most = 0;
 };
 
+// The inputs that a long prompt is cut along, on axis 1. A piece has the start of the mask.
+struct Prompt {
+  std::vector<std::string> inputs;  // Empty if a prompt must run whole.
+  std::string mask;
+  std::int64_t tokens_at_once = 0;
+};
+
 struct Manifest {
   bool is_for_cuda = false;
   int onnxruntime_release = 0;
@@ -55,6 +62,7 @@ struct Manifest {
   // each request takes an arena of its own size. A row that no split graph takes may need this
   // much.
   Bytes most_row_bytes = 0;
+  Prompt prompt = {};
 };
 
 std::string serialize_manifest(const Manifest& manifest);

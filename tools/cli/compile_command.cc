@@ -59,6 +59,7 @@ absl::Status compile(const CompileArguments& arguments) {
   if (!result.is_within_memory) return missed_memory(result, *memory);
   if (arguments.json) return absl::OkStatus();
   print(report::compiled_text(result.compiled));
+  for (const std::string& finding : result.findings) print(finding + "\n");
   if (arguments.options.finds_ranges)
     print("planned for " + format_range(result.compiled.graphs.front().plan.profiles.front()) +
           "\n");

@@ -264,6 +264,11 @@ class CommandLine {
         .add_flag("--find-ranges", options.finds_ranges,
                   "Find the ranges that --dim leaves open, around the first request of --data")
         ->excludes("--shape", "--profile", "--limit");
+    command
+        .add_flag_callback(
+            "--no-state", [&options] { options.finds_state = false; },
+            "Do not look for a decoder's caches")
+        ->excludes("--state");
     command.add_flag("--json", compile_.json, "Print the bill as JSON");
   }
 

@@ -17,7 +17,8 @@ absl::StatusOr<CompiledModel> read_compiled(const std::string& folder) {
                          .block_channels = manifest.block_channels,
                          .row_dim = manifest.rows.dim,
                          .row_inputs = manifest.rows.inputs,
-                         .most_rows = manifest.rows.most};
+                         .most_rows = manifest.rows.most,
+                         .prompt_tokens_at_once = manifest.prompt.tokens_at_once};
   for (const Variant& variant : manifest.variants) {
     MEMPLAN_RETURN_IF_ERROR(check_stored_file(folder, variant.model));
     MEMPLAN_ASSIGN_OR_RETURN(DeviceResolvedMemSchema plan, load_plan_of(folder, variant));

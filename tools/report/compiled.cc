@@ -23,6 +23,9 @@ std::string how_it_runs(const CompiledModel& compiled) {
         "the rows of %s are independent: of up to %d, as many run at once as fit the arena\n",
         printable(compiled.row_dim), compiled.most_rows);
   }
+  if (compiled.prompt_tokens_at_once > 0)
+    absl::StrAppend(&text, "with a State, a long prompt runs ", compiled.prompt_tokens_at_once,
+                    " tokens at a time\n");
   if (compiled.graphs.back().is_split) {
     absl::StrAppend(&text, compiled.row_inputs.empty() ? "a request" : "a row",
                     compiled.graphs.size() > 1 ? " that does not fit whole runs in pieces\n"
@@ -48,7 +51,7 @@ std::string compiled_text(const CompiledModel& compiled) {
                absl::StrCat("arena ", format_bytes(bill.arena_bytes), ", other scratch ",
                             format_bytes(bill.scratch_bytes), ", outputs ",
                             format_bytes(bill.output_bytes)));
-  if (bill.state_bytes > 0) text += item("state", bill.state_bytes, "for each State");
+  if (bill.state_bytes > 0) text += item("state", bill.state_bytes, "for a State that is full");
   return text + item("total", bill.total_bytes(), "") + how_it_runs(compiled);
 }
 
@@ -73,6 +76,8 @@ std::string compiled_json(const CompileResult& result, std::optional<Bytes> memo
                                  {"onnxruntime_version", compiled.onnxruntime_version},
                                  {"row_dim", nullptr},
                                  {"is_split", compiled.graphs.back().is_split},
+                                 {"prompt_tokens_at_once", compiled.prompt_tokens_at_once},
+                                 {"findings", result.findings},
                                  {"warnings", result.warnings},
                                  {"graphs", nlohmann::json::array()}};
   if (!compiled.row_inputs.empty()) json["row_dim"] = compiled.row_dim;

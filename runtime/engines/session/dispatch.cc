@@ -11,6 +11,7 @@
 
 #include <algorithm>
 
+#include "runtime/engines/session/prompt_run.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/plan/describe.h"
@@ -139,6 +140,8 @@ absl::StatusOr<std::vector<SessionValue>> Dispatch::run(absl::Span<const NamedVa
                                                         Serve serve) const {
   const LoadedModel& first = variants.front();
   const absl::StatusOr<Request> whole = first.signature.check(inputs, options);
+  if (whole.ok() && can_run_in_pieces(*this, *whole, options))
+    return run_in_pieces(*this, *whole, inputs, options, serve);
   if (whole.ok() && whole->plan.arena_bytes() <= arena_bytes) return serve(first, *whole, nullptr);
   if (!whole.ok() && (rows.inputs.empty() || takes_several_rows(first, rows)))
     return as_refusal(*this, whole.status());

@@ -17,6 +17,7 @@ struct Dispatch {
   // As in Manifest. If it is set, every request that is refused before it runs is OutOfRange, so
   // that the caller can tell when to compile for other sizes.
   Bytes most_row_bytes = 0;
+  Prompt prompt = {};
 
   // Runs a checked request, or with `slice` some rows of one.
   using Serve = absl::FunctionRef<absl::StatusOr<std::vector<SessionValue>>(

@@ -83,7 +83,7 @@ absl::StatusOr<std::shared_ptr<SessionCore>> open_compiled(const std::string& fo
   if (opened.weights != nullptr) files.push_back(opened.weights);
   return start(std::move(arenas),
                {std::move(opened.variants), manifest.rows, manifest.bill.arena_bytes,
-                manifest.most_row_bytes},
+                manifest.most_row_bytes, manifest.prompt},
                std::move(files), options);
 }
 

@@ -42,6 +42,7 @@ absl::StatusOr<Original> plan_around_request(const ShapeInference& inference, Pl
   MEMPLAN_ASSIGN_OR_RETURN(const FreeDims free, find_free_dims(inference, request));
   MEMPLAN_RETURN_IF_ERROR(check_names_of(given, inference.graph()));
   sizes.dims.clear();
+  sizes.dim_ranges.clear();
   sizes.shapes = free.input_shapes(inference.graph());
   absl::StatusOr<Original> original;
   for (const Reach reach : {Reach::kFar, Reach::kMiddle, Reach::kNear}) {

@@ -70,7 +70,8 @@ absl::StatusOr<Candidate> CandidateMaker::finish(const Model& model, PlanOptions
   if (!sizes.engine_json.empty()) MEMPLAN_RETURN_IF_ERROR(plan());
 
   made.row_bytes = largest_profile(made.graph.plan).arena_bytes;
-  if (!original_.has_rows() && original_.focus.empty()) return made;
+  if (!original_.has_rows() && original_.focus.empty() && !original_.is_billed_by_piece())
+    return made;
   MEMPLAN_ASSIGN_OR_RETURN(const Resolver resolver, Resolver::create(made.graph.plan));
   MEMPLAN_ASSIGN_OR_RETURN(const ResolvedPlan one_row,
                            resolver.resolve(sizes_at(corners.top, original_.plan)));

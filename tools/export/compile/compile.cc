@@ -85,16 +85,21 @@ class Compiler {
 
   absl::StatusOr<CompileResult> run() {
     result_.warnings = original_.warnings;
+    result_.findings = original_.findings;
     result_.why_rows_mix = original_.why_rows_mix;
     MEMPLAN_ASSIGN_OR_RETURN(whole_, maker_.whole());
     MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema billed,
                              original_.at_focus(original_.plan));
+    MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema held,
+                             original_.at_focus(whole_.graph.plan));
     bill_ = {.weight_bytes = weight_bytes_of(whole_.graph.model),
              .output_bytes = output_bytes_of(billed),
-             .state_bytes = state_layout(whole_.graph.plan).bytes};
+             .state_bytes = state_layout(held).bytes};
     for (int tries = 1;; ++tries) {
       choose_pieces();
       MEMPLAN_ASSIGN_OR_RETURN(const TrialRuns trials, write_and_try());
+      prompt_difference = trials.prompt_difference;
+      MEMPLAN_RETURN_IF_ERROR(prompt_difference);
       if (!trials.difference.ok()) {
         if (!pieces_) return trials.difference;
         result_.warnings.push_back(
@@ -124,6 +129,8 @@ class Compiler {
     return std::move(result_);
   }
 
+  absl::Status prompt_difference;  // Set if run() has failed for that.
+
  private:
   // What --memory leaves for the arena.
   Bytes room() const {
@@ -139,7 +146,7 @@ class Compiler {
   }
   const Candidate& for_large_rows() const { return pieces_ ? *pieces_ : whole_; }
   // Both would need the weights on a GPU, and a state belongs to one plan.
-  bool can_hold_two_graphs() const { return !is_cuda_ && options_.state.empty(); }
+  bool can_hold_two_graphs() const { return !is_cuda_ && !original_.has_state(); }
 
   // A model that cannot be split is served whole, so a failure here is only a warning.
   std::optional<Candidate> try_pieces(std::optional<Bytes> budget) {
@@ -223,7 +230,7 @@ class Compiler {
 
   Bytes most_row_bytes() const {
     if (!options_.finds_ranges) return 0;
-    if (options_.memory && options_.state.empty()) return std::max(bill_.arena_bytes, room());
+    if (options_.memory && !original_.has_state()) return std::max(bill_.arena_bytes, room());
     if (!can_hold_two_graphs() || is_as_given_) return kMaxBytes;
     return std::max(kRowWorthCompiling * efficient_bytes(),
                     kGrowthWorthCompiling * bill_.arena_bytes);
@@ -238,7 +245,8 @@ class Compiler {
                       .threads = options_.threads,
                       .rows = original_.rows,
                       .bill = bill_,
-                      .most_row_bytes = most_row_bytes()};
+                      .most_row_bytes = most_row_bytes(),
+                      .prompt = original_.prompt};
     if (std::ranges::any_of(graphs, is_blocked)) {
       MEMPLAN_ASSIGN_OR_RETURN(manifest.block_channels,
                                session::block_channels_of(*stock_.provider.ort));
@@ -288,7 +296,13 @@ absl::StatusOr<CompileResult> compile(const std::string& model_path, const Stagi
   };
   MEMPLAN_ASSIGN_OR_RETURN(const Stock stock, Stock::of(options));
   report("working out the sizes");
-  MEMPLAN_ASSIGN_OR_RETURN(const Original original, Original::read(model_path, options));
+  MEMPLAN_ASSIGN_OR_RETURN(Original original, Original::read(model_path, options));
+  Compiler compiler(original, options, stock, staging, report);
+  absl::StatusOr<CompileResult> result = compiler.run();
+  if (compiler.prompt_difference.ok()) return result;
+  original.warnings.push_back(
+      absl::StrCat("a prompt runs whole, since in pieces: ", compiler.prompt_difference.message()));
+  original.prompt = {};
   return Compiler(original, options, stock, staging, report).run();
 }
 

@@ -11,6 +11,7 @@
 #include "runtime/engines/session/kernel_facts.h"
 #include "schema/base/errors.h"
 #include "tools/export/compile/around_request.h"
+#include "tools/export/compile/decoder.h"
 
 namespace memplan::compiling {
 namespace {
@@ -64,6 +65,37 @@ void find_rows(Original& original) {
   }
 }
 
+absl::StatusOr<Original> read_with(const Model& model, const std::vector<std::string>& state,
+                                   const CompileOptions& options,
+                                   std::vector<std::string> findings) {
+  PlanOptions sizes{.dims = options.dims,
+                    .shapes = options.shapes,
+                    .profiles = options.profiles,
+                    .outputs_in_arena = false,
+                    .limits = options.limits,
+                    .state = state};
+  MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims given, profiles_of(sizes));
+  MEMPLAN_ASSIGN_OR_RETURN(ShapeInference inference, inference_for(model, sizes));
+  if (!state.empty()) {
+    MEMPLAN_RETURN_IF_ERROR(tie_total_length(inference, sizes, findings));
+    MEMPLAN_ASSIGN_OR_RETURN(inference, inference_for(model, sizes));
+  }
+  MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims tied, profiles_of(sizes));
+  const bool follows_request = given.front().empty() && !options.data_folder.empty();
+  const bool has_open_dims =
+      options.finds_ranges &&
+      (follows_request || !DimSpace::create(inference.graph(), {tied.front()}).ok());
+  MEMPLAN_ASSIGN_OR_RETURN(
+      Original original,
+      has_open_dims ? plan_around_request(inference, sizes, given.front(), options.data_folder)
+                    : Original::planned(inference, sizes));
+  original.findings = std::move(findings);
+  find_rows(original);
+  original.plan.profiles.front().dims = original.sizes.profile_ranges.front();
+  find_prompt_pieces(original, options.kernels.device.starts_with("cuda"));
+  return original;
+}
+
 }  // namespace
 
 absl::StatusOr<ShapeInference> inference_for(Model model, const PlanOptions& sizes) {
@@ -88,6 +120,7 @@ absl::StatusOr<Original> Original::planned(const ShapeInference& inference, Plan
                            run_stages(inference, profiles, sizes, Purpose::kFinal));
   // From here on the dims are typed, and include those that --shape has made.
   sizes.dims.clear();
+  sizes.dim_ranges.clear();
   sizes.profiles.clear();
   sizes.profile_ranges.clear();
   for (const Profile& profile : result.schema.profiles)
@@ -101,26 +134,26 @@ absl::StatusOr<Original> Original::planned(const ShapeInference& inference, Plan
 }
 
 absl::StatusOr<Original> Original::read(const std::string& path, const CompileOptions& options) {
-  PlanOptions sizes{.dims = options.dims,
-                    .shapes = options.shapes,
-                    .profiles = options.profiles,
-                    .outputs_in_arena = false,
-                    .limits = options.limits,
-                    .state = options.state};
-  MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims profiles, profiles_of(sizes));
-  MEMPLAN_ASSIGN_OR_RETURN(Model model, read_model({path}));
-  MEMPLAN_ASSIGN_OR_RETURN(const ShapeInference inference, inference_for(std::move(model), sizes));
-  const bool follows_request = profiles.front().empty() && !options.data_folder.empty();
-  const bool has_open_dims =
-      options.finds_ranges &&
-      (follows_request || !DimSpace::create(inference.graph(), {profiles.front()}).ok());
-  MEMPLAN_ASSIGN_OR_RETURN(
-      Original original,
-      has_open_dims ? plan_around_request(inference, sizes, profiles.front(), options.data_folder)
-                    : planned(inference, sizes));
-  find_rows(original);
-  original.plan.profiles.front().dims = original.sizes.profile_ranges.front();
-  return original;
+  MEMPLAN_ASSIGN_OR_RETURN(const Model model, read_model({path}));
+  std::vector<std::string> findings;
+  const bool looks_for_caches =
+      options.finds_state && options.state.empty() && !options.finds_ranges;
+  const std::vector<std::string> caches =
+      looks_for_caches ? find_caches(model.graph, findings) : options.state;
+  absl::StatusOr<Original> original = read_with(model, caches, options, findings);
+  if (original.ok() || !looks_for_caches || caches.empty()) return original;
+  absl::StatusOr<Original> stateless = read_with(model, {}, options, {});
+  if (!stateless.ok()) return original;
+  stateless->warnings.push_back(
+      absl::StrCat("no State can hold the caches: ", original.status().message()));
+  return stateless;
+}
+
+bool Original::is_billed_by_piece() const {
+  if (prompt.inputs.empty() || !focus.empty()) return false;
+  const TensorId mask =
+      std::ranges::find(plan.tensors, prompt.mask, &TensorInfo::name) - plan.tensors.begin();
+  return plan.profiles.front().tensors[mask].shape->front() == 1;
 }
 
 bool Original::has_defaults_to_replace() const {
@@ -149,7 +182,9 @@ PlanOptions Original::sizes_to_split_for() const {
 
 absl::StatusOr<running::Corners> Original::corners(std::size_t profile,
                                                    std::int64_t with_rows) const {
-  std::vector<DimSize> pinned(has_rows() ? 1 : 0, {rows.dim, std::min(with_rows, rows.most)});
+  std::vector<DimSize> pinned;
+  if (has_rows()) pinned.push_back({rows.dim, std::min(with_rows, rows.most)});
+  if (is_billed_by_piece()) pinned.push_back({prompt_dim, prompt.tokens_at_once});
   for (const auto& [name, size] : focus) {
     if (!has_rows() || name != rows.dim) pinned.push_back({name, size});
   }

@@ -41,6 +41,13 @@ struct Original {
   DimValues focus = {};
   FoundRanges near_focus = {};
 
+  Prompt prompt = {};
+  std::string prompt_dim = {};
+  std::vector<std::string> findings = {};
+
+  bool has_state() const { return !sizes.state.empty(); }
+  // With a batch of one, no run of a State then has more tokens than a piece.
+  bool is_billed_by_piece() const;
   bool has_rows() const { return !rows.inputs.empty(); }
   bool has_defaults_to_replace() const;
   PlanOptions sizes_to_split_for() const;

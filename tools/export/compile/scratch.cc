@@ -24,6 +24,7 @@ namespace {
 
 constexpr Bytes kLeastScratchToPlan = Bytes{64} << 10;
 constexpr double kMostExtrapolation = 8;  // Found ranges go far beyond where it is measured.
+constexpr double kRoomOfACache = 1.0625;  // Its scores are as long as it is, with its spare tokens.
 constexpr std::int64_t kDenominator = 1 << 16;
 
 struct ScratchRun {
@@ -65,21 +66,35 @@ bool can_stand_in_expression(const std::string& dim) {
          std::ranges::all_of(dim, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
 }
 
+// Attention's scores go with past + seq, and so are not gone when the past is.
+double offset_for_cache(const Neighbour& neighbour, double change) {
+  const double offset = (change * neighbour.top - neighbour.size) / (1 - change);
+  return std::ceil(std::clamp(offset, 0.0, neighbour.top));
+}
+
 std::optional<std::string> workspace_of(NodeId node, Bytes at_top,
                                         const std::vector<Neighbour>& neighbours,
-                                        bool is_at_focus) {
-  auto coefficient = static_cast<double>(at_top * kDenominator);
+                                        const Original& original) {
+  auto coefficient =
+      static_cast<double>(at_top * kDenominator) * (original.has_state() ? kRoomOfACache : 1);
   std::string factors;
-  for (const auto& [dim, top, size, by_node] : neighbours) {
+  for (const Neighbour& neighbour : neighbours) {
+    const auto& [dim, top, size, by_node] = neighbour;
     const double change =
         static_cast<double>(std::max<Bytes>(by_node[node], 1)) / static_cast<double>(at_top);
     const auto power =
         std::clamp<std::int64_t>(std::llround(std::log(change) / std::log(size / top)), 0, 2);
     if (power > 0 && !can_stand_in_expression(dim)) return std::nullopt;
+    const double offset =
+        original.has_state() && power == 1 ? offset_for_cache(neighbour, change) : 0;
+    std::string factor =
+        original.focus.empty()
+            ? dim
+            : absl::StrCat("min(", dim, ",", std::llround(kMostExtrapolation * top), ")");
+    if (offset > 0) factor = absl::StrCat("(", factor, "+", std::llround(offset), ")");
     for (int i = 0; i < power; ++i) {
-      const auto most = std::llround(kMostExtrapolation * top);
-      absl::StrAppend(&factors, "*", is_at_focus ? absl::StrCat("min(", dim, ",", most, ")") : dim);
-      coefficient /= top;
+      absl::StrAppend(&factors, "*", factor);
+      coefficient /= top + offset;
     }
   }
   return absl::StrCat("ceiling(", std::llround(std::ceil(coefficient)), factors, "/", kDenominator,
@@ -127,7 +142,7 @@ absl::StatusOr<MeasuredScratch> measure_scratch(const FusedGraph& graph, const O
     const Bytes bytes = run->by_node[node];
     if (bytes < kLeastScratchToPlan) continue;
     if (const std::optional<std::string> workspace =
-            workspace_of(node, bytes, neighbours, !original.focus.empty())) {
+            workspace_of(node, bytes, neighbours, original)) {
       entries.push_back(
           absl::StrCat("\"#", node, R"(": {"workspace_bytes": ")", *workspace, "\"}"));
     } else {

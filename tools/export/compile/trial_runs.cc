@@ -20,6 +20,7 @@ namespace {
 using Outputs = std::vector<SessionValue>;
 
 constexpr double kToleranceOfTf32 = 1e-2;  // CUDA's default for products and convolutions.
+constexpr double kToleranceOfPieces = 2e-2;
 
 absl::StatusOr<double> largest_difference(const SessionValue& actual, const SessionValue& expected,
                                           double tolerance, const std::string& differs) {
@@ -56,7 +57,7 @@ class Trials {
     MEMPLAN_ASSIGN_OR_RETURN(const Outputs expected, stock_.run(sample.inputs, names_));
     const absl::StatusOr<Outputs> actual = compiled_.run_values(sample.inputs);
     if (absl::IsOutOfRange(actual.status())) return actual.status();
-    if (actual.ok()) note_bytes(*actual);
+    if (actual.ok()) note_bytes(*actual, names_);
     const absl::StatusOr<double> error = actual.ok() ? compare(*actual, expected) : actual.status();
     const auto has_information = [](const SessionValue& value) {
       return !value.holds_numbers() || running::is_informative(value.owner);
@@ -76,6 +77,24 @@ class Trials {
     return absl::OkStatus();
   }
 
+  // Attention sums in another order, which is enough to move a quantized model's roundings.
+  void run_prompt(const Sample& sample) {
+    const std::vector<std::string>& names = compiled_.output_names(/*with_state=*/true);
+    const absl::StatusOr<Outputs> expected = stock_.run(sample.inputs, names);
+    if (!expected.ok()) return;
+    made_.prompt_difference = [&]() -> absl::Status {
+      MEMPLAN_ASSIGN_OR_RETURN(const State state, compiled_.new_state());
+      std::vector<NamedValue> inputs = sample.inputs;
+      std::erase_if(inputs, [&](const NamedValue& input) {
+        return std::ranges::count(state.input_names(), input.name) > 0;
+      });
+      MEMPLAN_ASSIGN_OR_RETURN(const Outputs actual,
+                               compiled_.run_values(inputs, {.state = state}));
+      note_bytes(actual, names);
+      return compare(actual, *expected, names, std::max(tolerance_, kToleranceOfPieces)).status();
+    }();
+  }
+
   TrialRuns finish() {
     made_.scratch_bytes =
         std::max<Bytes>(compiled_.arenas().stats().fallback_peak_bytes - all_output_bytes_, 0);
@@ -92,12 +111,16 @@ class Trials {
 
  private:
   absl::StatusOr<double> compare(const Outputs& actual, const Outputs& expected) const {
+    return compare(actual, expected, names_, tolerance_);
+  }
+  static absl::StatusOr<double> compare(const Outputs& actual, const Outputs& expected,
+                                        const std::vector<std::string>& names, double tolerance) {
     double largest = 0;
-    for (std::size_t i = 0; i < names_.size(); ++i) {
+    for (std::size_t i = 0; i < names.size(); ++i) {
       MEMPLAN_ASSIGN_OR_RETURN(
           const double own,
-          largest_difference(actual[i], expected[i], tolerance_,
-                             "output " + quote(names_[i]) + " differs from the original's"));
+          largest_difference(actual[i], expected[i], tolerance,
+                             "output " + quote(names[i]) + " differs from the original's"));
       largest = std::max(largest, own);
     }
     return largest;
@@ -119,13 +142,13 @@ class Trials {
     return !again.ok() || compare(*again, expected).ok();
   }
 
-  void note_bytes(const Outputs& outputs) {
+  void note_bytes(const Outputs& outputs, const std::vector<std::string>& names) {
     const std::vector<std::string>& beside_state = compiled_.output_names(/*with_state=*/true);
     Bytes all = 0;
     Bytes own = 0;
-    for (std::size_t i = 0; i < names_.size(); ++i) {
+    for (std::size_t i = 0; i < names.size(); ++i) {
       all += outputs[i].owner.bytes();
-      own += std::ranges::count(beside_state, names_[i]) > 0 ? outputs[i].owner.bytes() : 0;
+      own += std::ranges::count(beside_state, names[i]) > 0 ? outputs[i].owner.bytes() : 0;
     }
     all_output_bytes_ = std::max(all_output_bytes_, all);
     made_.output_bytes = std::max(made_.output_bytes, own);
@@ -149,6 +172,19 @@ void keep_first_rows(Sample& sample, const Rows& rows, std::int64_t count) {
     if (std::ranges::count(rows.inputs, input.name) > 0)
       input.value.shape.front() = std::min(input.value.shape.front(), count);
   }
+}
+
+// Two pieces and a few tokens, for empty caches and a batch of one.
+std::optional<Sample> prompt_sample(const Original& original) {
+  if (original.prompt.inputs.empty()) return std::nullopt;
+  DimValues values;
+  for (const DimRange& dim : original.plan.profiles.front().dims)
+    values[dim.name] = dim.name == original.prompt_dim
+                           ? std::min(dim.max, 2 * original.prompt.tokens_at_once + 3)
+                           : dim.min;
+  const std::optional<DimPoint> point = original.point_at(values);
+  absl::StatusOr<Sample> sample = point ? original.made_up_sample(*point) : absl::NotFoundError("");
+  return sample.ok() ? std::optional(*std::move(sample)) : std::nullopt;
 }
 
 std::optional<DimPoint> point_between(const Original& original, const DimPoint& bottom,
@@ -203,6 +239,10 @@ absl::StatusOr<TrialRuns> run_trials(const Session& compiled, const Original& or
     report("comparing: " + sample.label);
     const absl::Status status = trials.run(sample);
     if (!sample.may_be_invalid) MEMPLAN_RETURN_IF_ERROR(with_context(sample.label, status));
+  }
+  if (const std::optional<Sample> sample = prompt_sample(original)) {
+    report("comparing a prompt in pieces");
+    trials.run_prompt(*sample);
   }
   return trials.finish();
 }

@@ -7,8 +7,9 @@ namespace memplan::compiling {
 
 // What serving some requests from a compiled folder has shown.
 struct TrialRuns {
-  absl::Status difference;  // Not OK if an output is not the original's.
-  std::string comparison;   // Otherwise, how close they were.
+  absl::Status difference;         // Not OK if an output is not the original's.
+  absl::Status prompt_difference;  // Likewise, for a prompt that ran in pieces.
+  std::string comparison;          // Otherwise, how close they were.
   std::vector<std::string> warnings;
   bool amplifies_rounding =
       false;                // They differ, but so do ONNX Runtime's own with other settings.

@@ -19,13 +19,15 @@ class Bill:
 
     weight_bytes: int
     working_bytes: int  # The arena, the other scratch, and the outputs of the largest request.
-    state_bytes: int  # Of one State.
+    state_bytes: int  # Of one State that is full.
     total_bytes: int
     arena_bytes: int
     scratch_bytes: int
     output_bytes: int
     row_dim: str | None  # The dim whose rows run a few at a time.
     is_split: bool
+    prompt_tokens_at_once: int  # Not 0 if a longer prompt runs in pieces.
+    findings: list[str]  # Lines on a decoder's caches and lengths.
 
 
 def compile(model: ModelSource, folder: PathLike, **options: "Unpack[CompileOptions]") -> Bill:

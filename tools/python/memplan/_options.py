@@ -94,6 +94,7 @@ class CompileOptions(SizeOptions, total=False):
     custom_op_libraries: Annotated[Iterable[PathLike], _each("--custom-ops")]
     cuda_options: Annotated[Mapping[str, str | int] | None, _pairs("--cuda-option")]
     config_entries: Annotated[Mapping[str, str] | None, _pairs("--config-entry")]
+    find_state: Annotated[bool, _switch("--no-state", when=False)]
     find_ranges: Annotated[bool, _switch("--find-ranges")]
     optimization_level: Annotated[int, _value("--optimization-level")]
 

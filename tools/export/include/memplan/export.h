@@ -109,7 +109,8 @@ struct CompiledModel {
   std::string row_dim;
   std::vector<std::string> row_inputs;  // Empty unless the rows of `row_dim` are independent.
   std::int64_t most_rows = 0;
-  std::vector<Graph> graphs;  // A request runs on the first that fits the arena.
+  std::int64_t prompt_tokens_at_once = 0;  // Not 0 if a longer prompt runs in pieces.
+  std::vector<Graph> graphs;               // A request runs on the first that fits the arena.
 };
 
 struct CompileOptions {
@@ -124,15 +125,17 @@ struct CompileOptions {
   std::string data_folder;      // Real requests to compare on, in place of made-up ones.
   // Finds the ranges that `dims` leave open, far around the first request of `data_folder`.
   bool finds_ranges = false;
+  bool finds_state = true;      // Unless `state` is given or the ranges are found.
   int optimization_level = 99;  // ONNX Runtime's GraphOptimizationLevel; by default all.
   std::function<void(const std::string& activity)> on_progress;
 };
 
 struct CompileResult {
   CompiledModel compiled;
-  bool is_within_memory = true;  // If not, nothing is written; that is no error.
-  std::string why_rows_mix;      // Empty if they do not, or if the model has no batch.
-  std::string comparison;        // A line on how close the outputs were to the original's.
+  bool is_within_memory = true;       // If not, nothing is written; that is no error.
+  std::string why_rows_mix;           // Empty if they do not, or if the model has no batch.
+  std::vector<std::string> findings;  // Lines on a decoder's caches and lengths.
+  std::string comparison;             // A line on how close the outputs were to the original's.
   std::vector<std::string> warnings;
 };
 
