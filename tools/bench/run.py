@@ -3,6 +3,7 @@
 import os
 import sys
 
+import chats
 import libraries
 import models_served
 import packing
@@ -25,6 +26,7 @@ BENCHMARKS = {
     "minilm": models_served.minilm_servers,
     "servers": models_served.corpus_servers,
     "small-requests": models_served.small_requests,
+    "chats": chats.chats,
     "streaming": libraries.streaming,
     "libraries": libraries.libraries,
     "session-soak": models_served.session_soak,

@@ -3,6 +3,7 @@
 A way imports only its own library, since the whole process is measured.
 """
 
+import collections
 import importlib
 import pickle
 import sys
@@ -107,6 +108,33 @@ def _drop_in(memplan: Any, threads: int) -> Serve:
     return _server_of(memplan.InferenceSession(ORIGINAL, options(threads)))
 
 
+def _with_mask(ids: Any, past: int) -> dict[str, Any]:
+    return {"input_ids": ids, "attention_mask": np.ones((1, past + ids.shape[1]), np.int64)}
+
+
+def _chats_on_arrays(ort: Any, threads: int) -> Serve:
+    session = ort.InferenceSession(ORIGINAL, options(threads))
+    empty = {
+        cache.name: np.zeros((1, cache.shape[1], 0, cache.shape[3]), np.float32)
+        for cache in session.get_inputs()[2:]
+    }
+    chats: dict[int, dict[str, Any]] = {}
+
+    def serve(turn: dict[str, Any]) -> None:
+        feeds = _with_mask(turn["ids"], turn["past"]) | chats.get(turn["chat"], empty)
+        chats[turn["chat"]] = dict(zip(empty, session.run(None, feeds)[1:], strict=True))
+
+    return serve
+
+
+def _chats_on_states(memplan: Any, threads: int) -> Serve:
+    session = memplan.Session(COMPILED, threads=threads)
+    chats: dict[int, Any] = collections.defaultdict(session.new_state)
+    return lambda turn: session.run(
+        None, _with_mask(turn["ids"], turn["past"]), state=chats[turn["chat"]]
+    )
+
+
 # Each way's modules, and what opens it with the last of them.
 WAYS: dict[str, tuple[list[str], Callable[[Any, int], Serve]]] = {
     "Defaults": (["onnxruntime"], _defaults),
@@ -118,6 +146,10 @@ WAYS: dict[str, tuple[list[str], Callable[[Any, int], Serve]]] = {
     "Compiled": (["onnxruntime", "memplan"], _compiled),
     "InferenceSession": (["onnxruntime", "memplan"], _drop_in),
 }
+CHAT_WAYS: dict[str, tuple[list[str], Callable[[Any, int], Serve]]] = {
+    "Stock, feeding its caches back": (["onnxruntime"], _chats_on_arrays),
+    "Compiled, with states": (["onnxruntime", "memplan"], _chats_on_states),
+}
 
 
 def _say_seconds_since(start: float) -> None:
@@ -125,7 +157,7 @@ def _say_seconds_since(start: float) -> None:
 
 
 if __name__ == "__main__":
-    modules, open_way = WAYS[sys.argv[1]]
+    modules, open_way = (WAYS | CHAT_WAYS)[sys.argv[1]]
     *_, library = map(importlib.import_module, modules)
     started = time.perf_counter()
     server = open_way(library, int(sys.argv[2]))

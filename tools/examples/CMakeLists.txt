@@ -2,6 +2,7 @@ memplan_executable(example_first_tensor SOURCES first_tensor.cc LINK memplan::ru
 memplan_executable(example_pools SOURCES pools.cc LINK memplan::runtime)
 memplan_executable(example_engine_server SOURCES engine_server.cc LINK memplan::runtime)
 if(TARGET memplan_session)
+  memplan_executable(example_chat_server SOURCES chat_server.cc LINK memplan::session)
   memplan_executable(example_compiled_server SOURCES compiled_server.cc LINK memplan::session)
   memplan_executable(example_server SOURCES server.cc LINK memplan::session)
 endif()
