@@ -311,7 +311,16 @@ absl::StatusOr<std::vector<Dims>> find_valid_request(const ShapeInference& infer
         if (range != given.end() && range->expression.empty())
           sizes[group] = std::clamp(sizes[group], range->min, range->max);
       }
-      if (is_valid_at(inference, groups.input_dims_at(sizes))) return groups.input_dims_at(sizes);
+      if (!is_valid_at(inference, groups.input_dims_at(sizes))) continue;
+      // A mask that is too long may be valid too, and would be tied with that excess.
+      for (std::size_t group = 0; group < sizes.size(); ++group) {
+        const bool is_given =
+            std::ranges::count(given, groups.list[group].name, &DimRange::name) > 0;
+        while (!is_given && sizes[group] > std::max<std::int64_t>(small, 2) &&
+               is_valid_at(inference, groups.input_dims_at(moved(sizes, 1U << group, -1))))
+          --sizes[group];
+      }
+      return groups.input_dims_at(sizes);
     }
   }
   return invalid("no sizes were found at which the model is valid; give each dim a range");

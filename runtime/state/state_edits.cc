@@ -272,7 +272,6 @@ absl::Status StateSlots::reorder(absl::Span<const std::int64_t> rows,
 }
 
 absl::Status StateSlots::truncate(std::int64_t tokens) {
-  if (tokens == 0) return reset();
   const std::scoped_lock lock(mutex_);
   MEMPLAN_RETURN_IF_ERROR(check_ready());
   std::vector<Held> next = held_;
@@ -282,10 +281,13 @@ absl::Status StateSlots::truncate(std::int64_t tokens) {
       return refused(quote(pair.name),
                      " is not kept token by token, so the state cannot be truncated; keep a copy "
                      "to go back to");
+    if (phase_ == Phase::kEmpty && !pair.first_bytes.empty())
+      return refused("the state has its defaults until its first run, and cannot be truncated");
     const std::int64_t length = phase_ == Phase::kEmpty ? 0 : held_[index].shape[pair.token_axis];
     if (tokens < 0 || tokens > length)
       return absl::OutOfRangeError(absl::StrCat("the state cannot keep ", tokens, " tokens, since ",
                                                 quote(pair.name), " holds ", length));
+    if (phase_ == Phase::kEmpty) continue;
     if (length != pairs().front().tokens_in(held_.front().shape))
       return refused(quote(pair.name), " and ", quote(pairs().front().name),
                      " differ in length, so the state cannot be truncated");
@@ -294,9 +296,11 @@ absl::Status StateSlots::truncate(std::int64_t tokens) {
     next[index].shape[pair.token_axis] = tokens;
     next[index].capacity = tokens;
   }
+  if (phase_ == Phase::kEmpty) return absl::OkStatus();
   return edit([&](Stream stream) -> absl::Status {
     MEMPLAN_RETURN_IF_ERROR(compact(next, stream));
     for (std::size_t pair = 0; pair < held_.size(); ++pair) {
+      if (held_[pair].capacity == tokens) continue;
       const StridedRows rows = rows_of(pair, held_[pair]);
       const Bytes kept = rows.bytes / held_[pair].capacity * tokens;
       for (std::int64_t row = 0; kept < rows.bytes && row < rows.count; ++row)

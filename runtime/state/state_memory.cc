@@ -95,7 +95,7 @@ std::vector<StateMemory::Move> StateMemory::moves_for(const std::vector<Bytes>& 
 
 // A view that someone still holds must not lose its memory.
 bool StateMemory::can_stay(Bytes bytes, const std::vector<Move>& moves) const {
-  if (allocation_ == nullptr) return false;
+  if (allocation_ == nullptr || bytes == 0) return false;
   const bool shrinks = bytes < offsets_.back();
   if (bytes != offsets_.back() &&
       (!allocation_->can_hold(bytes) || (shrinks && !block_.storage().is_only())))

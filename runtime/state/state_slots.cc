@@ -276,7 +276,8 @@ absl::Status StateSlots::begin(const ResolvedPlan& plan, Stream stream,
   }
   Run run{.spares = spares_,
           .slots = std::max(memory_.slot_bytes().size(), held_.size()),
-          .stream = stream};
+          .stream = stream,
+          .is_first = phase_ == Phase::kEmpty};
   for (std::size_t pair = 0; pair < held_.size(); ++pair) {
     MEMPLAN_RETURN_IF_ERROR(check_fit(plan, pair));
     add_to_run(plan, pair, use_of[pair], run);
@@ -327,14 +328,19 @@ absl::Status StateSlots::set_length(TensorId output, std::int64_t tokens) {
 absl::Status StateSlots::end(bool has_succeeded) {
   const std::scoped_lock lock(mutex_);
   const bool is_whole = std::ranges::count(run_.lacks_length, true) == 0;
-  phase_ = has_succeeded && is_whole ? Phase::kFilled : Phase::kBroken;
-  held_ = std::move(run_.outputs);
-  spares_ = std::move(run_.spares);
+  // Appending leaves the earlier tokens as they were, so such a run can simply be dropped.
+  const bool is_dropped = !has_succeeded && std::ranges::count(run_.is_appended, false) == 0;
+  phase_ = is_dropped || (has_succeeded && is_whole) ? Phase::kFilled : Phase::kBroken;
+  if (!is_dropped) {
+    held_ = std::move(run_.outputs);
+    spares_ = std::move(run_.spares);
+  }
   if (device_.is_cuda()) {
     last_run_ = memory_.backend().mark(run_.stream, std::nullopt).fence;
     // The state may be dropped while the run's work is still queued.
     MEMPLAN_RETURN_IF_ERROR(memory_.hold_until_done(run_.stream));
   }
+  if (is_dropped && run_.is_first) return clear();
   return is_whole ? absl::OkStatus()
                   : refused("the data decides the length of an output, and it has not been set");
 }

@@ -55,6 +55,7 @@ class StateSlots {
     Spares spares;
     std::size_t slots = 0;
     Stream stream = nullptr;
+    bool is_first = false;
   };
   // Writes one pair into its slot of another state.
   using Fill = absl::FunctionRef<absl::Status(std::size_t pair, const Held& held,

@@ -40,7 +40,7 @@ def test_random_copies_rewinds_and_steps_agree_with_plain_arrays(make, seed):
         )
         if length > 400:
             action = "truncate"
-        if action == "step" or length == 0:
+        if action == "step" or chat.caches is None:
             # The kernel continues only a batch of one with several tokens.
             count = random.integers(1, 41) if batch == 1 and random.random() < 0.5 else 1
             chat.step(random.integers(decoders.VOCABULARY, size=(batch, count)))
@@ -150,6 +150,8 @@ def test_full_length_cache_costs_only_what_has_been_written(monkeypatch):
         add(each, second, 5, first[:, :, :5])
     with pytest.raises(MemoryError):
         add(state, first, 4000)
+    with pytest.raises(memplan.MemplanError, match="the state is full"):
+        add(state, first, 4090)
     add(state, second, 5, first[:, :, :5])
 
 
@@ -244,3 +246,29 @@ def test_wrong_edits_are_refused_and_change_nothing():
         with pytest.raises(memplan.MemplanError, match=text):
             getattr(chat.state, edit)(argument)
     chat.step(ids(2, 1))
+
+
+def test_truncating_to_nothing_does_not_bring_the_default_back():
+    model = parse(
+        "(float[s] x, float[p] past) => (float[?] present) { present = Concat<axis = 0>(past, x) }",
+        past=np.float32([7, 8, 9]),
+    )
+    session = session_of(model, {"s": 1, "p": (0, 9)}, {"past": "present"})
+    state, feeds = session.new_state(), {"x": np.float32([1])}
+    with pytest.raises(memplan.MemplanError, match="has its defaults"):
+        state.truncate(0)
+    for tokens, expected in ((2, [7, 8, 9, 1]), (0, [7, 8, 1]), (1, [1])):
+        assert session.run(["present"], feeds, state=state)[0].tolist() == expected
+        state.truncate(tokens)
+    state.load({"past": state.tensor("past")})
+    assert state.arrays()["past"].tolist() == [1]
+
+
+def test_run_that_fails_leaves_appended_caches_as_they_were():
+    model = decoders.grouped()
+    chat = Conversation(model, session_of(model))
+    for past, wrong in ((0, np.full((3, 1), 999)), (5, np.full((2, 1), 999)), (6, ids(2, 2))):
+        with pytest.raises(memplan.MemplanError, match="node"):
+            chat.session.run(None, request(wrong, past), state=chat.state)
+        chat.check()
+        chat.step(ids(2, 1 if past else 5))

@@ -97,11 +97,7 @@ class Conversation:
 
     def truncate(self, tokens):
         self.state.truncate(tokens)
-        self.caches = (
-            {name: cache[:, :, :tokens].copy() for name, cache in self.caches.items()}
-            if tokens
-            else None
-        )
+        self.caches = {name: cache[:, :, :tokens].copy() for name, cache in self.caches.items()}
 
     def reorder(self, rows):
         self.state.reorder(rows)

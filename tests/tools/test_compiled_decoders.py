@@ -142,3 +142,15 @@ def test_chat_server_example_gives_the_replies_of_stock(ws):
     assert [list(map(int, line.split())) for line in printed.splitlines()] == [
         reply([user, 7, 9]) + reply([user, 8]) for user in range(4)
     ]
+
+
+@pytest.mark.parametrize("dims", [{"batch": (1, 4), "seq": (1, 8)}, {"batch": 1, "seq": 1}, None])
+def test_decoder_compiles_though_its_kernel_refuses_some_corners(ws, dims):
+    model = decoders.grouped()
+    if dims is None:
+        session = memplan.InferenceSession(ws.write(model), state=decoders.CACHES)
+        chat = Conversation(model, session)
+    else:
+        _, chat = compiled(ws, model, dims={**dims, "past": (0, 63)})
+    for _ in range(3):
+        chat.step(ids(1))

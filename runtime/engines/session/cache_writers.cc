@@ -74,7 +74,7 @@ std::vector<CacheWriter> find_cache_writers(const PlannedModel& model, const Bin
         continue;
       own.push_back({*pair, false, at(node.inputs, kernel->position_input),
                      kernel->is_position_of_end, at(node.inputs, kernel->new_token_input),
-                     kernel->new_token_axis.value_or(pair->token_axis)});
+                     kernel->new_token_axis.value_or(pair->token_axis), kernel->wraps});
     }
     // The kernel writes in place only if it can do so for all of its caches.
     const bool appends = kernel->can_append && own.size() == kernel->caches.size() &&
@@ -104,11 +104,11 @@ absl::StatusOr<std::vector<CacheUse>> cache_uses(absl::Span<const CacheWriter> w
     const std::int64_t position =
         std::clamp<std::int64_t>(std::ranges::max(*positions), 0, INT32_MAX);
     use.tokens = position + (writer.is_position_of_end ? 0 : *added);
-    if (!writer.is_position_of_end || position <= *held + (writer.appends ? *added : 0)) continue;
+    if (writer.wraps || *use.tokens <= *held + (writer.appends ? *added : 0)) continue;
     return absl::OutOfRangeError(
         absl::StrCat(writer.appends ? "the total length leaves a gap: " : "the state is full: ",
                      quote(request.plan.schema().tensors[writer.pair.input].name), " has ", *held,
-                     " tokens, and the run adds ", *added, " with a total length of ", position));
+                     " tokens, and the run adds ", *added, " that end at ", *use.tokens));
   }
   return uses;
 }

@@ -18,6 +18,7 @@ struct CacheWriter {
   bool is_position_of_end = false;
   TensorId new_tokens = kNoTensor;
   std::int64_t new_token_axis = 0;
+  bool wraps = false;
 };
 
 std::vector<CacheWriter> find_cache_writers(const PlannedModel& model, const BindingRules& rules,

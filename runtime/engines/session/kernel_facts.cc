@@ -82,8 +82,14 @@ bool needs_inference(const onnx::NodeProto& node) {
 }
 
 std::optional<CacheKernel> cache_kernel_of(const onnx::NodeProto& node) {
+  const auto is_circular = [](const onnx::AttributeProto& attribute) {
+    return attribute.s() == "circular";
+  };
   if (node.op_type() == "TensorScatter" && node.domain().empty())
-    return CacheKernel{.caches = {{0, 0}}, .position_input = 2, .new_token_input = 1};
+    return CacheKernel{.caches = {{0, 0}},
+                       .position_input = 2,
+                       .new_token_input = 1,
+                       .wraps = std::ranges::any_of(node.attribute(), is_circular)};
   const auto evicts = [](const onnx::AttributeProto& attribute) {
     return attribute.name() == "sliding_window_cache" && attribute.i() != 0;
   };

@@ -53,6 +53,7 @@ struct CacheKernel {
   bool is_position_of_end = false;
   std::size_t new_token_input = 0;
   std::optional<std::int64_t> new_token_axis = std::nullopt;  // By default the cache's.
+  bool wraps = false;       // Past a cache's end, it goes on at the start.
   bool can_append = false;  // A cache may be longer than its tokens without changing the result.
 };
 std::optional<CacheKernel> cache_kernel_of(const onnx::NodeProto& node);

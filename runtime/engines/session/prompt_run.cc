@@ -70,10 +70,7 @@ absl::StatusOr<std::vector<SessionValue>> run_in_pieces(const Dispatch& dispatch
     const absl::StatusOr<Request> request = model.signature.check(piece, options);
     const absl::Status status =
         request.ok() ? serve(model, *request, &slice).status() : request.status();
-    // A state in which a kernel has failed refuses this, and stays unusable. To reset it would hide
-    // that.
-    if (!status.ok() && slice.first_row > 0 && options.state->truncate(past + 1).ok())
-      options.state->truncate(past).IgnoreError();
+    if (!status.ok() && slice.first_row > 0) options.state->truncate(past).IgnoreError();
     MEMPLAN_RETURN_IF_ERROR(status);
   }
   std::vector<SessionValue> outputs;

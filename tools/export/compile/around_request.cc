@@ -53,7 +53,11 @@ absl::StatusOr<Original> plan_around_request(const ShapeInference& inference, Pl
     }
     sizes.profile_ranges = {std::move(found.dims)};
     sizes.limits = std::move(found.limits);
-    original = Original::planned(inference, sizes);
+    // How a state's lengths are planned depends on the ranges.
+    MEMPLAN_ASSIGN_OR_RETURN(
+        const ShapeInference ranged,
+        sizes.state.empty() ? inference : inference_for(inference.model(), sizes));
+    original = Original::planned(ranged, sizes);
     if (original.ok() && original->plan.profiles.front().proved) break;
   }
   MEMPLAN_RETURN_IF_ERROR(original.status());

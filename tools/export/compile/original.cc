@@ -200,6 +200,17 @@ std::optional<DimPoint> Original::point_at(const DimValues& values) const {
   return found ? std::optional(found->top) : std::nullopt;
 }
 
+std::vector<DimPoint> Original::points_beside(const DimPoint& top) const {
+  std::vector<DimPoint> points;
+  for (const DimRange& dim : plan.profiles.front().dims) {
+    if (!has_state() || !dim.expression.empty() || top.values.at(dim.name) <= dim.min) continue;
+    DimValues values = top.values;
+    values[dim.name] = dim.min;
+    if (std::optional<DimPoint> point = point_at(values)) points.push_back(*std::move(point));
+  }
+  return points;
+}
+
 Sample Original::sample_of(std::string label, const running::Values& inputs) const {
   Sample sample{std::move(label)};
   for (const GraphInput& input : inference.graph().inputs) {
@@ -212,7 +223,9 @@ Sample Original::sample_of(std::string label, const running::Values& inputs) con
 
 absl::StatusOr<Sample> Original::made_up_sample(const DimPoint& point) const {
   MEMPLAN_ASSIGN_OR_RETURN(const running::Values inputs, running::seeded_inputs(inference, point));
-  return sample_of(running::label_of(point), inputs);
+  Sample sample = sample_of(running::label_of(point), inputs);
+  sample.point = point;
+  return sample;
 }
 
 std::vector<DimSize> sizes_at(const DimPoint& point, const DeviceResolvedMemSchema& plan) {

@@ -19,6 +19,7 @@ namespace memplan::compiling {
 struct Sample {
   std::string label;
   std::vector<NamedValue> inputs = {};
+  std::optional<DimPoint> point = std::nullopt;  // If it is made up.
   bool may_be_invalid = false;  // Kernels refuse some small sizes that ONNX allows.
 };
 
@@ -58,6 +59,9 @@ struct Original {
   absl::StatusOr<running::Corners> corners(std::size_t profile, std::int64_t with_rows) const;
   // Nothing if the model is not valid there.
   std::optional<DimPoint> point_at(const DimValues& values) const;
+  // For a decoder, the point with each dim in turn at its smallest. Its kernels may refuse sizes
+  // that are valid one by one, such as several tokens for each of several rows that have a past.
+  std::vector<DimPoint> points_beside(const DimPoint& top) const;
   absl::StatusOr<Sample> made_up_sample(const DimPoint& point) const;
   Sample sample_of(std::string label, const running::Values& inputs) const;
 };

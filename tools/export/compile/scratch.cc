@@ -128,14 +128,20 @@ absl::StatusOr<MeasuredScratch> measure_scratch(const FusedGraph& graph, const O
   const std::string folder = std::filesystem::path(graph.model.source.path).parent_path();
   MEMPLAN_ASSIGN_OR_RETURN(const session::LoadedModel model,
                            session::load_model(graph.model.source, resolver, provider, {folder}));
-  const absl::StatusOr<Sample> sample = original.made_up_sample(top);
-  const absl::StatusOr<ScratchRun> run = sample.ok() ? run_once(model, *sample) : sample.status();
+  std::vector<DimPoint> points = original.points_beside(top);
+  points.insert(points.begin(), top);
+  absl::StatusOr<ScratchRun> run;
+  const auto measured_at = std::ranges::find_if(points, [&](const DimPoint& point) {
+    const absl::StatusOr<Sample> sample = original.made_up_sample(point);
+    run = sample.ok() ? run_once(model, *sample) : sample.status();
+    return run.ok();
+  });
   if (!run.ok()) return MeasuredScratch();
 
   MeasuredScratch measured{.unplanned_bytes = run->pool_bytes};
   if (std::ranges::none_of(run->by_node, [](Bytes bytes) { return bytes >= kLeastScratchToPlan; }))
     return measured;
-  const std::vector<Neighbour> neighbours = run_neighbours(model, original, top);
+  const std::vector<Neighbour> neighbours = run_neighbours(model, original, *measured_at);
   std::vector<std::string> entries;
   Bytes left_out = 0;
   for (NodeId node = 0; node < std::ssize(run->by_node); ++node) {

@@ -237,8 +237,20 @@ absl::StatusOr<TrialRuns> run_trials(const Session& compiled, const Original& or
   Trials trials(compiled, original, stock.provider, std::move(reference));
   for (const Sample& sample : samples) {
     report("comparing: " + sample.label);
-    const absl::Status status = trials.run(sample);
-    if (!sample.may_be_invalid) MEMPLAN_RETURN_IF_ERROR(with_context(sample.label, status));
+    absl::Status status = trials.run(sample);
+    if (status.ok() || sample.may_be_invalid) continue;
+    if (!sample.point) return with_context(sample.label, status);
+    for (const DimPoint& point : original.points_beside(*sample.point)) {
+      MEMPLAN_ASSIGN_OR_RETURN(const Sample other, original.made_up_sample(point));
+      if (trials.run(other).ok()) status = absl::OkStatus();
+    }
+    // A session with a state has no request to give, and gets the warning that nothing was
+    // compared.
+    if (!status.ok() && original.focus.empty()) {
+      return absl::Status(
+          status.code(), absl::StrCat(sample.label, ": ", status.message(),
+                                      "\n  these inputs were made up; give real ones with --data"));
+    }
   }
   if (const std::optional<Sample> sample = prompt_sample(original)) {
     report("comparing a prompt in pieces");

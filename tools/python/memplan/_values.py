@@ -112,6 +112,8 @@ class Feeds:
         """As in ONNX Runtime, Python's numbers take the model's type, and arrays keep theirs."""
         if hasattr(feed, "is_tensor") and hasattr(feed, "numpy"):  # An OrtValue.
             feed = feed.numpy()
+        if isinstance(feed, DeviceTensor):
+            feed = to_array(feed)
         is_plain = isinstance(feed, list | tuple | int | float | str | bytes)
         try:
             return numpy.asarray(feed, _numpy_type(element)[0] if is_plain and element else None)

@@ -45,7 +45,8 @@ namespace internal {
 class StateSlots;
 }
 
-// One run's use of a State. Dropped without commit(), it leaves the state unusable until reset.
+// One run's use of a State. Dropped without commit(), it leaves the state unusable until reset,
+// unless it was to append to every pair.
 class StateRun {
  public:
   StateRun(StateRun&&) noexcept = default;
@@ -101,7 +102,7 @@ class State {
 
   // Another conversation that has been the same so far, under the same budget.
   absl::StatusOr<State> copy() const;
-  // Keeps the first `tokens`. With 0, it is reset.
+  // Keeps the first `tokens`.
   absl::Status truncate(std::int64_t tokens) const;
   // Row i of the batch becomes what row `rows[i]` was. By default the batch is a tensor's one named
   // axis beside the tokens', or else its first.
