@@ -37,7 +37,8 @@ class CudaAddressRange final : public AddressRange {
  public:
   explicit CudaAddressRange(int ordinal) : ordinal_(ordinal) {
     properties_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-    properties_.location = {CU_MEM_LOCATION_TYPE_DEVICE, {ordinal}};
+    properties_.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    properties_.location.id = ordinal;
   }
   ~CudaAddressRange() override {
     if (start_ == 0 || !cuda_is_usable()) return;

@@ -70,9 +70,9 @@ class StateSlots {
   absl::Status clear();
   absl::Status check_ready() const;
   absl::Status check_room() const;
-  absl::Status check_fit(const ResolvedPlan& plan, std::size_t pair) const;
-  std::int64_t with_headroom(std::size_t pair, std::int64_t tokens) const;
-  void add_to_run(const ResolvedPlan& plan, std::size_t pair, const CacheUse* use, Run& run) const;
+  absl::Status check_fit(const ResolvedPlan& plan, std::size_t index) const;
+  std::int64_t with_headroom(std::size_t index, std::int64_t tokens) const;
+  void add_to_run(const ResolvedPlan& plan, std::size_t index, const CacheUse* use, Run& run) const;
   void assign_outputs(const Profile& profile, Run& run) const;
   std::vector<Bytes> slots_for(const Run& run) const;
   absl::Status write_first_contents(const Run& run) const;

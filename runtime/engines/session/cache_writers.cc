@@ -30,7 +30,8 @@ std::vector<int> count_readers(const DeviceResolvedMemSchema& schema, const Bind
 template <typename Number>
 std::vector<std::int64_t> widened(const SessionValue& value) {
   const auto* first = static_cast<const Number*>(value.data);
-  return {first, first + *tensor_bytes(value.dtype, value.shape) / sizeof(Number)};
+  const std::size_t count = *tensor_bytes(value.dtype, value.shape) / sizeof(Number);
+  return {first, first + count};
 }
 
 // Nothing if only the run will tell.

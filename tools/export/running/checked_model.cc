@@ -126,12 +126,9 @@ absl::StatusOr<std::unique_ptr<CheckedModel>> CheckedModel::open(const Model& mo
   MEMPLAN_ASSIGN_OR_RETURN(const session::OrtLibrary* ort, session::OrtLibrary::open(""));
   MEMPLAN_ASSIGN_OR_RETURN(const Device device, Device::named(kernels.device));
   MEMPLAN_ASSIGN_OR_RETURN(DeviceStream stream, DeviceStream::create(device));
-  session::Provider provider{ort,
-                             std::move(stream),
-                             /*threads=*/1,
-                             kernels.custom_op_libraries,
-                             kernels.cuda_options,
-                             kernels.config_entries};
+  session::Provider provider{
+      ort,           std::move(stream),
+      /*threads=*/1, kernels.custom_op_libraries, kernels.cuda_options, kernels.config_entries};
   // A search by timing could choose another convolution for each session.
   provider.cuda_options.emplace("cudnn_conv_algo_search", "HEURISTIC");
   schema.profiles = {schema.profiles[profile]};
