@@ -142,6 +142,19 @@ def test_maximize_finds_the_largest_top_that_fits(ws, model, dims, step):
     assert f"--dim {dims.split(',')[-1]}..{top}" in over.stderr
 
 
+def test_small_size_is_stacked_for_its_own_peak(ws):
+    """The square is the peak at the top corner, so that packing leaves the chain loose."""
+    widths = [1, 384, 192, 64, 384, 1]
+    chain = " ".join(f"h{k + 1} = MatMul(h{k}, w{k})" for k in range(5))
+    model = parse(
+        f"""(float[n, 1] h0) => (float y) {{ {chain}  row = Transpose(h5)
+            square = MatMul(h5, row)  y = ReduceSum <keepdims = 0> (square) }}""",
+        **{f"w{k}": np.ones(widths[k : k + 2], "f") for k in range(5)},
+    )
+    ws.plan(model, "--dim n=1..4096", run=False)
+    assert ws.resolve("n=64").arena == 64 * (384 + 192) * 4
+
+
 def test_workspace_may_be_an_expression(ws):
     model = "(float[n] x) => (float[?] y) { y = Neg(x) }"
     engine = {"operators": {"Neg": {"workspace_bytes": "4*n*n"}}}
