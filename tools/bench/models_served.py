@@ -66,7 +66,7 @@ def _race(names: Sequence[str], threads: int, requests: list[made_up.Feeds]) -> 
     for each, feeds in itertools.product(servers, requests * 2):
         each.serve_watched(feeds)
     seconds = [
-        [[each.seconds_for(feeds) for each in servers] for feeds in requests] for _ in range(ROUNDS)
+        [[each.timed_turn(feeds) for each in servers] for feeds in requests] for _ in range(ROUNDS)
     ]
     best = np.min(seconds, axis=0)
     time.sleep(REST_SECONDS)
@@ -142,9 +142,7 @@ def small_requests() -> None:
         running = [Server(name, threads) for name in names]
         (feeds,) = made_up.inputs(model, [{"batch_size": 1, "sequence_length": 8}])
         # A turn of one request would find its weights out of the cache, unlike a busy server.
-        seconds = [
-            [min(each.seconds_for(feeds) for _ in range(10)) for each in running] for _ in range(50)
-        ]
+        seconds = [[each.timed_turn(feeds, repeats=10) for each in running] for _ in range(50)]
         best = np.min(seconds, axis=0)
         rows.append([threads, *best / best[0]])
         for each in running:

@@ -5,6 +5,7 @@ import pickle
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
@@ -72,6 +73,14 @@ class Server:
         pickle.dump(feeds, self._process.stdin)
         self._process.stdin.flush()
         return self._read_seconds()
+
+    def timed_turn(self, feeds: Feeds, repeats: int = 1) -> float:
+        """The best time. Threads that spin after a run would take a core from the next server."""
+        seconds = min(self.seconds_for(feeds) for _ in range(repeats))
+        threads = Path(f"/proc/{self._process.pid}/task")
+        while any("State:\tR" in status.read_text() for status in threads.glob("*/status")):
+            time.sleep(SECONDS_BETWEEN_SAMPLES)
+        return seconds
 
     def serve_watched(self, feeds: Feeds) -> None:
         """Counts towards the peak. Sampling takes a core, so the time means nothing."""
