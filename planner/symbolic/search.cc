@@ -13,10 +13,13 @@
 #include <iterator>
 #include <map>
 
+#include "planner/symbolic/slopes.h"
+
 namespace memplan {
 namespace {
 
 constexpr std::int64_t kWorkToFindAPoint = 2'000'000;
+constexpr std::int64_t kWidestWithoutSlopes = 1024;  // Such a range is soon gone through.
 
 using Box = std::vector<Interval>;
 
@@ -59,6 +62,8 @@ class Problem {
         step.value = std::ranges::find(dims_, step.value) - dims_.begin();
     }
     values_.resize(steps_.size());
+    const Interval range = dims_.size() == 1 ? domain.box()[dims_.front()] : Interval();
+    if (range.high - range.low > kWidestWithoutSlopes) slopes_.emplace();
     allowed_.assign(steps_.size(), {INT64_MIN, INT64_MAX});
     for (const Condition* condition : conditions) {
       Interval& allowed = allowed_[ids[condition->formula]];
@@ -88,6 +93,9 @@ class Problem {
     work_ += std::ssize(steps_) + std::ssize(box) + 8;
     for (std::size_t id = 0; id < steps_.size(); ++id) {
       values_[id] = intersection(*bound_step(steps_[id], values_, box), allowed_[id]);
+      if (slopes_ && !is_empty(values_[id]) && !is_point(box.front()))
+        values_[id] =
+            slopes_->tighten(steps_[id], absl::MakeConstSpan(values_).first(id + 1), box.front());
       if (is_empty(values_[id])) return std::nullopt;
     }
     return values_[goal_];
@@ -114,6 +122,7 @@ class Problem {
   std::vector<FormulaStep> steps_;
   std::vector<Interval> allowed_;
   std::vector<Interval> values_;
+  std::optional<Slopes> slopes_;
   FormulaId goal_ = 0;
   std::int64_t work_ = 0;
 };
