@@ -269,12 +269,63 @@ class Loop {
 void loop_shape(Call& call) { Loop(call).infer(); }
 
 // ONNX does not check these counts before it subtracts them.
-void scan_shape(Call& call) {
+void check_scan_counts(const Call& call) {
   const std::int64_t scanned = call.int_attribute("num_scan_inputs", 0);
   const int operands = call.input_count() - (call.opset() < 9 ? 1 : 0);
   if (scanned < 1 || scanned > operands || operands - scanned > call.output_count())
     throw InvalidModel("num_scan_inputs is out of range");
-  infer_with_onnx(call);
+}
+
+// A Scan's carried values keep their shapes, so its body is run once, on one element of each input.
+void scan_shape(Call& call) {
+  check_scan_counts(call);
+  Tracer& tracer = call.interpreter().tracer();
+  if (call.opset() < 9) {  // It has a batch, and lengths for its rows.
+    infer_with_onnx(call);
+    return tracer.trace(call);
+  }
+  const int carried =
+      call.input_count() - static_cast<int>(call.int_attribute("num_scan_inputs", 0));
+  const auto axis_of = [&](const char* attribute, int index, int rank) {
+    const Ints axes = call.ints_attribute(attribute);
+    return static_cast<std::ptrdiff_t>(
+        normalize_axis(index - carried < std::ssize(axes) ? axes[index - carried] : 0, rank));
+  };
+  const auto gap_in = [](const Fact& fact) {
+    return fact.trace != nullptr ? fact.trace->gap : nullptr;
+  };
+  std::int64_t trips = kUnknownDim;
+  Formula trips_formula;
+  Facts arguments;
+  for (int i = 0; i < call.input_count(); ++i) {
+    Fact& element = *arguments.emplace_back(call.interpreter().keep(call.in(i).without_values()));
+    if (i < carried || !element.dims) continue;
+    const std::ptrdiff_t axis = axis_of("scan_input_axes", i, element.rank());
+    std::optional<Formulas> formulas = formulas_of(element);
+    const std::int64_t length = element.dim(axis);
+    if (trips != kUnknownDim && length != kUnknownDim && length != trips)
+      throw InvalidModel("the inputs that it scans differ in length");
+    if (trips == kUnknownDim && formulas) trips_formula = (*formulas)[axis];
+    trips = std::max(trips, length);
+    element.dims->erase(element.dims->begin() + axis);
+    if (formulas) formulas->erase(formulas->begin() + axis);
+    tracer.set_dims(call, element, std::move(formulas), gap_in(element));
+  }
+  const Facts results = call.run_subgraph("body", arguments);
+  if (std::ssize(results) != call.output_count())
+    throw InvalidModel("its body gives the wrong number of outputs");
+  for (int i = 0; i < call.output_count(); ++i) {
+    Fact output =
+        i < carried ? tracer.join(call, *arguments[i], *results[i]) : results[i]->without_values();
+    if (i >= carried && output.dims) {
+      const std::ptrdiff_t axis = axis_of("scan_output_axes", i, output.rank() + 1);
+      std::optional<Formulas> formulas = formulas_of(output);
+      output.dims->insert(output.dims->begin() + axis, trips);
+      if (formulas) formulas->insert(formulas->begin() + axis, trips_formula);
+      tracer.set_dims(call, output, std::move(formulas), gap_in(output));
+    }
+    call.set(i, output);
+  }
 }
 
 }  // namespace
@@ -285,7 +336,7 @@ constinit const Rows kControlFlowRows = {
      .formula = if_formula,
      .traits = {.traces_itself = true, .runs_subgraph_once = true}},
     {.names = "Loop", .shape = loop_shape, .traits = {.traces_itself = true}},
-    {.names = "Scan", .shape = scan_shape},
+    {.names = "Scan", .shape = scan_shape, .traits = {.traces_itself = true}},
 };
 
 }  // namespace memplan::operators
