@@ -18,28 +18,33 @@ class Reader {
  public:
   explicit Reader(std::size_t file_bytes) : bytes_left_(file_bytes) {}
 
-  absl::StatusOr<DeviceResolvedMemSchema> read_plan(const file::Plan& plan) {
-    DeviceResolvedMemSchema schema{.fingerprint = plan.fingerprint(),
-                                   .alignment = plan.alignment(),
-                                   .tensors = list<TensorInfo>(plan.tensors()),
-                                   .nodes = list<NodeInfo>(plan.nodes()),
-                                   .profiles = list<Profile>(plan.profiles()),
-                                   .input_shapes = list<std::string>(plan.input_shapes()),
-                                   .engine_json = read(plan.engine_json()),
-                                   .bounds_dynamic = plan.bounds_dynamic(),
-                                   .inner_nodes = plan.inner_nodes(),
-                                   .initial_states = list<InitialState>(plan.initial_states())};
+  DeviceResolvedMemSchema read_plan(const file::Plan& plan) {
+    DeviceResolvedMemSchema schema{
+        .fingerprint = plan.fingerprint(),
+        .alignment = plan.alignment(),
+        .tensors = list<TensorInfo>(plan.tensors()),
+        .nodes = list<NodeInfo>(plan.nodes()),
+        .profiles = list<Profile>(plan.profiles()),
+        .input_shapes = list<std::string>(plan.input_shapes()),
+        .engine_json = read(plan.engine_json()),
+        .bounds_dynamic = plan.bounds_dynamic(),
+        .inner_nodes = plan.inner_nodes(),
+        .initial_states = list<InitialState>(plan.initial_states()),
+        .inner_tensors = plan.inner_tensors().value_or(plan.inner_nodes())};
     if (plan.deciding_constants() != nullptr)
       schema.deciding_constants = list<DecidingConstant>(plan.deciding_constants());
     for (const auto& [name, operators] : list<NamedFeature>(plan.features())) {
       const absl::StatusOr<FeatureSet> parsed = FeatureSet::parse(name);
       if (!parsed.ok() || parsed->entries().size() != 1) {
-        return refused("the plan needs the unknown feature ", quote(name));
+        problem.Update(refused("the plan needs the unknown feature ", quote(name)));
+        continue;
       }
       schema.features.set(parsed->entries().begin()->first, {operators.begin(), operators.end()});
     }
     return schema;
   }
+
+  absl::Status problem;
 
  private:
   using NamedFeature = std::pair<std::string, std::vector<std::string>>;
@@ -163,8 +168,33 @@ class Reader {
   }
 
   static StatePair read(const file::State* pair) {
-    return {pair->input(), pair->output(), pair->is_in_place(), pair->last_read_step(),
-            pair->token_axis()};
+    return {pair->input(),          pair->output(),     pair->is_in_place(),
+            pair->last_read_step(), pair->token_axis(), pair->keeps_when_empty()};
+  }
+
+  StageValue read(const file::StageValue* value) {
+    return {read(value->name()), static_cast<DatumType>(value->dtype()), value->is_sequence(),
+            value->shape() == nullptr ? std::nullopt : std::optional(read(value->shape()))};
+  }
+
+  Instruction read(const file::Instruction* instruction) {
+    return {static_cast<Instruction::Kind>(instruction->kind()),
+            read(instruction->inputs()),
+            read(instruction->outputs()),
+            instruction->stage(),
+            read(instruction->blocks()),
+            read(instruction->released())};
+  }
+
+  Block read(const file::Block* block) {
+    return {read(block->inputs()), read(block->outputs()),
+            list<Instruction>(block->instructions())};
+  }
+
+  Stage read(const file::Stage* stage) {
+    return {read(stage->place()),
+            stage->plan() != nullptr ? read_plan(*stage->plan()) : DeviceResolvedMemSchema(),
+            list<std::string>(stage->data_dims())};
   }
 
   static DecidingConstant read(const file::DecidingConstant* constant) {
@@ -190,7 +220,10 @@ class Reader {
             .proved = profile->proved(),
             .unproved_cause = read(profile->unproved_cause()),
             .formulas = read(profile->formulas()),
-            .states = list<StatePair>(profile->states())};
+            .states = list<StatePair>(profile->states()),
+            .stages = list<Stage>(profile->stages()),
+            .blocks = list<Block>(profile->blocks()),
+            .values = list<StageValue>(profile->values())};
   }
 
   std::size_t bytes_left_;
@@ -205,8 +238,9 @@ absl::StatusOr<DeviceResolvedMemSchema> parse_aligned(const std::string& bytes) 
   if (!file::VerifyPlanBuffer(verifier)) {
     return absl::DataLossError("the plan file is damaged: a table points outside it");
   }
-  MEMPLAN_ASSIGN_OR_RETURN(DeviceResolvedMemSchema schema,
-                           Reader(bytes.size()).read_plan(*file::GetPlan(bytes.data())));
+  Reader reader(bytes.size());
+  DeviceResolvedMemSchema schema = reader.read_plan(*file::GetPlan(bytes.data()));
+  MEMPLAN_RETURN_IF_ERROR(reader.problem);
   MEMPLAN_RETURN_IF_ERROR(validate_schema(schema));
   return schema;
 }

@@ -9,6 +9,7 @@
 #include "schema/plan/describe.h"
 #include "schema/plan/dim_expression.h"
 #include "schema/plan/validate_formulas.h"
+#include "schema/plan/validate_stages.h"
 
 namespace memplan {
 namespace {
@@ -146,6 +147,7 @@ absl::Status check_profile(const DeviceResolvedMemSchema& schema, const Profile&
   for (const std::string& limit : profile.limits)
     MEMPLAN_RETURN_IF_ERROR(parse_limit(limit).status());
   MEMPLAN_RETURN_IF_ERROR(check_states(schema, profile));
+  MEMPLAN_RETURN_IF_ERROR(validate_stages(schema, profile));
   return profile.formulas ? validate_formulas(schema, profile) : absl::OkStatus();
 }
 

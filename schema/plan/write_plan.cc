@@ -28,20 +28,7 @@ file::StackedBuffer to_struct(const internal::StackedBuffer& buffer) {
 class Writer {
  public:
   std::string finish(const DeviceResolvedMemSchema& schema) {
-    const auto features = list(schema.features.entries());
-    const auto tensors = list(schema.tensors);
-    const auto nodes = list(schema.nodes);
-    const auto profiles = list(schema.profiles);
-    const auto input_shapes = list(schema.input_shapes);
-    const auto engine_json = text(schema.engine_json);
-    Offset<flatbuffers::Vector<const file::DecidingConstant*>> constants;
-    if (schema.deciding_constants) constants = structs(*schema.deciding_constants);
-    const auto initial_states = list(schema.initial_states);
-    file::FinishPlanBuffer(
-        out_, file::CreatePlan(out_, kStampedLater, kStampedLater, kStampedLater,
-                               schema.fingerprint, schema.alignment, features, tensors, nodes,
-                               profiles, input_shapes, engine_json, schema.bounds_dynamic,
-                               schema.inner_nodes, constants, initial_states));
+    file::FinishPlanBuffer(out_, write(schema, kStampedLater));
     std::string bytes(reinterpret_cast<const char*>(out_.GetBufferPointer()), out_.GetSize());
     seal_file(bytes, kFormatVersion);
     return bytes;
@@ -79,7 +66,23 @@ class Writer {
 
   Offset<file::State> write(const StatePair& pair) {
     return file::CreateState(out_, pair.input, pair.output, pair.is_in_place, pair.last_read_step,
-                             pair.token_axis);
+                             pair.token_axis, pair.keeps_when_empty);
+  }
+
+  Offset<file::StageValue> write(const StageValue& value) {
+    const auto name = text(value.name);
+    const auto shape = value.shape ? out_.CreateVector(*value.shape) : numbers({});
+    return file::CreateStageValue(out_, name, static_cast<std::int32_t>(value.dtype),
+                                  value.is_sequence, shape);
+  }
+
+  Offset<file::Instruction> write(const Instruction& instruction) {
+    const auto inputs = numbers(instruction.inputs);
+    const auto outputs = numbers(instruction.outputs);
+    const auto blocks = numbers(instruction.blocks);
+    return file::CreateInstruction(out_, static_cast<std::uint8_t>(instruction.kind), inputs,
+                                   outputs, instruction.stage, blocks,
+                                   numbers(instruction.released));
   }
 
   Offset<file::Node> write(const NodeInfo& node) {
@@ -122,6 +125,9 @@ class Writer {
   }
 
   Offset<file::Formulas> write(const internal::ProfileFormulas& formulas);
+  Offset<file::Plan> write(const DeviceResolvedMemSchema& schema, std::uint32_t header);
+  Offset<file::Block> write(const Block& block);
+  Offset<file::Stage> write(const Stage& stage);
   Offset<file::Profile> write(const Profile& profile);
 
   template <typename Value>
@@ -155,6 +161,18 @@ flatbuffers::Offset<file::Formulas> Writer::write(const internal::ProfileFormula
   return file::CreateFormulas(out_, steps, data_dims, conditions, tensors, nodes, stack, orders);
 }
 
+flatbuffers::Offset<file::Block> Writer::write(const Block& block) {
+  const auto inputs = numbers(block.inputs);
+  const auto outputs = numbers(block.outputs);
+  return file::CreateBlock(out_, inputs, outputs, list(block.instructions));
+}
+
+flatbuffers::Offset<file::Stage> Writer::write(const Stage& stage) {
+  const auto place = text(stage.place);
+  const auto plan = write(stage.plan, /*header=*/0);
+  return file::CreateStage(out_, place, plan, list(stage.data_dims));
+}
+
 flatbuffers::Offset<file::Profile> Writer::write(const Profile& profile) {
   const auto dims = list(profile.dims);
   const auto order = numbers(profile.order);
@@ -164,10 +182,32 @@ flatbuffers::Offset<file::Profile> Writer::write(const Profile& profile) {
   const auto unproved_cause = text(profile.unproved_cause);
   const auto formulas = profile.formulas ? write(*profile.formulas) : Offset<file::Formulas>();
   const auto states = list(profile.states);
+  const auto stages = profile.stages.empty() ? 0 : list(profile.stages);
+  const auto blocks = profile.blocks.empty() ? 0 : list(profile.blocks);
+  const auto values = profile.values.empty() ? 0 : list(profile.values);
   return file::CreateProfile(out_, dims, profile.arena_bytes, profile.lower_bound_bytes,
                              profile.no_reuse_bytes, profile.folded_bytes, profile.optimal,
                              profile.order_optimal, order, tensors, nodes, limits, profile.proved,
-                             unproved_cause, formulas, states);
+                             unproved_cause, formulas, states, stages, blocks, values);
+}
+
+flatbuffers::Offset<file::Plan> Writer::write(const DeviceResolvedMemSchema& schema,
+                                              std::uint32_t header) {
+  const auto features = list(schema.features.entries());
+  const auto tensors = list(schema.tensors);
+  const auto nodes = list(schema.nodes);
+  const auto profiles = list(schema.profiles);
+  const auto input_shapes = list(schema.input_shapes);
+  const auto engine_json = text(schema.engine_json);
+  Offset<flatbuffers::Vector<const file::DecidingConstant*>> constants;
+  if (schema.deciding_constants) constants = structs(*schema.deciding_constants);
+  const auto initial_states = list(schema.initial_states);
+  flatbuffers::Optional<std::int64_t> inner_tensors;
+  if (schema.inner_tensors != schema.inner_nodes) inner_tensors = schema.inner_tensors;
+  return file::CreatePlan(out_, header, header, header, schema.fingerprint, schema.alignment,
+                          features, tensors, nodes, profiles, input_shapes, engine_json,
+                          schema.bounds_dynamic, schema.inner_nodes, constants, initial_states,
+                          inner_tensors);
 }
 
 }  // namespace

@@ -116,8 +116,46 @@ struct StatePair {
   bool is_in_place = false;           // The output is written over the input.
   std::int64_t last_read_step = -1;   // After it, the input's bytes may hold another output.
   std::int64_t token_axis = kNoAxis;  // Unless it is in place, it starts at 0 and grows there.
+  bool keeps_when_empty = false;      // An empty output means that the input stays as it is.
   bool operator==(const StatePair&) const = default;
 };
+
+using ValueId = std::int64_t;  // An index into Profile::values.
+inline constexpr ValueId kNoValue = -1;
+
+// What passes into a stage or out of one. It lies outside the stages' arenas.
+struct StageValue {
+  std::string name;  // An inner one starts with its place, as in "#3/body/x".
+  DatumType dtype = DatumType::kUndefined;  // For a sequence, that of its members.
+  bool is_sequence = false;
+  // With kUnknownDim for each dim that varies. Absent if even the rank is unknown.
+  std::optional<std::vector<std::int64_t>> shape = std::nullopt;
+  bool operator==(const StageValue&) const = default;
+};
+
+// One thing that an engine does to run a profile in stages; docs/stages.md has the rules.
+struct Instruction {
+  // All but kRun stand for one node, whose inputs and outputs they have.
+  enum class Kind : std::uint8_t { kRun, kIf, kLoop, kScan, kAppend, kConcatFromSequence };
+
+  Kind kind = Kind::kRun;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  std::int64_t stage = -1;           // What kRun runs.
+  std::vector<std::int64_t> blocks;  // `then` and `else`, or the body. -1 is never taken.
+  std::vector<ValueId> released;     // Nothing reads these after it.
+  bool operator==(const Instruction&) const = default;
+};
+
+// The model's graph, or a subgraph. It may also read the values of the blocks around it.
+struct Block {
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  std::vector<Instruction> instructions;
+  bool operator==(const Block&) const = default;
+};
+
+struct Stage;
 
 struct Profile {
   std::vector<DimRange> dims;
@@ -136,6 +174,11 @@ struct Profile {
   std::string unproved_cause;
   std::optional<internal::ProfileFormulas> formulas;  // Absent in a plan of format 1.
   std::vector<StatePair> states;                      // The same pairs in every profile.
+  // The same model, with what the above leaves dynamic or inside subgraphs planned too. Empty, in
+  // every profile alike, if there is no such thing. The first block is the model's graph.
+  std::vector<Stage> stages;
+  std::vector<Block> blocks;
+  std::vector<StageValue> values;
   bool operator==(const Profile&) const = default;
 };
 
@@ -166,11 +209,24 @@ struct DeviceResolvedMemSchema {
   std::vector<std::string> input_shapes;
   std::string engine_json;
   bool bounds_dynamic = false;   // Data-dependent tensors are planned at their operators' bounds.
-  std::int64_t inner_nodes = 0;  // In subgraphs and functions, whose tensors are not planned.
+  std::int64_t inner_nodes = 0;  // In subgraphs and functions, which only stages plan.
   std::optional<std::vector<DecidingConstant>> deciding_constants;  // Absent before format 3.
   std::vector<InitialState> initial_states;
+  std::int64_t inner_tensors = 0;  // What those nodes compute, but for a branch's own outputs.
   bool operator==(const DeviceResolvedMemSchema&) const = default;
 };
+
+// Nodes that run once the shapes of their inputs are known, as a model of their own.
+struct Stage {
+  std::string place;                   // Of its subgraph, such as "#3/body/". Empty at the top.
+  DeviceResolvedMemSchema plan;        // With one profile, whose dims are all axes of its inputs.
+  std::vector<std::string> data_dims;  // Those that the data decides. Their ranges are vast.
+  bool operator==(const Stage&) const = default;
+};
+
+// The tensors that have a slot in no stage, or without stages none in the profile. Inner ones
+// count.
+std::int64_t count_unplanned_tensors(const DeviceResolvedMemSchema& schema, const Profile& profile);
 
 // Checks every index, size and offset. Whether lifetimes clash is for `memplan verify` to say.
 absl::Status validate_schema(const DeviceResolvedMemSchema& schema);

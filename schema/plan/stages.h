@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memplan/schema.h>
+
+// What is asked of a profile's stages.
+namespace memplan {
+
+inline bool has_stages(const DeviceResolvedMemSchema& schema) {
+  return !schema.profiles.front().stages.empty();
+}
+
+absl::string_view name_of(Instruction::Kind kind);
+
+// A copy of it. OutOfRange, with the counts, if there is no such stage.
+absl::StatusOr<DeviceResolvedMemSchema> plan_of_stage(const DeviceResolvedMemSchema& schema,
+                                                      std::int64_t profile, std::int64_t stage);
+
+bool has_data_dims(const Profile& profile);  // Whether the data decides the size of any stage.
+
+// The outputs of a stage's nodes that it has no size for, without its sequences.
+std::vector<TensorId> unplanned_in_stage(const Profile& profile, const Stage& stage);
+
+}  // namespace memplan
