@@ -48,7 +48,8 @@ DeviceResolvedMemSchema emit_graph(const Graph& graph, const FeatureSet& allowed
   DeviceResolvedMemSchema schema{.fingerprint = graph.fingerprint,
                                  .tensors = graph.tensors,
                                  .nodes = {graph.nodes.begin(), graph.nodes.end()},
-                                 .inner_nodes = graph.inner_nodes};
+                                 .inner_nodes = graph.inner_nodes,
+                                 .inner_tensors = graph.inner_tensors};
   for (const auto& entry : allowed.entries()) schema.features.set(entry.first, {});
   return schema;
 }

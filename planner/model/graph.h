@@ -36,6 +36,7 @@ struct Node : NodeInfo {
   // False if two runs on equal inputs may differ, or if the operator is unknown.
   bool is_deterministic = true;
   bool is_custom = false;  // Defined by neither ONNX nor ONNX Runtime.
+  std::int64_t inner_tensors = 0;
 
   const std::vector<std::int64_t>* attribute(absl::string_view wanted) const {
     for (const auto& [key, values] : int_attributes) {
@@ -71,7 +72,7 @@ struct DeclaredDim {
 
 struct GraphInput {
   TensorId tensor = kNoTensor;
-  bool is_tensor = true;  // Not a sequence, map or optional.
+  bool is_tensor = true;  // Not a sequence, map or optional, nor of a rank that is left open.
   std::optional<std::vector<DeclaredDim>> shape;
 
   bool may_be_resized() const {
@@ -89,6 +90,7 @@ struct Graph {
   std::vector<StatePair> states;   // Only the tensors are set.
   std::uint64_t fingerprint = 0;
   std::int64_t inner_nodes = 0;  // In subgraphs and functions.
+  std::int64_t inner_tensors = 0;
 };
 
 // What is known of one tensor, at one choice of dims or over a whole profile. Over a profile,
@@ -105,6 +107,7 @@ struct TensorShape {
   // anything.
   std::optional<Formulas> values;
   bool is_shape_arithmetic = false;
+  DatumType member_dtype = DatumType::kUndefined;  // Set for a sequence of tensors.
 
   bool is_sampled() const { return !gap.empty(); }
   bool is_fixed() const { return formulas.empty() && !is_sampled(); }

@@ -23,6 +23,7 @@ struct Extent {
   std::int64_t nodes = 0;
   int nesting = 0;
   bool is_deterministic = true;
+  std::int64_t tensors = 0;  // That the nodes compute.
 };
 
 class ExtentMeter {
@@ -36,6 +37,7 @@ class ExtentMeter {
                           node.domain() == "com.microsoft.nchwc" || node.domain() == "ai.onnx.ml";
     const bool may_train = is_training_dropout(node);
     Extent extent{1, 0, is_known && !may_train && !is_random_op(node.op_type())};
+    if (!is_constant_node(node)) extent.tensors = tensors_of(node);
     std::vector<const NodeList*> bodies;
     for_each_subgraph(node,
                       [&](const onnx::GraphProto& graph) { bodies.push_back(&graph.node()); });
@@ -43,6 +45,9 @@ class ExtentMeter {
     for (const NodeList* body : bodies) {
       MEMPLAN_ASSIGN_OR_RETURN(Extent inner, measure(*body, depth + 1));
       ++inner.nesting;
+      // What a branch or a function gives is the node's own output.
+      if (has_branches(node) || function != nullptr)
+        inner.tensors = std::max<std::int64_t>(inner.tensors - node.output_size(), 0);
       MEMPLAN_RETURN_IF_ERROR(add(inner, extent));
     }
     return extent;
@@ -50,10 +55,14 @@ class ExtentMeter {
 
   static absl::Status add(const Extent& part, Extent& total) {
     total = {total.nodes + part.nodes, std::max(total.nesting, part.nesting),
-             total.is_deterministic && part.is_deterministic};
+             total.is_deterministic && part.is_deterministic, total.tensors + part.tensors};
     if (total.nodes > kMaxNodes)
       return invalid("the model has over ", kMaxNodes, " nodes with its functions expanded");
     return total.nesting > kMaxNesting ? too_deep() : absl::OkStatus();
+  }
+
+  static std::int64_t tensors_of(const onnx::NodeProto& node) {
+    return node.output_size() - std::ranges::count(node.output(), "");
   }
 
  private:
@@ -127,6 +136,9 @@ class GraphBuilder {
       MEMPLAN_ASSIGN_OR_RETURN(const Extent extent, meter.measure(node, 0));
       MEMPLAN_RETURN_IF_ERROR(ExtentMeter::add(extent, total));
       MEMPLAN_RETURN_IF_ERROR(define_node(node, extent.is_deterministic));
+      graph_.nodes.back().inner_tensors =
+          std::max<std::int64_t>(extent.tensors - ExtentMeter::tensors_of(node), 0);
+      graph_.inner_tensors += graph_.nodes.back().inner_tensors;
     }
     graph_.inner_nodes = total.nodes - proto.node_size();
     for (int id = 0; id < proto.node_size(); ++id)
@@ -268,6 +280,13 @@ absl::StatusOr<Model> model_of(std::shared_ptr<const onnx::ModelProto> proto,
   if (proto->ir_version() < 4) builder.overridable.clear();
   graph.fingerprint = fingerprint_of(*proto, source);
   return Model{source, std::move(proto), std::move(graph), std::move(builder.overridable)};
+}
+
+absl::StatusOr<Model> model_of_stage(onnx::ModelProto proto, const ModelSource& source) {
+  MEMPLAN_ASSIGN_OR_RETURN(Model model,
+                           model_of(std::make_shared<onnx::ModelProto>(std::move(proto)), source));
+  for (GraphInput& input : model.graph.inputs) input.is_tensor &= input.shape.has_value();
+  return model;
 }
 
 void override_initializers(Model& model, absl::FunctionRef<bool(const GraphInput&)> is_chosen) {

@@ -31,6 +31,9 @@ absl::StatusOr<Model> read_model(const ModelSource& source);
 absl::StatusOr<Model> model_of(std::shared_ptr<const onnx::ModelProto> proto,
                                const ModelSource& source);
 
+// The same for a stage's model, where an input that declares no shape may have any.
+absl::StatusOr<Model> model_of_stage(onnx::ModelProto proto, const ModelSource& source);
+
 // Makes graph inputs of the overridable initializers that are chosen.
 void override_initializers(Model& model, absl::FunctionRef<bool(const GraphInput&)> is_chosen);
 

@@ -13,6 +13,10 @@ constexpr std::int64_t kMostElementsOfShapeArithmetic = 64;
 TensorShape to_shape(const Fact& fact, const TensorInfo& tensor) {
   TensorShape shape{fact.dtype, fact.dims, fact.opaque_bytes, fact.opaque_bytes >= 0};
   if (shape.is_opaque) return shape;
+  if (fact.container != nullptr) {
+    shape.member_dtype = static_cast<DatumType>(
+        fact.container->sequence_type().elem_type().tensor_type().elem_type());
+  }
   if (shapes::dims_vary(fact) && fact.dims) {
     if (shapes::lacks_formula(fact)) {
       shape.gap = *fact.trace->gap;

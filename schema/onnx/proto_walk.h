@@ -49,6 +49,9 @@ class FunctionTable {
   absl::flat_hash_map<std::string, const onnx::FunctionProto*> functions_;
 };
 
+inline bool is_constant_node(const onnx::NodeProto& node) { return node.op_type() == "Constant"; }
+inline bool has_branches(const onnx::NodeProto& node) { return qualified_op(node) == "If"; }
+
 inline bool is_training_dropout(const onnx::NodeProto& node) {
   return node.op_type().ends_with("Dropout") && node.input_size() > 2;
 }
