@@ -18,6 +18,7 @@ void add_profile(const Profile& profile, const StatePair& own, PlannedPair& pair
   const std::vector<std::int64_t>& output = *profile.tensors[own.output].shape;
   if (input.size() != rank || output.size() != rank)
     throw std::invalid_argument("the state's rank differs between profiles");
+  pair.keeps_when_empty |= own.keeps_when_empty;
   if (own.token_axis != kNoAxis && !own.is_in_place) {
     pair.grows = true;
     pair.first_shape[own.token_axis] = 0;

@@ -23,6 +23,7 @@ struct PlannedPair {
   DatumType dtype = DatumType::kUndefined;
   std::int64_t token_axis = kNoAxis;
   bool grows = false;  // Otherwise a pair with a token axis has its full length from the start.
+  bool keeps_when_empty = false;
   std::int64_t most_tokens = 0;  // That any profile takes as input.
   StateShape largest;            // On each axis, of the input and the output.
   StateShape fixed;              // With kUnknownDim where the size can vary.

@@ -87,6 +87,11 @@ absl::Status StateRun::set_length(TensorId output, std::int64_t tokens) const {
   return without_exceptions([&] { return slots_->set_length(output, tokens); });
 }
 
+absl::Status StateRun::copy_in(absl::Span<const NamedTensor> outputs) const {
+  if (slots_ == nullptr) return refused("the run has been committed");
+  return without_exceptions([&] { return slots_->copy_in(outputs); });
+}
+
 absl::StatusOr<DeviceTensor> StateRun::tensor(TensorId tensor) const {
   if (slots_ == nullptr) return refused("the run has been committed");
   return without_exceptions([&] { return slots_->tensor_of_run(tensor); });

@@ -133,9 +133,13 @@ absl::StatusOr<std::vector<DimSize>> StateSlots::dims() const {
   return dims;
 }
 
-absl::Status StateSlots::check_fit(const ResolvedPlan& plan, std::size_t index) const {
+absl::Status StateSlots::check_fit(const ResolvedPlan& plan, std::size_t index,
+                                   bool is_copied) const {
   const PlannedPair& pair = pairs()[index];
-  for (const TensorId id : {pair.input, pair.output}) {
+  if (pair.keeps_when_empty && !is_copied)
+    return refused("the state ", quote(pair.name),
+                   " may stay as it is, so its output must be copied in");
+  for (const TensorId id : {pair.input, is_copied ? pair.input : pair.output}) {
     MEMPLAN_ASSIGN_OR_RETURN(const ResolvedTensor tensor, plan.tensor(id));
     const Bytes bytes = tensor_bytes_or_negative(pair.dtype, *tensor.shape);
     if (!tensor.is_exact && !pair.grows)
@@ -166,10 +170,11 @@ void StateSlots::add_to_run(const ResolvedPlan& plan, std::size_t index, const C
   const PlannedPair& pair = pairs()[index];
   const Held& before = held_[index];
   Held input{before.slot, shape_in(plan, pair.input)};
-  Held output{before.slot, shape_in(plan, pair.output)};
+  const TensorId made = run.awaits_copies ? pair.input : pair.output;
+  Held output{before.slot, shape_in(plan, made)};
   input.capacity = pair.tokens_in(input.shape);
   output.capacity = pair.tokens_in(output.shape);
-  const bool is_exact = plan.tensor(pair.output)->is_exact;
+  const bool is_exact = plan.tensor(made)->is_exact;
   const bool is_appended = use != nullptr && use->is_appended;
   if (is_appended) {
     const std::int64_t needed = std::max(input.capacity, output.capacity);
@@ -187,7 +192,7 @@ void StateSlots::add_to_run(const ResolvedPlan& plan, std::size_t index, const C
 
 void StateSlots::assign_outputs(const Profile& profile, Run& run) const {
   for (const SlotMove& move : slot_moves(profile)) {
-    if (run.is_appended[move.pair]) continue;
+    if (run.is_appended[move.pair] || run.awaits_copies) continue;
     std::vector<std::size_t>& spares = run.spares[plan_->layout.group_of[move.pair]];
     if (!move.is_taking) {
       spares.push_back(run.inputs[move.pair].slot);
@@ -274,12 +279,18 @@ absl::Status StateSlots::begin(const ResolvedPlan& plan, Stream stream,
       return invalid("the state ", quote(pair.name), " cannot be appended to");
     use_of[found->second] = &use;
   }
+  const auto copied = std::ranges::count_if(use_of, [](const CacheUse* use) {
+    return use != nullptr && use->is_copied && !use->is_appended;
+  });
+  if (std::ranges::any_of(uses, &CacheUse::is_copied) && copied < std::ssize(use_of))
+    return invalid("either all of a run's outputs are copied into the state, or none");
   Run run{.spares = spares_,
           .slots = std::max(memory_.slot_bytes().size(), held_.size()),
           .stream = stream,
-          .is_first = phase_ == Phase::kEmpty};
+          .is_first = phase_ == Phase::kEmpty,
+          .awaits_copies = copied > 0};
   for (std::size_t pair = 0; pair < held_.size(); ++pair) {
-    MEMPLAN_RETURN_IF_ERROR(check_fit(plan, pair));
+    MEMPLAN_RETURN_IF_ERROR(check_fit(plan, pair, run.awaits_copies));
     add_to_run(plan, pair, use_of[pair], run);
   }
   assign_outputs(plan.ranged_profile(), run);
@@ -325,11 +336,44 @@ absl::Status StateSlots::set_length(TensorId output, std::int64_t tokens) {
   return absl::OkStatus();
 }
 
+// The slots grow first, with the inputs still in them, so that a full budget loses nothing.
+absl::Status StateSlots::copy_in(absl::Span<const NamedTensor> outputs) {
+  const std::scoped_lock lock(mutex_);
+  if (!run_.awaits_copies || outputs.size() != held_.size())
+    return invalid("the run does not await a copy of each of these outputs");
+  Run next = run_;
+  std::vector<std::size_t> replaced;
+  for (std::size_t index = 0; index < outputs.size(); ++index) {
+    const PlannedPair& pair = pairs()[index];
+    const std::vector<std::int64_t>& shape = outputs[index].shape;
+    if (pair.keeps_when_empty && std::ranges::count(shape, 0) > 0) continue;
+    if (outputs[index].dtype != pair.dtype || shape.size() != pair.largest.size())
+      return invalid("the output for ", quote(pair.name), " has another type or rank");
+    Held& held = next.outputs[index];
+    held.shape.assign(shape.begin(), shape.end());
+    held.reached = held.capacity = pair.tokens_in(held.shape);
+    replaced.push_back(index);
+  }
+  MEMPLAN_RETURN_IF_ERROR(check_shapes(next.outputs));
+  MEMPLAN_RETURN_IF_ERROR(
+      with_context("the state cannot grow", rearrange(slots_for(next), next.inputs, next.stream)));
+  run_.awaits_copies = false;
+  run_.outputs = std::move(next.outputs);
+  for (const std::size_t index : replaced) {
+    const Bytes bytes = tensor_bytes_or_negative(outputs[index].dtype, outputs[index].shape);
+    if (bytes == 0) continue;
+    MEMPLAN_RETURN_IF_ERROR(memory_.backend().copy(memory_.data(run_.outputs[index].slot),
+                                                   outputs[index].data, bytes, run_.stream));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status StateSlots::end(bool has_succeeded) {
   const std::scoped_lock lock(mutex_);
   const bool is_whole = std::ranges::count(run_.lacks_length, true) == 0;
   // Appending leaves the earlier tokens as they were, so such a run can simply be dropped.
-  const bool is_dropped = !has_succeeded && std::ranges::count(run_.is_appended, false) == 0;
+  const bool is_dropped =
+      run_.awaits_copies || (!has_succeeded && std::ranges::count(run_.is_appended, false) == 0);
   phase_ = is_dropped || (has_succeeded && is_whole) ? Phase::kFilled : Phase::kBroken;
   if (!is_dropped) {
     held_ = std::move(run_.outputs);
@@ -340,7 +384,8 @@ absl::Status StateSlots::end(bool has_succeeded) {
     // The state may be dropped while the run's work is still queued.
     MEMPLAN_RETURN_IF_ERROR(memory_.hold_until_done(run_.stream));
   }
-  if (is_dropped && run_.is_first) return clear();
+  if (is_dropped && run_.is_first) MEMPLAN_RETURN_IF_ERROR(clear());
+  if (has_succeeded && run_.awaits_copies) return refused("the outputs have not been copied in");
   return is_whole ? absl::OkStatus()
                   : refused("the data decides the length of an output, and it has not been set");
 }

@@ -26,6 +26,7 @@ class StateSlots {
   absl::Status begin(const ResolvedPlan& plan, Stream stream, absl::Span<const CacheUse> uses);
   absl::StatusOr<DeviceTensor> tensor_of_run(TensorId tensor) const;
   absl::Status set_length(TensorId output, std::int64_t tokens);
+  absl::Status copy_in(absl::Span<const NamedTensor> outputs);
   absl::Status end(bool has_succeeded);
 
   absl::StatusOr<DeviceTensor> contents(absl::string_view input);
@@ -56,6 +57,7 @@ class StateSlots {
     std::size_t slots = 0;
     Stream stream = nullptr;
     bool is_first = false;
+    bool awaits_copies = false;
   };
   // Writes one pair into its slot of another state.
   using Fill = absl::FunctionRef<absl::Status(std::size_t pair, const Held& held,
@@ -70,7 +72,7 @@ class StateSlots {
   absl::Status clear();
   absl::Status check_ready() const;
   absl::Status check_room() const;
-  absl::Status check_fit(const ResolvedPlan& plan, std::size_t index) const;
+  absl::Status check_fit(const ResolvedPlan& plan, std::size_t index, bool is_copied) const;
   std::int64_t with_headroom(std::size_t index, std::int64_t tokens) const;
   void add_to_run(const ResolvedPlan& plan, std::size_t index, const CacheUse* use, Run& run) const;
   void assign_outputs(const Profile& profile, Run& run) const;

@@ -25,6 +25,9 @@ struct CacheUse {
   bool is_appended = false;
   // How far a full-length cache will have been written. The host is charged only that far.
   std::optional<std::int64_t> tokens = std::nullopt;
+  // The output is made elsewhere, as stages make it, and is given to StateRun::copy_in(). Either
+  // all of a run's outputs are, or none.
+  bool is_copied = false;
 };
 
 // A copy of one of a state's tensors, on the host.
@@ -46,7 +49,7 @@ class StateSlots;
 }
 
 // One run's use of a State. Dropped without commit(), it leaves the state unusable until reset,
-// unless it was to append to every pair.
+// unless it was to append to every pair, or has yet to copy its outputs in.
 class StateRun {
  public:
   StateRun(StateRun&&) noexcept = default;
@@ -58,6 +61,9 @@ class StateRun {
   absl::StatusOr<DeviceTensor> tensor(TensorId tensor) const;
   // For an output whose length the data decides, and which until then has its bound's.
   absl::Status set_length(TensorId output, std::int64_t tokens) const;
+  // The outputs of a run that copies them, in the order of State::input_names(), on the host or on
+  // the state's device. A pair that `keeps_when_empty` stays as it is if its output is empty.
+  absl::Status copy_in(absl::Span<const NamedTensor> outputs) const;
   // Makes the outputs the next run's inputs. Nothing is copied.
   absl::Status commit();
 
