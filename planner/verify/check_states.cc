@@ -121,7 +121,9 @@ class StateChecker {
       return unfit();
     const Formulas before = input.sizes();
     const Formulas after = output.sizes();
-    for (std::int64_t axis = 0; axis < std::ssize(before); ++axis) {
+    // Such an output is copied in, and held against the input's shape then.
+    const bool may_be_empty = pair.keeps_when_empty && (output.bytes == 0 || !output.is_fixed());
+    for (std::int64_t axis = 0; !may_be_empty && axis < std::ssize(before); ++axis) {
       const bool may_grow = axis == pair.token_axis && !pair.is_in_place;
       if (!may_grow && !always(equal(before[axis], after[axis]))) return unfit();
       if (before[axis].term() == nullptr || !follows_from_inputs(after[axis])) continue;

@@ -14,6 +14,7 @@
 #include "planner/symbolic/bounds.h"
 #include "planner/verify/check_formulas.h"
 #include "planner/verify/check_profile.h"
+#include "planner/verify/check_stages.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/onnx/deciding_constants.h"
@@ -151,6 +152,26 @@ class ProfileVerifier {
   std::optional<ProfileResolver> resolver_;
 };
 
+absl::StatusOr<ShapeInference> inference_for_model(const DeviceResolvedMemSchema& schema,
+                                                   Model model) {
+  MEMPLAN_RETURN_IF_ERROR(verify::check_identity(model.graph, schema));
+  MEMPLAN_RETURN_IF_ERROR(check_deciding_constants(*model.proto, model.source, schema));
+  return ShapeInference::create(std::move(model), schema.engine_json, schema.bounds_dynamic,
+                                look_up_operator);
+}
+
+absl::Status verify_stages(const ShapeInference& inference, const Profile& profile,
+                           const Progress& progress, Verdict& verdict) {
+  return verify::check_stages(inference.model(), profile, [&](const Stage& stage, Model model) {
+    MEMPLAN_ASSIGN_OR_RETURN(const ShapeInference own,
+                             inference_for_model(stage.plan, std::move(model)));
+    MEMPLAN_ASSIGN_OR_RETURN(std::vector<Verdict> verdicts,
+                             verify_profiles(own, stage.plan, progress));
+    std::ranges::move(verdicts.front().unproved, std::back_inserter(verdict.unproved));
+    return absl::OkStatus();
+  });
+}
+
 }  // namespace
 
 absl::StatusOr<ShapeInference> inference_for_plan(const DeviceResolvedMemSchema& schema,
@@ -161,10 +182,7 @@ absl::StatusOr<ShapeInference> inference_for_plan(const DeviceResolvedMemSchema&
     return input.tensor < std::ssize(schema.tensors) &&
            schema.tensors[input.tensor].origin == TensorOrigin::kGraphInput;
   });
-  MEMPLAN_RETURN_IF_ERROR(verify::check_identity(model.graph, schema));
-  MEMPLAN_RETURN_IF_ERROR(check_deciding_constants(*model.proto, source, schema));
-  return ShapeInference::create(std::move(model), schema.engine_json, schema.bounds_dynamic,
-                                look_up_operator);
+  return inference_for_model(schema, std::move(model));
 }
 
 absl::StatusOr<DimSpace> space_of(const ShapeInference& inference,
@@ -216,6 +234,7 @@ absl::StatusOr<std::vector<Verdict>> verify_profiles(const ShapeInference& infer
       return absl::OkStatus();
     };
     MEMPLAN_RETURN_IF_ERROR(with_symbolic_shapes(inference, space, {}, judge).status());
+    MEMPLAN_RETURN_IF_ERROR(verify_stages(inference, profile, progress, verdicts.back()));
   }
   return verdicts;
 }

@@ -39,7 +39,7 @@ absl::StatusOr<Verdict> verify_profile(const ShapeInference& inference,
                                        const DeviceResolvedMemSchema& schema,
                                        const Profile& profile, const Progress& progress);
 
-// A verdict for each profile.
+// A verdict for each profile, with its stages.
 absl::StatusOr<std::vector<Verdict>> verify_profiles(const ShapeInference& inference,
                                                      const DeviceResolvedMemSchema& schema,
                                                      const Progress& progress);
