@@ -239,6 +239,50 @@ std::string with_like_inputs(const Engine& engine,
   return json.dump();
 }
 
+std::string engine_json_for(const Engine& engine, const EnginePart& part) {
+  if (engine.canonical_json.empty()) return "";
+  const Json whole = Json::parse(engine.canonical_json);
+  const auto restated = [&](Json json, const TensorHint& hint) {
+    json.erase("shape");
+    json.erase("max_shape");
+    if (!hint.shape) return json;
+    Json shape = Json::array();
+    for (const std::string& text : *hint.shape) {
+      const std::optional<std::string> own = part.restate(text, /*may_exceed=*/false);
+      if (!own) return json;
+      shape.push_back(*own);
+    }
+    json["shape"] = std::move(shape);
+    return json;
+  };
+  const auto workspace = [&](const std::string& text) {
+    return part.restate(text, /*may_exceed=*/true).value_or(text);
+  };
+  Json json = whole;
+  json.erase("tensors");
+  json.erase("nodes");
+  for (const auto& [op, hints] : engine.operator_outputs) {
+    Json& outputs = json["operators"][op]["outputs"];
+    for (std::size_t i = 0; i < hints.size(); ++i) outputs[i] = restated(outputs[i], hints[i]);
+  }
+  for (const auto& [op, text] : engine.operator_workspaces)
+    json["operators"][op]["workspace_bytes"] = workspace(text);
+  for (std::size_t id = 0; id < part.graph.nodes.size(); ++id) {
+    const Node& node = part.graph.nodes[id];
+    for (const std::string& key : {node.name, absl::StrCat("#", part.original_ids[id])}) {
+      if (const auto found = engine.node_workspaces.find(key);
+          found != engine.node_workspaces.end())
+        json["nodes"][absl::StrCat("#", id)]["workspace_bytes"] = workspace(found->second);
+    }
+    node.for_each_output([&](TensorId output) {
+      const std::string& name = part.graph.tensors[output].name;
+      if (const auto found = engine.tensors.find(name); found != engine.tensors.end())
+        json["tensors"][name] = restated(whole["tensors"][name], found->second);
+    });
+  }
+  return json.empty() ? "" : json.dump();
+}
+
 absl::Status check_engine_names(const Engine& engine, const Graph& graph) {
   if (engine.tensors.empty() && engine.node_workspaces.empty()) return absl::OkStatus();
   std::vector<std::string> nodes;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -43,6 +44,16 @@ absl::StatusOr<Engine> parse_engine(const std::string& json_text);
 // The file with a hint `like_input` for each of these tensors.
 std::string with_like_inputs(const Engine& engine,
                              const std::map<std::string, std::int64_t>& inputs);
+
+// How the engine file applies to a part of its model, which may lack some of the dims.
+struct EnginePart {
+  const Graph& graph;
+  std::vector<NodeId> original_ids;  // By NodeId; kNoNode for a node that was within another.
+  // An expression in the part's own dims that equals the given one, or with `may_exceed` bounds it.
+  std::function<std::optional<std::string>(const std::string& text, bool may_exceed)> restate;
+};
+// The file for that part. A shape that is only a bound, or cannot be restated, is left out.
+std::string engine_json_for(const Engine& engine, const EnginePart& part);
 
 // Refuses names of tensors and nodes that the graph lacks.
 absl::Status check_engine_names(const Engine& engine, const Graph& graph);

@@ -67,6 +67,14 @@ enum class Indexing : std::uint8_t {
   kLooksUpTuples,  // The last axis of its second input has indices along the first axes.
 };
 
+// What limits an axis of the output whose size the data decides.
+enum class DataLimit : std::uint8_t {
+  kNone,
+  kSameAxis,    // Of its first input.
+  kFirstInput,  // The number of that input's elements.
+  kSecondInput,
+};
+
 struct OperatorTraits {
   bool traces_itself = false;         // Its shape rule also gives the outputs their formulas.
   bool runs_subgraph_once = false;    // At most; a loop does not.
@@ -77,6 +85,7 @@ struct OperatorTraits {
   Quantization quantization = Quantization::kNone;
   Indexing indexing = Indexing::kNone;
   bool is_uniform = false;  // All the elements of its output are one constant.
+  DataLimit data_limit = DataLimit::kNone;
 };
 
 }  // namespace memplan
