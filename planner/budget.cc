@@ -51,7 +51,7 @@ absl::StatusOr<std::optional<Trial>> fit(const ShapeInference& inference,
   const auto arena_at = [&](std::int64_t top) -> absl::StatusOr<Bytes> {
     MEMPLAN_ASSIGN_OR_RETURN(
         const PlanResult trial,
-        run_stages(inference, with_top(profiles, dim.name, top), options, Purpose::kTrial));
+        run_pipeline(inference, with_top(profiles, dim.name, top), options, Purpose::kTrial));
     return largest_profile(trial.schema).arena_bytes;
   };
   return largest_fitting_top(dim.lowest_top, {dim.top, arena_bytes}, *options.budget, arena_at);
@@ -63,7 +63,7 @@ absl::StatusOr<PlanResult> plan_within_budget(const ShapeInference& inference,
                                               const ProfileDims& profiles,
                                               const PlanOptions& options) {
   MEMPLAN_ASSIGN_OR_RETURN(PlanResult result,
-                           run_stages(inference, profiles, options, Purpose::kFinal));
+                           run_pipeline(inference, profiles, options, Purpose::kFinal));
   ProfileDims planned;  // With the dims that --shape made.
   for (const Profile& profile : result.schema.profiles) planned.push_back(profile.dims);
   std::vector<Adjustable> dims = adjustable_dims(planned);
@@ -82,8 +82,8 @@ absl::StatusOr<PlanResult> plan_within_budget(const ShapeInference& inference,
         const std::optional<Trial> found,
         fit(inference, planned, options, *chosen, largest_profile(result.schema).arena_bytes));
     if (found)
-      return run_stages(inference, with_top(planned, chosen->name, found->top), options,
-                        Purpose::kFinal);
+      return run_pipeline(inference, with_top(planned, chosen->name, found->top), options,
+                          Purpose::kFinal);
     dims.erase(chosen);
   }
   for (const Adjustable& dim : dims) {

@@ -45,14 +45,14 @@ void warn_of_lost_inputs(const Model& original, const Model& split,
 }  // namespace
 
 absl::StatusOr<FoundSplit> find_split(Model model, const PlanOptions& options,
-                                      double max_extra_work) {
+                                      double max_extra_work, double least_gain) {
   MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims profiles, profiles_of(options));
   const ModelSource source = model.source;
   MEMPLAN_ASSIGN_OR_RETURN(auto inference, prepare_inference(std::move(model), profiles, options));
   MEMPLAN_RETURN_IF_ERROR(check_engine(inference.engine()));
   std::set<std::string> distrusted;
-  MEMPLAN_ASSIGN_OR_RETURN(PlanResult before,
-                           run_stages(inference, profiles, options, Purpose::kFinal, &distrusted));
+  MEMPLAN_ASSIGN_OR_RETURN(PlanResult before, run_pipeline(inference, profiles, options,
+                                                           Purpose::kWithoutStages, &distrusted));
   FoundSplit result{inference.model(), inference.model(), before.schema, before};
   if (largest_profile(before.schema).arena_bytes <= options.budget.value_or(0)) return result;
 
@@ -67,13 +67,13 @@ absl::StatusOr<FoundSplit> find_split(Model model, const PlanOptions& options,
   const split::PlanSettings settings =
       settings_for(inference, before.schema, options, std::move(distrusted));
   MEMPLAN_ASSIGN_OR_RETURN(auto original, split::TrialPlan::run(std::move(inference), settings));
-  MEMPLAN_ASSIGN_OR_RETURN(
-      split::Version found,
-      split::search(std::move(original), settings, {options.budget, max_extra_work, open, report}));
+  MEMPLAN_ASSIGN_OR_RETURN(split::Version found, split::search(std::move(original), settings,
+                                                               {options.budget, max_extra_work,
+                                                                open, report, least_gain}));
   if (found.regions.empty()) return result;
 
   MEMPLAN_ASSIGN_OR_RETURN(
-      PlanResult after, run_stages(found.trial->inference(), profiles, options, Purpose::kFinal));
+      PlanResult after, run_pipeline(found.trial->inference(), profiles, options, Purpose::kFinal));
   if (largest_profile(after.schema).arena_bytes >= largest_profile(before.schema).arena_bytes)
     return result;
   warn_of_lost_inputs(result.original, found.trial->inference().model(), after.warnings);

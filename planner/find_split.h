@@ -16,8 +16,9 @@ struct FoundSplit {
   double extra_work = 0;  // As a share of the original's multiply-adds.
 };
 
-// With `options.budget`, only as far as that needs. An arena that stays larger is no error.
+// With `options.budget`, only as far as that needs. An arena that stays larger is no error. With
+// `least_gain`, nothing is tried unless that share of the arena seems within reach.
 absl::StatusOr<FoundSplit> find_split(Model model, const PlanOptions& options,
-                                      double max_extra_work);
+                                      double max_extra_work, double least_gain = 0);
 
 }  // namespace memplan

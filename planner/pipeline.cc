@@ -1,6 +1,8 @@
 // The planner from top to bottom. For each profile it infers every shape as formulas, assigns the
 // order, sharing and offsets, emits the result, and has the verifier prove it. If the verifier sees
-// a formula contradicted, the profile is planned again with that operator's shapes sampled.
+// a formula contradicted, the profile is planned again with that operator's shapes sampled. If
+// tensors are left dynamic or inside subgraphs, the model is then divided into stages, each of
+// which goes through all of this as a model of its own.
 
 #include "planner/pipeline.h"
 
@@ -18,6 +20,9 @@
 #include "planner/model/state_pairs.h"
 #include "planner/operators/table.h"
 #include "planner/options.h"
+#include "planner/stages/staging.h"
+#include "planner/verify/check_profile.h"
+#include "planner/verify/check_stages.h"
 #include "planner/verify/verify_plan.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
@@ -70,13 +75,36 @@ absl::StatusOr<ShapeInference> with_state_lengths(const ShapeInference& inferenc
                                 options.bound_dynamic || open.needs_bounds, look_up_operator);
 }
 
+// Stages copy their outputs into a state, so a cache that no subgraph touches is better off
+// without.
+bool gains_from_stages(const Graph& graph, const DeviceResolvedMemSchema& schema) {
+  bool has_subgraphs = false;
+  bool touches_state = false;
+  for (const Node& node : graph.nodes) {
+    if (node.subgraphs.empty()) continue;
+    has_subgraphs = true;
+    const auto note = [&](TensorId id) {
+      touches_state |= std::ranges::any_of(graph.states, [&](const StatePair& pair) {
+        return pair.input == id || pair.output == id;
+      });
+    };
+    node.for_each_read(note);
+    node.for_each_output(note);
+  }
+  if (!graph.states.empty()) return touches_state;
+  return has_subgraphs || std::ranges::any_of(schema.profiles, [&](const Profile& profile) {
+           return count_unplanned_tensors(schema, profile) > 0;
+         });
+}
+
 class Pipeline {
  public:
   Pipeline(const ShapeInference& inference, const PlanOptions& options, Purpose purpose)
       : inference_(inference),
         graph_(inference.graph()),
         options_(options),
-        is_final_(purpose == Purpose::kFinal),
+        is_final_(purpose != Purpose::kTrial),
+        may_stage_(purpose == Purpose::kFinal),
         rules_(arena_rules(inference, options)),
         result_{emit_graph(graph_, rules_.features)} {
     result_.schema.alignment = options.alignment;
@@ -86,10 +114,11 @@ class Pipeline {
   }
 
   absl::StatusOr<PlanResult> run(const ProfileDims& profiles, std::set<std::string>* distrusted) {
+    std::vector<SymbolicShapes> traced;
     for (const std::vector<DimRange>& dims : profiles) {
       MEMPLAN_ASSIGN_OR_RETURN(const DimSpace space, make_space(dims));
       report("planning " + format_dims(space.dims()));
-      const absl::StatusOr<SymbolicShapes> symbolic = with_symbolic_shapes(
+      absl::StatusOr<SymbolicShapes> symbolic = with_symbolic_shapes(
           inference_, space, {}, [&](const SymbolicShapes& own) { return add_profile(own); });
       if (is_final_ && absl::IsOutOfRange(symbolic.status()) && space.limits().empty()) {
         return absl::OutOfRangeError(
@@ -98,14 +127,17 @@ class Pipeline {
       MEMPLAN_RETURN_IF_ERROR(symbolic.status());
       if (distrusted != nullptr)
         distrusted->insert(symbolic->distrusted.begin(), symbolic->distrusted.end());
+      traced.push_back(*std::move(symbolic));
     }
     if (is_final_) MEMPLAN_RETURN_IF_ERROR(add_constants());
+    if (may_stage_ && gains_from_stages(graph_, result_.schema))
+      MEMPLAN_RETURN_IF_ERROR(add_stages(traced));
     add_remarks();
     return std::move(result_);
   }
 
  private:
-  // The stages after shape inference, a line each.
+  // The phases after shape inference, a line each.
   absl::Status add_profile(const SymbolicShapes& symbolic) {
     MEMPLAN_ASSIGN_OR_RETURN(const auto assigned, AssignedProfile::of(inference_, symbolic, rules_,
                                                                       Thoroughness::kFull));
@@ -130,6 +162,53 @@ class Pipeline {
       explain_largest(symbolic, workload);
     result_.schema.profiles.push_back(std::move(profile));
     return absl::OkStatus();
+  }
+
+  absl::Status add_stages_to(const SymbolicShapes& symbolic, Profile& profile) const {
+    const auto plan_stage =
+        [&](const ShapeInference& stage,
+            const DimOptions& sizes) -> absl::StatusOr<DeviceResolvedMemSchema> {
+      const PlanOptions options{.shapes = sizes.input_shapes,
+                                .allow = options_.allow,
+                                .outputs_in_arena = false,
+                                .alignment = options_.alignment,
+                                .reuse = options_.reuse,
+                                .limits = sizes.limits,
+                                .on_progress = options_.on_progress};
+      std::set<std::string> distrusted;
+      MEMPLAN_ASSIGN_OR_RETURN(
+          PlanResult result,
+          run_pipeline(stage, {sizes.dims}, options, Purpose::kWithoutStages, &distrusted));
+      // The next stages are told the shapes of its outputs by those formulas.
+      if (!std::ranges::includes(symbolic.distrusted, distrusted))
+        return refused("inference contradicts a formula");
+      return std::move(result.schema);
+    };
+    MEMPLAN_RETURN_IF_ERROR(stages::add_stages(inference_, symbolic, plan_stage, profile));
+    if (profile.stages.empty()) return refused("no node is needed");
+    // Each stage's plan was verified when it was made.
+    return verify::check_stages(inference_.model(), profile, [](const Stage& stage, Model model) {
+      return verify::check_identity(model.graph, stage.plan);
+    });
+  }
+
+  // The plan is whole without them, unless a state is to keep what an If leaves empty.
+  absl::Status add_stages(const std::vector<SymbolicShapes>& traced) {
+    DeviceResolvedMemSchema staged = result_.schema;
+    absl::Status status;
+    bool has_gained = false;
+    for (std::size_t i = 0; i < traced.size() && status.ok(); ++i) {
+      Profile& profile = staged.profiles[i];
+      const std::int64_t before = count_unplanned_tensors(staged, profile);
+      status = without_exceptions([&] { return add_stages_to(traced[i], profile); });
+      has_gained |= count_unplanned_tensors(staged, profile) < before || profile.blocks.size() > 1;
+    }
+    const bool needs_them =
+        std::ranges::any_of(staged.profiles.front().states, &StatePair::keeps_when_empty);
+    if (status.ok() && (has_gained || needs_them)) result_.schema = std::move(staged);
+    status = with_context("the model is not divided into stages", status);
+    if (!status.ok() && !needs_them) result_.warnings.emplace_back(status.message());
+    return needs_them ? status : absl::OkStatus();
   }
 
   absl::Status add_constants() {
@@ -233,6 +312,7 @@ class Pipeline {
   const Graph& graph_;
   const PlanOptions& options_;
   bool is_final_;
+  bool may_stage_;
   const ArenaRules rules_;
   PlanResult result_;
   bool state_can_start_ = false;
@@ -256,9 +336,9 @@ ArenaRules arena_rules(const ShapeInference& inference, const PlanOptions& optio
           options.inputs_in_arena, options.outputs_in_arena, options.reuse};
 }
 
-absl::StatusOr<PlanResult> run_stages(const ShapeInference& inference, const ProfileDims& profiles,
-                                      const PlanOptions& options, Purpose purpose,
-                                      std::set<std::string>* distrusted) {
+absl::StatusOr<PlanResult> run_pipeline(const ShapeInference& inference,
+                                        const ProfileDims& profiles, const PlanOptions& options,
+                                        Purpose purpose, std::set<std::string>* distrusted) {
   return Pipeline(inference, options, purpose).run(profiles, distrusted);
 }
 

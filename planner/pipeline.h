@@ -14,7 +14,8 @@ using ProfileDims = std::vector<std::vector<DimRange>>;
 
 enum class Purpose : std::uint8_t {
   kFinal,
-  kTrial,  // Only the arena's size matters, so nothing is verified or explained.
+  kWithoutStages,  // The same, but what is left unplanned stays so.
+  kTrial,          // Only the arena's size matters, so nothing is verified or explained.
 };
 
 absl::StatusOr<ShapeInference> prepare_inference(Model model, const ProfileDims& profiles,
@@ -22,10 +23,11 @@ absl::StatusOr<ShapeInference> prepare_inference(Model model, const ProfileDims&
 
 ArenaRules arena_rules(const ShapeInference& inference, const PlanOptions& options);
 
-// Runs the stages for each profile. OutOfRange if the model is invalid at one's top corner.
+// Runs the phases for each profile. OutOfRange if the model is invalid at one's top corner.
 // `distrusted` gains the operators whose formulas the verifier saw contradicted.
-absl::StatusOr<PlanResult> run_stages(const ShapeInference& inference, const ProfileDims& profiles,
-                                      const PlanOptions& options, Purpose purpose,
-                                      std::set<std::string>* distrusted = nullptr);
+absl::StatusOr<PlanResult> run_pipeline(const ShapeInference& inference,
+                                        const ProfileDims& profiles, const PlanOptions& options,
+                                        Purpose purpose,
+                                        std::set<std::string>* distrusted = nullptr);
 
 }  // namespace memplan

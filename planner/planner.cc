@@ -16,7 +16,7 @@ absl::StatusOr<PlanResult> plan(const ModelSource& source, const PlanOptions& op
   MEMPLAN_ASSIGN_OR_RETURN(const auto inference,
                            prepare_inference(std::move(model), profiles, options));
   if (options.budget) return plan_within_budget(inference, profiles, options);
-  return run_stages(inference, profiles, options, Purpose::kFinal);
+  return run_pipeline(inference, profiles, options, Purpose::kFinal);
 }
 
 absl::Status verify_against(const ModelSource& source, const DeviceResolvedMemSchema& schema) {

@@ -4,13 +4,18 @@
 // If they differ on none, and the output's producer is an operator that updates caches and is the
 // input's last reader, one buffer serves as both. Otherwise the output needs bytes of its own, and
 // the input's are free after its last read.
+//
+// A merged decoder gives an empty tensor in place of a cache that has not changed. For such a pair,
+// only the sizes at which the output is not empty tell whether it grows.
 
 #include "planner/assign/state_holding.h"
 
 #include <algorithm>
+#include <set>
 
 #include <absl/container/flat_hash_map.h>
 
+#include "planner/model/sampling.h"
 #include "planner/operators/table.h"
 #include "planner/symbolic/bounds.h"
 #include "schema/base/errors.h"
@@ -58,7 +63,45 @@ std::int64_t token_axis_of_cache(const Node& node, std::int64_t rank) {
   return sharing_of(node).has_token_axis && rank >= 2 ? (axis + rank) % rank : kNoAxis;
 }
 
-absl::StatusOr<std::int64_t> growing_axis(const TensorShape& input, const TensorShape& output) {
+using AxisSet = std::set<std::int64_t>;
+
+// Nothing unless a branch is seen to give an empty output for an input that is not empty.
+std::optional<AxisSet> axes_changed_unless_empty(const SymbolicShapes& symbolic,
+                                                 const TensorShape& input,
+                                                 const TensorShape& output) {
+  const Domain& domain = symbolic.algebra->domain();
+  const std::vector<DimRange>& dims = symbolic.space.independent();
+  std::vector<Point> points = sample_ranges(dims, 1, Sampling::kSpotCheck).points;
+  points.insert(points.end(), 2, domain.witness());
+  for (std::size_t dim = symbolic.space.first_data_dim(); dim < dims.size(); ++dim)
+    points.back()[dim] = dims[dim].min;
+  bool is_ever_empty = false;
+  AxisSet changed;
+  for (const Point& point : points) {
+    if (domain.broken_condition(point) != nullptr) continue;
+    const std::vector<Interval> steps = domain.evaluate(point);
+    const auto sizes_of = [&](const TensorShape& shape) {
+      Dims sizes;
+      for (const Formula size : shape.sizes())
+        sizes.push_back(size.is_constant() ? size.constant() : steps[size.term()->step].low);
+      return sizes;
+    };
+    const Dims before = sizes_of(input);
+    const Dims after = sizes_of(output);
+    const bool is_empty = std::ranges::count(after, 0) > 0;
+    is_ever_empty |= is_empty && std::ranges::count(before, 0) == 0;
+    for (std::int64_t axis = 0; !is_empty && axis < std::ssize(before); ++axis) {
+      if (before[axis] != after[axis]) changed.insert(axis);
+    }
+  }
+  return is_ever_empty ? std::optional(changed) : std::nullopt;
+}
+
+// Also sets whether the pair keeps what it has when its output is empty.
+absl::StatusOr<std::int64_t> growing_axis(const Node& producer, const SymbolicShapes& symbolic,
+                                          const Shapes& shapes, StatePair& pair) {
+  const TensorShape& input = shapes[pair.input];
+  const TensorShape& output = shapes[pair.output];
   for (const TensorShape* shape : {&input, &output}) {
     if (!shape->is_dense() || shape->is_sampled())
       return invalid("its size is not known: ", shape->is_sampled() ? shape->gap : shape->cause);
@@ -69,9 +112,13 @@ absl::StatusOr<std::int64_t> growing_axis(const TensorShape& input, const Tensor
   }
   const Formulas before = input.sizes();
   const Formulas after = output.sizes();
+  const std::optional<AxisSet> changed = traits_of(producer).runs_subgraph_once
+                                             ? axes_changed_unless_empty(symbolic, input, output)
+                                             : std::nullopt;
+  pair.keeps_when_empty = changed.has_value();
   std::int64_t found = kNoAxis;
   for (std::int64_t axis = 0; axis < std::ssize(before); ++axis) {
-    if (always(equal(before[axis], after[axis]))) continue;
+    if (changed ? !changed->contains(axis) : always(equal(before[axis], after[axis]))) continue;
     if (found != kNoAxis) {
       return invalid("its axes ", found, " and ", axis,
                      " can both differ from its input's, and only one axis may differ\n  if they "
@@ -113,10 +160,10 @@ absl::StatusOr<std::vector<StatePair>> hold_states(const Graph& graph,
   if (pairs.empty()) return pairs;
   const std::vector<Reads> reads = find_reads(graph, profile);
   for (StatePair& pair : pairs) {
-    const absl::StatusOr<std::int64_t> axis = growing_axis(shapes[pair.input], shapes[pair.output]);
+    const Node& producer = graph.nodes[graph.producers[pair.output]];
+    const absl::StatusOr<std::int64_t> axis = growing_axis(producer, symbolic, shapes, pair);
     MEMPLAN_RETURN_IF_ERROR(
         with_context("the state " + quote(graph.tensors[pair.output].name), axis.status()));
-    const Node& producer = graph.nodes[graph.producers[pair.output]];
     const Reads& read = reads[pair.input];
     pair.last_read_step = read.last_step;
     pair.is_in_place = *axis == kNoAxis && updates_cache(producer, pair) &&

@@ -152,7 +152,9 @@ class Search {
       const Bytes lowest = choice.lowest_peak(allowance);
       const Bytes aim =
           std::max(least_aim, goal_.budget ? lowest : worthwhile_peak(choice, allowance, lowest));
-      if (aim > most_that_gains) break;
+      const bool is_out_of_reach =
+          best_.regions.empty() && lowest > scaled(present, 1 - goal_.least_gain);
+      if (aim > most_that_gains || is_out_of_reach) break;
       MEMPLAN_ASSIGN_OR_RETURN(std::optional<Version> version,
                                try_peak(scheduled, choice, allowance, aim));
       if (!version) continue;

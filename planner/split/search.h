@@ -15,6 +15,7 @@ struct Goal {
   // Prepares a rewritten model, as the original was prepared.
   std::function<absl::StatusOr<ShapeInference>(std::shared_ptr<const onnx::ModelProto>)> open;
   std::function<void(const std::string& activity)> report;
+  double least_gain = 0;  // A share of the arena.
 };
 
 struct Version {

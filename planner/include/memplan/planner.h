@@ -61,7 +61,7 @@ struct PlanResult {
   DeviceResolvedMemSchema schema;
   std::vector<std::string> warnings;
   std::vector<FeatureEstimate> estimates;  // For the largest profile of a plan without features.
-  std::int64_t nodes_with_subgraphs = 0;   // Tensors inside those are not planned.
+  std::int64_t nodes_with_subgraphs = 0;   // Only stages plan the tensors inside those.
   // If the arena is over the budget: ranges, each of which alone would bring it within.
   std::vector<DimRange> would_fit;
 };

@@ -117,7 +117,7 @@ absl::StatusOr<SymbolicShapes> checked_shapes(const ShapeInference& inference,
 absl::StatusOr<Original> Original::planned(const ShapeInference& inference, PlanOptions sizes) {
   MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims profiles, profiles_of(sizes));
   MEMPLAN_ASSIGN_OR_RETURN(PlanResult result,
-                           run_stages(inference, profiles, sizes, Purpose::kFinal));
+                           run_pipeline(inference, profiles, sizes, Purpose::kWithoutStages));
   // From here on the dims are typed, and include those that --shape has made.
   sizes.dims.clear();
   sizes.dim_ranges.clear();
