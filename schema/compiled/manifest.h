@@ -31,7 +31,7 @@ struct Confirmation {
 struct Variant {
   StoredFile model;
   StoredFile plan;
-  std::vector<Confirmation> confirmations;  // By profile.
+  std::vector<Confirmation> confirmations;  // By profile, and by stage within one.
   bool is_split = false;
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <vector>
 
 #include <memplan/device.h>
@@ -33,6 +34,8 @@ struct BindingRules {
   // By TensorId: what ONNX Runtime turned out not to write, read or mark as planned.
   std::vector<bool> is_refused = std::vector<bool>(profile.tensors.size());
   std::vector<bool> is_unmarkable = is_refused;
+  // As places_of_random_nodes() gives them, for the model's earlier stages.
+  std::set<int> taken_random_places = {};
 };
 
 struct Bindings {

@@ -5,6 +5,7 @@
 
 #include "runtime/engines/session/kernel_facts.h"
 #include "schema/base/errors.h"
+#include "schema/onnx/proto_walk.h"
 
 // ONNX Runtime lets a caller choose the address of a graph's inputs and outputs only. So each
 // written tensor becomes an output, and each alias or computed tensor an input. For
@@ -27,6 +28,12 @@ std::string written_name(const BindingRules& rules, const Bindings& bindings, Te
   const bool is_cut = rules.rounds_float16 && bindings.roles[id] == Role::kWritten &&
                       rules.profile.tensors[id].dtype == DatumType::kFloat16;
   return rules.schema.tensors[id].name + (is_cut ? " as memplan rounds it" : "");
+}
+
+// ONNX Runtime makes initializers of the Constant nodes before it numbers the rest.
+bool is_numbered(const onnx::NodeProto& node) { return !is_constant_node(node); }
+int next_place(const NodeList& nodes) {
+  return static_cast<int>(std::ranges::count_if(nodes, is_numbered));
 }
 
 class GraphWriter {
@@ -61,6 +68,7 @@ class GraphWriter {
       if (parts_.bindings.runs[id]) MEMPLAN_RETURN_IF_ERROR(add_node(id));
     }
     for (const Port& fetch : parts_.interface.fetches) graph_.add_output()->set_name(fetch.name);
+    // ONNX Runtime refuses a graph that has no node.
     if (graph_.node().empty()) add_idle_node();
     return absl::OkStatus();
   }
@@ -75,16 +83,15 @@ class GraphWriter {
       dim.Clear();
   }
 
-  // ONNX Runtime refuses a graph that has no node.
   void add_idle_node() {
     onnx::TensorProto& flag = *graph_.add_initializer();
-    flag.set_name("memplan's flag");
+    flag.set_name(absl::StrCat("memplan's flag ", graph_.node_size()));
     flag.set_data_type(onnx::TensorProto::INT64);
     flag.add_int64_data(0);
     onnx::NodeProto& node = *graph_.add_node();
     node.set_op_type("Shape");
     node.add_input(flag.name());
-    node.add_output("memplan's idle output");
+    node.add_output(absl::StrCat("memplan's idle output ", graph_.node_size()));
   }
 
   const std::string& name_when_written(TensorId id) const {
@@ -99,6 +106,9 @@ class GraphWriter {
       for (const TensorId output : parts_.bindings.marked[id])
         marker.add_input(name_when_written(output));
     }
+    while (is_random_op(model_.node(id).op_type()) &&
+           parts_.rules.taken_random_places.contains(next_place(graph_.node())))
+      add_idle_node();
     onnx::NodeProto& node = *graph_.add_node();
     node = model_.node(id);
     node.clear_doc_string();
@@ -173,6 +183,16 @@ GraphInterface interface_of(const BindingRules& rules, const Bindings& bindings)
     if (role == Role::kConstant && is_needed) interface.constants.push_back(id);
   }
   return interface;
+}
+
+std::set<int> places_of_random_nodes(const onnx::GraphProto& graph) {
+  std::set<int> places;
+  int place = 0;
+  for (const onnx::NodeProto& node : graph.node()) {
+    if (is_random_op(node.op_type())) places.insert(place);
+    place += is_numbered(node) ? 1 : 0;
+  }
+  return places;
 }
 
 absl::StatusOr<onnx::ModelProto> write_bound_graph(const BoundGraphParts& parts,

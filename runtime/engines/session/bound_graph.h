@@ -38,6 +38,10 @@ struct BoundGraphParts {
   const GraphInterface& interface;
 };
 
+// ONNX Runtime seeds a random node that has no seed by its place in the graph. Two stages that had
+// one at the same place would draw the same numbers.
+std::set<int> places_of_random_nodes(const onnx::GraphProto& graph);
+
 // The model as ONNX Runtime is to run it. `without_weights` makes inputs of the large constants.
 absl::StatusOr<onnx::ModelProto> write_bound_graph(const BoundGraphParts& parts,
                                                    bool without_weights);

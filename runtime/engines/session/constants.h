@@ -20,6 +20,7 @@ class Constants {
   // With a `compiled_folder`, ONNX Runtime maps the external data there by itself.
   explicit Constants(const PlannedModel& model, std::string compiled_folder = "");
 
+  const PlannedModel& model() const { return model_; }
   // What the locations in a graph start from.
   std::string weights_folder() const { return is_compiled() ? compiled_folder_ : "/"; }
   bool is_compiled() const { return !compiled_folder_.empty(); }

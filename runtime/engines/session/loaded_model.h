@@ -4,21 +4,41 @@
 
 #include "runtime/engines/session/program.h"
 #include "runtime/engines/session/signature.h"
+#include "schema/onnx/axis_attributes.h"
 
 namespace memplan::session {
 
-// One graph with its plan, ready to run.
+struct LoadedStages;
+
+// One graph with its plan, ready to run. It has either a program or stages.
 struct LoadedModel {
   Resolver resolver;
   Signature signature;
   std::unique_ptr<Program> program;
+  std::unique_ptr<LoadedStages> stages = nullptr;
+
+  std::vector<const Program*> programs() const;  // Its own, or those of its stages.
+  const Provider& provider() const;
+};
+
+struct LoadedStages {
+  std::vector<std::vector<LoadedModel>> by_profile;
+  // The attributes of the nodes that these instructions stand for.
+  absl::flat_hash_map<const Instruction*, ScanLayout> scans;
+  absl::flat_hash_map<const Instruction*, Joining> joinings;
+  mutable std::atomic<Bytes> largest_arena_bytes = 0;  // That a stage has needed since trim().
+  mutable std::atomic<std::int64_t> runs = 0;
 };
 
 struct LoadOptions {
   // Set for a graph whose external data ONNX Runtime has written, prepacked weights included.
   std::string compiled_folder;
   ConfirmationCache confirmations = {};
+  bool ignores_stages = false;
 };
+
+// Whether a session on that device runs the plan in its stages.
+bool runs_in_stages(const DeviceResolvedMemSchema& plan, const Device& device);
 
 absl::StatusOr<LoadedModel> load_model(const ModelSource& source, const Resolver& resolver,
                                        const Provider& provider, const LoadOptions& options = {});

@@ -67,7 +67,9 @@ struct HostWeight {
   DeviceTensor loaded = {};  // Set if `data` is a copy.
   Owned<OrtValue> to_copy = {};
   const OrtValue* to_use = nullptr;
+  std::vector<std::pair<const Constants*, TensorId>> uses = {};  // One for each graph that has it.
 
+  bool is_shared() const { return uses.size() > 1; }
   TensorView view() const { return {dtype, shape, const_cast<std::byte*>(data)}; }
 };
 
@@ -78,74 +80,90 @@ struct SharedWeights {
   Owned<OrtPrepackedWeightsContainer> prepacked;
 };
 
+// As an embedding table is, which is often half of a small model.
+bool is_only_copied_from(const PlannedModel& model, TensorId id) {
+  return std::ranges::all_of(model.schema.nodes, [&](const NodeInfo& node) {
+    const auto reads = std::ranges::count(node.inputs, id) + std::ranges::count(node.captures, id);
+    return reads == 0 || (reads == 1 && copies_from_first_input(node.op) && node.inputs[0] == id);
+  });
+}
+
 class SessionOpener {
  public:
-  SessionOpener(const Provider& provider, const PlannedModel& model, const Constants& constants)
-      : provider_(provider), ort_(*provider.ort), model_(model), constants_(constants) {}
+  explicit SessionOpener(const GraphWithWeights& first)
+      : provider_(*first.provider),
+        ort_(*provider_.ort),
+        is_compiled_(first.constants->is_compiled()) {}
 
   absl::StatusOr<OpenSessions> open(absl::Span<const GraphWithWeights> graphs) {
-    std::map<std::string, std::shared_ptr<const PlainSession>> by_graph;
-    const auto key_of = [&](const GraphWithWeights& graph) {
-      return graphs.size() > 1 ? graph.model.SerializeAsString() : "";
-    };
-    for (const GraphWithWeights& graph : graphs) by_graph[key_of(graph)];
-    has_several_graphs_ = by_graph.size() > 1;
-    MEMPLAN_RETURN_IF_ERROR(find_weights(graphs));
-    MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor block, allocate_block(graphs.front().model));
+    std::map<std::string, std::size_t> by_contents;
+    std::vector<std::size_t> indices;
+    for (const GraphWithWeights& graph : graphs) {
+      const auto [entry, is_new] = by_contents.try_emplace(
+          graphs.size() > 1 ? graph.model.SerializeAsString() : "", distinct_.size());
+      if (is_new) distinct_.push_back(&graph);
+      indices.push_back(entry->second);
+    }
+    by_contents.clear();
+    MEMPLAN_RETURN_IF_ERROR(find_weights());
+    MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor block, allocate_block());
     WeightMemory for_weights(provider_.device(), std::move(block));
     MEMPLAN_RETURN_IF_ERROR(wrap_weights(for_weights));
     std::optional<PassingMemory> passing;
     const KernelMemory& memory =
-        constants_.is_compiled() ? static_cast<KernelMemory&>(passing.emplace()) : for_weights;
+        is_compiled_ ? static_cast<KernelMemory&>(passing.emplace()) : for_weights;
 
-    OpenSessions made{.shared_weights = shared_};
-    for (const GraphWithWeights& graph : graphs) {
-      std::shared_ptr<const PlainSession>& session = by_graph[key_of(graph)];
-      if (session == nullptr) {
-        auto opened = open_one(graph);
-        if (!opened.ok()) return memory.failure().ok() ? opened.status() : memory.failure();
-        session = *std::move(opened);
-      }
-      made.sessions.push_back(session);
+    std::vector<std::shared_ptr<const PlainSession>> sessions;
+    for (const GraphWithWeights* graph : distinct_) {
+      auto opened = open_one(*graph);
+      if (!opened.ok()) return memory.failure().ok() ? opened.status() : memory.failure();
+      sessions.push_back(*std::move(opened));
     }
+    OpenSessions made{.shared_weights = shared_};
+    for (const std::size_t index : indices) made.sessions.push_back(sessions[index]);
     for (const auto& [path, file] : files_) MEMPLAN_RETURN_IF_ERROR(file->end_loading());
     for (const std::string& path : kept_paths_) made.files.push_back(files_.at(path));
     return made;
   }
 
  private:
-  absl::Status find_weights(absl::Span<const GraphWithWeights> graphs) {
-    std::vector<TensorId> to_load;
-    for (const GraphWithWeights& graph : graphs) {
-      for (const TensorId id : graph.constants) {
-        if (!constants_.is_large(id) || constants_.is_mapped_by_ort(id) || weights_.contains(id))
-          continue;
-        const onnx::TensorProto declared = constants_.declaration_of(id);
-        HostWeight& weight = weights_[id] = {static_cast<DatumType>(declared.data_type()),
-                                             {declared.dims().begin(), declared.dims().end()}};
-        MEMPLAN_RETURN_IF_ERROR(
-            with_context("weight " + quote(model_.name(id)), find_in_place(id, weight)));
-        // Sessions on the host can share only what outlasts the loading.
-        const bool must_last = has_several_graphs_ && !provider_.device().is_cuda();
-        if (weight.data == nullptr || (must_last && !weight.is_mapped_for_good))
-          to_load.push_back(id);
+  absl::Status find_weights() {
+    for (const GraphWithWeights* graph : distinct_) {
+      for (const TensorId id : graph->weights) {
+        if (graph->constants->is_large(id) && !graph->constants->is_mapped_by_ort(id))
+          weights_[graph->constants->model().name(id)].uses.emplace_back(graph->constants, id);
       }
     }
-    MEMPLAN_ASSIGN_OR_RETURN(const std::vector<DeviceTensor> loaded, constants_.load(to_load));
-    for (std::size_t i = 0; i < to_load.size(); ++i) {
-      weights_[to_load[i]].loaded = loaded[i];
-      weights_[to_load[i]].data = loaded[i].data_as<std::byte>();
+    std::map<const Constants*, std::vector<TensorId>> to_load;
+    for (auto& [name, weight] : weights_) {
+      const auto [constants, id] = weight.uses.front();
+      const onnx::TensorProto declared = constants->declaration_of(id);
+      weight.dtype = static_cast<DatumType>(declared.data_type());
+      weight.shape.assign(declared.dims().begin(), declared.dims().end());
+      MEMPLAN_RETURN_IF_ERROR(with_context("weight " + quote(name), find_in_place(weight)));
+      // Sessions on the host can share only what outlasts the loading.
+      const bool must_last = weight.is_shared() && !provider_.device().is_cuda();
+      if (weight.data == nullptr || (must_last && !weight.is_mapped_for_good))
+        to_load[constants].push_back(id);
+    }
+    for (const auto& [constants, ids] : to_load) {
+      MEMPLAN_ASSIGN_OR_RETURN(const std::vector<DeviceTensor> loaded, constants->load(ids));
+      for (std::size_t i = 0; i < ids.size(); ++i) {
+        HostWeight& weight = weights_.at(constants->model().name(ids[i]));
+        weight.loaded = loaded[i];
+        weight.data = loaded[i].data_as<std::byte>();
+      }
     }
     return absl::OkStatus();
   }
 
-  absl::Status find_in_place(TensorId id, HostWeight& weight) {
-    const std::optional<RawData> raw =
-        constants_.is_compiled() ? std::nullopt : constants_.raw_data(id);
+  absl::Status find_in_place(HostWeight& weight) {
+    const auto [constants, id] = weight.uses.front();
+    const std::optional<RawData> raw = is_compiled_ ? std::nullopt : constants->raw_data(id);
     if (!raw) return absl::OkStatus();
     if (raw->path.empty()) {
-      weight.data =
-          reinterpret_cast<const std::byte*>(model_.source.bytes->data()) + raw->range.offset;
+      weight.data = reinterpret_cast<const std::byte*>(constants->model().source.bytes->data()) +
+                    raw->range.offset;
       return absl::OkStatus();
     }
     if (!files_.contains(raw->path)) {
@@ -155,33 +173,29 @@ class SessionOpener {
     WeightFile& file = *files_[raw->path];
     MEMPLAN_ASSIGN_OR_RETURN(weight.data, file.bytes_at(raw->range));
     const bool is_aligned = raw->range.offset % std::clamp(bit_width(weight.dtype) / 8, 1, 8) == 0;
+    const auto only_copies = [](const auto& use) {
+      return is_only_copied_from(use.first->model(), use.second);
+    };
     weight.is_mapped_for_good = !provider_.device().is_cuda() && file.can_be_kept() &&
-                                (is_aligned || is_only_copied_from(id));
+                                (is_aligned || std::ranges::all_of(weight.uses, only_copies));
     if (!weight.is_mapped_for_good) return absl::OkStatus();
     file.keep(raw->range);
     kept_paths_.insert(raw->path);
     return absl::OkStatus();
   }
 
-  // As an embedding table is, which is often half of a small model.
-  bool is_only_copied_from(TensorId id) const {
-    return std::ranges::all_of(model_.schema.nodes, [&](const NodeInfo& node) {
-      const auto reads =
-          std::ranges::count(node.inputs, id) + std::ranges::count(node.captures, id);
-      return reads == 0 || (reads == 1 && copies_from_first_input(node.op) && node.inputs[0] == id);
-    });
-  }
-
   // On the host, the part that stays unused is never touched, and so takes no memory.
-  absl::StatusOr<DeviceTensor> allocate_block(const onnx::ModelProto& example) const {
+  absl::StatusOr<DeviceTensor> allocate_block() const {
     const Device& device = provider_.device();
     Bytes bytes = 0;
-    for (const auto& [id, weight] : weights_)
+    for (const auto& [name, weight] : weights_)
       bytes += KernelAllocator::padded(device, weight.view().bytes());
-    for (const onnx::TensorProto& small : example.graph().initializer()) {
-      if (small.data_location() == onnx::TensorProto::EXTERNAL) continue;
-      const auto dtype = static_cast<DatumType>(small.data_type());
-      bytes += KernelAllocator::padded(device, tensor_bytes(dtype, small.dims()).value_or(0));
+    for (const GraphWithWeights* graph : distinct_) {
+      for (const onnx::TensorProto& small : graph->model.graph().initializer()) {
+        if (small.data_location() == onnx::TensorProto::EXTERNAL) continue;
+        const auto dtype = static_cast<DatumType>(small.data_type());
+        bytes += KernelAllocator::padded(device, tensor_bytes(dtype, small.dims()).value_or(0));
+      }
     }
     return DeviceTensor::allocate(device, bytes);
   }
@@ -189,16 +203,17 @@ class SessionOpener {
   absl::Status wrap_weights(WeightMemory& memory) {
     const OrtApi& api = ort_.api();
     const Device& device = provider_.device();
-    if (has_several_graphs_ && !constants_.is_compiled()) {
+    if (std::ranges::any_of(weights_, [](const auto& entry) { return entry.second.is_shared(); }) &&
+        !is_compiled_) {
       MEMPLAN_ASSIGN_OR_RETURN(shared_->prepacked, ort_.make(api.ReleasePrepackedWeightsContainer,
                                                              api.CreatePrepackedWeightsContainer));
     }
     MEMPLAN_ASSIGN_OR_RETURN(const KernelAllocator* allocator, KernelAllocator::of(ort_, device));
-    for (auto& [id, weight] : weights_) {
+    for (auto& [name, weight] : weights_) {
       TensorView view = weight.view();
       if (!weight.is_mapped_for_good) {
         MEMPLAN_ASSIGN_OR_RETURN(weight.to_copy, to_ort(ort_, view, ort_.host_memory()));
-        if (!has_several_graphs_) continue;
+        if (!weight.is_shared()) continue;
         DeviceTensor& kept = shared_->tensors.emplace_back(weight.loaded);
         if (device.is_cuda()) {
           MEMPLAN_ASSIGN_OR_RETURN(
@@ -216,33 +231,31 @@ class SessionOpener {
 
   absl::StatusOr<std::unique_ptr<PlainSession>> open_one(const GraphWithWeights& graph) const {
     std::vector<Weight> weights;
-    for (const TensorId id : graph.constants) {
-      if (const auto found = weights_.find(id); found != weights_.end())
-        weights.push_back({model_.name(id), found->second.to_copy.get(), found->second.to_use});
+    for (const TensorId id : graph.weights) {
+      if (const auto found = weights_.find(graph.constants->model().name(id));
+          found != weights_.end())
+        weights.push_back({found->first, found->second.to_copy.get(), found->second.to_use});
     }
-    return PlainSession::open(provider_, graph.model,
+    return PlainSession::open(*graph.provider, graph.model,
                               {.weights = weights,
                                .prepacked = shared_->prepacked.get(),
-                               .weights_folder = constants_.weights_folder()});
+                               .weights_folder = graph.constants->weights_folder()});
   }
 
   const Provider& provider_;
   const OrtLibrary& ort_;
-  const PlannedModel& model_;
-  const Constants& constants_;
-  bool has_several_graphs_ = false;
+  const bool is_compiled_;
+  std::vector<const GraphWithWeights*> distinct_;
   std::map<std::string, std::shared_ptr<WeightFile>> files_;  // By path.
   std::set<std::string> kept_paths_;
-  std::map<TensorId, HostWeight> weights_;
+  std::map<std::string, HostWeight> weights_;  // By name.
   const std::shared_ptr<SharedWeights> shared_ = std::make_shared<SharedWeights>();
 };
 
 }  // namespace
 
-absl::StatusOr<OpenSessions> open_sessions(const Provider& provider, const PlannedModel& model,
-                                           const Constants& constants,
-                                           absl::Span<const GraphWithWeights> graphs) {
-  return SessionOpener(provider, model, constants).open(graphs);
+absl::StatusOr<OpenSessions> open_sessions(absl::Span<const GraphWithWeights> graphs) {
+  return SessionOpener(graphs.front()).open(graphs);
 }
 
 }  // namespace memplan::session

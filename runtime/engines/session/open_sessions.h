@@ -10,7 +10,9 @@ namespace memplan::session {
 
 struct GraphWithWeights {
   onnx::ModelProto model;
-  std::vector<TensorId> constants;
+  std::vector<TensorId> weights;
+  const Constants* constants = nullptr;  // Of the model or the stage that it is for.
+  const Provider* provider = nullptr;    // Those of several graphs differ only in their threads.
 };
 
 struct OpenSessions {
@@ -19,9 +21,8 @@ struct OpenSessions {
   std::vector<std::shared_ptr<const PlainSession>> sessions;
 };
 
-// A session for each graph. Equal graphs get the same one, and the others share their weights.
-absl::StatusOr<OpenSessions> open_sessions(const Provider& provider, const PlannedModel& model,
-                                           const Constants& constants,
-                                           absl::Span<const GraphWithWeights> graphs);
+// A session for each graph. Equal graphs get the same one, and the others share the weights of one
+// name.
+absl::StatusOr<OpenSessions> open_sessions(absl::Span<const GraphWithWeights> graphs);
 
 }  // namespace memplan::session

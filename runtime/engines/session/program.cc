@@ -1,6 +1,7 @@
 #include "runtime/engines/session/program.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "runtime/engines/session/confirmation.h"
 #include "runtime/engines/session/disputed_sizes.h"
@@ -17,24 +18,25 @@ namespace {
 
 class ProfileCompiler {
  public:
-  ProfileCompiler(const Provider& provider, const PlannedModel& model, Constants& constants,
-                  const ProgramOptions& options, const FixedDims& fixed_dims, BindingRules rules)
-      : provider_(provider),
-        model_(model),
-        constants_(constants),
-        options_(options),
+  ProfileCompiler(const ProgramSource& source, const FixedDims& fixed_dims, BindingRules rules)
+      : provider_(source.provider),
+        model_(source.constants->model()),
+        constants_(*source.constants),
+        options_(source.options),
         fixed_dims_(fixed_dims),
         rules_(std::move(rules)) {
     made_.schema = &rules_.schema;
     made_.profile = &rules_.profile;
-    rules_.keeps_graph_as_given = std::ranges::any_of(model.proto.graph().node(), needs_inference);
+    rules_.keeps_graph_as_given = std::ranges::any_of(model_.proto.graph().node(), needs_inference);
   }
 
-  // `stored` may be null.
-  absl::StatusOr<GraphWithWeights> settle_graph(const Confirmation* stored) {
+  // Either may be null.
+  absl::StatusOr<GraphWithWeights> settle_graph(const Confirmation* stored,
+                                                std::vector<Confirmation>* renewed) {
     if (std::optional<onnx::ModelProto> graph =
             stored != nullptr ? take_over(*stored) : std::nullopt)
-      return GraphWithWeights{*std::move(graph), made_.interface.constants};
+      return GraphWithWeights{*std::move(graph), made_.interface.constants, &constants_,
+                              &provider_};
     bool is_settled = false;
     while (!is_settled) {
       const absl::StatusOr<bool> result = try_bindings();
@@ -45,9 +47,9 @@ class ProfileCompiler {
       is_settled = result.value_or(false);
     }
     MEMPLAN_ASSIGN_OR_RETURN(onnx::ModelProto graph, write_graph(/*without_weights=*/false));
-    if (std::vector<Confirmation>* renewed = options_.confirmations.renewed)
+    if (renewed != nullptr)
       renewed->push_back(confirmation_of(rules_, key_of(graph, provider_), std::move(actual_)));
-    return GraphWithWeights{std::move(graph), made_.interface.constants};
+    return GraphWithWeights{std::move(graph), made_.interface.constants, &constants_, &provider_};
   }
 
   absl::StatusOr<ProfileProgram> finish(std::shared_ptr<const PlainSession> session) {
@@ -244,40 +246,48 @@ class ProfileCompiler {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Program>> Program::create(const Provider& provider,
-                                                         const PlannedModel& model,
-                                                         Constants& constants,
-                                                         const DeviceResolvedMemSchema& plan,
-                                                         const ProgramOptions& options) {
-  const Bytes alignment = KernelAllocator::alignment(provider.device());
-  if (provider.device().is_cuda() && plan.alignment < alignment) {
-    return refused("CUDA's kernels need tensors that are aligned to ", alignment,
-                   " bytes, and the plan has ", plan.alignment, "; plan without --align");
-  }
-  const FixedDims fixed_dims = fixed_dims_of(model.schema);
+absl::StatusOr<std::vector<std::unique_ptr<Program>>> Program::create(
+    absl::Span<const ProgramSource> sources, const ConfirmationCache& confirmations) {
+  std::deque<FixedDims> fixed_dims;
   std::vector<ProfileCompiler> compilers;
   std::vector<GraphWithWeights> graphs;
-  for (const Profile& profile : plan.profiles) {
-    BindingRules rules{plan, profile, provider.device(),
-                       options.guarantees ? *options.guarantees : guarantees_of(profile),
-                       options.rounds_float16};
-    MEMPLAN_RETURN_IF_ERROR(withdraw_disputed(model, constants, profile, rules.guarantees));
-    compilers.emplace_back(provider, model, constants, options, fixed_dims, std::move(rules));
-    const auto [stored, renewed] = options.confirmations;
-    const Confirmation* own =
-        renewed == nullptr && graphs.size() < stored.size() ? &stored[graphs.size()] : nullptr;
-    MEMPLAN_ASSIGN_OR_RETURN(graphs.emplace_back(), compilers.back().settle_graph(own));
+  std::set<int> random_places;
+  for (const ProgramSource& source : sources) {
+    const auto& [provider, constants, plan, options] = source;
+    const Bytes alignment = KernelAllocator::alignment(provider.device());
+    if (provider.device().is_cuda() && plan->alignment < alignment) {
+      return refused("CUDA's kernels need tensors that are aligned to ", alignment,
+                     " bytes, and the plan has ", plan->alignment, "; plan without --align");
+    }
+    fixed_dims.push_back(fixed_dims_of(constants->model().schema));
+    for (const Profile& profile : plan->profiles) {
+      BindingRules rules{*plan, profile, provider.device(),
+                         options.guarantees ? *options.guarantees : guarantees_of(profile),
+                         options.rounds_float16};
+      rules.taken_random_places = random_places;
+      MEMPLAN_RETURN_IF_ERROR(
+          withdraw_disputed(constants->model(), *constants, profile, rules.guarantees));
+      compilers.emplace_back(source, fixed_dims.back(), std::move(rules));
+      const auto [stored, renewed] = confirmations;
+      const Confirmation* own =
+          renewed == nullptr && graphs.size() < stored.size() ? &stored[graphs.size()] : nullptr;
+      MEMPLAN_ASSIGN_OR_RETURN(graphs.emplace_back(), compilers.back().settle_graph(own, renewed));
+    }
+    random_places.merge(places_of_random_nodes(graphs.back().model.graph()));
   }
-  std::unique_ptr<Program> program(new Program(provider));
-  MEMPLAN_ASSIGN_OR_RETURN(const OpenSessions opened,
-                           open_sessions(provider, model, constants, graphs));
-  program->files_ = opened.files;
-  program->shared_weights_ = opened.shared_weights;
-  for (std::size_t i = 0; i < compilers.size(); ++i) {
-    MEMPLAN_ASSIGN_OR_RETURN(program->profiles_.emplace_back(),
-                             compilers[i].finish(opened.sessions[i]));
+  MEMPLAN_ASSIGN_OR_RETURN(const OpenSessions opened, open_sessions(graphs));
+  std::vector<std::unique_ptr<Program>> programs;
+  std::size_t graph = 0;
+  for (const ProgramSource& source : sources) {
+    Program& program = *programs.emplace_back(new Program(source.provider));
+    program.files_ = opened.files;
+    program.shared_weights_ = opened.shared_weights;
+    for (; program.profiles_.size() < source.plan->profiles.size(); ++graph) {
+      MEMPLAN_ASSIGN_OR_RETURN(program.profiles_.emplace_back(),
+                               compilers[graph].finish(opened.sessions[graph]));
+    }
   }
-  return program;
+  return programs;
 }
 
 }  // namespace memplan::session

@@ -34,7 +34,7 @@ struct ProfileProgram {
   mutable std::vector<std::atomic<Lending>> lending;  // By step.
 };
 
-// What a compiled folder knows of its profiles' graphs.
+// What a compiled folder knows of the graphs of its profiles, or of their stages.
 struct ConfirmationCache {
   absl::Span<const Confirmation> stored = {};
   std::vector<Confirmation>* renewed = nullptr;  // If set, they are all made anew, and put there.
@@ -45,18 +45,23 @@ struct ProgramOptions {
   bool rounds_float16 = false;       // As in BindingRules.
   // For a plan of one profile, in place of what its formulas guarantee.
   const std::vector<TensorGuarantee>* guarantees = nullptr;
-  ConfirmationCache confirmations = {};
+};
+
+struct ProgramSource {
+  Provider provider;
+  Constants* constants = nullptr;
+  // The plan of the constants' model, or one with the same tensors and nodes. It must outlive the
+  // program.
+  const DeviceResolvedMemSchema* plan = nullptr;
+  ProgramOptions options;
 };
 
 // A model's ONNX Runtime sessions, with its plan's order and placements confirmed. Thread-safe.
 class Program {
  public:
-  // `plan` is the model's, or one with the same tensors and nodes. It must outlive the program.
-  static absl::StatusOr<std::unique_ptr<Program>> create(const Provider& provider,
-                                                         const PlannedModel& model,
-                                                         Constants& constants,
-                                                         const DeviceResolvedMemSchema& plan,
-                                                         const ProgramOptions& options);
+  // One for each source, such as the stages of a model. They hold each weight once between them.
+  static absl::StatusOr<std::vector<std::unique_ptr<Program>>> create(
+      absl::Span<const ProgramSource> sources, const ConfirmationCache& confirmations = {});
 
   const Provider& provider() const { return provider_; }
   const std::vector<ProfileProgram>& profiles() const { return profiles_; }

@@ -1,6 +1,7 @@
 #include "runtime/engines/session/serve_request.h"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 
 #include "runtime/engines/session/execution.h"
@@ -60,6 +61,7 @@ class RequestRun {
   // A request that needs more than the set's arena runs in a block of the pool too. Every request
   // does so if the model's ranges were found, since the set then has none.
   absl::StatusOr<ByteRange> choose_arena() {
+    if (server_.arena) return *server_.arena;
     const Bytes bytes = request_.plan.arena_bytes();
     if (bytes <= server_.arenas.arena_bytes()) {
       MEMPLAN_ASSIGN_OR_RETURN(lease_,
@@ -155,14 +157,7 @@ class RequestRun {
                                                ShapeView shape) const {
     if (const auto found = movable_.find(id); found != movable_.end()) return found->second;
     if (slice_ == nullptr) return allocate_output(dtype, shape);
-    std::vector<std::int64_t> whole_shape(shape.begin(), shape.end());
-    whole_shape.at(slice_->axis) = whole_shape.at(slice_->axis) / slice_->rows * slice_->all_rows;
-    DeviceTensor& whole = slice_->outputs[id];
-    if (!whole) {
-      MEMPLAN_ASSIGN_OR_RETURN(whole, allocate_output(dtype, whole_shape));
-    }
-    if (whole.shape() != whole_shape) return absl::InternalError("its rows differ in shape");
-    return whole.view(whole.bytes() / slice_->all_rows * slice_->first_row, dtype, shape);
+    return slice_->place(id, dtype, shape, std::bind_front(&RequestRun::allocate_output, this));
   }
 
   bool lets_ort_synchronize() const {
@@ -302,6 +297,19 @@ class RequestRun {
 };
 
 }  // namespace
+
+absl::StatusOr<DeviceTensor> RowSlice::place(
+    TensorId id, DatumType dtype, ShapeView shape,
+    absl::FunctionRef<absl::StatusOr<DeviceTensor>(DatumType, ShapeView)> allocate) {
+  std::vector<std::int64_t> whole_shape(shape.begin(), shape.end());
+  whole_shape.at(axis) = whole_shape.at(axis) / rows * all_rows;
+  DeviceTensor& whole = outputs[id];
+  if (!whole) {
+    MEMPLAN_ASSIGN_OR_RETURN(whole, allocate(dtype, whole_shape));
+  }
+  if (whole.shape() != whole_shape) return absl::InternalError("its rows differ in shape");
+  return whole.view(whole.bytes() / all_rows * first_row, dtype, shape);
+}
 
 absl::StatusOr<std::vector<SessionValue>> serve_request(const Server& server,
                                                         const Request& request,

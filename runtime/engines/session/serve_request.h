@@ -12,8 +12,12 @@ struct Server {
   GraphCache* graphs = nullptr;  // Null unless it replays CUDA graphs.
   // Whether ONNX Runtime must wait for the GPU, also if the caller would not.
   bool must_synchronize = false;
-  std::vector<Bytes>* scratch_peaks = nullptr;  // As in Execution::Options.
+  std::vector<Bytes>* scratch_peaks = nullptr;    // As in Execution::Options.
+  std::optional<ByteRange> arena = std::nullopt;  // To run in, in place of a lease.
 };
+
+// The CUDA provider frees the pinned buffers of its kernels only in a run that waits for the GPU.
+inline constexpr std::int64_t kMostRunsWithoutWaiting = 32;
 
 // Some rows or tokens of a larger request, whose outputs are written into those of the whole.
 struct RowSlice {
@@ -22,6 +26,11 @@ struct RowSlice {
   std::int64_t all_rows = 0;
   std::size_t axis = 0;  // Any before it has a size of 1.
   Buffers outputs = {};  // Of the whole. The first slice allocates them.
+
+  // Where the slice's part of an output, which has that shape, lies in the whole.
+  absl::StatusOr<DeviceTensor> place(
+      TensorId id, DatumType dtype, ShapeView shape,
+      absl::FunctionRef<absl::StatusOr<DeviceTensor>(DatumType, ShapeView)> allocate);
 };
 
 // From the lease to the outputs. Adds what it did to `counts`. On CUDA, the caller has the

@@ -42,7 +42,7 @@ std::shared_ptr<SessionCore> start(ArenaSet arenas, session::Dispatch dispatch,
                                    std::vector<std::shared_ptr<session::WeightFile>> files,
                                    const SessionOptions& options) {
   for (const session::LoadedModel& variant : dispatch.variants)
-    std::ranges::copy(variant.program->files(), std::back_inserter(files));
+    std::ranges::copy(variant.programs().front()->files(), std::back_inserter(files));
   malloc_trim(0);  // Loading has freed far more than is left, and glibc would keep it.
   // A child that cannot use it cannot free it either: that would wait for threads that it lacks.
   const auto free_if_usable = [](SessionCore* core) {

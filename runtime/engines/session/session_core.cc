@@ -4,13 +4,11 @@
 
 #include <thread>
 
+#include "runtime/engines/session/serve_stages.h"
 #include "schema/base/errors.h"
 
 namespace memplan::internal {
 namespace {
-
-// The CUDA provider frees the pinned buffers of its kernels only in a run that waits for the GPU.
-constexpr std::int64_t kMostRunsWithoutWaiting = 32;
 
 // How long a run that is alone waits, before each try, for other threads to drop their outputs.
 constexpr std::array kMillisecondsBeforeTries = {0, 1, 4, 16, 64, 256};
@@ -34,8 +32,17 @@ SessionCore::SessionCore(ArenaSet own_arenas, session::Dispatch dispatch,
       turns_(arenas.budget() ? session::turns_under(*arenas.budget()) : nullptr) {
   if (options.cuda_graphs) graphs_ = std::make_unique<session::GraphCache>();
   for (const session::LoadedModel& variant : dispatch_.variants) {
-    for (const session::ProfileProgram& profile : variant.program->profiles())
-      unbound_tensors_ = std::max(unbound_tensors_, profile.unbound_tensors);
+    if (variant.program != nullptr) {
+      for (const session::ProfileProgram& profile : variant.program->profiles())
+        unbound_tensors_ = std::max(unbound_tensors_, profile.unbound_tensors);
+      continue;
+    }
+    for (const std::vector<session::LoadedModel>& stages : variant.stages->by_profile) {
+      std::int64_t count = 0;
+      for (const session::LoadedModel& stage : stages)
+        count += stage.program->profiles().front().unbound_tensors;
+      unbound_tensors_ = std::max(unbound_tensors_, count);
+    }
   }
 }
 
@@ -88,14 +95,15 @@ absl::StatusOr<std::vector<SessionValue>> SessionCore::run_once(absl::Span<const
   SessionStats counts;
   const auto serve = [&](const session::LoadedModel& model, const session::Request& request,
                          session::RowSlice* slice) -> absl::StatusOr<std::vector<SessionValue>> {
-    session::Server server{*model.program, arenas, graphs_.get()};
-    if (arenas.device().is_cuda()) {
-      if (!stream_lock) {
-        MEMPLAN_ASSIGN_OR_RETURN(stream_lock,
-                                 lock_within(stream_mutex_, {options.deadline, options.stop}));
-      }
-      server.must_synchronize = ++runs_on_stream_ % kMostRunsWithoutWaiting == 0;
+    const bool is_cuda = arenas.device().is_cuda();
+    if (is_cuda && !stream_lock) {
+      MEMPLAN_ASSIGN_OR_RETURN(stream_lock,
+                               lock_within(stream_mutex_, {options.deadline, options.stop}));
     }
+    if (model.stages != nullptr)
+      return session::serve_stages(model, arenas, request, options, counts, slice);
+    session::Server server{*model.program, arenas, graphs_.get()};
+    server.must_synchronize = is_cuda && ++runs_on_stream_ % session::kMostRunsWithoutWaiting == 0;
     make_way_for(request.plan);
     return session::serve_request(server, request, options, counts, slice);
   };
@@ -130,6 +138,9 @@ absl::Status SessionCore::trim() {
     const std::scoped_lock lock(stream_mutex_);
     MEMPLAN_RETURN_IF_ERROR(stream().synchronize());
     if (graphs_ != nullptr) *graphs_ = {};
+  }
+  for (const session::LoadedModel& variant : dispatch_.variants) {
+    if (variant.stages != nullptr) variant.stages->largest_arena_bytes = 0;
   }
   arenas.trim();
   malloc_trim(0);

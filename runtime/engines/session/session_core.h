@@ -33,9 +33,7 @@ class SessionCore {
   const ArenaSet arenas;
 
  private:
-  const DeviceStream& stream() const {
-    return dispatch_.variants.front().program->provider().stream;
-  }
+  const DeviceStream& stream() const { return dispatch_.variants.front().provider().stream; }
   absl::Status check_files() const;
   absl::StatusOr<std::vector<SessionValue>> run_under_budget(absl::Span<const NamedValue> inputs,
                                                              const RunOptions& options);

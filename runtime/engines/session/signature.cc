@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/engines/session/constants.h"
+#include "runtime/engines/session/loaded_model.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/onnx/deciding_constants.h"
@@ -199,6 +200,33 @@ absl::StatusOr<std::vector<TensorId>> Signature::find_outputs(const RunOptions& 
   return ids;
 }
 
+// An empty input may stand in for one that only another branch reads, as a merged decoder's cache
+// does on the first step. Such inputs need not fit the profile, since each stage checks its own.
+absl::StatusOr<ResolvedPlan> Signature::resolve_with_placeholders(
+    absl::Span<const FedShape> shapes) const {
+  absl::StatusOr<ResolvedPlan> exact = resolver_.resolve_inputs(shapes);
+  if (exact.ok() || !runs_in_stages(schema(), device_)) return exact;
+  const auto is_empty = [](const FedShape& input) {
+    return std::ranges::count(input.shape, 0) > 0;
+  };
+  const auto without = [&](const auto& is_left_out) {
+    std::vector<FedShape> rest;
+    std::ranges::remove_copy_if(shapes, std::back_inserter(rest), is_left_out);
+    return resolver_.resolve_inputs(rest);
+  };
+  // A dim that no input gives is taken at its largest, so as few as possible are left out at first.
+  const auto& formulas = schema().profiles.front().formulas->tensors;
+  for (const FedShape& example : shapes) {
+    if (!is_empty(example)) continue;
+    absl::StatusOr<ResolvedPlan> plan = without([&](const FedShape& input) {
+      return is_empty(input) && formulas[input.tensor].shape == formulas[example.tensor].shape;
+    });
+    if (plan.ok()) return plan;
+  }
+  absl::StatusOr<ResolvedPlan> plan = without(is_empty);
+  return plan.ok() ? plan : exact;
+}
+
 absl::StatusOr<ResolvedPlan> Signature::resolve(absl::Span<const Request::Input> inputs,
                                                 const std::optional<State>& state) const {
   std::vector<FedShape> shapes;
@@ -207,7 +235,7 @@ absl::StatusOr<ResolvedPlan> Signature::resolve(absl::Span<const Request::Input>
     if (!is_replaceable[id] && inputs_.at(id).type.has_tensor_type())
       shapes.push_back({id, value->shape});
   }
-  if (!state) return resolver_.resolve_inputs(shapes);
+  if (!state) return resolve_with_placeholders(shapes);
   if (state->device() != device_) {
     return invalid("the state is on ", state->device().name(), ", and the session runs on ",
                    device_.name());

@@ -59,6 +59,7 @@ class Signature {
   absl::StatusOr<std::vector<TensorId>> find_outputs(const RunOptions& options) const;
   absl::StatusOr<ResolvedPlan> resolve(absl::Span<const Request::Input> inputs,
                                        const std::optional<State>& state) const;
+  absl::StatusOr<ResolvedPlan> resolve_with_placeholders(absl::Span<const FedShape> shapes) const;
 
   Resolver resolver_;
   Device device_;

@@ -142,12 +142,15 @@ absl::StatusOr<std::unique_ptr<CheckedModel>> CheckedModel::open(const Model& mo
 // Rounding each float16 tensor lets their slots be put to the test on the host too.
 absl::StatusOr<std::unique_ptr<session::Program>> CheckedModel::compile(
     const DeviceResolvedMemSchema& plan, const std::vector<TensorGuarantee>& guarantees) {
-  auto program = session::Program::create(provider_, model_, constants_, plan,
-                                          {.is_replaceable = std::vector<bool>(plan.tensors.size()),
-                                           .rounds_float16 = true,
-                                           .guarantees = &guarantees});
-  if (!program.ok()) return refused(program.status().message());
-  return program;
+  auto programs =
+      session::Program::create({{provider_,
+                                 &constants_,
+                                 &plan,
+                                 {.is_replaceable = std::vector<bool>(plan.tensors.size()),
+                                  .rounds_float16 = true,
+                                  .guarantees = &guarantees}}});
+  if (!programs.ok()) return refused(programs.status().message());
+  return std::move(programs->front());
 }
 
 absl::Status CheckedModel::run_unplanned(Request& request) {

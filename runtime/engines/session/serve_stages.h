@@ -1,0 +1,15 @@
+#pragma once
+
+#include "runtime/engines/session/loaded_model.h"
+#include "runtime/engines/session/serve_request.h"
+
+namespace memplan::session {
+
+// As serve_request(), for a model that has stages.
+absl::StatusOr<std::vector<SessionValue>> serve_stages(const LoadedModel& model,
+                                                       const ArenaSet& arenas,
+                                                       const Request& request,
+                                                       const RunOptions& options,
+                                                       SessionStats& counts, RowSlice* slice);
+
+}  // namespace memplan::session
