@@ -12,7 +12,8 @@ foreach(kind html css js)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS report/page.${kind})
 endforeach()
 configure_file(report/report_assets.h.in report_assets.h @ONLY)
-memplan_layer(report USES plan LINK memplan::export memplan::planner nlohmann_json::nlohmann_json)
+memplan_layer(report USES plan LINK memplan::export memplan::planner memplan::runtime
+  nlohmann_json::nlohmann_json)
 target_include_directories(memplan_report_layer SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 memplan_library(report LAYERS report)
 

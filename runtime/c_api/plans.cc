@@ -62,6 +62,11 @@ memplan_status* memplan_plan_profile(const memplan_plan* plan, int64_t index,
   });
 }
 
+memplan_status* memplan_plan_stage(const memplan_plan* plan, int64_t index, memplan_plan** stage) {
+  return creating(
+      stage, [&] { return load(item_of(value_of(plan).profile->stages, index, "stage").plan); });
+}
+
 memplan_status* memplan_plan_resolve(const memplan_plan* plan, const memplan_dim* dims,
                                      size_t dim_count, memplan_plan** resolved) {
   return creating(resolved, [&] {
@@ -82,7 +87,8 @@ memplan_status* memplan_plan_describe(const memplan_plan* plan, memplan_plan_inf
                 .dim_count = std::ssize(profile->dims),
                 .tensor_count = std::ssize(schema.tensors),
                 .node_count = std::ssize(schema.nodes),
-                .order = profile->order.data()});
+                .order = profile->order.data(),
+                .stage_count = std::ssize(profile->stages)});
   });
 }
 

@@ -25,7 +25,7 @@ def test_summary_tells_bound_peak_and_savings(ws):
     ):
         assert part in text
     text = ws.cli("plan", ROOT / "models/control_flow.onnx", "--dim", "batch=1").stdout
-    assert "subgraphs of 2 node(s)" in text
+    assert "stage(s), as a Session runs it" in text
     assert "(NonZero) gives a shape that depends on the data" in text
 
 

@@ -58,6 +58,8 @@ struct ResolveArguments {
   std::string output;
   std::vector<std::string> dims;
   bool json = false;
+  std::optional<int> stage;
+  int profile = 0;  // That has the stage.
 };
 absl::Status resolve_plan(const ResolveArguments& arguments);
 

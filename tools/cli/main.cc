@@ -209,6 +209,12 @@ class CommandLine {
                     [this] { return resolve_plan(resolve_); });
     command.add_option("PLAN", resolve_.plan_file)->required();
     add_repeatable(command, "--dim", resolve_.dims, "NAME=SIZE", "The size of a dim: batch=2");
+    CLI::Option* stage = command.add_option("--stage", resolve_.stage,
+                                            "Resolve this stage, at sizes of its own dims");
+    command
+        .add_option("--profile", resolve_.profile,
+                    "The profile that has the stage; by default the first")
+        ->needs(stage);
     command.add_option("-o,--output", resolve_.output,
                        "A plan with one exact profile; without it, only the summary is printed");
     command.add_flag("--json", resolve_.json, "Print the resolved plan as JSON");

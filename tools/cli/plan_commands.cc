@@ -16,6 +16,7 @@
 #include "schema/base/files.h"
 #include "schema/base/text.h"
 #include "schema/plan/describe.h"
+#include "schema/plan/stages.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/progress.h"
 #include "tools/export/output_files.h"
@@ -178,7 +179,10 @@ absl::Status resolve_plan(const ResolveArguments& arguments) {
   MEMPLAN_RETURN_IF_ERROR(claim_output(arguments.output, {arguments.plan_file}));
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<DimRange> given, parse_dim_bindings(arguments.dims));
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<DimSize> sizes, single_sizes(given));
-  MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema ranged, load_schema(arguments.plan_file));
+  MEMPLAN_ASSIGN_OR_RETURN(DeviceResolvedMemSchema ranged, load_schema(arguments.plan_file));
+  if (arguments.stage) {
+    MEMPLAN_ASSIGN_OR_RETURN(ranged, plan_of_stage(ranged, arguments.profile, *arguments.stage));
+  }
   const absl::StatusOr<DeviceResolvedMemSchema> exact = resolve(ranged, sizes);
   MEMPLAN_RETURN_IF_ERROR(with_context(printable(arguments.plan_file), exact.status()));
   if (!arguments.output.empty()) MEMPLAN_RETURN_IF_ERROR(save_schema(*exact, arguments.output));

@@ -1,11 +1,30 @@
 #include "tools/report/bill.h"
 
 #include <algorithm>
+#include <map>
 
 #include "schema/plan/arithmetic.h"
 #include "schema/plan/state_layout.h"
 
 namespace memplan::report {
+namespace {
+
+// By name, since stages share them.
+void list_weights(const DeviceResolvedMemSchema& schema, const Profile& profile,
+                  std::map<std::string, Bytes>& weights) {
+  for (std::size_t id = 0; id < schema.tensors.size(); ++id) {
+    if (schema.tensors[id].origin == TensorOrigin::kInitializer)
+      weights[schema.tensors[id].name] = profile.tensors[id].bytes;
+  }
+  for (const NodeInfo& node : schema.nodes) {
+    if (node.is_constant() && !node.outputs.empty() && node.outputs[0] != kNoTensor)
+      weights[schema.tensors[node.outputs[0]].name] = profile.tensors[node.outputs[0]].bytes;
+  }
+  for (const Stage& stage : profile.stages)
+    list_weights(stage.plan, stage.plan.profiles.front(), weights);
+}
+
+}  // namespace
 
 Bill bill_of(const DeviceResolvedMemSchema& schema, const Profile& profile) {
   Bill bill;
@@ -24,15 +43,13 @@ Bill bill_of(const DeviceResolvedMemSchema& schema, const Profile& profile) {
   }
   for (std::size_t id = 0; id < schema.tensors.size(); ++id) {
     const TensorSlot& slot = profile.tensors[id];
-    if (schema.tensors[id].origin == TensorOrigin::kInitializer) add(bill.weight_bytes, slot);
     if (slot.placement == Placement::kExternal && slot.sharing == Sharing::kNone && !is_state[id])
       add(bill.external_bytes, slot);
     if (slot.placement == Placement::kDynamic) ++bill.dynamic_tensors;
   }
-  for (const NodeInfo& node : schema.nodes) {
-    if (node.is_constant() && !node.outputs.empty() && node.outputs[0] != kNoTensor)
-      add(bill.weight_bytes, profile.tensors[node.outputs[0]]);
-  }
+  std::map<std::string, Bytes> weights;
+  list_weights(schema, profile, weights);
+  for (const auto& [name, bytes] : weights) add(bill.weight_bytes, {.bytes = bytes});
   return bill;
 }
 

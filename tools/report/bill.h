@@ -8,7 +8,7 @@ namespace memplan::report {
 
 // What a run needs beside the arena.
 struct Bill {
-  Bytes weight_bytes = 0;    // The top level's initializers and Constant outputs.
+  Bytes weight_bytes = 0;    // Initializers and Constant outputs, of the top level or of any stage.
   Bytes external_bytes = 0;  // The caller's inputs and outputs, at their largest.
   Bytes state_bytes = 0;     // Of one State.
   Bytes state_bytes_per_token = 0;

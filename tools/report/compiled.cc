@@ -5,7 +5,9 @@
 
 #include "schema/base/text.h"
 #include "schema/plan/describe.h"
+#include "schema/plan/stages.h"
 #include "tools/report/report.h"
+#include "tools/report/stages.h"
 
 namespace memplan::report {
 namespace {
@@ -26,7 +28,17 @@ std::string how_it_runs(const CompiledModel& compiled) {
   if (compiled.prompt_tokens_at_once > 0)
     absl::StrAppend(&text, "with a State, a long prompt runs ", compiled.prompt_tokens_at_once,
                     " tokens at a time\n");
-  if (compiled.graphs.back().is_split) {
+  const Profile& profile = compiled.graphs.back().plan.profiles.front();
+  if (!profile.stages.empty()) {
+    absl::StrAppend(
+        &text,
+        compiled.graphs.back().is_split ? "a large request runs in pieces, and each" : "each",
+        " request runs\n", stages_text(profile));
+    if (has_data_dims(profile))
+      text +=
+          "the data decides how much a request takes; the bill is for those that were tried, and "
+          "--data gives others\n";
+  } else if (compiled.graphs.back().is_split) {
     absl::StrAppend(&text, compiled.row_inputs.empty() ? "a request" : "a row",
                     compiled.graphs.size() > 1 ? " that does not fit whole runs in pieces\n"
                                                : " runs in pieces\n");

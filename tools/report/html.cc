@@ -5,6 +5,7 @@
 #include "tools/report/markup.h"
 #include "tools/report/occupancy.h"
 #include "tools/report/report.h"
+#include "tools/report/stages.h"
 
 namespace memplan::report {
 namespace {
@@ -62,7 +63,8 @@ nlohmann::json drawn_profile_json(const DeviceResolvedMemSchema& schema, const P
           {"regions", std::move(regions)},
           {"steps", std::move(steps)},
           {"peak", std::move(peak)},
-          {"dynamic", std::move(dynamic)}};
+          {"dynamic", std::move(dynamic)},
+          {"stages", stages_text(profile)}};
 }
 
 }  // namespace
@@ -75,6 +77,16 @@ std::string html_page(const DeviceResolvedMemSchema& schema, const std::string& 
     data["features"].push_back(name_of(entry.first));
   for (const Profile& profile : schema.profiles)
     data["profiles"].push_back(drawn_profile_json(schema, profile));
+  for (const Profile& profile : schema.profiles) {
+    for (std::size_t index = 0; index < profile.stages.size(); ++index) {
+      const std::optional<DeviceResolvedMemSchema> own = plan_to_show(profile.stages[index]);
+      if (!own) continue;
+      nlohmann::json drawn = drawn_profile_json(*own, own->profiles.front());
+      drawn["dims"] = absl::StrCat("stage ", index, ": ", format_dims(own->profiles.front().dims));
+      drawn["stages"] = stages_text(profile);
+      data["profiles"].push_back(std::move(drawn));
+    }
+  }
   // Without a "<", no name can end the script element.
   const std::string text = absl::StrReplaceAll(data.dump(), {{"<", "\\u003c"}});
   return absl::StrReplaceAll(kPageHtml, {{"{{title}}", escape_markup(title)},

@@ -6,6 +6,7 @@
 
 #include "schema/plan/describe.h"
 #include "schema/plan/profile_resolver.h"
+#include "schema/plan/stages.h"
 #include "tools/report/bill.h"
 #include "tools/report/report.h"
 
@@ -68,6 +69,43 @@ Json values_json(const DeviceResolvedMemSchema& schema, const Profile& profile) 
   return known;
 }
 
+Json graph_json(const DeviceResolvedMemSchema& schema) {
+  Json nodes = Json::array();
+  for (const NodeInfo& node : schema.nodes) {
+    nodes.push_back({{"name", node.name},
+                     {"op", node.op},
+                     {"inputs", names_of(schema, node.inputs)},
+                     {"outputs", names_of(schema, node.outputs)},
+                     {"captures", names_of(schema, node.captures)}});
+  }
+  return nodes;
+}
+
+Json blocks_json(const Profile& profile) {
+  const auto names = [&](const std::vector<ValueId>& ids) {
+    Json list = Json::array();
+    for (const ValueId id : ids)
+      list.push_back(id == kNoValue ? Json() : Json(profile.values[id].name));
+    return list;
+  };
+  Json blocks = Json::array();
+  for (const Block& block : profile.blocks) {
+    Json instructions = Json::array();
+    for (const Instruction& instruction : block.instructions) {
+      instructions.push_back({{"kind", name_of(instruction.kind)},
+                              {"inputs", names(instruction.inputs)},
+                              {"outputs", names(instruction.outputs)},
+                              {"stage", instruction.stage < 0 ? Json() : Json(instruction.stage)},
+                              {"blocks", instruction.blocks},
+                              {"released", names(instruction.released)}});
+    }
+    blocks.push_back({{"inputs", names(block.inputs)},
+                      {"outputs", names(block.outputs)},
+                      {"instructions", std::move(instructions)}});
+  }
+  return blocks;
+}
+
 Json profile_json(const DeviceResolvedMemSchema& schema, const Profile& profile) {
   constexpr std::array kActions = {"run", "skip", "folded"};
   const Bill bill = bill_of(schema, profile);
@@ -89,6 +127,13 @@ Json profile_json(const DeviceResolvedMemSchema& schema, const Profile& profile)
                       {"output", schema.tensors[pair.output].name},
                       {"in_place", pair.is_in_place}});
   }
+  Json stages = Json::array();
+  for (const Stage& stage : profile.stages) {
+    stages.push_back({{"place", stage.place},
+                      {"data_dims", stage.data_dims},
+                      {"nodes", graph_json(stage.plan)},
+                      {"profile", profile_json(stage.plan, stage.plan.profiles.front())}});
+  }
   return {
       {"dims", dims_json(profile.dims)},
       {"limits", profile.limits},
@@ -104,12 +149,15 @@ Json profile_json(const DeviceResolvedMemSchema& schema, const Profile& profile)
       {"state_bytes_per_token", bill.state_bytes_per_token},
       {"states", std::move(states)},
       {"dynamic_tensors", bill.dynamic_tensors},
+      {"unplanned_tensors", count_unplanned_tensors(schema, profile)},
       {"optimal", profile.optimal},
       {"order_optimal", profile.order_optimal},
       {"order", profile.order},
       {"tensors", std::move(tensors)},
       {"nodes", std::move(nodes)},
-      {"values", values_json(schema, profile)}};
+      {"values", values_json(schema, profile)},
+      {"stages", std::move(stages)},
+      {"blocks", blocks_json(profile)}};
 }
 
 }  // namespace
@@ -121,7 +169,7 @@ std::string plan_json(const PlanResult& result, std::optional<Bytes> budget) {
       {"alignment", schema.alignment},    {"arena_bytes", largest_profile(schema).arena_bytes},
       {"features", Json::array()},        {"feature_operators", Json::object()},
       {"warnings", result.warnings},      {"estimates", Json::array()},
-      {"nodes", Json::array()},           {"profiles", Json::array()}};
+      {"nodes", graph_json(schema)},      {"profiles", Json::array()}};
   json["inner_nodes"] = schema.inner_nodes;
   if (budget) {
     json["budget_bytes"] = *budget;
@@ -135,13 +183,6 @@ std::string plan_json(const PlanResult& result, std::optional<Bytes> budget) {
     json["estimates"].push_back({{"features", estimate.features},
                                  {"peak_bytes", estimate.peak_bytes},
                                  {"folded_bytes", estimate.folded_bytes}});
-  }
-  for (const NodeInfo& node : schema.nodes) {
-    json["nodes"].push_back({{"name", node.name},
-                             {"op", node.op},
-                             {"inputs", names_of(schema, node.inputs)},
-                             {"outputs", names_of(schema, node.outputs)},
-                             {"captures", names_of(schema, node.captures)}});
   }
   for (const Profile& profile : schema.profiles)
     json["profiles"].push_back(profile_json(schema, profile));

@@ -284,6 +284,8 @@ function showProfile(index) {
   showFigures();
   const holders = profile.peak.map((holder) => ({ ...holder, region: profile.regions[holder.region], bytes: profile.regions[holder.region].bytes }));
   fillTable(byId("peak"), `Live at the peak: step ${profile.peakStep}, ${profile.steps[profile.peakStep] ?? "no node"}`, holders);
+  byId("stages").hidden = !profile.stages;
+  byId("stages").querySelector("pre").textContent = profile.stages;
   const dynamic = byId("dynamic");
   dynamic.hidden = profile.dynamic.length === 0;
   dynamic.querySelector("h2").textContent = "Dynamic tensors, by cause";

@@ -5,9 +5,11 @@
 
 #include "schema/base/text.h"
 #include "schema/plan/describe.h"
+#include "schema/plan/stages.h"
 #include "tools/report/bill.h"
 #include "tools/report/occupancy.h"
 #include "tools/report/report.h"
+#include "tools/report/stages.h"
 
 namespace memplan::report {
 namespace {
@@ -39,7 +41,9 @@ std::string tensor_counts(const DeviceResolvedMemSchema& schema, const Profile& 
 
 std::string dynamic_text(const DeviceResolvedMemSchema& schema, const Profile& profile) {
   const auto groups = dynamic_by_cause(profile);
-  std::string out = groups.empty() ? "" : "  dynamic, left to the fallback pool:\n";
+  std::string out = groups.empty()           ? ""
+                    : profile.stages.empty() ? "  dynamic, left to the fallback pool:\n"
+                                             : "  dynamic, unless it runs in stages:\n";
   for (std::size_t i = 0; i < std::min(groups.size(), kMostRows); ++i) {
     const auto& [cause, tensors] = groups[i];
     absl::StrAppend(&out, "    ", quote(schema.tensors[tensors[0]].name),
@@ -78,7 +82,13 @@ std::string bill_text(const DeviceResolvedMemSchema& schema, const Profile& prof
           format_bytes(profile.arena_bytes + profile.folded_bytes + bill.weight_bytes +
                        bill.external_bytes + bill.state_bytes) +
               (unplanned.empty() ? "" : ", and what is unplanned"));
-  if (!unplanned.empty()) add_row(out, "unplanned", unplanned);
+  if (!unplanned.empty())
+    add_row(
+        out, "unplanned",
+        unplanned + (profile.stages.empty()
+                         ? ""
+                         : absl::StrCat("; in stages, ", count_unplanned_tensors(schema, profile),
+                                        " tensor(s)")));
   return out;
 }
 
@@ -109,7 +119,7 @@ std::string profile_text(const DeviceResolvedMemSchema& schema, const Profile& p
   if (is_ranged || !profile.unproved_cause.empty()) add_row(out, "sizes", proof_text(profile));
   out += bill_text(schema, profile);
   add_row(out, "tensors", tensor_counts(schema, profile));
-  return out + peak_text(schema, profile) + dynamic_text(schema, profile);
+  return out + peak_text(schema, profile) + dynamic_text(schema, profile) + stages_text(profile);
 }
 
 }  // namespace
@@ -163,7 +173,7 @@ std::string summary_text(const DeviceResolvedMemSchema& schema) {
 
 std::string summary_text(const PlanResult& result) {
   std::string out = summary_text(result.schema);
-  if (result.nodes_with_subgraphs > 0) {
+  if (result.nodes_with_subgraphs > 0 && !has_stages(result.schema)) {
     absl::StrAppend(&out, "tensors inside the subgraphs of ", result.nodes_with_subgraphs,
                     " node(s) are left to the dynamic pools\n");
   }

@@ -7,7 +7,9 @@
 
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
+#include "schema/plan/stages.h"
 #include "tools/export/running/checked_model.h"
+#include "tools/export/running/checked_stages.h"
 #include "tools/export/running/corners.h"
 #include "tools/export/running/test_data.h"
 
@@ -41,7 +43,7 @@ class Runner {
     lines.push_back(
         absl::StrCat("run on ", printable(data.folder), ": ", describe(profile, result),
                      error ? absl::StrFormat("; within %.1g of the output files", *error) : ""));
-    return absl::OkStatus();
+    return run_stages(data.inputs, result);
   }
 
   std::vector<std::string> lines;
@@ -73,6 +75,16 @@ class Runner {
     MEMPLAN_ASSIGN_OR_RETURN(const Values inputs, seeded_inputs(inference_, point));
     MEMPLAN_ASSIGN_OR_RETURN(const CheckedModel::Result result, run(profile, inputs));
     lines.push_back(absl::StrCat(label_of(point), ": ", describe(profile, result)));
+    return run_stages(inputs, result);
+  }
+
+  // Adds to the last line.
+  absl::Status run_stages(const Values& inputs, const CheckedModel::Result& whole) {
+    if (!has_stages(schema_)) return absl::OkStatus();
+    const absl::StatusOr<std::string> found =
+        check_stages(inference_.model(), schema_, kernels_, inputs, whole.outputs);
+    if (!found.ok()) return refused(found.status().message());
+    absl::StrAppend(&lines.back(), "; ", *found);
     return absl::OkStatus();
   }
 
@@ -85,6 +97,9 @@ class Runner {
 
   // The reference gets private copies of the last run's outputs, where the execution has the State.
   absl::Status converse() {
+    if (std::ranges::any_of(schema_.profiles.front().states, &StatePair::keeps_when_empty))
+      return absl::OutOfRangeError(
+          "made-up inputs would not choose the first step's branch, and then the other");
     MEMPLAN_ASSIGN_OR_RETURN(const Device device, Device::named(kernels_.device));
     MEMPLAN_ASSIGN_OR_RETURN(const State state, State::create(schema_, {.device = device}));
     Values last;

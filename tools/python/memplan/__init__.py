@@ -15,7 +15,7 @@ from ._leases import ArenaSet, ArenaSetStats, Lease
 from ._native import CancelledError, MemoryBudget
 from ._ort_arena import OrtArena, OrtArenaStats, Recording
 from ._pack import Buffer, Packing, pack
-from ._plan import Dim, Plan, Profile, Tensor, load, plan
+from ._plan import Dim, Plan, Profile, Stage, Tensor, load, plan
 from ._pools import (
     AdvancedMemoryPool,
     GlobalMemoryOptimizer,
@@ -79,6 +79,7 @@ __all__ = [
     "SessionStats",
     "SplitRegion",
     "SplitResult",
+    "Stage",
     "State",
     "StateRun",
     "Tensor",

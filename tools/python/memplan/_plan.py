@@ -65,6 +65,17 @@ class Profile:
     values: dict[str, list[int]] = field(default_factory=dict, repr=False)
     state_bytes: int = 0
     state_bytes_per_token: int = 0
+    unplanned_tensors: int = 0  # With no slot in any stage, inner ones included.
+    stages: list["Stage"] = field(default_factory=list, repr=False)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Nodes that run once the shapes of their inputs are known."""
+
+    place: str  # Of its subgraph, such as "#3/body/". Empty at the top.
+    data_dims: list[str]  # Those of its dims that the data decides.
+    profile: Profile
 
 
 def _pick(kind: type[Tensor | Dim | Profile], values: Mapping[str, Any]) -> dict[str, Any]:
@@ -74,6 +85,10 @@ def _pick(kind: type[Tensor | Dim | Profile], values: Mapping[str, Any]) -> dict
 def _profile(values: dict[str, Any]) -> Profile:
     values["dims"] = {dim["name"]: Dim(**_pick(Dim, dim)) for dim in values["dims"]}
     values["tensors"] = {each["name"]: Tensor(**_pick(Tensor, each)) for each in values["tensors"]}
+    values["stages"] = [
+        Stage(stage["place"], stage["data_dims"], _profile(stage["profile"]))
+        for stage in values["stages"]
+    ]
     return Profile(**_pick(Profile, values))
 
 
@@ -149,9 +164,15 @@ class Plan:
         with tempfile.TemporaryDirectory() as folder:
             execute("verify", model_file(model, folder), self._file_in(folder), *flags)
 
-    def resolve(self, dims: Mapping[str, int]) -> "Plan":
-        """The plan for these sizes alone, with exact shapes and offsets. It needs no model."""
+    def resolve(
+        self, dims: Mapping[str, int], *, stage: int | None = None, profile: int = 0
+    ) -> "Plan":
+        """The plan for these sizes alone, with exact shapes and offsets. It needs no model.
+
+        With `stage`, it is the plan of that stage of `profile`, and the dims are the stage's own.
+        """
         flags = dim_flags(dims)
+        flags += [] if stage is None else [f"--stage={stage}", f"--profile={profile}"]
         with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as other:
             file = Path(other, f"{self._name}.memplan")
             printed = execute("resolve", self._file_in(folder), "-o", str(file), "--json", *flags)

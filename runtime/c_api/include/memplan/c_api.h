@@ -94,6 +94,7 @@ typedef struct memplan_plan_info {
   int64_t tensor_count;
   int64_t node_count;
   const int64_t* order; /* Every node, in the order to run them. */
+  int64_t stage_count;
 } memplan_plan_info;
 
 typedef struct memplan_dim_info {
@@ -144,6 +145,8 @@ memplan_status* memplan_plan_load(const char* path, memplan_plan** plan);
 memplan_status* memplan_plan_parse(const void* bytes, size_t size, memplan_plan** plan);
 memplan_status* memplan_plan_profile(const memplan_plan* plan, int64_t index,
                                      memplan_plan** profile);
+/* One of the profile's stages, as a plan of its own. */
+memplan_status* memplan_plan_stage(const memplan_plan* plan, int64_t index, memplan_plan** stage);
 /* The plan at these sizes alone. It shares the plan, and takes microseconds. */
 memplan_status* memplan_plan_resolve(const memplan_plan* plan, const memplan_dim* dims,
                                      size_t dim_count, memplan_plan** resolved);
