@@ -8,6 +8,7 @@
 #include "schema/plan/choose_profile.h"
 #include "tools/export/compile/fixed_shapes.h"
 #include "tools/export/compile/scratch.h"
+#include "tools/export/compile/split_stages.h"
 #include "tools/export/compile/unfuse.h"
 
 namespace memplan::compiling {
@@ -83,6 +84,18 @@ absl::StatusOr<Candidate> CandidateMaker::whole() {
   MEMPLAN_ASSIGN_OR_RETURN(const Model model,
                            with_fixed_shapes(original_.inference.model(), original_.sizes));
   return finish(model, original_.sizes, /*fuses_attention=*/true);
+}
+
+absl::StatusOr<std::optional<Candidate>> CandidateMaker::with_stages_in_pieces(Bytes least_bytes) {
+  MEMPLAN_ASSIGN_OR_RETURN(const Model model,
+                           with_fixed_shapes(original_.inference.model(), original_.sizes));
+  MEMPLAN_ASSIGN_OR_RETURN(const std::optional<Model> split,
+                           split_later_stages(model, original_.sizes, least_bytes, report_));
+  if (!split) return std::nullopt;
+  MEMPLAN_ASSIGN_OR_RETURN(Candidate made,
+                           finish(*split, original_.sizes, /*fuses_attention=*/true));
+  made.graph.is_split = true;
+  return made;
 }
 
 absl::StatusOr<Candidate> CandidateMaker::as_given() {

@@ -27,6 +27,9 @@ class CandidateMaker {
         report_(std::move(report)) {}
 
   absl::StatusOr<Candidate> whole();
+  // The same with the stages in pieces whose size the data decides, where their arena is over
+  // `least_bytes`. Nothing if there are none.
+  absl::StatusOr<std::optional<Candidate>> with_stages_in_pieces(Bytes least_bytes);
   // Fused just as stock ONNX Runtime fuses it, so that it rounds alike.
   absl::StatusOr<Candidate> as_given();
   // For one row, if the rows are independent. Nothing if no split is found.

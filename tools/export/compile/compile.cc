@@ -17,6 +17,7 @@
 #include "schema/onnx/external_files.h"
 #include "schema/plan/arithmetic.h"
 #include "schema/plan/choose_profile.h"
+#include "schema/plan/stages.h"
 #include "schema/plan/state_layout.h"
 #include "tools/export/compile/candidates.h"
 #include "tools/export/compile/staging_folder.h"
@@ -33,6 +34,7 @@ constexpr Bytes kWeightsForEachByteOfArena = 64;
 // Unless memory is short, a row is split only if it takes this many times that, and only for a
 // gain.
 constexpr Bytes kLargeRow = 3;
+constexpr Bytes kLargeStage = 6;  // Its pieces serve sizes from there to far above.
 constexpr double kMostCostOfASplit = 0.85;
 constexpr int kMostTries = 3;
 // With found ranges, compiling again for a larger row is worth its time only from this many times
@@ -95,13 +97,15 @@ class Compiler {
     bill_ = {.weight_bytes = weight_bytes_of(whole_.graph.model),
              .output_bytes = output_bytes_of(billed),
              .state_bytes = state_layout(held).bytes};
+    split_stages();
     for (int tries = 1;; ++tries) {
       choose_pieces();
       MEMPLAN_ASSIGN_OR_RETURN(const TrialRuns trials, write_and_try());
       prompt_difference = trials.prompt_difference;
       MEMPLAN_RETURN_IF_ERROR(prompt_difference);
       if (!trials.difference.ok()) {
-        if (!pieces_) return trials.difference;
+        if (!pieces_ && !unsplit_) return trials.difference;
+        if (unsplit_) whole_ = *std::exchange(unsplit_, std::nullopt);
         result_.warnings.push_back(
             absl::StrCat("the model is not split, since in pieces: ", trials.difference.message()));
         pieces_.reset();
@@ -112,6 +116,7 @@ class Compiler {
       if (trials.amplifies_rounding && options_.finds_ranges &&
           !std::exchange(is_as_given_, true)) {
         MEMPLAN_ASSIGN_OR_RETURN(whole_, maker_.as_given());
+        unsplit_.reset();
         pieces_.reset();
         may_split_ = false;
         continue;
@@ -155,6 +160,18 @@ class Compiler {
     result_.warnings.push_back(absl::StrCat("the model is not split: ", found.status().message()));
     may_split_ = false;
     return std::nullopt;
+  }
+
+  // Such a stage is the peak, so a second graph that is split elsewhere would gain nothing.
+  void split_stages() {
+    if (!has_data_dims(whole_.graph.plan.profiles.front())) return;
+    auto found = maker_.with_stages_in_pieces(kLargeStage * efficient_bytes());
+    if (!found.ok())
+      result_.warnings.push_back(
+          absl::StrCat("the later stages are not split: ", found.status().message()));
+    if (!found.ok() || !*found) return;
+    unsplit_ = std::exchange(whole_, **std::move(found));
+    may_split_ = false;
   }
 
   void choose_pieces() {
@@ -281,6 +298,7 @@ class Compiler {
   CandidateMaker maker_;
   const bool is_cuda_;
   Candidate whole_;
+  std::optional<Candidate> unsplit_;  // Set if `whole_` has stages in pieces.
   std::optional<Candidate> pieces_;
   bool may_split_ = true;
   bool is_as_given_ = false;

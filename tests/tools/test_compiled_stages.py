@@ -1,0 +1,66 @@
+"""Compiling models that run in stages."""
+
+import memplan
+import numpy as np
+import pytest
+from support import staged
+from support.compiling import compile_and_compare
+from support.serving import assert_same, floats, stock
+from support.staged import MERGED_DIMS, MERGED_STATE, ONE, ZERO, durations
+from support.workspace import parse
+
+pytestmark = pytest.mark.in_process
+
+CHANNELS = 256
+
+
+def vocoder():
+    graph = """(float[n] durations) => (float[1, 1, ?] audio) {
+      sum = ReduceSum<keepdims = 0>(durations)  frames = Max(sum, one)
+      times = Range(zero, frames, one)  phase = Sin(times)  signal = Unsqueeze(phase, outer)
+      wide = Conv<pads = [1, 1]>(signal, up)  bent = Tanh(wide)  gate = Sigmoid(wide)
+      gated = Mul(bent, gate)  audio = Conv<pads = [1, 1]>(gated, down)
+    }"""
+    weights = {"up": floats(CHANNELS, 1, 3), "down": floats(1, CHANNELS, 3) / CHANNELS}
+    return parse(graph, zero=ZERO, one=ONE, outer=[0, 1], **weights)
+
+
+def test_a_later_stage_runs_in_pieces_once_it_is_large(ws):
+    frames = 60000
+    requests = map(durations, (1, 300, 16383, 16384, frames))
+    _, session = compile_and_compare(ws, vocoder(), requests, dims={"n": (1, 4)})
+    one_tensor = frames * CHANNELS * 4
+    assert session.arenas.stats().fallback_peak_bytes < 0.75 * one_tensor
+    assert "runs in pieces" in ws.cli("inspect", "compiled").stdout
+    ws.cli("verify", "compiled")
+
+
+def test_weights_within_branches_are_compiled(ws):
+    model = parse(
+        """(float[n, 128] x, bool c) => (float[n, 128] y) { y = If(c) <
+          then_branch = t () => (float[] r) { e = MatMul(x, w)  r = Tanh(e) },
+          else_branch = f () => (float[] r) { e = MatMul(x, w)  r = Sin(e) }> }""",
+        w=floats(128, 128) / 128,
+    )
+    for branch in model.graph.node[0].attribute:
+        branch.g.initializer.extend(
+            parse("() => () {}", w=floats(128, 128) / 128).graph.initializer
+        )
+    del model.graph.initializer[:]
+    requests = [{"x": floats(3, 128), "c": np.array(c)} for c in (True, False)]
+    compile_and_compare(ws, model, requests, dims={"n": (1, 8)})
+
+
+def test_a_compiled_merged_decoder_takes_a_state(ws):
+    model = staged.merged(width=64)
+    _, session = compile_and_compare(ws, model, [], dims=MERGED_DIMS, state=MERGED_STATE)
+    for actual, expected in staged.converse(session, stock(model), width=64):
+        assert_same(actual, expected)
+
+
+def test_the_one_line_serves_any_size_from_one_folder(ws):
+    model = staged.timed(width=4096)
+    session = memplan.InferenceSession(ws.write(model), dims={"n": (1, 4)})
+    for feeds in map(durations, (2000, 3, 9000)):
+        assert_same(session.run(None, feeds), stock(model).run(None, feeds))
+    assert session.stats().stock_runs == 0
