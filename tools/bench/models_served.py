@@ -41,7 +41,7 @@ def _mixed_sizes(ranges: Ranges, count: int) -> list[Mapping[str, int]]:
     return [*sizes, *({name: ends[end] for name, ends in ranges.items()} for end in (1, 0))]
 
 
-def _export(model: Path, ranges: Ranges, threads: int, names: Sequence[str]) -> None:
+def export(model: Path, ranges: Ranges, threads: int, names: Sequence[str]) -> None:
     """Writes what those ways open."""
     (SCRATCH / ways.ORIGINAL).unlink(missing_ok=True)
     (SCRATCH / ways.ORIGINAL).symlink_to(model)
@@ -59,7 +59,7 @@ def _export(model: Path, ranges: Ranges, threads: int, names: Sequence[str]) -> 
         recording.save(SCRATCH / ways.RECORDING)
 
 
-def _race(names: Sequence[str], threads: int, requests: list[made_up.Feeds]) -> list[Figures]:
+def race(names: Sequence[str], threads: int, requests: list[made_up.Feeds]) -> list[Figures]:
     """A time is over the first way's: the geometric mean of each request's best."""
     servers = [Server(name, threads) for name in names]
     # ONNX Runtime's memory pattern for a size comes with that size's second run.
@@ -103,11 +103,11 @@ def _four_workers_mib(name: str, requests: list[made_up.Feeds]) -> float:
 def minilm_servers() -> None:
     model, names = minilm(), list(ways.WAYS)
     requests = made_up.inputs(model, _mixed_sizes(MINILM_RANGES, 6))
-    _export(model, MINILM_RANGES, 1, names)
-    alone = _race(names, 1, requests)
+    export(model, MINILM_RANGES, 1, names)
+    alone = race(names, 1, requests)
     workers = [_four_workers_mib(name, requests) for name in names]
-    _export(model, MINILM_RANGES, 2, names)
-    paired = _race(names, 2, requests)
+    export(model, MINILM_RANGES, 2, names)
+    paired = race(names, 2, requests)
     header = ["Way", "Peak (MiB)", "At rest", "Four workers", "Load (s)", "Time"]
     table(
         [*header, "Two threads: peak", "Time"],
@@ -129,8 +129,8 @@ def _corpus_rows(names: Sequence[str]) -> Iterator[list[str]]:
             if not all(isinstance(ends, list) for ends in ranges.values()):
                 continue  # A decoder needs a conversation.
             model = made_up.with_weights(listing.with_name(f"{name}.onnx"))
-            _export(model, ranges, 2, names)
-            figures = _race(names, 2, made_up.inputs(model, _mixed_sizes(ranges, 4)))
+            export(model, ranges, 2, names)
+            figures = race(names, 2, made_up.inputs(model, _mixed_sizes(ranges, 4)))
             cells = (f"{peak:.0f} / {rest:.0f}, {ratio:.2f}" for peak, rest, _, ratio in figures)
             yield [name, *cells]
 
@@ -138,7 +138,7 @@ def _corpus_rows(names: Sequence[str]) -> Iterator[list[str]]:
 def small_requests() -> None:
     model, names, rows = minilm(), ["Defaults", "Compiled", "InferenceSession"], []
     for threads in (1, 2):
-        _export(model, MINILM_RANGES, threads, names)
+        export(model, MINILM_RANGES, threads, names)
         running = [Server(name, threads) for name in names]
         (feeds,) = made_up.inputs(model, [{"batch_size": 1, "sequence_length": 8}])
         # A turn of one request would find its weights out of the cache, unlike a busy server.

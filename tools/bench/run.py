@@ -9,6 +9,7 @@ import models_served
 import packing
 import planning
 import serving
+import speech
 import splitting
 from harness import SCRATCH
 
@@ -27,6 +28,9 @@ BENCHMARKS = {
     "servers": models_served.corpus_servers,
     "small-requests": models_served.small_requests,
     "chats": chats.chats,
+    "piper": speech.piper,
+    "kokoro": speech.kokoro,
+    "whisper": speech.whisper,
     "streaming": libraries.streaming,
     "libraries": libraries.libraries,
     "session-soak": models_served.session_soak,

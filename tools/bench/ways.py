@@ -4,6 +4,7 @@ A way imports only its own library, since the whole process is measured.
 """
 
 import collections
+import functools
 import importlib
 import pickle
 import sys
@@ -52,16 +53,18 @@ def _defaults(ort: Any, threads: int) -> Serve:
     return _server_of(ort.InferenceSession(ORIGINAL, options(threads)))
 
 
-def _tuned(ort: Any, threads: int) -> Serve:
+def _tuned(ort: Any, threads: int, has_arena: bool = True) -> Serve:
     loading = options(
         threads,
         {"use_device_allocator_for_initializers": "1"},
         graph_optimization_level=ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
         enable_mem_pattern=False,
         enable_mem_reuse=False,
+        enable_cpu_mem_arena=has_arena,
     )
     shrinking = ort.RunOptions()
-    shrinking.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+    if has_arena:
+        shrinking.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
     return _server_of(ort.InferenceSession(PREPACKED, loading), shrinking)
 
 
@@ -135,10 +138,42 @@ def _chats_on_states(memplan: Any, threads: int) -> Serve:
     )
 
 
+def _step_of_whisper(request: dict[str, Any], step: int) -> dict[str, Any]:
+    return {
+        "input_ids": request["tokens"][:, step, None],
+        "encoder_hidden_states": request["audio"],
+        "use_cache_branch": np.array([step > 0]),
+    }
+
+
+def _transcribing(open_way: Callable[[Any, int], Serve]) -> Callable[[Any, int], Serve]:
+    """A request is all the steps of a merged decoder, whose caches are fed back."""
+
+    def transcribe(run: Serve, request: dict[str, Any]) -> None:
+        caches = request["caches"]
+        for step in range(request["tokens"].shape[1]):
+            _, *made = run(_step_of_whisper(request, step) | caches)
+            caches = caches | {name: x for name, x in zip(caches, made, strict=True) if x.size}
+
+    return lambda library, threads: functools.partial(transcribe, open_way(library, threads))
+
+
+def _transcribing_on_a_state(memplan: Any, threads: int) -> Serve:
+    session = memplan.Session(COMPILED, threads=threads)
+
+    def transcribe(request: dict[str, Any]) -> None:
+        state = session.new_state()
+        for step in range(request["tokens"].shape[1]):
+            session.run(None, _step_of_whisper(request, step), state=state)
+
+    return transcribe
+
+
 # Each way's modules, and what opens it with the last of them.
 WAYS: dict[str, tuple[list[str], Callable[[Any, int], Serve]]] = {
     "Defaults": (["onnxruntime"], _defaults),
     "Tuned": (["onnxruntime"], _tuned),
+    "Tuned, without an arena": (["onnxruntime"], functools.partial(_tuned, has_arena=False)),
     "Tuned, by rows": (["onnxruntime"], _tuned_by_rows),
     "OpenVINO": (["openvino"], _openvino),
     "OrtArena": (["onnxruntime", "memplan"], _ort_arena),
@@ -151,13 +186,21 @@ CHAT_WAYS: dict[str, tuple[list[str], Callable[[Any, int], Serve]]] = {
     "Compiled, with states": (["onnxruntime", "memplan"], _chats_on_states),
 }
 
+WHISPER_WAYS: dict[str, tuple[list[str], Callable[[Any, int], Serve]]] = {
+    **{
+        f"{name}, on arrays": (WAYS[name][0], _transcribing(WAYS[name][1]))
+        for name in ("Defaults", "Tuned", "Tuned, without an arena", "Compiled")
+    },
+    "Compiled, on a state": (["onnxruntime", "memplan"], _transcribing_on_a_state),
+}
+
 
 def _say_seconds_since(start: float) -> None:
     print(time.perf_counter() - start, flush=True)
 
 
 if __name__ == "__main__":
-    modules, open_way = (WAYS | CHAT_WAYS)[sys.argv[1]]
+    modules, open_way = (WAYS | CHAT_WAYS | WHISPER_WAYS)[sys.argv[1]]
     *_, library = map(importlib.import_module, modules)
     started = time.perf_counter()
     server = open_way(library, int(sys.argv[2]))
