@@ -20,7 +20,7 @@ enum class Thoroughness : std::uint8_t {
   kQuick,  // The arena of a full search is no larger.
 };
 
-// The stages from symbolic shapes to offsets, for `plan` and `split` alike. It borrows the shapes.
+// The phases from symbolic shapes to offsets, for `plan` and `split` alike. It borrows the shapes.
 class AssignedProfile {
  public:
   static absl::StatusOr<std::unique_ptr<AssignedProfile>> of(const ShapeInference& inference,

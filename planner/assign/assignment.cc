@@ -1,6 +1,6 @@
 // Chooses the order, the sharing and the offsets of one profile.
 //
-// For one set of features the stages run in turn: roles say which tensors are views and which could
+// For one set of features the phases run in turn: roles say which tensors are views and which could
 // be overwritten, the scheduler orders the nodes, the layout groups tensors into buffers with
 // lifetimes, and the packer gives those offsets. A feature can cost memory: a view of a large
 // tensor keeps all of it alive. So every subset of the allowed features is tried, the largest

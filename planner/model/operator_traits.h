@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-// What the stages know of an operator besides its rules. The table in operators/ has the values.
+// What the phases know of an operator besides its rules. The table in operators/ has the values.
 namespace memplan {
 
 // Sets of a node's inputs, a bit for each of the first 32.

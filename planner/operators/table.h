@@ -4,7 +4,7 @@
 
 #include "planner/shapes/program.h"
 
-// What the other stages ask of the operator table, which row.h describes.
+// What the other phases ask of the operator table, which row.h describes.
 namespace memplan {
 
 inline constexpr int kNewestOpset = 29;

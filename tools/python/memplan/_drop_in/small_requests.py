@@ -71,4 +71,7 @@ class SmallRequests:
     def _ask(self, shapes: Shapes) -> int:
         flags = ["--json", "--outputs=external", "--allow=views", *size_flags(None, dict(shapes))]
         printed, _ = run_executable(["plan", str(self._model.path), *flags])
-        return int(json.loads(printed)["arena_bytes"])
+        plan = json.loads(printed)
+        # The range of a data dim says nothing of a request.
+        stages = [stage for stage in plan["profiles"][0]["stages"] if not stage["data_dims"]]
+        return int(max(own["arena_bytes"] for own in [plan, *(s["profile"] for s in stages)]))
