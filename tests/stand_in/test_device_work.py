@@ -1,7 +1,10 @@
 """What a Session queues on the device, as only the stand-in for CUDA can tell."""
 
 import ctypes
+import mmap
+import os
 import subprocess
+from pathlib import Path
 
 import memplan
 import numpy as np
@@ -167,3 +170,17 @@ def test_command_line_runs_and_verifies_on_cuda(ws):
     )
     assert refused.returncode == 1
     assert "cannot use its CUDA provider" in refused.stderr
+
+
+def test_the_executable_finds_cuda_where_this_process_has(tmp_path, monkeypatch):
+    # As after preload_dlls(), a library is loaded from a folder that the loader does not search.
+    folder = tmp_path / "nvidia/cu13/lib"
+    folder.mkdir(parents=True)
+    for library in Path(os.environ["LD_LIBRARY_PATH"]).glob("lib*"):
+        (folder / library.name).symlink_to(library)
+    monkeypatch.delenv("LD_LIBRARY_PATH")
+    model = parse("(float[1] x) => (float[1] y) { a = Exp(x)  y = Tanh(a) }")
+    (folder / "libloaded.so").write_bytes(b"mapped")
+    with (folder / "libloaded.so").open("r+b") as file, mmap.mmap(file.fileno(), 0):
+        memplan.compile(model, tmp_path / "compiled", device="cuda")
+        memplan.plan(model).verify(run=True, device="cuda")

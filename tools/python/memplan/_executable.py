@@ -64,9 +64,23 @@ def onnxruntime_library() -> str | None:
     return os.environ.get("MEMPLAN_ONNXRUNTIME") or next(found, None)
 
 
+def _cuda_folders() -> list[str]:
+    """Where preload_dlls() or torch has found NVIDIA's packages, unknown to the loader."""
+    try:
+        mapped = Path("/proc/self/maps").read_text(errors="surrogateescape")
+    except OSError:
+        return []
+    return list(dict.fromkeys(re.findall(r" (/.*/nvidia/.*)/lib[^/]*\.so[.\d]*$", mapped, re.M)))
+
+
 def _environment() -> dict[str, str]:
-    library = onnxruntime_library()
-    return {**os.environ, **({"MEMPLAN_ONNXRUNTIME": library} if library else {})}
+    variables = dict(os.environ)
+    if library := onnxruntime_library():
+        variables["MEMPLAN_ONNXRUNTIME"] = library
+    if folders := _cuda_folders():
+        searched = filter(None, [*folders, os.getenv("LD_LIBRARY_PATH")])
+        variables["LD_LIBRARY_PATH"] = ":".join(searched)
+    return variables
 
 
 def argument(path: PathLike) -> str:

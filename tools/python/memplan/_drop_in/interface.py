@@ -28,7 +28,7 @@ def _write_models(entry: Entry, model: ModelCopy, settings: Settings) -> None:
             return
         flags = flags_of(CompileOptions, settings.for_compiling(), str(work))
         command = ["interface", model.checked_path(work), "-o", str(work), *flags]
-        run_executable(command, settings.variables(), is_private=True)
+        run_executable(command, is_private=True)
         for name in _MODELS:
             entry.write(name, (work / name).read_bytes(), work)
 

@@ -145,7 +145,7 @@ class Plans:
         model = self._model.checked_path(work)
         command = ["compile", model, "-o", str(folder), "--find-ranges", "--json", *flags]
         try:
-            _, warned = run_executable(command, settings.variables(), is_private=True)
+            _, warned = run_executable(command, is_private=True)
         except MemplanError as error:
             error.args = (str(error).replace(model, self._model.name()),)
             raise

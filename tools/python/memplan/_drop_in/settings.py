@@ -51,14 +51,6 @@ class Settings:
             config_entries=self.config_entries,
         )
 
-    def variables(self) -> dict[str, str]:
-        """For the executable, which must find CUDA where preload_dlls() or torch has."""
-        if not self.is_cuda:
-            return {}
-        mapped = Path("/proc/self/maps").read_text(errors="surrogateescape")
-        folders = dict.fromkeys(re.findall(r" (/.*/nvidia/.*)/lib[^/]*\.so[.\d]*$", mapped, re.M))
-        return {"LD_LIBRARY_PATH": ":".join(filter(None, [*folders, os.getenv("LD_LIBRARY_PATH")]))}
-
     def surroundings(self) -> list[object]:
         """All else that a compiled folder depends on: the versions and the processors."""
         files = [Path(executable()), Path(onnxruntime_library() or executable())]
