@@ -120,13 +120,17 @@ std::map<std::string, Interval> ValueShapes::narrow(Formula condition,
                                                     const SymbolicShapes& traced) {
   std::map<std::string, Interval> before;
   if (condition.term() == nullptr) return before;
+  // With more, hardly any size of one is ruled out whatever the others are.
+  constexpr std::size_t kMostDimsOfACondition = 3;
+  const DimSet dims = traced.algebra->domain().dims_of(condition.term()->step);
+  if (dims.size() > kMostDimsOfACondition) return before;
   const std::vector<std::string> names = names_in(traced);
   for (const TensorShape& shape : traced.shapes) {
     for (const Formula size : shape.formulas) {
       if (size.term() == nullptr) continue;
       const FormulaStep step = traced.algebra->domain().steps()[size.term()->step];
-      if (step.op != FormulaOp::kDim || step.value >= std::ssize(names) ||
-          before.contains(names[step.value]))
+      if (step.op != FormulaOp::kDim || std::ranges::count(dims, step.value) == 0 ||
+          step.value >= std::ssize(names) || before.contains(names[step.value]))
         continue;
       Interval& range = dims_.at(names[step.value]).range;
       before[names[step.value]] = range;
