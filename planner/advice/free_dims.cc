@@ -38,6 +38,7 @@ struct Group {
   std::string name;
   std::size_t axis = 0;
   std::int64_t size = 0;
+  bool is_of_state = false;
 };
 
 // The request's axes, but for those that the model fixes.
@@ -48,12 +49,15 @@ class Groups {
     for (std::size_t input = 0; input < request_.size(); ++input) {
       const auto& declared = graph.inputs[input].shape;
       const bool is_declared = declared && declared->size() == request_[input].size();
+      const bool is_state =
+          std::ranges::count(graph.states, graph.inputs[input].tensor, &StatePair::input) > 0;
       auto& own = group_of_.emplace_back();
       for (std::size_t axis = 0; axis < request_[input].size(); ++axis) {
         const DeclaredDim dim = is_declared ? (*declared)[axis] : DeclaredDim();
-        own.push_back(dim.size == kUnknownDim
-                          ? std::optional(add({dim.name, axis, request_[input][axis]}, by_name))
-                          : std::nullopt);
+        own.push_back(
+            dim.size == kUnknownDim
+                ? std::optional(add({dim.name, axis, request_[input][axis], is_state}, by_name))
+                : std::nullopt);
       }
     }
   }
@@ -93,10 +97,11 @@ class Groups {
 
  private:
   std::size_t add(const Group& axis, bool by_name) {
+    // A recurrent state has its batch on another axis than the inputs beside it.
     const auto is_same = [&](const Group& group) {
       const bool names_tell = by_name && names_in_dim(axis.name).ok();
       return group.size == axis.size && (!by_name || group.name == axis.name) &&
-             (names_tell || group.axis == axis.axis);
+             (names_tell || (group.axis == axis.axis && group.is_of_state == axis.is_of_state));
     };
     const std::size_t index = std::ranges::find_if(list, is_same) - list.begin();
     if (index == list.size()) list.push_back(axis);

@@ -152,3 +152,16 @@ def test_model_that_amplifies_rounding_keeps_the_fusions_of_stock(ws):
         huge=floats(64) * 1e7,
     )
     found_for(ws, model, {"x": floats(1, 5, 48)})
+
+
+def test_an_unnamed_axis_of_a_state_is_not_tied_to_the_samples_beside_it(ws):
+    model = parse(
+        """(float[?, ?] samples, float[1, ?, 1] state) => (float[1, ?, 1] next) {
+          level = ReduceMean(samples, time)  next = Add(state, level)
+        }""",
+        time=[1],
+    )
+    session = memplan.InferenceSession(ws.write(model), state={"state": "next"})
+    samples = floats(1, 576)
+    outputs = session.run(["next"], {"samples": samples}, state=session.new_state())
+    assert_same(outputs, [samples.mean().reshape(1, 1, 1)])
