@@ -22,7 +22,12 @@ GPU_FILES = [
     "models/transformer_encoder.onnx",
     "tests/gpu/test_cuda_provider.py",
     "tests/gpu/test_cuda_session.py",
+    "tests/gpu/test_cuda_stages.py",
     "tests/gpu/test_dlpack.py",
+    "tests/support/nested_graphs.py",
+    "tests/support/serving.py",
+    "tests/support/staged.py",
+    "tests/support/workspace.py",
     "tools/bench/cuda_server.py",
     "tools/examples/encoder_engine.py",
 ]
