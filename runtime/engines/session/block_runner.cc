@@ -117,14 +117,17 @@ absl::StatusOr<Values> BlockRunner::run_loop(const Instruction& instruction, Val
   MEMPLAN_ASSIGN_OR_RETURN(const std::int64_t most_trips,
                            number_or(inputs[0], DatumType::kInt64, INT64_MAX));
   MEMPLAN_ASSIGN_OR_RETURN(std::int64_t goes_on, number_or(inputs[1], DatumType::kBool, 1));
-  const Block& body = profile_.blocks[instruction.blocks[0]];
-  MEMPLAN_ASSIGN_OR_RETURN(const SessionValue truth,
-                           StageValues::write_number(profile_.values[body.inputs[1]], 1));
+  const auto counter = [&](std::size_t input, std::int64_t number) {
+    const StageValue& planned =
+        profile_.values[profile_.blocks[instruction.blocks[0]].inputs[input]];
+    return StageValues::write_numbers(
+        planned.dtype, planned.shape.value_or(std::vector<std::int64_t>()), {number});
+  };
+  MEMPLAN_ASSIGN_OR_RETURN(const SessionValue truth, counter(1, 1));
   const std::size_t carried = inputs.size() - 2;
   std::vector<Values> scanned(instruction.outputs.size() - carried);
   for (std::int64_t trip = 0; trip < most_trips && goes_on != 0; ++trip) {
-    MEMPLAN_ASSIGN_OR_RETURN(inputs[0],
-                             StageValues::write_number(profile_.values[body.inputs[0]], trip));
+    MEMPLAN_ASSIGN_OR_RETURN(inputs[0], counter(0, trip));
     inputs[1] = truth;
     MEMPLAN_ASSIGN_OR_RETURN(Values results, run(instruction.blocks[0], std::move(inputs)));
     MEMPLAN_ASSIGN_OR_RETURN(goes_on, tensors_.read_number(results[0], DatumType::kBool));

@@ -79,6 +79,7 @@ class StagedRun {
     MEMPLAN_ASSIGN_OR_RETURN(Values inputs, gather_inputs(state));
     BlockRunner runner(profile_, loaded_, tensors_, limit_,
                        std::bind_front(&StagedRun::run_stage, this));
+    ++counts_.runs;
     MEMPLAN_ASSIGN_OR_RETURN(results_, runner.run(0, std::move(inputs)));
     block_ = {};
     Values outputs;
@@ -152,6 +153,21 @@ class StagedRun {
     return inputs;
   }
 
+  // kNone for each that is no shape arithmetic. A condition or a trip count that the dims decide is
+  // then on the host, and needs no wait for the GPU.
+  static absl::StatusOr<Values> outputs_known_from_plan(const Request& stage) {
+    Values known(stage.outputs.size(), {.kind = SessionValue::Kind::kNone});
+    for (std::size_t i = 0; i < known.size(); ++i) {
+      const std::optional<std::vector<std::int64_t>> numbers = stage.plan.values(stage.outputs[i]);
+      if (!numbers) continue;
+      MEMPLAN_ASSIGN_OR_RETURN(const ResolvedTensor tensor, stage.plan.tensor(stage.outputs[i]));
+      if (bit_width(tensor.dtype) < 8 || !tensor.shape) continue;
+      MEMPLAN_ASSIGN_OR_RETURN(known[i],
+                               StageValues::write_numbers(tensor.dtype, *tensor.shape, *numbers));
+    }
+    return known;
+  }
+
   absl::StatusOr<Values> run_stage(const Instruction& run, Values values) {
     const LoadedModel& stage = loaded_.by_profile[request_.plan.profile_index()][run.stage];
     MEMPLAN_ASSIGN_OR_RETURN(const std::vector<NamedValue> inputs,
@@ -164,6 +180,9 @@ class StagedRun {
     const absl::StatusOr<Request> request = stage.signature.check(inputs, options);
     // Not OutOfRange, which would say that a plan for other sizes could take the request.
     if (!request.ok()) return invalid("stage ", run.stage, ": ", request.status().message());
+    MEMPLAN_ASSIGN_OR_RETURN(Values known, outputs_known_from_plan(*request));
+    const auto is_known = [](const SessionValue& value) { return value.holds_numbers(); };
+    if (std::ranges::all_of(known, is_known)) return known;
     const auto serve = [&]() -> absl::StatusOr<Values> {
       Server server{*stage.program, arenas_};
       server.must_synchronize = is_cuda_ && ++loaded_.runs % kMostRunsWithoutWaiting == 0;
@@ -172,6 +191,9 @@ class StagedRun {
     };
     absl::StatusOr<Values> outputs = serve();
     if (arenas_.budget()) block_ = {};
+    for (std::size_t i = 0; outputs.ok() && i < known.size(); ++i) {
+      if (is_known(known[i])) (*outputs)[i] = std::move(known[i]);
+    }
     if (!absl::IsResourceExhausted(outputs.status())) return outputs;
     return with_context(describe_need(run.stage, request->plan), outputs.status());
   }

@@ -49,12 +49,14 @@ absl::StatusOr<std::int64_t> StageValues::read_number(const SessionValue& value,
   return number;
 }
 
-absl::StatusOr<SessionValue> StageValues::write_number(const StageValue& value,
-                                                       std::int64_t number) {
-  MEMPLAN_ASSIGN_OR_RETURN(
-      const DeviceTensor tensor,
-      allocate_on_host(value.dtype, value.shape.value_or(std::vector<std::int64_t>())));
-  std::memcpy(tensor.data(), &number, std::min<std::size_t>(tensor.bytes(), sizeof number));
+absl::StatusOr<SessionValue> StageValues::write_numbers(DatumType dtype, ShapeView shape,
+                                                        absl::Span<const std::int64_t> numbers) {
+  MEMPLAN_ASSIGN_OR_RETURN(const DeviceTensor tensor, allocate_on_host(dtype, shape));
+  const std::size_t width = bit_width(dtype) / 8;
+  if (width > sizeof(std::int64_t) || std::cmp_not_equal(numbers.size() * width, tensor.bytes()))
+    return refused("the plan gives a value the wrong type or shape");
+  for (std::size_t i = 0; i < numbers.size(); ++i)
+    std::memcpy(tensor.data_as<std::byte>() + i * width, &numbers[i], width);
   return SessionValue::of(tensor);
 }
 

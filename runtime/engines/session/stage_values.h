@@ -14,8 +14,9 @@ class StageValues {
 
   // The one element of a condition or a trip count. On CUDA, this waits if it is on the GPU.
   absl::StatusOr<std::int64_t> read_number(const SessionValue& value, DatumType dtype) const;
-  // On the host, with the value's type and shape.
-  static absl::StatusOr<SessionValue> write_number(const StageValue& value, std::int64_t number);
+  // On the host, as integers of that type.
+  static absl::StatusOr<SessionValue> write_numbers(DatumType dtype, ShapeView shape,
+                                                    absl::Span<const std::int64_t> numbers);
 
   // Element `index` along the axis. It is a view if all the axes before that are of size 1.
   absl::StatusOr<SessionValue> slice(const SessionValue& whole, std::size_t axis,
