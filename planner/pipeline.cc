@@ -187,9 +187,10 @@ class Pipeline {
     MEMPLAN_RETURN_IF_ERROR(stages::add_stages(inference_, symbolic, plan_stage, profile));
     if (profile.stages.empty()) return refused("no node is needed");
     // Each stage's plan was verified when it was made.
-    return verify::check_stages(inference_.model(), profile, [](const Stage& stage, Model model) {
-      return verify::check_identity(model.graph, stage.plan);
-    });
+    return verify::check_stages(inference_.model(), profile,
+                                [](const Stage& stage, const Model& model) {
+                                  return verify::check_identity(model.graph, stage.plan);
+                                });
   }
 
   // The plan is whole without them, unless a state is to keep what an If leaves empty.

@@ -232,5 +232,23 @@ TEST_F(CApi, EightThreadsShareLeases) {
       absl::IsDeadlineExceeded(taken(memplan_arena_set_acquire(set, nullptr, 0.001, &second))));
 }
 
+TEST_F(CApi, StageIsAPlanOfItsOwn) {
+  auto* whole =
+      make<memplan_plan>(memplan_plan_load, MEMPLAN_SOURCE_DIR "/tests/data/stages-3.memplan");
+  memplan_plan_info info{.struct_size = sizeof info};
+  must(taken(memplan_plan_describe(whole, &info)));
+  EXPECT_EQ(info.stage_count, 6);
+  const memplan_dim rows{"body_v_0", 5};
+  auto* exact = make<memplan_plan>(memplan_plan_resolve,
+                                   make<memplan_plan>(memplan_plan_stage, whole, 3), &rows, 1);
+  std::int64_t inner = 0;
+  must(taken(memplan_plan_find(exact, "#1/body/#3/else_branch/e", &inner)));
+  memplan_slot_info slot{.struct_size = sizeof slot};
+  must(taken(memplan_plan_slot(exact, inner, &slot)));
+  EXPECT_EQ(slot.bytes, 5 * 4 * 4);
+  memplan_plan* none = nullptr;
+  EXPECT_TRUE(fails_with(taken(memplan_plan_stage(whole, 6, &none)), "there is no stage 6"));
+}
+
 }  // namespace
 }  // namespace memplan::test

@@ -8,7 +8,7 @@ import pytest
 from support import staged
 from support.serving import assert_same, floats, stock
 from support.staged import MERGED_DIMS, MERGED_STATE, ONE, ZERO, durations
-from support.workspace import parse
+from support.workspace import ROOT, parse
 
 pytestmark = pytest.mark.in_process
 
@@ -193,6 +193,15 @@ def test_a_failure_in_a_stage_leaves_the_state_as_it_was():
     assert_same(state.arrays().values(), before.values())
     step(1, cached=True)
     assert state.arrays()["past"].shape == (1, 3, 1024)
+
+
+def test_stored_stages_still_fit_the_models_that_are_made_for_them():
+    model, plan = (ROOT / f"tests/data/stages-3.{kind}" for kind in ("onnx", "memplan"))
+    assert len(memplan.load(plan).profiles[0].stages) > 4
+    memplan.load(plan).verify(model)
+    session = memplan.Session(model, plan, 1)
+    for feeds in ({"x": floats(n, 4)} for n in range(1, 9)):
+        assert_same(session.run(None, feeds), stock(model).run(None, feeds))
 
 
 def test_threads_share_a_session():

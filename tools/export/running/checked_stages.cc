@@ -25,6 +25,7 @@ absl::StatusOr<std::string> check_stages(const Model& model, const DeviceResolve
     return "its stages were not run, since weights are absent";
   MEMPLAN_RETURN_IF_ERROR(session.status());
   std::vector<NamedValue> named;
+  named.reserve(model.graph.inputs.size());
   for (const GraphInput& input : model.graph.inputs)
     named.push_back({schema.tensors[input.tensor].name, SessionValue::of(inputs[input.tensor])});
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<SessionValue> outputs, session->run_values(named));
