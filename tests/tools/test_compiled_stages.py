@@ -64,3 +64,31 @@ def test_the_one_line_serves_any_size_from_one_folder(ws):
     for feeds in map(durations, (2000, 3, 9000)):
         assert_same(session.run(None, feeds), stock(model).run(None, feeds))
     assert session.stats().stock_runs == 0
+
+
+def test_a_constant_two_subgraphs_deep_is_compiled(ws):
+    model = parse(
+        """(float[n, 4] x, int64 trips) => (float[n, 4] y) {
+          y = Loop(trips, "", x) <body = step (int64 i, bool go, float[] p)
+              => (bool again, float[] next) {
+            again = Identity(go)  is_later = Cast<to = 9>(i)
+            next = If(is_later) <
+              then_branch = t () => (float[] a) {
+                w = Constant<value = float[4] {1, 2, 3, 4}>()  a = Add(p, w) },
+              else_branch = f () => (float[] b) { b = Sin(p) }>
+          }>
+        }"""
+    )
+    compile_and_compare(ws, model, [{"x": floats(3, 4), "trips": np.array(3)}], dims={"n": (1, 8)})
+
+
+def test_a_branch_that_captures_float16_is_compiled(ws):
+    model = parse(
+        """(float16[n, 4] x, bool c) => (float16[n, 4] y) {
+          a = Exp(x)
+          y = If(c) <then_branch = t () => (float16[] r) { r = Mul(a, x) },
+                     else_branch = f () => (float16[] r) { r = Sin(a) }>
+        }"""
+    )
+    requests = [{"x": floats(3, 4).astype("f2"), "c": np.array(c)} for c in (True, False)]
+    compile_and_compare(ws, model, requests, dims={"n": (1, 8)})

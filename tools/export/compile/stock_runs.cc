@@ -1,12 +1,12 @@
 #include "tools/export/compile/stock_runs.h"
 
 #include <mutex>
-#include <set>
 
 #include "runtime/engines/session/ort_values.h"
 #include "runtime/engines/session/process_locks.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
+#include "tools/export/compile/saved_subgraphs.h"
 
 namespace memplan::compiling {
 namespace {
@@ -28,24 +28,6 @@ absl::StatusOr<Owned<OrtSessionOptions>> options_of(const Stock& stock) {
   MEMPLAN_RETURN_IF_ERROR(
       ort.check(ort.api().SetSessionGraphOptimizationLevel(options.get(), stock.level)));
   return options;
-}
-
-// Some releases save each initializer of a subgraph twice, first as it was and then as it is to be.
-bool drop_stale_initializers(onnx::GraphProto& graph) {
-  auto& initializers = *graph.mutable_initializer();
-  std::set<std::string> later;
-  bool has_dropped = false;
-  for (int i = initializers.size() - 1; i >= 0; --i) {
-    if (later.insert(initializers[i].name()).second) continue;
-    initializers.DeleteSubrange(i, 1);
-    has_dropped = true;
-  }
-  for (onnx::NodeProto& node : *graph.mutable_node()) {
-    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
-      if (attribute.has_g()) has_dropped |= drop_stale_initializers(*attribute.mutable_g());
-    }
-  }
-  return has_dropped;
 }
 
 // ONNX Runtime reports an unknown rank as it does a scalar, so neither gets a shape.
@@ -102,7 +84,7 @@ absl::StatusOr<std::string> fuse_model(const std::string& model_path, const Stoc
                                        open_stock(ort, model_path, options.get()).status()));
   MEMPLAN_ASSIGN_OR_RETURN(const std::string saved, read_file(path));
   onnx::ModelProto fused;
-  if (fused.ParseFromString(saved) && drop_stale_initializers(*fused.mutable_graph()))
+  if (fused.ParseFromString(saved) && repair_saved_subgraphs(*fused.mutable_graph()))
     MEMPLAN_RETURN_IF_ERROR(write_file_atomically(path, fused.SerializeAsString()));
   return path;
 }
