@@ -5,8 +5,9 @@
 // input's last reader, one buffer serves as both. Otherwise the output needs bytes of its own, and
 // the input's are free after its last read.
 //
-// A merged decoder gives an empty tensor in place of a cache that has not changed. For such a pair,
-// only the sizes at which the output is not empty tell whether it grows.
+// A merged decoder gives an empty tensor in place of a cache that has not changed. Such a pair has
+// a branch that is always empty, and another whose length owes nothing to the input's; only that
+// one tells whether it grows. Any other empty output, as of a window that is drained, is a value.
 
 #include "planner/assign/state_holding.h"
 
@@ -65,33 +66,59 @@ std::int64_t token_axis_of_cache(const Node& node, std::int64_t rank) {
 
 using AxisSet = std::set<std::int64_t>;
 
-// Nothing unless a branch is seen to give an empty output for an input that is not empty.
+struct PairSizes {
+  Dims before;
+  Dims after;
+
+  bool takes_empty() const { return std::ranges::count(before, 0) > 0; }
+  bool gives_empty() const { return std::ranges::count(after, 0) > 0; }
+};
+
+// Nothing where the model is invalid.
+std::optional<PairSizes> sizes_at(const Point& point, const Domain& domain,
+                                  const TensorShape& input, const TensorShape& output) {
+  if (domain.broken_condition(point) != nullptr) return std::nullopt;
+  const std::vector<Interval> steps = domain.evaluate(point);
+  const auto sizes_of = [&](const TensorShape& shape) {
+    Dims sizes;
+    for (const Formula size : shape.sizes())
+      sizes.push_back(size.is_constant() ? size.constant() : steps[size.term()->step].low);
+    return sizes;
+  };
+  return PairSizes{sizes_of(input), sizes_of(output)};
+}
+
+// Nothing unless an empty output stands for an unchanged cache.
 std::optional<AxisSet> axes_changed_unless_empty(const SymbolicShapes& symbolic,
                                                  const TensorShape& input,
                                                  const TensorShape& output) {
   const Domain& domain = symbolic.algebra->domain();
   const std::vector<DimRange>& dims = symbolic.space.independent();
   std::vector<Point> points = sample_ranges(dims, 1, Sampling::kSpotCheck).points;
-  points.insert(points.end(), 2, domain.witness());
-  for (std::size_t dim = symbolic.space.first_data_dim(); dim < dims.size(); ++dim)
-    points.back()[dim] = dims[dim].min;
+  points.push_back(domain.witness());
   bool is_ever_empty = false;
   AxisSet changed;
   for (const Point& point : points) {
-    if (domain.broken_condition(point) != nullptr) continue;
-    const std::vector<Interval> steps = domain.evaluate(point);
-    const auto sizes_of = [&](const TensorShape& shape) {
-      Dims sizes;
-      for (const Formula size : shape.sizes())
-        sizes.push_back(size.is_constant() ? size.constant() : steps[size.term()->step].low);
-      return sizes;
-    };
-    const Dims before = sizes_of(input);
-    const Dims after = sizes_of(output);
-    const bool is_empty = std::ranges::count(after, 0) > 0;
-    is_ever_empty |= is_empty && std::ranges::count(before, 0) == 0;
-    for (std::int64_t axis = 0; !is_empty && axis < std::ssize(before); ++axis) {
-      if (before[axis] != after[axis]) changed.insert(axis);
+    // The least choice is the branch with fewer elements.
+    Point smaller = point;
+    for (std::size_t dim = symbolic.space.first_data_dim(); dim < dims.size(); ++dim)
+      smaller[dim] = dims[dim].min;
+    if (const auto sizes = sizes_at(smaller, domain, input, output);
+        sizes && !sizes->takes_empty()) {
+      if (!sizes->gives_empty()) return std::nullopt;
+      is_ever_empty = true;
+    }
+    const std::optional<PairSizes> sizes = sizes_at(point, domain, input, output);
+    if (!sizes || sizes->gives_empty()) continue;
+    for (std::int64_t axis = 0; axis < std::ssize(sizes->before); ++axis) {
+      if (sizes->before[axis] == sizes->after[axis]) continue;
+      changed.insert(axis);
+      const Term* length = input.sizes()[axis].term();
+      if (length == nullptr) continue;
+      Point shortest = point;
+      for (const int dim : domain.dims_of(length->step)) shortest[dim] = dims[dim].min;
+      const std::optional<PairSizes> other = sizes_at(shortest, domain, input, output);
+      if (other && other->after[axis] != sizes->after[axis]) return std::nullopt;
     }
   }
   return is_ever_empty ? std::optional(changed) : std::nullopt;
