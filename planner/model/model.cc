@@ -286,6 +286,7 @@ absl::StatusOr<Model> model_of_stage(onnx::ModelProto proto, const ModelSource& 
   MEMPLAN_ASSIGN_OR_RETURN(Model model,
                            model_of(std::make_shared<onnx::ModelProto>(std::move(proto)), source));
   for (GraphInput& input : model.graph.inputs) input.is_tensor &= input.shape.has_value();
+  model.is_stage = true;
   return model;
 }
 

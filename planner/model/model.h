@@ -22,6 +22,7 @@ struct Model {
   // Initializers that are also inputs, so a caller may replace them. The graph has them as
   // constants.
   std::vector<GraphInput> overridable;
+  bool is_stage = false;
 };
 
 // Reads an ONNX model's structure. Memory and time do not depend on the size of its weights.

@@ -182,7 +182,14 @@ void sequence_concat_formula(FormulaCall& call) {
   dims[axis] = 0;
   for (const Stretch& stretch : stretches) {
     if (stretch.dims.size() != dims.size()) throw NoFormula();
-    dims[axis] = dims[axis] + stretch.dims[axis] * stretch.count;
+    const Formula added = stretch.dims[axis] * stretch.count;
+    // ONNX Runtime passes over empty members, whatever their other axes are.
+    const Formula is_first = both(equal(dims[axis], 0), less(0, added));
+    for (std::size_t other = 0; other < dims.size(); ++other) {
+      if (other != axis && is_first != 0 && dims[other] != stretch.dims[other])
+        dims[other] = choose(is_first, stretch.dims[other], dims[other]);
+    }
+    dims[axis] = dims[axis] + added;
   }
   call.set(0, dims);
 }

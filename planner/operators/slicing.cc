@@ -151,19 +151,34 @@ Flow split_flow(const FlowCall& call) {
   return BlockFlow(call).only_if(call.axis() != call.axis_attribute(0)).cut(0, call.axis()).done();
 }
 
+// ONNX Runtime passes over an empty input whatever its other axes are, which ONNX forbids. A stage
+// must follow it, since what a branch or a loop gives for "nothing" shows only while serving.
+Formula is_passed_over(const FormulaCall& call, Formula length) {
+  return call.facts().interpreter().is_in_stage() && length.is_known() ? equal(length, 0) : 0;
+}
+
 Formulas concat_dims(FormulaCall& call, const std::vector<int>& inputs) {
   Formulas dims = call.dims(inputs.at(0));
   const std::ptrdiff_t joined = axis_in(dims, call, 1) - dims.begin();
   for (std::size_t i = 1; i < inputs.size(); ++i) {
     const Formulas piece = call.dims(inputs[i]);
     if (piece.size() != dims.size()) throw InvalidModel("its inputs differ in rank");
+    const Formula skips_earlier = is_passed_over(call, dims[joined]);
+    const Formula skips_piece = is_passed_over(call, piece[joined]);
+    const Formula skips_one = either(skips_earlier, skips_piece);
+    constexpr const char* kProblem = "its inputs differ along another axis";
     for (std::ptrdiff_t axis = 0; axis < std::ssize(dims); ++axis) {
+      Formula& size = dims[axis];
       if (axis == joined) {
-        dims[axis] = dims[axis] + piece[axis];
-        continue;
+        size = size + piece[axis];
+      } else if (skips_one == 0 || size == piece[axis] || !size.is_known() ||
+                 !piece[axis].is_known()) {
+        call.require_equal(size, piece[axis], kProblem);
+        if (!size.is_known() || piece[axis].is_constant()) size = piece[axis];
+      } else {
+        call.require(either(skips_one, equal(size, piece[axis])), kProblem);
+        size = choose(both(skips_earlier, opposite(skips_piece)), piece[axis], size);
       }
-      call.require_equal(dims[axis], piece[axis], "its inputs differ along another axis");
-      if (!dims[axis].is_known() || piece[axis].is_constant()) dims[axis] = piece[axis];
     }
   }
   return dims;

@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 
+#include "planner/model/model.h"
 #include "planner/shapes/tracer.h"
 #include "schema/onnx/deciding_constants.h"
 
@@ -22,8 +23,11 @@ class Interpreter {
     std::string_view attribute;  // Empty for a function.
   };
 
-  Interpreter(const ModelSource& source, Refiner refine, std::set<std::string> distrusted)
-      : source_(source), refine_(std::move(refine)), tracer_(*this, std::move(distrusted)) {}
+  Interpreter(const Model& model, Refiner refine, std::set<std::string> distrusted)
+      : source_(model.source),
+        is_in_stage_(model.is_stage),
+        refine_(std::move(refine)),
+        tracer_(*this, std::move(distrusted)) {}
 
   // The facts of all slots.
   std::vector<Fact*> run_main(const Program& program, const Facts& arguments);
@@ -36,6 +40,7 @@ class Interpreter {
   Fact floats_fact(const onnx::AttributeProto& attribute);
   const ConstantSet& constants_read() const { return constants_read_; }
   Tracer& tracer() { return tracer_; }
+  bool is_in_stage() const { return is_in_stage_; }
   const std::vector<Nesting>& nesting() const { return nesting_; }  // Outermost first.
   std::int64_t calls_made() const { return std::ssize(calls_); }
 
@@ -62,6 +67,7 @@ class Interpreter {
   void evaluate(Fact& fact);
 
   const ModelSource& source_;
+  bool is_in_stage_;
   Refiner refine_;
   Tracer tracer_;
   std::vector<Nesting> nesting_;

@@ -108,7 +108,7 @@ struct ShapeInference::Prepared {
       refiner.refine(call, is_top_level);
       if (observer && is_top_level) observer(call);
     };
-    shapes::Interpreter interpreter(model.source, refine, distrusted);
+    shapes::Interpreter interpreter(model, refine, distrusted);
     // Also if the model turns out to be invalid here, which a plan's conditions then say.
     const absl::Cleanup note_reads = [&] {
       const std::scoped_lock lock(mutex);

@@ -83,7 +83,9 @@ absl::StatusOr<SessionValue> StageValues::slice(const SessionValue& whole, std::
 
 absl::StatusOr<SessionValue> StageValues::join(absl::Span<const SessionValue> parts,
                                                std::int64_t axis, bool is_new_axis) const {
-  const SessionValue& first = parts.front();
+  const auto has_elements = [](const SessionValue& part) { return bytes_in(part) > 0; };
+  const auto filled = std::ranges::find_if(parts, has_elements);
+  const SessionValue& first = filled != parts.end() ? *filled : parts.front();
   const std::int64_t rank = std::ssize(first.shape) + (is_new_axis ? 1 : 0);
   if (axis < -rank || axis >= rank)
     return invalid("a tensor of rank ", rank, " has no axis ", axis);
@@ -93,7 +95,10 @@ absl::StatusOr<SessionValue> StageValues::join(absl::Span<const SessionValue> pa
   shape[axis] = 0;
   for (const SessionValue& part : parts) {
     std::vector<std::int64_t> own = part.shape;
-    if (!is_new_axis && own.size() == shape.size()) own[axis] = first.shape[axis];
+    if (!is_new_axis && own.size() == shape.size()) {
+      if (own[axis] == 0) continue;  // As ONNX Runtime does, whatever its other axes are.
+      own[axis] = first.shape[axis];
+    }
     if (!part.holds_numbers() || part.dtype != first.dtype || own != first.shape)
       return invalid("it cannot join ", format_shape(first.shape), " and ",
                      format_shape(part.shape));
