@@ -151,17 +151,24 @@ absl::StatusOr<Stager::Results> Stager::add_loop(const onnx::NodeProto& node, In
   return results;
 }
 
-// After no trips, a stacked output has 0 on every axis whose size is not a constant.
-void Stager::allow_no_trips(ValueId stacked) {
+// After no trips, an engine gives 0 on each axis of the value that varies, or [0] if its rank does.
+// So it must vary wherever ONNX Runtime gives that.
+absl::Status Stager::allow_no_trips(ValueId stacked) {
   Axes axes = shapes_.axes_of(stacked);
-  if (!axes || axes->empty() || axes->front().range.low > 0) return;
-  for (std::size_t axis = 1; axis < axes->size(); ++axis) {
+  if (axes && !axes->empty() && axes->front().range.low > 0) return absl::OkStatus();
+  if (!empty_stacks_) empty_stacks_ = find_empty_stacks(expanded_.proto());
+  const std::string& name = profile_.values[stacked].name;
+  const std::vector<std::int64_t>& empty = empty_stacks_->at(name);
+  if (axes && axes->size() != empty.size()) axes.reset();
+  if (!axes && empty.size() > 1) return invalid("its body declares another rank than it gives");
+  for (std::size_t axis = 1; axis < empty.size(); ++axis) {
     Axis& own = (*axes)[axis];
-    if (!is_point(own.range))
-      own = shapes_.new_axis(profile_.values[stacked].name, axis, Interval{0, own.range.high},
-                             own.is_data);
+    if (own.range == Interval{empty[axis], empty[axis]}) continue;
+    if (empty[axis] > 0) return invalid("its body declares a size that may be another");
+    own = shapes_.new_axis(name, axis, Interval{0, own.range.high}, own.is_data);
   }
   shapes_.set_axes(stacked, std::move(axes));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Stager::Results> Stager::add_scan(const onnx::NodeProto& node, Instruction& made) {
@@ -233,7 +240,7 @@ absl::StatusOr<Instruction> Stager::instruction_for(const onnx::NodeProto& node,
     made.outputs.push_back(
         define(name, rest.shape_of(name), axes_of_output(rest, name, results[i], outer_dims)));
     if (made.kind == Kind::kLoop && i >= node.input_size() - kFirstCarriedInput)
-      allow_no_trips(made.outputs.back());
+      MEMPLAN_RETURN_IF_ERROR(allow_no_trips(made.outputs.back()));
   }
   return made;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "planner/stages/empty_stacks.h"
 #include "planner/stages/next_stage.h"
 #include "planner/stages/staging.h"
 
@@ -50,7 +51,7 @@ class Stager {
                                         const std::vector<ValueId>& inputs,
                                         absl::Span<const ValueId> carried, int first_output);
   bool widen(ValueId carried, const Axes& next, std::set<std::string>& own_dims);
-  void allow_no_trips(ValueId stacked);
+  absl::Status allow_no_trips(ValueId stacked);
 
   const ShapeInference& inference_;
   const SymbolicShapes& symbolic_;
@@ -62,6 +63,7 @@ class Stager {
   absl::flat_hash_set<const onnx::NodeProto*> kept_whole_;
   // By a sequence's name: the axes of one of its members. All that can be joined are alike.
   absl::flat_hash_map<std::string, Axes> members_;
+  std::optional<EmptyStacks> empty_stacks_;  // Found when a loop first needs them.
   std::size_t stages_tried_ = 0;
 };
 
