@@ -97,6 +97,23 @@ bool gains_from_stages(const Graph& graph, const DeviceResolvedMemSchema& schema
          });
 }
 
+// The defaults that a plan has folded or made views of, so that no request can replace them.
+std::set<std::string> fixed_defaults(const Model& model, const Profile& profile) {
+  std::set<std::string> names;
+  for (const Node& node : model.graph.nodes) {
+    bool is_fixed = false;
+    node.for_each_output([&](TensorId id) {
+      const TensorSlot& slot = profile.tensors[id];
+      is_fixed |= slot.placement == Placement::kConstant || slot.sharing == Sharing::kView;
+    });
+    node.for_each_read([&](TensorId id) {
+      if (is_fixed && std::ranges::count(model.overridable, id, &GraphInput::tensor) > 0)
+        names.insert(model.graph.tensors[id].name);
+    });
+  }
+  return names;
+}
+
 class Pipeline {
  public:
   Pipeline(const ShapeInference& inference, const PlanOptions& options, Purpose purpose)
@@ -165,20 +182,31 @@ class Pipeline {
   }
 
   absl::Status add_stages_to(const SymbolicShapes& symbolic, Profile& profile) const {
+    const std::set<std::string> fixed = fixed_defaults(inference_.model(), profile);
     const auto plan_stage =
         [&](const ShapeInference& stage,
             const DimOptions& sizes) -> absl::StatusOr<DeviceResolvedMemSchema> {
-      const PlanOptions options{.shapes = sizes.input_shapes,
-                                .allow = options_.allow,
-                                .outputs_in_arena = false,
-                                .alignment = options_.alignment,
-                                .reuse = options_.reuse,
-                                .limits = sizes.limits,
-                                .on_progress = options_.on_progress};
+      PlanOptions options{.shapes = sizes.input_shapes,
+                          .allow = options_.allow,
+                          .outputs_in_arena = false,
+                          .alignment = options_.alignment,
+                          .reuse = options_.reuse,
+                          .limits = sizes.limits,
+                          .on_progress = options_.on_progress};
       std::set<std::string> distrusted;
-      MEMPLAN_ASSIGN_OR_RETURN(
-          PlanResult result,
-          run_pipeline(stage, {sizes.dims}, options, Purpose::kWithoutStages, &distrusted));
+      const auto plan = [&] {
+        return run_pipeline(stage, {sizes.dims}, options, Purpose::kWithoutStages, &distrusted);
+      };
+      MEMPLAN_ASSIGN_OR_RETURN(PlanResult result, plan());
+      // What the model as a whole lets a request replace, each stage must too.
+      if (!std::ranges::includes(fixed, fixed_defaults(stage.model(), result.schema.profiles[0]))) {
+        options.allow = {};
+        for (const auto& [feature, operators] : options_.allow.entries()) {
+          if (feature != Feature::kFold && feature != Feature::kViews)
+            options.allow.set(feature, operators);
+        }
+        MEMPLAN_ASSIGN_OR_RETURN(result, plan());
+      }
       // The next stages are told the shapes of its outputs by those formulas.
       if (!std::ranges::includes(symbolic.distrusted, distrusted))
         return refused("inference contradicts a formula");

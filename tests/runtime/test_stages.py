@@ -220,3 +220,103 @@ def test_threads_share_a_session():
     for thread in threads:
         thread.join()
     assert (wrong, session.stats().runs) == ([], 3 * len(expected))
+
+
+def stacking(declared, rest, element="Sin(p)"):
+    return parse(
+        f"""(float[n, 4] x, int64 trips) => (float[] y) {{
+          last, stack = Loop(trips, "", x) <body = step (int64 i, bool go, float[] p)
+              => (bool again, float[] next, float[{declared}] element) {{
+            again = Identity(go)  next = Neg(p)  element = {element} }}>
+          {rest}
+        }}""",
+        first=[0],
+    )
+
+
+@pytest.mark.parametrize("dims", [{"n": 3}, {"n": (1, 8)}])
+@pytest.mark.parametrize(
+    "model",
+    [
+        stacking("?, ?", "y = Neg(stack)"),
+        stacking("n, 4", "y = Neg(stack)"),
+        stacking("", "y = Neg(stack)"),
+        stacking("", "y = Neg(stack)", element="ReduceSum(x, first)"),
+        stacking("?, ?", "sizes = Shape(stack)  y = Cast<to = 1>(sizes)"),
+        stacking("", "sum = ReduceSum<keepdims = 0>(stack, first)  y = Add(sum, last)"),
+        stacking("n, 4", "row = Unsqueeze(x, first)  y = Concat<axis = 0>(row, stack)"),
+    ],
+)
+def test_after_no_trips_a_stack_has_the_shape_that_onnx_runtime_gives(model, dims):
+    plan = memplan.plan(model, dims=dims, allow="all")
+    assert any("body" in stage.place for stage in plan.profiles[0].stages)
+    session = memplan.Session(model, plan, 1)
+    for feeds in ({"x": floats(3, 4), "trips": np.array(trips)} for trips in (0, 2)):
+        assert_same(session.run(None, feeds), stock(model).run(None, feeds))
+
+
+@pytest.mark.parametrize("operands", ["r, x", "x, r", "r, r, x"])
+def test_a_join_passes_over_a_branch_that_gives_nothing(operands):
+    model = parse(
+        f"""(float[n, 4] x, bool c) => (float[?, 4] y) {{
+          r = If(c) <then_branch = t () => (float[] a) {{ a = Sin(x) }},
+                     else_branch = f () => (float[] b) {{ b = Constant<value = float[0, 0] {{}}>() }}>
+          all = Concat<axis = 0>({operands})  y = Exp(all)
+        }}"""
+    )
+    compare(model, [{"x": floats(3, 4), "c": np.array(c)} for c in (False, True)], {"n": (1, 8)})
+
+
+def test_a_join_passes_over_an_empty_member_of_a_sequence():
+    model = parse(
+        """(float[3, 4] x, int64 trips) => (float[?, 4] y) {
+          none = Constant<value = float[0, 0] {}>()  start = SequenceConstruct(none)
+          all = Loop(trips, "", start) <body = step (int64 i, bool go, seq(float[]) some)
+              => (bool again, seq(float[]) more) {
+            again = Identity(go)  member = Sin(x)  more = SequenceInsert(some, member) }>
+          joined = ConcatFromSequence<axis = 0>(all)  y = Exp(joined)
+        }"""
+    )
+    session = memplan.Session(model, memplan.plan(model, allow="all"), 1)
+    feeds = {"x": floats(3, 4), "trips": np.array(2)}
+    assert_same(session.run(None, feeds), stock(model).run(None, feeds))
+
+
+@pytest.mark.parametrize("use", ["Exp(w)", "Flatten<axis = 0>(w)"])
+def test_a_default_that_only_a_body_reads_can_be_replaced(use):
+    model = parse(
+        f"""(float[3, 4] x, int64 trips, float[4] w) => (float[3, 4] y) {{
+          y = Loop(trips, "", x) <body = step (int64 i, bool go, float[] p)
+              => (bool again, float[] next) {{ again = Identity(go)  e = {use}  next = Add(p, e) }}>
+        }}""",
+        w=floats(4),
+    )
+    feeds = {"x": floats(3, 4), "trips": np.array(2)}
+    compare(model, [feeds, feeds | {"w": np.float32([1, 2, 3, 4])}])
+
+
+@pytest.mark.parametrize(
+    ("fill", "drain"),
+    [
+        ("Concat<axis = 1>(past, x)", "Slice(past, two, end, time)"),
+        ("Concat<axis = 1>(past, x)", "Constant<value = float[1, 0] {}>()"),
+        ("Identity(x)", "Slice(past, two, end, time)"),
+    ],
+)
+def test_a_branch_can_empty_a_state(fill, drain):
+    model = parse(
+        f"""(float[1, n] x, bool fills, float[1, p] past) => (float[1, 1] y, float[1, ?] present) {{
+          y = ReduceSum(past)
+          present = If(fills) <then_branch = t () => (float[] a) {{ a = {fill} }},
+                               else_branch = f () => (float[] b) {{ b = {drain} }}>
+        }}""",
+        two=[2],
+        end=[999],
+        time=[1],
+    )
+    session = session_of(model, {"n": (1, 4), "p": (0, 60)}, state={"past": "present"})
+    state, past = session.new_state(), floats(1, 0)
+    for fills in (True, False, False, True, False):
+        feeds = {"x": np.float32([[1, 2, 3, 4]]), "fills": np.array(fills)}
+        y, past = stock(model).run(None, feeds | {"past": past})
+        assert_same([*session.run(["y"], feeds, state=state), state.arrays()["past"]], [y, past])
