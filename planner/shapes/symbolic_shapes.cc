@@ -100,8 +100,10 @@ std::vector<DimRange> reached_dims(const DimSpace& space, const DimFormulas& for
 }
 
 absl::StatusOr<SymbolicShapes> trace_profile(const ShapeInference& inference, DimSpace space,
-                                             const std::set<std::string>& distrusted) {
+                                             const std::set<std::string>& distrusted,
+                                             std::int64_t most_work) {
   SymbolicShapes symbolic{std::move(space), std::make_unique<Algebra>()};
+  symbolic.algebra->limit_work(most_work);
   Domain& domain = symbolic.algebra->domain();
   MEMPLAN_ASSIGN_OR_RETURN(DimFormulas formulas, symbolic.space.formulas(*symbolic.algebra));
   MEMPLAN_ASSIGN_OR_RETURN(symbolic.witness, find_witness(inference, symbolic.space, domain));
@@ -141,12 +143,13 @@ const TensorShape* SymbolicShapes::first_sampled() const {
 
 absl::StatusOr<SymbolicShapes> infer_symbolic_shapes(const ShapeInference& inference,
                                                      DimSpace space,
-                                                     const std::set<std::string>& distrusted) {
-  absl::StatusOr<SymbolicShapes> symbolic = trace_profile(inference, space, distrusted);
+                                                     const std::set<std::string>& distrusted,
+                                                     std::int64_t most_work) {
+  absl::StatusOr<SymbolicShapes> symbolic = trace_profile(inference, space, distrusted, most_work);
   if (!absl::IsOutOfRange(symbolic.status())) return symbolic;
   // What follows an If, or a size that engines disagree on, may be valid only for the smaller.
   space.leave_open_choices_unknown();
-  return trace_profile(inference, std::move(space), distrusted);
+  return trace_profile(inference, std::move(space), distrusted, most_work);
 }
 
 internal::ProfileFormulas stored_formulas(const SymbolicShapes& symbolic) {

@@ -29,9 +29,11 @@ struct SymbolicShapes {
 };
 
 // OutOfRange if the model is invalid at the top corner. `distrusted` operators get no formulas.
+// `most_work` is as in Algebra::limit_work.
 absl::StatusOr<SymbolicShapes> infer_symbolic_shapes(const ShapeInference& inference,
                                                      DimSpace space,
-                                                     const std::set<std::string>& distrusted);
+                                                     const std::set<std::string>& distrusted,
+                                                     std::int64_t most_work = INT64_MAX);
 
 // As a plan stores them, but with nothing stacked yet.
 internal::ProfileFormulas stored_formulas(const SymbolicShapes& symbolic);

@@ -189,7 +189,8 @@ class Search {
 
       goal_.report("planning a split for " + format_bytes(peak));
       MEMPLAN_ASSIGN_OR_RETURN(Version version, plan(std::move(rewritten.proto)));
-      if (version.trial->tensors_without_formula() > without_formula_) {
+      if (version.trial->is_too_hard_to_prove() ||
+          version.trial->tensors_without_formula() > without_formula_) {
         for (const Pick& pick : *picks) choice.rule_out(pick);
         break;
       }

@@ -6,6 +6,10 @@
 namespace memplan::split {
 namespace {
 
+// In steps, which is some seconds. Real models take about a million, but many pieces of a tensor
+// that is padded and reshaped, as in attention with relative positions, can take billions.
+constexpr std::int64_t kMostWorkOfATrial = 200'000'000;
+
 // The smallest box around the profiles. A dim stays tied to others only if it is so in all.
 DimOptions hull_of(const std::vector<DimOptions>& profiles) {
   DimOptions hull = profiles.front();
@@ -36,7 +40,7 @@ absl::StatusOr<std::unique_ptr<TrialPlan::Planned>> TrialPlan::plan(const DimOpt
   MEMPLAN_ASSIGN_OR_RETURN(DimSpace space, DimSpace::create(inference_.graph(), dims));
   MEMPLAN_ASSIGN_OR_RETURN(
       SymbolicShapes symbolic,
-      infer_symbolic_shapes(inference_, std::move(space), settings_.distrusted));
+      infer_symbolic_shapes(inference_, std::move(space), settings_.distrusted, kMostWorkOfATrial));
   auto planned = std::make_unique<Planned>(std::move(symbolic));
   MEMPLAN_ASSIGN_OR_RETURN(
       planned->assigned,
@@ -57,6 +61,10 @@ absl::StatusOr<std::unique_ptr<TrialPlan>> TrialPlan::run(ShapeInference inferen
     trial->largest_profile_ = index;
   }
   return trial;
+}
+
+bool TrialPlan::is_too_hard_to_prove() const {
+  return largest_->symbolic.algebra->is_out_of_work();
 }
 
 std::int64_t TrialPlan::tensors_without_formula() const {

@@ -25,6 +25,7 @@ class TrialPlan {
   Bytes arena_bytes() const { return largest_->assigned->assignment.packing.height; }
   double multiply_adds(std::size_t profile) const { return multiply_adds_[profile]; }
   std::size_t largest_profile() const { return largest_profile_; }
+  bool is_too_hard_to_prove() const;
   std::int64_t tensors_without_formula() const;
 
   // Its formulas are verified, since the cuts are computed from them.

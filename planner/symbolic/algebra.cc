@@ -102,7 +102,11 @@ FormulaId Algebra::step_of(Formula formula) {
 
 const Maximum& Algebra::maximum(FormulaId step, std::optional<std::int64_t> enough, Effort effort) {
   const auto [entry, is_new] = maxima_.try_emplace({step, enough, effort});
-  if (is_new) entry->second = maximize(domain_, step, enough, static_cast<std::int64_t>(effort));
+  if (is_new) {
+    entry->second =
+        maximize(domain_, step, enough, std::min(static_cast<std::int64_t>(effort), work_left_));
+    work_left_ -= entry->second.work;
+  }
   // Dims may have been added since.
   Point& at = entry->second.at;
   at.insert(at.end(), domain_.witness().begin() + std::ssize(at), domain_.witness().end());

@@ -50,6 +50,9 @@ class Algebra {
 
   // Remembered, since a model asks the same of layer after layer.
   const Maximum& maximum(FormulaId step, std::optional<std::int64_t> enough, Effort effort);
+  // Once its searches have taken so many more steps, each gives up at once with a loose bound.
+  void limit_work(std::int64_t steps) { work_left_ = steps; }
+  bool is_out_of_work() const { return work_left_ <= 0; }
 
   // For the operations of formula.h.
   Formula from_polynomial(const std::optional<Polynomial>& polynomial);
@@ -67,6 +70,7 @@ class Algebra {
   std::optional<Polynomial> with_fewer_terms(const Polynomial& polynomial);
 
   Domain domain_;
+  std::int64_t work_left_ = INT64_MAX;
   std::deque<Term> terms_;
   std::map<Polynomial, Formula> formulas_;
   std::map<FormulaId, Atom> atoms_;

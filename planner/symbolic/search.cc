@@ -158,6 +158,7 @@ Maximum maximize(const Domain& domain, FormulaId goal, std::optional<std::int64_
     for (const Box& half : halves(highest.mapped())) add_box(half);
   }
   maximum.bound = open.empty() ? settled() : std::max(settled(), open.rbegin()->first);
+  maximum.work = problem.work();
   return maximum;
 }
 

@@ -12,7 +12,8 @@ namespace memplan {
 struct Maximum {
   std::int64_t bound = 0;  // Proved. It equals `reached` unless the work ran out.
   std::int64_t reached = INT64_MIN;
-  Point at;  // Where `reached` is; the witness in the dims that do not matter.
+  Point at;               // Where `reached` is; the witness in the dims that do not matter.
+  std::int64_t work = 0;  // That it took.
 };
 
 // With `enough`, stops as soon as it is known whether the maximum is over that.
