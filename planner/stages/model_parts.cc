@@ -137,9 +137,12 @@ absl::StatusOr<TracedPart> ModelParts::trace(const Nodes& nodes, const Names& ou
   for (const std::string& name : part.outside) {
     if (in_scope.contains(name)) inputs.push_back(in_scope.at(name));
   }
-  for (const ValueShapes::Retry retry : {kAllWide, kLower, kWithoutShapes}) {
-    if (!traced.ok() && shapes_.retry_with(retry, inputs)) traced = trace_once(part, outputs);
+  const auto trace_again = [&] { return (traced = trace_once(part, outputs)).ok(); };
+  for (const ValueShapes::Retry retry : {kAllWide, kLower}) {
+    if (!traced.ok() && shapes_.retry_with(retry, inputs)) trace_again();
   }
+  if (!traced.ok()) shapes_.retry_with_settled_lower(inputs, trace_again);
+  if (!traced.ok() && shapes_.retry_with(kWithoutShapes, inputs)) trace_again();
   // A formula that could overflow is lost.
   if (traced.ok() && count_sampled(*traced) > 0 && shapes_.retry_with(kLower, inputs)) {
     absl::StatusOr<TracedPart> lower = trace_once(part, outputs);

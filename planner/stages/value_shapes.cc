@@ -223,6 +223,18 @@ bool ValueShapes::retry_with(Retry retry, const std::vector<ValueId>& inputs) {
   return has_changed;
 }
 
+void ValueShapes::retry_with_settled_lower(const std::vector<ValueId>& inputs,
+                                           absl::FunctionRef<bool()> succeeds) {
+  std::map<std::string, std::int64_t> tops;
+  for (const std::string& name : dims_of(inputs)) {
+    Dim& dim = dims_.at(name);
+    if (dim.is_data && dim.range.low < kLowerTop && dim.range.high > kLowerTop)
+      tops[name] = std::exchange(dim.range.high, kLowerTop);
+  }
+  if (!tops.empty() && succeeds()) return;
+  for (const auto& [name, top] : tops) dims_.at(name).range.high = top;
+}
+
 void ValueShapes::settle(const std::vector<ValueId>& inputs) {
   for (const std::string& name : dims_of(inputs)) dims_.at(name).is_settled = true;
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <absl/cleanup/cleanup.h>
+#include <absl/functional/function_ref.h>
 
 #include "planner/shapes/symbolic_shapes.h"
 
@@ -53,8 +54,7 @@ class ValueShapes {
   bool has_only_first_dims(const Axis& axis, std::size_t count) const;
 
   // Within a branch, each dim has only the sizes at which `condition`, a formula of `traced`, can
-  // be
-  // 1. The ranges are as before once the result is destroyed.
+  // hold. The ranges are as before once the result is destroyed.
   [[nodiscard]] auto narrow_to(Formula condition, const SymbolicShapes& traced) {
     return absl::Cleanup(
         [this, ranges = narrow(condition, traced), before = std::exchange(stand_ins_, {})] {
@@ -68,6 +68,10 @@ class ValueShapes {
   // A new dim's range is a guess until a model with it has proved valid at its top.
   enum class Retry : std::uint8_t { kAllWide, kLower, kWideAgain, kWithoutShapes };
   bool retry_with(Retry retry, const std::vector<ValueId>& inputs);  // False if nothing changes.
+  // For a part that overflows with a data dim that smaller ones have settled. Such dims stay
+  // lower only if it then `succeeds`.
+  void retry_with_settled_lower(const std::vector<ValueId>& inputs,
+                                absl::FunctionRef<bool()> succeeds);
   void settle(const std::vector<ValueId>& inputs);
 
   // As EnginePart::restate, for a part with these dims.

@@ -320,3 +320,26 @@ def test_a_branch_can_empty_a_state(fill, drain):
         feeds = {"x": np.float32([[1, 2, 3, 4]]), "fills": np.array(fills)}
         y, past = stock(model).run(None, feeds | {"past": past})
         assert_same([*session.run(["y"], feeds, state=state), state.arrays()["past"]], [y, past])
+
+
+def test_a_branch_is_planned_though_the_widest_data_dim_would_overflow_in_it():
+    model = parse(
+        """(float[n] x, float frames) => (float[?] y) {
+          times = Range(zero, frames, one)  phase = Sin(times)
+          sum = ReduceSum<keepdims = 0>(phase)  is_positive = Greater(sum, zero)
+          y = If(is_positive) <
+            then_branch = t () => (float[] r) {
+              column = Unsqueeze(x, second)  square = Mul(column, x)  deep = Unsqueeze(square, third)
+              cube = Mul(deep, phase)  r = ReduceSum<keepdims = 0>(cube, both) },
+            else_branch = f () => (float[] r) { r = Neg(phase) }>
+        }""",
+        zero=ZERO,
+        one=ONE,
+        second=[1],
+        third=[2],
+        both=[0, 1],
+    )
+    plan = memplan.plan(model, dims={"n": (1, 2**15)}, allow="all")
+    assert plan.profiles[0].unplanned_tensors == 1
+    feeds = {"x": floats(3), "frames": np.array(3, "f")}
+    assert_same(memplan.Session(model, plan, 1).run(None, feeds), stock(model).run(None, feeds))
