@@ -22,6 +22,8 @@ constexpr std::int64_t kMiddleFactor = 4;
 constexpr std::int64_t kNearFactor = 8;
 constexpr std::int64_t kMostRowsOfAState =
     64;  // On CUDA, one that does not grow is held at its top.
+// A size that the data decides multiplies all the others, and their product must not overflow.
+constexpr std::int64_t kMostRowsBesideDataDims = 256;
 
 std::int64_t power_of_two_below(std::int64_t size) {
   return static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(size)));
@@ -41,6 +43,20 @@ DimRange widest_range(const FreeDims::Dim& dim, Reach reach) {
   }
   return {dim.name, std::max(least, size / kNearFactor),
           size > 1 ? 2 * power_of_two_below(size - 1) : size};
+}
+
+bool has_dynamic_tensors(const ShapeInference& inference, const FreeDims& free) {
+  Point requested;
+  for (const FreeDims::Dim& dim : free.dims) requested.push_back(dim.requested);
+  const auto shapes = inference.run({.input_dims = free.input_dims_at(requested)});
+  return shapes.ok() && !std::ranges::all_of(*shapes, &TensorShape::is_sized);
+}
+
+bool is_batch_of_one(const FreeDims& free, std::size_t dim) {
+  return free.dims[dim].requested == 1 && !free.dims[dim].is_on_state &&
+         std::ranges::any_of(free.inputs, [&](const std::vector<FreeDims::Axis>& axes) {
+           return axes.size() > 1 && axes.front().dims == std::vector{dim};
+         });
 }
 
 class TopSearch {
@@ -113,10 +129,13 @@ FoundRanges find_ranges(const ShapeInference& inference, const FreeDims& free,
   FoundRanges found;
   Point start;
   std::vector<bool> is_given;
+  const bool has_data_dims = has_dynamic_tensors(inference, free);
   for (const FreeDims::Dim& dim : free.dims) {
     const auto range = std::ranges::find(given, dim.name, &DimRange::name);
     is_given.push_back(range != given.end() && range->expression.empty());
     found.dims.push_back(is_given.back() ? *range : widest_range(dim, reach));
+    if (!is_given.back() && has_data_dims && is_batch_of_one(free, start.size()))
+      found.dims.back().max = std::min(found.dims.back().max, kMostRowsBesideDataDims);
     start.push_back(dim.valid <= found.dims.back().max ? dim.valid : dim.requested);
   }
   const TopSearch search(inference, free);

@@ -2,6 +2,7 @@
 
 import memplan
 import numpy as np
+import onnx
 import pytest
 from support import staged
 from support.compiling import compile_and_compare
@@ -33,6 +34,33 @@ def test_a_later_stage_runs_in_pieces_once_it_is_large(ws):
     assert session.arenas.stats().fallback_peak_bytes < 0.75 * one_tensor
     assert "runs in pieces" in ws.cli("inspect", "compiled").stdout
     ws.cli("verify", "compiled")
+
+
+def test_found_ranges_leave_a_later_stage_in_pieces_and_planned(ws):
+    frames, channels = 5000, 4096
+    model = parse(
+        """(float[batch, n] durations) => (float[batch, 1, ?] audio) {
+          sum = ReduceSum<keepdims = 0>(durations)  frames = Max(sum, one)
+          times = Range(zero, frames, one)  column = Unsqueeze(durations, last)
+          aligned = Mul(column, times)  phase = Sin(aligned)  signal = ReduceMean(phase, middle)
+          wide = Conv<pads = [1, 1]>(signal, up)  bent = Tanh(wide)  gate = Sigmoid(wide)
+          gated = Mul(bent, gate)  audio = Conv<pads = [1, 1]>(gated, down)
+        }""",
+        zero=ZERO,
+        one=ONE,
+        last=[2],
+        middle=[1],
+        up=floats(channels, 1, 3),
+        down=floats(1, channels, 3) / channels,
+    )
+    requests = [{"durations": np.full((rows, 2), frames / 2 / rows, "f")} for rows in (1, 2)]
+    (ws.folder / "request").mkdir()
+    first = onnx.numpy_helper.from_array(requests[0]["durations"], "durations")
+    onnx.save_tensor(first, ws.folder / "request/input_0.pb")
+    options = {"find_ranges": True, "data": ws.folder / "request"}
+    _, session = compile_and_compare(ws, model, requests[:1], **options)
+    assert session.arenas.stats().fallback_peak_bytes < 0.75 * frames * channels * 4
+    assert_same(session.run(None, requests[1]), stock(model).run(None, requests[1]))
 
 
 def test_weights_within_branches_are_compiled(ws):

@@ -170,6 +170,11 @@ class Compiler {
       result_.warnings.push_back(
           absl::StrCat("the later stages are not split: ", found.status().message()));
     if (!found.ok() || !*found) return;
+    // The If may have stayed whole. Otherwise each branch decides the sizes that the stage did.
+    const auto unplanned = [](const DeviceResolvedMemSchema& plan) {
+      return count_unplanned_tensors(plan, plan.profiles.front());
+    };
+    if (unplanned((*found)->graph.plan) > 2 * unplanned(whole_.graph.plan)) return;
     unsplit_ = std::exchange(whole_, **std::move(found));
     may_split_ = false;
   }
@@ -248,7 +253,7 @@ class Compiler {
   Bytes most_row_bytes() const {
     if (!options_.finds_ranges) return 0;
     if (options_.memory && !original_.has_state()) return std::max(bill_.arena_bytes, room());
-    if (!can_hold_two_graphs() || is_as_given_) return kMaxBytes;
+    if (!can_hold_two_graphs() || is_as_given_ || unsplit_) return kMaxBytes;
     return std::max(kRowWorthCompiling * efficient_bytes(),
                     kGrowthWorthCompiling * bill_.arena_bytes);
   }

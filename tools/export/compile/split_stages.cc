@@ -4,6 +4,9 @@
 // Pieces would only slow a small size down, and cannot cut a very small one. So the stage is
 // written back into the model as an If, which has the pieces for that range and the old nodes for
 // any other size. Planning then makes a stage of each branch, and nothing else needs to know.
+//
+// Ranges that were found reach so far that the wrong tensors would seem largest at their top. The
+// pieces are then for the lower part of them, and the If checks that too.
 
 #include "tools/export/compile/split_stages.h"
 
@@ -32,11 +35,47 @@ constexpr Bytes kWantedReduction = 7;
 constexpr double kMostExtraWorkOfAStage = 0.1;
 constexpr double kMostShareAfterSplitting = 0.7;
 
-// The sizes of a data dim that the pieces are for, and an input that has it as an axis.
-struct SplitRange {
+constexpr std::int64_t kLeastTopAroundFocus = 4096;
+constexpr std::int64_t kReachAroundFocus = 4;
+
+// The sizes of a dim that the pieces are for, and an input that has it as an axis.
+struct AxisRange {
   DimRange dim;
   std::string input;
   std::int64_t axis = 0;
+};
+
+std::optional<AxisRange> find_axis(const DimRange& dim,
+                                   const std::vector<std::string>& input_shapes) {
+  for (const std::string& text : input_shapes) {
+    const auto [input, shape] = *split_assignment(text, "");
+    const std::vector<std::string> axes = split_list(shape);
+    const auto found = std::ranges::find(axes, dim.name);
+    if (found != axes.end()) return AxisRange{dim, input, found - axes.begin()};
+  }
+  return std::nullopt;
+}
+
+// Returns the dims whose tops it has lowered. A batch of one stays so.
+std::vector<AxisRange> narrow_to_focus(const DimValues& focus, PlanOptions& sizes) {
+  std::vector<AxisRange> narrowed;
+  if (focus.empty()) return narrowed;
+  for (DimRange& dim : sizes.profile_ranges.front()) {
+    std::optional<AxisRange> own = find_axis(dim, sizes.shapes);
+    const auto size = focus.find(dim.name);
+    if (!own || size == focus.end() || !dim.expression.empty()) continue;
+    const std::int64_t top = own->axis == 0 && size->second == 1
+                                 ? 1
+                                 : std::max(kLeastTopAroundFocus, kReachAroundFocus * size->second);
+    if (top >= dim.max) continue;
+    own->dim.max = dim.max = top;
+    narrowed.push_back(*std::move(own));
+  }
+  return narrowed;
+}
+
+struct SplitRange {
+  AxisRange data;
   Bytes arena_bytes = 0;  // At the top, without pieces.
 };
 
@@ -58,13 +97,8 @@ std::optional<SplitRange> range_to_split(const Stage& stage, Bytes least_bytes) 
   if (size >= dim->max) return std::nullopt;
   const DimRange range{dim->name, size, std::min(dim->max, size * kWidthOfRange)};
   size = range.max;
-  for (const std::string& text : stage.plan.input_shapes) {
-    const auto [input, shape] = *split_assignment(text, "");
-    const std::vector<std::string> axes = split_list(shape);
-    const auto found = std::ranges::find(axes, dim->name);
-    if (found != axes.end()) return SplitRange{range, input, found - axes.begin(), arena_bytes()};
-  }
-  return std::nullopt;
+  const std::optional<AxisRange> data = find_axis(range, stage.plan.input_shapes);
+  return data ? std::optional(SplitRange{*data, arena_bytes()}) : std::nullopt;
 }
 
 // A branch may define no name that the graph around it has. It captures that graph's initializers.
@@ -99,7 +133,7 @@ class Splicer {
   explicit Splicer(const ExpandedModel& whole) : whole_(whole), model_(whole.proto()) {}
 
   void replace(const onnx::GraphProto& stage, const onnx::GraphProto& pieces,
-               const SplitRange& range) {
+               const std::vector<AxisRange>& ranges) {
     prefix_ = absl::StrCat("memplan's choice ", model_.graph().node_size(), "/");
     NameSet outputs;
     for (const onnx::ValueInfoProto& output : stage.output()) outputs.insert(output.name());
@@ -108,9 +142,13 @@ class Splicer {
         if (outputs.contains(name)) name.insert(0, prefix_ + "replaced/");
       }
     }
-    const std::string size = add("Gather", {add("Shape", {range.input}), number(range.axis)});
-    const std::string is_within = add("And", {add("Less", {number(range.dim.min - 1), size}),
-                                              add("Less", {size, number(range.dim.max + 1)})});
+    std::string is_within;
+    for (const AxisRange& range : ranges) {
+      const std::string size = add("Gather", {add("Shape", {range.input}), number(range.axis)});
+      const std::string own = add("And", {add("Less", {number(range.dim.min - 1), size}),
+                                          add("Less", {size, number(range.dim.max + 1)})});
+      is_within = is_within.empty() ? own : add("And", {is_within, own});
+    }
     onnx::NodeProto& choice = *model_.mutable_graph()->add_node();
     choice.set_op_type("If");
     choice.add_input(is_within);
@@ -174,9 +212,10 @@ class Splicer {
 
 }  // namespace
 
-absl::StatusOr<std::optional<Model>> split_later_stages(const Model& model,
-                                                        const PlanOptions& sizes, Bytes least_bytes,
+absl::StatusOr<std::optional<Model>> split_later_stages(const Model& model, PlanOptions sizes,
+                                                        const DimValues& focus, Bytes least_bytes,
                                                         const Progress& report) {
+  const std::vector<AxisRange> narrowed = narrow_to_focus(focus, sizes);
   MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims profiles, profiles_of(sizes));
   MEMPLAN_ASSIGN_OR_RETURN(const ShapeInference inference, inference_for(model, sizes));
   MEMPLAN_ASSIGN_OR_RETURN(const PlanResult planned,
@@ -198,7 +237,7 @@ absl::StatusOr<std::optional<Model>> split_later_stages(const Model& model,
                      .limits = stage.plan.profiles.front().limits,
                      .on_progress = report};
     goal.allow.add(Feature::kFold);
-    *std::ranges::find(goal.dim_ranges, range->dim.name, &DimRange::name) = range->dim;
+    *std::ranges::find(goal.dim_ranges, range->data.dim.name, &DimRange::name) = range->data.dim;
     goal.budget = range->arena_bytes / kWantedReduction;
     MEMPLAN_ASSIGN_OR_RETURN(onnx::ModelProto proto, whole->extract(profile, run));
     MEMPLAN_ASSIGN_OR_RETURN(Model own, model_of_stage(std::move(proto), model.source));
@@ -210,7 +249,9 @@ absl::StatusOr<std::optional<Model>> split_later_stages(const Model& model,
                 static_cast<double>(largest_profile(found->before).arena_bytes))
       continue;
     if (!splicer) splicer.emplace(*whole);
-    splicer->replace(found->original.proto->graph(), found->model.proto->graph(), *range);
+    std::vector<AxisRange> ranges = narrowed;
+    ranges.push_back(range->data);
+    splicer->replace(found->original.proto->graph(), found->model.proto->graph(), ranges);
   }
   if (!splicer) return std::nullopt;
   return splicer->finish(model.source);
