@@ -1,6 +1,8 @@
 import json
 
+import onnx
 import pytest
+from support.staged import timed
 from support.workspace import ROOT
 
 CNN = ROOT / "models/residual_cnn.onnx"
@@ -45,6 +47,19 @@ def test_diff_explains_growth_and_gates_on_a_budget(ws):
     text = ws.cli("diff", "old", "new", "--budget", "100KiB", status=3).stdout
     assert "96.00 KiB -> 192.00 KiB (+96.00 KiB, +100.0%)" in text
     assert "+32.00 KiB  x0  float32[1, 8, 32, 32] from Relu -> float32[2, 8, 32, 32]" in text
+
+
+def test_diff_sees_growth_that_only_a_stage_holds(ws):
+    for name, width in {"old": 256, "new": 512}.items():
+        onnx.save(timed(width), ws.model)
+        ws.cli("plan", ws.model, "--dim", "n=1..4", "-o", name)
+    assert "stage" not in ws.cli("diff", "old", "old").stdout
+    text = ws.cli("diff", "old", "new").stdout
+    assert "stage 1, with data dims at 1000  1.95 MiB -> 3.91 MiB" in text
+    assert "+1000.00 KiB  wide  float32[1000, 256] from MatMul -> float32[1000, 512]" in text
+    ws.cli("plan", ROOT / "models/control_flow.onnx", "--dim", "batch=1..4", "-o", "other")
+    text = ws.cli("diff", "other", "new").stdout
+    assert "stages       3 -> 2\n  largest stage, with data dims at 1000  512 B -> 3.91 MiB" in text
 
 
 def test_no_reuse_gives_every_tensor_its_own_bytes(ws):

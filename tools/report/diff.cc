@@ -8,6 +8,7 @@
 #include "schema/plan/describe.h"
 #include "tools/report/occupancy.h"
 #include "tools/report/report.h"
+#include "tools/report/stages.h"
 
 namespace memplan::report {
 namespace {
@@ -64,6 +65,60 @@ std::vector<std::pair<Bytes, std::string>> peak_changes(std::vector<Holder> befo
   return changes;
 }
 
+std::string peak_diff(const DeviceResolvedMemSchema& before, const Profile& old,
+                      const DeviceResolvedMemSchema& after, const Profile& now) {
+  std::string out;
+  const auto changes =
+      peak_changes(occupancy_of(before, old).at_peak, occupancy_of(after, now).at_peak);
+  if (!changes.empty()) out += "  at the peak:\n";
+  for (std::size_t i = 0; i < std::min(changes.size(), kMostChangesShown); ++i)
+    absl::StrAppendFormat(&out, "  %13s  %s\n", signed_bytes(changes[i].first), changes[i].second);
+  if (changes.size() > kMostChangesShown)
+    absl::StrAppend(&out, "    and ", changes.size() - kMostChangesShown, " smaller changes\n");
+  return out;
+}
+
+// Empty if its arena is as large as before.
+std::string stage_diff(const std::string& label, const Stage& old, const Stage& now) {
+  const std::optional<DeviceResolvedMemSchema> before = plan_to_show(old);
+  const std::optional<DeviceResolvedMemSchema> after = plan_to_show(now);
+  if (!before || !after) return absl::StrCat("  ", label, " has no size to compare at\n");
+  const Profile& was = before->profiles.front();
+  const Profile& is = after->profiles.front();
+  if (was.arena_bytes == is.arena_bytes) return "";
+  const bool follows_data = !old.data_dims.empty() || !now.data_dims.empty();
+  return absl::StrCat(
+      "  ", label, follows_data ? absl::StrCat(", with data dims at ", kExampleSize) : "", "  ",
+      change_text(was.arena_bytes, is.arena_bytes), "\n", peak_diff(*before, was, *after, is));
+}
+
+const Stage& largest_stage(const Profile& profile) {
+  return *std::ranges::max_element(profile.stages, {}, [](const Stage& stage) {
+    const std::optional<DeviceResolvedMemSchema> shown = plan_to_show(stage);
+    return shown ? shown->profiles.front().arena_bytes : 0;
+  });
+}
+
+// Stages pair up by position. If their number has changed, the largest speak for all, since stages
+// take turns in the same bytes.
+std::string stages_diff(const DeviceResolvedMemSchema& before, const Profile& old,
+                        const DeviceResolvedMemSchema& after, const Profile& now) {
+  if (old.stages.empty() && now.stages.empty()) return "";
+  std::string out;
+  const std::int64_t was_unplanned = count_unplanned_tensors(before, old);
+  const std::int64_t is_unplanned = count_unplanned_tensors(after, now);
+  if (was_unplanned != is_unplanned)
+    absl::StrAppend(&out, "  unplanned    ", was_unplanned, " -> ", is_unplanned, " tensors\n");
+  if (old.stages.size() == now.stages.size()) {
+    for (std::size_t i = 0; i < now.stages.size(); ++i)
+      out += stage_diff(absl::StrCat("stage ", i), old.stages[i], now.stages[i]);
+    return out;
+  }
+  absl::StrAppend(&out, "  stages       ", old.stages.size(), " -> ", now.stages.size(), "\n");
+  if (old.stages.empty() || now.stages.empty()) return out;
+  return out + stage_diff("largest stage", largest_stage(old), largest_stage(now));
+}
+
 std::string profile_diff(const DeviceResolvedMemSchema& before, const Profile& old,
                          const DeviceResolvedMemSchema& after, const Profile& now) {
   std::string out = absl::StrCat("profile", now.dims.empty() ? "" : " ",
@@ -79,14 +134,7 @@ std::string profile_diff(const DeviceResolvedMemSchema& before, const Profile& o
   };
   if (dynamic(old) != dynamic(now))
     absl::StrAppend(&out, "  dynamic      ", dynamic(old), " -> ", dynamic(now), " tensors\n");
-  const auto changes =
-      peak_changes(occupancy_of(before, old).at_peak, occupancy_of(after, now).at_peak);
-  if (!changes.empty()) out += "  at the peak:\n";
-  for (std::size_t i = 0; i < std::min(changes.size(), kMostChangesShown); ++i)
-    absl::StrAppendFormat(&out, "  %13s  %s\n", signed_bytes(changes[i].first), changes[i].second);
-  if (changes.size() > kMostChangesShown)
-    absl::StrAppend(&out, "    and ", changes.size() - kMostChangesShown, " smaller changes\n");
-  return out;
+  return out + peak_diff(before, old, after, now) + stages_diff(before, old, after, now);
 }
 
 }  // namespace

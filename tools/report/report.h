@@ -4,9 +4,9 @@
 
 #include <memplan/planner.h>
 
-// A plan for people and for scripts. Names from the model stay text in every form.
 #include "schema/plan/choose_profile.h"
 
+// A plan for people and for scripts. Names from the model stay text in every form.
 namespace memplan::report {
 
 std::string summary_text(const DeviceResolvedMemSchema& schema);
@@ -26,7 +26,5 @@ std::string plan_json(const PlanResult& result, std::optional<Bytes> budget = st
 std::string svg_picture(const DeviceResolvedMemSchema& schema, const Profile& profile,
                         const std::string& title);
 std::string html_page(const DeviceResolvedMemSchema& schema, const std::string& title);
-
-// The first profile with the largest arena.
 
 }  // namespace memplan::report

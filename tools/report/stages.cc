@@ -16,8 +16,6 @@ namespace {
 
 constexpr std::size_t kMostDimsShown = 3;
 
-constexpr std::int64_t kExampleSize = 1000;
-
 std::string arena_text(const Stage& stage) {
   if (stage.data_dims.empty())
     return "an arena of " + format_bytes(stage.plan.profiles.front().arena_bytes);

@@ -6,7 +6,9 @@
 
 namespace memplan::report {
 
-// The top of a data dim's range tells nothing, so a stage is shown with those dims at a round size.
+inline constexpr std::int64_t kExampleSize = 1000;
+
+// The top of a data dim's range tells nothing, so a stage is shown with those dims at that size.
 // Nothing if it is invalid there.
 std::optional<DeviceResolvedMemSchema> plan_to_show(const Stage& stage);
 
