@@ -140,6 +140,38 @@ def test_float16_is_not_rounded_where_a_stage_would_end():
     assert_same(session.run(None, feeds), stock(model).run(None, feeds))
 
 
+def test_float16_is_not_rounded_where_a_stage_would_end_beside_a_state():
+    model = staged.half_around_a_cache("e = Exp(new)  a = Concat<axis = 1>(past, e)")
+    plan = memplan.plan(model, dims=staged.HALF_DIMS, state={"past": "present"})
+    session, past = memplan.Session(model, plan, 1), floats(1, 0)
+    state = session.new_state()
+    for feeds in staged.HALF_STEPS:
+        y, past = stock(model).run(None, feeds | {"past": past})
+        assert y.tolist() == [300] * 4
+        assert_same([*session.run(["y"], feeds, state=state), state.arrays()["past"]], [y, past])
+
+
+def test_a_state_that_needs_stages_which_would_round_is_refused():
+    model = staged.half_around_a_cache()
+    plan = memplan.plan(model, dims=staged.HALF_DIMS, state={"past": "present"})
+    with pytest.raises(memplan.MemplanError, match=r"would round float16.*compile the model"):
+        memplan.Session(model, plan, 1)
+
+
+def test_float16_from_constants_is_rounded_where_a_body_captures_it():
+    model = parse(
+        """(float16[4] x, int64 trips) => (float16[4] y) {
+          large = Mul(k, k)
+          y = Loop(trips, "", x) <body = step (int64 i, bool go, float16[] p)
+              => (bool again, float16[] next) { again = Identity(go)  next = Div(large, p) }>
+        }""",
+        k=np.float16([300, 1.001, 2, 3]),
+    )
+    feeds = {"x": np.full(4, 300, "f2"), "trips": np.array(1)}
+    session = memplan.Session(model, memplan.plan(model), 1)
+    np.testing.assert_equal(session.run(None, feeds), stock(model).run(None, feeds))
+
+
 def test_a_default_can_be_replaced_in_any_stage():
     model = parse(
         """(float[4] x, float[1] scale) => (float[?] y) {

@@ -56,6 +56,27 @@ GROWING = parse(
 )
 
 
+def half_around_a_cache(later="a = Constant<value = float[1, 0] {}>()"):
+    """Its product of float16 is made before an If and read after it, and overflows if rounded."""
+    return parse(
+        f"""(float16[4] x, bool cached, float[1, n] new, float[1, p] past)
+            => (float16[4] y, float[1, ?] present) {{
+          large = Mul(x, x)
+          present = If(cached) <then_branch = t () => (float[] a) {{ {later} }},
+                                else_branch = f () => (float[] b) {{ s = Sin(new)  b = Neg(s) }}>
+          sum = ReduceSum<keepdims = 0>(present)  half = Cast<to = 10>(sum)
+          total = Add(large, half)  y = Div(total, x)
+        }}"""
+    )
+
+
+HALF_DIMS = {"n": (1, 4), "p": (0, 9)}
+HALF_STEPS = [
+    {"x": np.full(4, 300, "f2"), "cached": np.array(cached), "new": np.ones((1, 2), "f")}
+    for cached in (False, True)
+]
+
+
 def converse(session, reference, width=4, steps=(3, 1, 2, 1)):
     """Yields each step's outputs from a State, and from stock with plain arrays."""
     state, audio = session.new_state(), floats(1, 7, width)

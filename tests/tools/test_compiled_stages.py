@@ -63,6 +63,36 @@ def test_found_ranges_leave_a_later_stage_in_pieces_and_planned(ws):
     assert_same(session.run(None, requests[1]), stock(model).run(None, requests[1]))
 
 
+def test_splitting_a_later_stage_does_not_round_the_float16_that_it_takes(ws):
+    model = parse(
+        """(float[n] durations, float16[1] x) => (float16[1, 1, ?] audio) {
+          large = Mul(x, x)  sum = ReduceSum<keepdims = 0>(durations)  frames = Max(sum, one)
+          times = Range(zero, frames, one)  phase = Sin(times)  half = Cast<to = 10>(phase)
+          signal = Unsqueeze(half, outer)  wide = Conv<pads = [1, 1]>(signal, up)
+          bent = Tanh(wide)  gate = Sigmoid(wide)  gated = Mul(bent, gate)
+          low = Conv<pads = [1, 1]>(gated, down)  loud = Add(low, large)  audio = Div(loud, x)
+        }""",
+        zero=ZERO,
+        one=ONE,
+        outer=[0, 1],
+        up=floats(CHANNELS, 1, 3).astype("f2"),
+        down=(floats(1, CHANNELS, 3) / CHANNELS).astype("f2"),
+    )
+    requests = [durations(frames) | {"x": np.float16([300])} for frames in (5, 20000)]
+    compile_and_compare(ws, model, requests, dims={"n": (1, 4)})
+
+
+def test_a_compiled_state_keeps_its_cache_without_rounding_float16(ws):
+    model = staged.half_around_a_cache()
+    _, session = compile_and_compare(
+        ws, model, [], dims=staged.HALF_DIMS, state={"past": "present"}
+    )
+    state = session.new_state()
+    for feeds in staged.HALF_STEPS:
+        assert session.run(["y"], feeds, state=state)[0].tolist() == [300] * 4
+        assert state.arrays()["past"].shape == (1, 2)
+
+
 def test_weights_within_branches_are_compiled(ws):
     model = parse(
         """(float[n, 128] x, bool c) => (float[n, 128] y) { y = If(c) <

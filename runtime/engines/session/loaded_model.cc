@@ -4,28 +4,13 @@
 
 #include <google/protobuf/arena.h>
 
+#include "runtime/engines/session/stage_rounding.h"
 #include "schema/base/errors.h"
 #include "schema/onnx/expanded_model.h"
 #include "schema/onnx/weightless_parser.h"
-#include "schema/plan/stages.h"
 
 namespace memplan::session {
 namespace {
-
-// The CPU provider keeps float16 as float32 from node to node, and a stage's end would round it.
-bool rounds_between_stages(const Profile& profile) {
-  for (const Block& block : profile.blocks) {
-    std::set<ValueId> made;
-    for (const Instruction& instruction : block.instructions) {
-      if (instruction.kind != Instruction::Kind::kRun) continue;
-      for (const ValueId id : instruction.inputs) {
-        if (made.contains(id) && profile.values[id].dtype == DatumType::kFloat16) return true;
-      }
-      made.insert(instruction.outputs.begin(), instruction.outputs.end());
-    }
-  }
-  return false;
-}
 
 // Each of ONNX Runtime's sessions has threads of its own. A small stage needs none, and those of a
 // large one must not spin while the next stage's are at work.
@@ -133,11 +118,6 @@ const Provider& LoadedModel::provider() const {
   return stages != nullptr ? stages->by_profile.front().front().provider() : program->provider();
 }
 
-bool runs_in_stages(const DeviceResolvedMemSchema& plan, const Device& device) {
-  return has_stages(plan) && (device.is_cuda() || !plan.profiles.front().states.empty() ||
-                              std::ranges::none_of(plan.profiles, rounds_between_stages));
-}
-
 absl::StatusOr<LoadedModel> load_model(const ModelSource& source, const Resolver& resolver,
                                        const Provider& provider, const LoadOptions& options) {
   const DeviceResolvedMemSchema& plan = resolver.schema();
@@ -148,6 +128,12 @@ absl::StatusOr<LoadedModel> load_model(const ModelSource& source, const Resolver
   MEMPLAN_RETURN_IF_ERROR(parse_without_weights(source, proto));
   Loader loader(source, options);
   if (options.ignores_stages || !runs_in_stages(plan, provider.device())) {
+    if (!options.ignores_stages &&
+        std::ranges::any_of(plan.profiles.front().states, &StatePair::keeps_when_empty)) {
+      return refused(
+          "its state needs stages, and on the host they would round float16 elsewhere than ONNX "
+          "Runtime does; compile the model, or plan it without --state");
+    }
     MEMPLAN_ASSIGN_OR_RETURN(LoadedModel whole, loader.add(proto, resolver, provider));
     MEMPLAN_ASSIGN_OR_RETURN(auto programs, loader.programs());
     whole.program = std::move(programs.front());

@@ -37,9 +37,6 @@ struct LoadOptions {
   bool ignores_stages = false;
 };
 
-// Whether a session on that device runs the plan in its stages.
-bool runs_in_stages(const DeviceResolvedMemSchema& plan, const Device& device);
-
 absl::StatusOr<LoadedModel> load_model(const ModelSource& source, const Resolver& resolver,
                                        const Provider& provider, const LoadOptions& options = {});
 

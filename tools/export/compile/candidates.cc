@@ -89,9 +89,9 @@ absl::StatusOr<Candidate> CandidateMaker::whole() {
 absl::StatusOr<std::optional<Candidate>> CandidateMaker::with_stages_in_pieces(Bytes least_bytes) {
   MEMPLAN_ASSIGN_OR_RETURN(const Model model,
                            with_fixed_shapes(original_.inference.model(), original_.sizes));
-  MEMPLAN_ASSIGN_OR_RETURN(
-      const std::optional<Model> split,
-      split_later_stages(model, original_.sizes, original_.focus, least_bytes, report_));
+  MEMPLAN_ASSIGN_OR_RETURN(const std::optional<Model> split,
+                           split_later_stages(model, original_.sizes, original_.focus, least_bytes,
+                                              stock_.provider.device(), report_));
   if (!split) return std::nullopt;
   MEMPLAN_ASSIGN_OR_RETURN(Candidate made,
                            finish(*split, original_.sizes, /*fuses_attention=*/true));

@@ -19,10 +19,10 @@
 #include "planner/model/dim_text.h"
 #include "planner/options.h"
 #include "planner/pipeline.h"
+#include "runtime/engines/session/stage_rounding.h"
 #include "schema/base/errors.h"
 #include "schema/onnx/expanded_model.h"
 #include "schema/plan/choose_profile.h"
-#include "schema/plan/stages.h"
 
 namespace memplan::compiling {
 namespace {
@@ -214,13 +214,15 @@ class Splicer {
 
 absl::StatusOr<std::optional<Model>> split_later_stages(const Model& model, PlanOptions sizes,
                                                         const DimValues& focus, Bytes least_bytes,
+                                                        const Device& device,
                                                         const Progress& report) {
   const std::vector<AxisRange> narrowed = narrow_to_focus(focus, sizes);
   MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims profiles, profiles_of(sizes));
   MEMPLAN_ASSIGN_OR_RETURN(const ShapeInference inference, inference_for(model, sizes));
   MEMPLAN_ASSIGN_OR_RETURN(const PlanResult planned,
                            run_pipeline(inference, profiles, sizes, Purpose::kFinal));
-  if (profiles.size() > 1 || !has_stages(planned.schema)) return std::nullopt;
+  // The If would round float16 wherever the stage does.
+  if (profiles.size() > 1 || !session::runs_in_stages(planned.schema, device)) return std::nullopt;
   const Profile& profile = planned.schema.profiles.front();
   MEMPLAN_ASSIGN_OR_RETURN(const auto whole, ExpandedModel::of(*model.proto));
   std::optional<Splicer> splicer;
