@@ -19,34 +19,19 @@ class RequestRun {
         request_(request),
         options_(options),
         counts_(counts),
-        slice_(slice),
         own_(server.program.profiles()[request.plan.profile_index()]),
         stream_(server.program.provider().stream),
         limit_{options.deadline, options.stop},
         is_cuda_(stream_.device().is_cuda()),
-        has_gpu_input_(std::ranges::any_of(request.inputs, &Request::Input::is_on_gpu)),
-        gives_gpu_outputs_(is_cuda_ && options.outputs_on_device.value_or(has_gpu_input_)),
-        callers_stream_(options.stream.value_or(nullptr)) {}
+        caller_(server.arenas, stream_, request, options, slice) {}
 
   absl::StatusOr<std::vector<SessionValue>> serve() {
     MEMPLAN_ASSIGN_OR_RETURN(const ByteRange arena, choose_arena());
     MEMPLAN_RETURN_IF_ERROR(allocate_results());
-    if (meets_callers_stream()) MEMPLAN_RETURN_IF_ERROR(stream_.follow(callers_stream_));
-    absl::StatusOr<std::vector<SessionValue>> outputs = run_in(arena);
-    // Also after a failure, since the kernels that were queued use the caller's tensors.
-    const absl::Status handed_back =
-        meets_callers_stream() ? stream_.precede(callers_stream_) : absl::OkStatus();
-    MEMPLAN_RETURN_IF_ERROR(outputs.status());
-    MEMPLAN_RETURN_IF_ERROR(handed_back);
-    if (!options_.stream) MEMPLAN_RETURN_IF_ERROR(stream_.synchronize(limit_));
-    return outputs;
+    return caller_.in_turn([&] { return run_in(arena); });
   }
 
  private:
-  bool meets_callers_stream() const {
-    return is_cuda_ && (options_.stream || has_gpu_input_ || gives_gpu_outputs_);
-  }
-  bool gives_outputs_where_they_are_made() const { return !is_cuda_ || gives_gpu_outputs_; }
   bool is_in_arena(TensorId id) const {
     return own_.bindings.has_address(id) &&
            own_.profile->tensors[id].placement == Placement::kArena;
@@ -86,7 +71,7 @@ class RequestRun {
   // For the outputs that kernels can write where they are to stay. It comes before the state's run
   // begins, so that a full budget leaves the state as it was.
   absl::Status allocate_results() {
-    if (!gives_outputs_where_they_are_made()) return absl::OkStatus();
+    if (!caller_.wants_outputs_where_they_are_made()) return absl::OkStatus();
     for (const TensorId id : request_.outputs) {
       const bool is_free_to_move =
           own_.bindings.roles[id] == Role::kWritten && !is_held_by_state(id) &&
@@ -144,20 +129,10 @@ class RequestRun {
     return tensors.lay_out();
   }
 
-  // One on the GPU is taken on the caller's stream, and so goes back to the pool on that.
-  absl::StatusOr<DeviceTensor> allocate_output(DatumType dtype, ShapeView shape) const {
-    if (!gives_outputs_where_they_are_made()) return allocate_on_host(dtype, shape);
-    MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor result,
-                             server_.arenas.allocate(dtype, shape, callers_stream_));
-    MEMPLAN_RETURN_IF_ERROR(stream_.follow(callers_stream_));
-    return result;
-  }
-
   absl::StatusOr<DeviceTensor> allocate_result(TensorId id, DatumType dtype,
                                                ShapeView shape) const {
     if (const auto found = movable_.find(id); found != movable_.end()) return found->second;
-    if (slice_ == nullptr) return allocate_output(dtype, shape);
-    return slice_->place(id, dtype, shape, std::bind_front(&RequestRun::allocate_output, this));
+    return caller_.allocate_output(id, dtype, shape);
   }
 
   bool lets_ort_synchronize() const {
@@ -214,7 +189,7 @@ class RequestRun {
   absl::StatusOr<std::vector<SessionValue>> collect(const RunTensors& tensors,
                                                     const Execution& execution) {
     // A copy to the host would wait too, but without a limit.
-    if (!gives_gpu_outputs_) MEMPLAN_RETURN_IF_ERROR(stream_.synchronize(limit_));
+    if (!caller_.wants_gpu_outputs()) MEMPLAN_RETURN_IF_ERROR(stream_.synchronize(limit_));
     std::vector<SessionValue> outputs;
     for (const TensorId id : request_.outputs) {
       absl::StatusOr<SessionValue> output = result(id, tensors, execution);
@@ -227,7 +202,8 @@ class RequestRun {
 
   absl::Status copy_bytes(std::byte* to, const std::byte* from, Bytes bytes,
                           bool is_from_gpu) const {
-    if (is_from_gpu || gives_outputs_where_they_are_made()) return stream_.copy(to, from, bytes);
+    if (is_from_gpu || caller_.wants_outputs_where_they_are_made())
+      return stream_.copy(to, from, bytes);
     std::copy_n(from, bytes, to);
     return absl::OkStatus();
   }
@@ -281,14 +257,11 @@ class RequestRun {
   const Request& request_;
   const RunOptions& options_;
   SessionStats& counts_;
-  RowSlice* slice_;
   const ProfileProgram& own_;
   const DeviceStream& stream_;
   const WaitLimit limit_;
   const bool is_cuda_;
-  const bool has_gpu_input_;
-  const bool gives_gpu_outputs_;
-  Stream callers_stream_;
+  const Caller caller_;
   std::optional<Lease> lease_;
   DeviceTensor own_arena_;
   bool keeps_outputs_in_block_ = false;
@@ -297,19 +270,6 @@ class RequestRun {
 };
 
 }  // namespace
-
-absl::StatusOr<DeviceTensor> RowSlice::place(
-    TensorId id, DatumType dtype, ShapeView shape,
-    absl::FunctionRef<absl::StatusOr<DeviceTensor>(DatumType, ShapeView)> allocate) {
-  std::vector<std::int64_t> whole_shape(shape.begin(), shape.end());
-  whole_shape.at(axis) = whole_shape.at(axis) / rows * all_rows;
-  DeviceTensor& whole = outputs[id];
-  if (!whole) {
-    MEMPLAN_ASSIGN_OR_RETURN(whole, allocate(dtype, whole_shape));
-  }
-  if (whole.shape() != whole_shape) return absl::InternalError("its rows differ in shape");
-  return whole.view(whole.bytes() / all_rows * first_row, dtype, shape);
-}
 
 absl::StatusOr<std::vector<SessionValue>> serve_request(const Server& server,
                                                         const Request& request,

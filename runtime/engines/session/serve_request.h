@@ -1,7 +1,7 @@
 #pragma once
 
+#include "runtime/engines/session/caller.h"
 #include "runtime/engines/session/graph_cache.h"
-#include "runtime/engines/session/signature.h"
 
 namespace memplan::session {
 
@@ -18,20 +18,6 @@ struct Server {
 
 // The CUDA provider frees the pinned buffers of its kernels only in a run that waits for the GPU.
 inline constexpr std::int64_t kMostRunsWithoutWaiting = 32;
-
-// Some rows or tokens of a larger request, whose outputs are written into those of the whole.
-struct RowSlice {
-  std::int64_t first_row = 0;
-  std::int64_t rows = 0;
-  std::int64_t all_rows = 0;
-  std::size_t axis = 0;  // Any before it has a size of 1.
-  Buffers outputs = {};  // Of the whole. The first slice allocates them.
-
-  // Where the slice's part of an output, which has that shape, lies in the whole.
-  absl::StatusOr<DeviceTensor> place(
-      TensorId id, DatumType dtype, ShapeView shape,
-      absl::FunctionRef<absl::StatusOr<DeviceTensor>(DatumType, ShapeView)> allocate);
-};
 
 // From the lease to the outputs. Adds what it did to `counts`. On CUDA, the caller has the
 // session's stream to itself.

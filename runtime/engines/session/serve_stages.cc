@@ -34,14 +34,11 @@ class StagedRun {
         request_(request),
         options_(options),
         counts_(counts),
-        slice_(slice),
         stream_(model.provider().stream),
         limit_{options.deadline, options.stop},
         tensors_(arenas, stream_, limit_),
         is_cuda_(stream_.device().is_cuda()),
-        has_gpu_input_(std::ranges::any_of(request.inputs, &Request::Input::is_on_gpu)),
-        gives_gpu_outputs_(is_cuda_ && options.outputs_on_device.value_or(has_gpu_input_)),
-        callers_stream_(options.stream.value_or(nullptr)) {}
+        caller_(arenas, stream_, request, options, slice) {}
 
   absl::StatusOr<Values> serve() {
     // It is for the model as a whole, and gives the request its turn even if no stage runs in it.
@@ -49,17 +46,7 @@ class StagedRun {
       MEMPLAN_ASSIGN_OR_RETURN(lease_,
                                arenas_.acquire_for(request_.plan, stream_.handle(), limit_));
     }
-    const bool meets_callers_stream =
-        is_cuda_ && (options_.stream || has_gpu_input_ || gives_gpu_outputs_);
-    if (meets_callers_stream) MEMPLAN_RETURN_IF_ERROR(stream_.follow(callers_stream_));
-    absl::StatusOr<Values> outputs = run();
-    // Also after a failure, since the kernels that were queued use the caller's tensors.
-    const absl::Status handed_back =
-        meets_callers_stream ? stream_.precede(callers_stream_) : absl::OkStatus();
-    MEMPLAN_RETURN_IF_ERROR(outputs.status());
-    MEMPLAN_RETURN_IF_ERROR(handed_back);
-    if (!options_.stream) MEMPLAN_RETURN_IF_ERROR(stream_.synchronize(limit_));
-    return outputs;
+    return caller_.in_turn([this] { return run(); });
   }
 
  private:
@@ -222,28 +209,17 @@ class StagedRun {
            value.owner.shape() == ShapeView(value.shape);
   }
 
-  // One on the GPU is taken on the caller's stream, and so goes back to the pool on that.
-  absl::StatusOr<DeviceTensor> allocate_output(DatumType dtype, ShapeView shape) const {
-    if (is_cuda_ && !gives_gpu_outputs_) return allocate_on_host(dtype, shape);
-    MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor output, arenas_.allocate(dtype, shape, callers_stream_));
-    MEMPLAN_RETURN_IF_ERROR(stream_.follow(callers_stream_));
-    return output;
-  }
-
   // The caller may write to an output, so it must be no input, and no other output.
   absl::StatusOr<SessionValue> hand_over(TensorId id, const Values& earlier) const {
     MEMPLAN_ASSIGN_OR_RETURN(SessionValue value, result(id));
     if (!value.holds_numbers()) return tensors_.copy_on_host(std::move(value));
-    if (!is_cuda_ && slice_ == nullptr && is_whole_owner(value) &&
+    if (!is_cuda_ && !caller_.is_slice() && is_whole_owner(value) &&
         std::ranges::count(earlier, value.data, &SessionValue::data) == 0)
       return value;
     // A copy to the host would wait too, but without a limit.
-    if (!gives_gpu_outputs_) MEMPLAN_RETURN_IF_ERROR(stream_.synchronize(limit_));
-    const auto allocate = std::bind_front(&StagedRun::allocate_output, this);
+    if (!caller_.wants_gpu_outputs()) MEMPLAN_RETURN_IF_ERROR(stream_.synchronize(limit_));
     MEMPLAN_ASSIGN_OR_RETURN(const DeviceTensor output,
-                             slice_ != nullptr
-                                 ? slice_->place(id, value.dtype, value.shape, allocate)
-                                 : allocate(value.dtype, value.shape));
+                             caller_.allocate_output(id, value.dtype, value.shape));
     MEMPLAN_RETURN_IF_ERROR(tensors_.copy(value, output));
     return SessionValue::of(output);
   }
@@ -271,14 +247,11 @@ class StagedRun {
   const Request& request_;
   const RunOptions& options_;
   SessionStats& counts_;
-  RowSlice* slice_;
   const DeviceStream& stream_;
   const WaitLimit limit_;
   const StageValues tensors_;
   const bool is_cuda_;
-  const bool has_gpu_input_;
-  const bool gives_gpu_outputs_;
-  Stream callers_stream_;
+  const Caller caller_;
   std::optional<Lease> lease_;
   DeviceTensor block_;
   Values results_;  // The first block's.
