@@ -10,6 +10,7 @@
 
 #include <onnx/shape_inference/implementation.h>
 
+#include "schema/onnx/constant_node.h"
 #include "schema/onnx/expanded_model.h"
 #include "schema/onnx/proto_walk.h"
 
@@ -18,21 +19,10 @@ namespace {
 
 using Constants = std::map<std::string, onnx::NodeProto>;
 
-onnx::NodeProto as_node(const onnx::TensorProto& initializer) {
-  onnx::NodeProto node;
-  node.set_op_type("Constant");
-  node.add_output(initializer.name());
-  onnx::AttributeProto& value = *node.add_attribute();
-  value.set_name("value");
-  value.set_type(onnx::AttributeProto::TENSOR);
-  *value.mutable_t() = initializer;
-  return node;
-}
-
 // ONNX Runtime's inference sees the constants around a subgraph, and ONNX's own does not.
 void hand_constants_down(onnx::GraphProto& graph, Constants& constants) {
   for (const onnx::TensorProto& tensor : graph.initializer())
-    constants[tensor.name()] = as_node(tensor);
+    constants[tensor.name()] = constant_node(tensor.name(), tensor);
   for (const onnx::ValueInfoProto& input : graph.input()) constants.erase(input.name());
   for (onnx::NodeProto& node : *graph.mutable_node()) {
     if (is_constant_node(node) && node.output_size() == 1) constants[node.output(0)] = node;

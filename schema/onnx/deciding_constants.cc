@@ -50,7 +50,7 @@ class ConstantList {
       attributes.clear();
       for (const auto& attribute : node.attribute()) attributes.push_back(&attribute);
       std::ranges::sort(attributes, {}, &onnx::AttributeProto::name);
-      const bool names_it = node.op_type() == "Constant" && !node.output().empty();
+      const bool names_it = is_constant_node(node) && !node.output().empty();
       for (const auto* attribute : attributes)
         add(*attribute, names_it ? node.output(0) : attribute->name());
     }

@@ -195,7 +195,7 @@ class Hasher {
     add(node.overload());
     add_each(node.input());
     add_each(node.output());
-    const bool may_be_weight = node.op_type() == "Constant" && !node.output().empty() &&
+    const bool may_be_weight = is_constant_node(node) && !node.output().empty() &&
                                !shape_sources_.contains(node.output(0));
     absl::InlinedVector<const onnx::AttributeProto*, 8> attributes;
     for (const auto& attribute : node.attribute()) attributes.push_back(&attribute);

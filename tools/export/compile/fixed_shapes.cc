@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "schema/onnx/constant_node.h"
+
 namespace memplan::compiling {
 namespace {
 
@@ -12,14 +14,8 @@ bool is_fixed_integers(const TensorShape& shape) {
          std::ranges::all_of(*shape.values, &Formula::is_constant);
 }
 
-onnx::NodeProto constant_node(const std::string& output, const TensorShape& shape) {
-  onnx::NodeProto node;
-  node.set_op_type("Constant");
-  node.add_output(output);
-  onnx::AttributeProto& value = *node.add_attribute();
-  value.set_name("value");
-  value.set_type(onnx::AttributeProto::TENSOR);
-  onnx::TensorProto& tensor = *value.mutable_t();
+onnx::TensorProto tensor_of(const TensorShape& shape) {
+  onnx::TensorProto tensor;
   tensor.set_data_type(static_cast<int>(shape.dtype));
   tensor.mutable_dims()->Assign(shape.dims->begin(), shape.dims->end());
   for (const Formula element : *shape.values) {
@@ -29,7 +25,7 @@ onnx::NodeProto constant_node(const std::string& output, const TensorShape& shap
       tensor.add_int32_data(static_cast<std::int32_t>(element.constant()));
     }
   }
-  return node;
+  return tensor;
 }
 
 }  // namespace
@@ -51,7 +47,7 @@ bool fix_shape_arithmetic(const Model& model, const Shapes& shapes, onnx::ModelP
     const TensorId only = node.outputs.size() == 1 ? node.outputs[0] : kNoTensor;
     if (only != kNoTensor && !node.is_constant() && !graph.tensors[only].is_graph_output &&
         is_fixed_integers(shapes[only])) {
-      from_the_end.push_back(constant_node(graph.tensors[only].name, shapes[only]));
+      from_the_end.push_back(constant_node(graph.tensors[only].name, tensor_of(shapes[only])));
       has_fixed_any = true;
       continue;
     }

@@ -21,6 +21,7 @@
 #include "planner/pipeline.h"
 #include "runtime/engines/session/stage_rounding.h"
 #include "schema/base/errors.h"
+#include "schema/onnx/constant_node.h"
 #include "schema/onnx/expanded_model.h"
 #include "schema/plan/choose_profile.h"
 
@@ -184,24 +185,22 @@ class Splicer {
   }
 
  private:
-  onnx::NodeProto& add_node(const char* op) {
+  std::string next_name() const { return absl::StrCat(prefix_, model_.graph().node_size()); }
+
+  std::string add(const char* op, std::initializer_list<std::string> inputs) {
     onnx::NodeProto& node = *model_.mutable_graph()->add_node();
     node.set_op_type(op);
-    node.add_output(absl::StrCat(prefix_, model_.graph().node_size()));
-    return node;
-  }
-  std::string add(const char* op, std::initializer_list<std::string> inputs) {
-    onnx::NodeProto& node = add_node(op);
     node.mutable_input()->Assign(inputs.begin(), inputs.end());
+    node.add_output(next_name());
     return node.output(0);
   }
+
   std::string number(std::int64_t value) {
-    onnx::NodeProto& node = add_node("Constant");
-    onnx::AttributeProto& attribute = *node.add_attribute();
-    attribute.set_name("value");
-    attribute.set_type(onnx::AttributeProto::TENSOR);
-    attribute.mutable_t()->set_data_type(onnx::TensorProto::INT64);
-    attribute.mutable_t()->add_int64_data(value);
+    onnx::TensorProto tensor;
+    tensor.set_data_type(onnx::TensorProto::INT64);
+    tensor.add_int64_data(value);
+    onnx::NodeProto& node = *model_.mutable_graph()->add_node();
+    node = constant_node(next_name(), std::move(tensor));
     return node.output(0);
   }
 
