@@ -6,14 +6,16 @@
 // two layers and one spare C, the outputs of inputs in A and B go to C and A, and B is the next
 // run's spare.
 //
-// Slots are only a little larger than their tensors. When one is outgrown, all are enlarged by a
-// thirty-second, so a token is moved some thirty times, while attention reads it in every run.
+// Slots are only a little larger than their tensors. When one is outgrown, all are enlarged to the
+// next rung of a fixed ladder, so a token is moved some dozens of times, while attention reads it
+// in every run.
 
 #include "runtime/state/state_slots.h"
 
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "schema/base/errors.h"
@@ -24,9 +26,15 @@
 namespace memplan::internal {
 namespace {
 
-constexpr std::int64_t kTokensForEachSpareOne = 32;
-constexpr std::int64_t kLeastSpareTokensOnHost = 8;
-constexpr std::int64_t kLeastSpareTokensOnCuda = 32;  // Growing takes a call for each row there.
+// The capacities that a growing cache can have.
+struct Ladder {
+  std::int64_t least_step = 0;
+  std::int64_t steps_to_double = 0;
+};
+constexpr Ladder kOnHost = {.least_step = 8, .steps_to_double = 32};
+// There, growing takes a call for each row, and on some GPUs attention builds and keeps a cuDNN
+// graph for each capacity that it meets.
+constexpr Ladder kOnCuda = {.least_step = 128, .steps_to_double = 4};
 
 StateShape shape_in(const ResolvedPlan& plan, TensorId id) {
   const ShapeView shape = *plan.tensor(id)->shape;
@@ -157,12 +165,15 @@ absl::Status StateSlots::check_fit(const ResolvedPlan& plan, std::size_t index,
                  ", and the run needs ", format_shape(wanted));
 }
 
-std::int64_t StateSlots::with_headroom(std::size_t index, std::int64_t tokens) const {
+// It depends on the length alone, so that caches of one length have one shape, whatever has been
+// done to each. A kernel refuses keys and values that differ in capacity.
+std::int64_t StateSlots::capacity_for(std::size_t index, std::int64_t tokens) const {
   const PlannedPair& pair = pairs()[index];
   if (!pair.grows) return tokens;
-  const std::int64_t least = device_.is_cuda() ? kLeastSpareTokensOnCuda : kLeastSpareTokensOnHost;
-  const std::int64_t wanted = tokens + std::max(least, tokens / kTokensForEachSpareOne);
-  return std::max(tokens, std::min(wanted, pair.largest[pair.token_axis]));
+  const Ladder& ladder = device_.is_cuda() ? kOnCuda : kOnHost;
+  const auto power = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(tokens)));
+  const std::int64_t step = std::max(ladder.least_step, power / ladder.steps_to_double);
+  return std::max(tokens, std::min(round_up(tokens, step), pair.largest[pair.token_axis]));
 }
 
 void StateSlots::add_to_run(const ResolvedPlan& plan, std::size_t index, const CacheUse* use,
@@ -177,8 +188,7 @@ void StateSlots::add_to_run(const ResolvedPlan& plan, std::size_t index, const C
   const bool is_exact = plan.tensor(made)->is_exact;
   const bool is_appended = use != nullptr && use->is_appended;
   if (is_appended) {
-    const std::int64_t needed = std::max(input.capacity, output.capacity);
-    input.capacity = before.capacity >= needed ? before.capacity : with_headroom(index, needed);
+    input.capacity = capacity_for(index, std::max(input.capacity, output.capacity));
     output.capacity = input.capacity;
   }
   const bool knows_reach = use != nullptr && use->tokens && pair.first_bytes.empty();
@@ -215,7 +225,7 @@ std::vector<Bytes> StateSlots::slots_for(const Run& run) const {
   // The input's slot is enlarged too, since an output of the next run will have it.
   for (std::size_t pair = 0; is_outgrown && pair < held_.size(); ++pair) {
     Held roomy = run.outputs[pair];
-    if (!run.is_appended[pair]) roomy.capacity = with_headroom(pair, roomy.capacity);
+    if (!run.is_appended[pair]) roomy.capacity = capacity_for(pair, roomy.capacity);
     const Bytes bytes = std::max(bytes_of(pair, roomy), bytes_of(pair, run.inputs[pair]));
     for (const std::size_t slot : {run.inputs[pair].slot, roomy.slot})
       sizes[slot] = std::max(sizes[slot], bytes);

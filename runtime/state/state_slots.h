@@ -73,7 +73,7 @@ class StateSlots {
   absl::Status check_ready() const;
   absl::Status check_room() const;
   absl::Status check_fit(const ResolvedPlan& plan, std::size_t index, bool is_copied) const;
-  std::int64_t with_headroom(std::size_t index, std::int64_t tokens) const;
+  std::int64_t capacity_for(std::size_t index, std::int64_t tokens) const;
   void add_to_run(const ResolvedPlan& plan, std::size_t index, const CacheUse* use, Run& run) const;
   void assign_outputs(const Profile& profile, Run& run) const;
   std::vector<Bytes> slots_for(const Run& run) const;
