@@ -6,6 +6,7 @@
 #include <memplan/resolve.h>
 
 #include "runtime/arena/bind_dims.h"
+#include "runtime/state/batch_axes.h"
 #include "schema/base/errors.h"
 #include "schema/plan/arithmetic.h"
 
@@ -77,8 +78,10 @@ PlannedState::PlannedState(const DeviceResolvedMemSchema& schema)
       constants(schema.deciding_constants),
       alignment(std::max(schema.alignment, kElementAlignment)),
       layout(state_layout(schema)) {
+  std::vector<std::vector<std::size_t>> batch_axes = possible_batch_axes(schema);
   for (std::size_t index = 0; index < layout.group_of.size(); ++index) {
-    const PlannedPair& pair = pairs.emplace_back(describe(schema, index));
+    PlannedPair& pair = pairs.emplace_back(describe(schema, index));
+    pair.batch_axes = std::move(batch_axes[index]);
     input_names.push_back(pair.name);
     pair_of[pair.input] = index;
     pair_of[pair.output] = index;

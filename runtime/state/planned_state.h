@@ -28,8 +28,9 @@ struct PlannedPair {
   StateShape largest;            // On each axis, of the input and the output.
   StateShape fixed;              // With kUnknownDim where the size can vary.
   StateShape first_shape;
-  std::string first_bytes;             // Empty for zeros.
-  std::vector<std::string> dim_names;  // By axis; empty for one that is not a named dim.
+  std::string first_bytes;              // Empty for zeros.
+  std::vector<std::string> dim_names;   // By axis; empty for one that is not a named dim.
+  std::vector<std::size_t> batch_axes;  // Those that may be the batch.
 
   bool has_full_length() const { return token_axis != kNoAxis && !grows; }
   // The shape's rows, with room for `capacity` tokens in each. Without tokens, it is one row.

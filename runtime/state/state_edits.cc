@@ -19,14 +19,16 @@ std::int64_t product(const StateShape& shape, std::size_t begin, std::size_t end
                      std::multiplies());
 }
 
-// The one named axis that is not the tokens', or else the first.
-std::size_t batch_axis_of(const PlannedPair& pair) {
-  std::vector<std::size_t> named;
-  for (std::size_t axis = 0; axis < pair.dim_names.size(); ++axis) {
-    if (!pair.dim_names[axis].empty() && std::cmp_not_equal(axis, pair.token_axis))
-      named.push_back(axis);
-  }
-  return named.size() == 1 ? named.front() : 0;
+// Of several possible axes, it is the one that has so many rows. Moving another would change the
+// conversation in silence, so any doubt is an error.
+absl::StatusOr<std::size_t> batch_axis_of(const PlannedPair& pair, const StateShape& shape,
+                                          std::int64_t rows) {
+  std::vector<std::size_t> axes = pair.batch_axes;
+  if (axes.size() > 1) std::erase_if(axes, [&](std::size_t axis) { return shape[axis] != rows; });
+  const bool are_all_alike = !axes.empty() && rows == 1;
+  if (axes.size() == 1 || are_all_alike) return axes.front();
+  return invalid("the plan does not tell which axis of ", quote(pair.name), ", which is ",
+                 format_shape(shape), ", is the batch; give reorder its axis");
 }
 
 // How far the rows of a full-length cache on the host have anything but zeros.
@@ -236,8 +238,11 @@ absl::Status StateSlots::reorder(absl::Span<const std::int64_t> rows,
   std::vector<std::size_t> axes;
   for (std::size_t index = 0; index < next.size(); ++index) {
     const PlannedPair& pair = pairs()[index];
-    const std::size_t axis = axes.emplace_back(given_axis.value_or(batch_axis_of(pair)));
     StateShape& shape = next[index].shape;
+    MEMPLAN_ASSIGN_OR_RETURN(const std::size_t axis,
+                             given_axis ? absl::StatusOr<std::size_t>(*given_axis)
+                                        : batch_axis_of(pair, shape, std::ssize(rows)));
+    axes.push_back(axis);
     if (axis >= shape.size() || std::cmp_equal(axis, pair.token_axis) || bit_width(pair.dtype) < 8)
       return invalid(quote(pair.name), " cannot be reordered along axis ", given_axis.value_or(0));
     const auto [lowest, highest] = std::ranges::minmax(rows);

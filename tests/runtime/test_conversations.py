@@ -1,6 +1,7 @@
 """States that grow, and are copied, rewound, reordered and moved."""
 
 import copy
+import itertools
 
 import memplan
 import numpy as np
@@ -272,3 +273,65 @@ def test_run_that_fails_leaves_appended_caches_as_they_were():
             chat.session.run(None, request(wrong, past), state=chat.state)
         chat.check()
         chat.step(ids(2, 1 if past else 5))
+
+
+def test_looking_at_one_cache_leaves_the_next_run_alone():
+    model = decoders.grouped()
+    chat = Conversation(model, session_of(model))
+    for count, name in zip((5, 1, 1, 9, 1), itertools.cycle(CACHES)):
+        chat.step(ids(1, count))
+        assert_same([np.from_dlpack(chat.state.tensor(name))], [chat.caches[name]])
+    chat.check()
+
+
+def state_after_one_run(inputs, state, dims):
+    """The state is filled with numbers of its own. The input `x` is only read."""
+    model = parse(
+        f"(float{inputs} x, float{state} h) => (float y, float{state} next) {{ y = ReduceSum<keepdims = 0>(x)  next = Add(h, y) }}"
+    )
+    session = session_of(model, dims, {"h": "next"})
+    sizes = {name: size if isinstance(size, int) else 3 for name, size in dims.items()}
+    shape = [sizes.get(size, size) for size in stock(model).get_inputs()[1].shape]
+    return session.new_state({"h": (before := floats(*shape))}), before
+
+
+@pytest.mark.parametrize(
+    ("inputs", "state", "dims", "axis"),
+    [
+        ("[s, b, 8]", "[2, b, 4]", {"s": (1, 5), "b": 3}, 1),
+        ("[1, 3, 8]", "[1, 3, 4]", {}, 1),
+        ("[2, 3, 8]", "[2, 3, 4]", {}, 1),
+        ("[3, s]", "[3, 2, frames, 4]", {"s": (1, 5), "frames": 7}, 0),
+        ("[b, 4, h]", "[4, b, h]", {"b": (1, 4), "h": (1, 9)}, 1),
+        ("[b, h, w]", "[h, b, w]", {"b": (1, 4), "h": (1, 9), "w": (1, 9)}, 1),
+        ("[b, 4]", "[2, own, 4]", {"b": (1, 4), "own": (1, 4)}, 1),
+    ],
+)
+def test_reorder_finds_the_batch(inputs, state, dims, axis):
+    state, before = state_after_one_run(inputs, state, dims)
+    state.reorder([2, 0, 0])
+    np.testing.assert_equal(state.arrays()["h"], before.take([2, 0, 0], axis))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "state", "dims"),
+    [
+        ("[s, b, 8]", "[3, b, 4]", {"s": (1, 5), "b": 3}),
+        ("[3, n, 8]", "[3, n, 8]", {"n": (1, 9)}),
+        ("[8]", "[3, 3]", {}),
+    ],
+)
+def test_reorder_refuses_to_guess_and_takes_an_axis(inputs, state, dims):
+    state, before = state_after_one_run(inputs, state, dims)
+    with pytest.raises(memplan.MemplanError, match="give reorder its axis"):
+        state.reorder([2, 0, 0])
+    state.reorder([2, 0, 0], axis=1)
+    np.testing.assert_equal(state.arrays()["h"], before.take([2, 0, 0], 1))
+
+
+def test_attention_has_its_batch_first_also_with_as_many_heads():
+    model = decoders.grouped()
+    chat = Conversation(model, session_of(model, {**DIMS, "batch": decoders.HEADS}))
+    chat.step(ids(2, 5))
+    chat.reorder([1, 0])
+    chat.check()

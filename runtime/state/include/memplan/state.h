@@ -110,8 +110,8 @@ class State {
   absl::StatusOr<State> copy() const;
   // Keeps the first `tokens`.
   absl::Status truncate(std::int64_t tokens) const;
-  // Row i of the batch becomes what row `rows[i]` was. By default the batch is a tensor's one named
-  // axis beside the tokens', or else its first.
+  // Row i of the batch becomes what row `rows[i]` was. Without `axis`, it is an error if the plan
+  // leaves any doubt which axis is the batch.
   absl::Status reorder(absl::Span<const std::int64_t> rows,
                        std::optional<int> axis = std::nullopt) const;
   absl::Status reset() const;
