@@ -22,6 +22,13 @@ inline constexpr std::chrono::microseconds kPollInterval(50);
 
 enum class MemoryKind : std::uint8_t { kDevice, kPinned, kPageable };
 
+// A tensor as equal rows, such as a cache's heads, each of which may have room after it.
+struct StridedRows {
+  std::int64_t count = 1;
+  Bytes bytes = 0;  // Of each.
+  Bytes stride = 0;
+};
+
 // A point in a stream's work, or the end of a captured graph's life. Thread-safe.
 class Fence {
  public:
@@ -103,6 +110,9 @@ class Backend {
   virtual absl::StatusOr<MemoryKind> kind_of(const void* pointer) = 0;
 
   virtual absl::Status fill(void* pointer, std::uint8_t value, Bytes bytes, Stream stream) = 0;
+  // Within the device. `rows` describes the source, and no row overlaps another.
+  virtual absl::Status copy_rows(std::byte* to, Bytes to_stride, const std::byte* from,
+                                 StridedRows rows, Stream stream) = 0;
   // These serve DeviceStream, which describes them.
   virtual absl::Status copy(void* to, const void* from, Bytes bytes, Stream stream) = 0;
   virtual absl::StatusOr<std::shared_ptr<CUstream_st>> create_stream() = 0;

@@ -153,6 +153,12 @@ class CudaBackend final : public Backend {
                      stream);
   }
 
+  absl::Status copy_rows(std::byte* to, Bytes to_stride, const std::byte* from, StridedRows rows,
+                         Stream stream) override {
+    return cuda_call(ordinal(), "cudaMemcpy2DAsync", cudart().cudaMemcpy2DAsync, to, to_stride,
+                     from, rows.stride, rows.bytes, rows.count, cudaMemcpyDeviceToDevice, stream);
+  }
+
   // CUDA has taken pageable bytes by the time that it returns, but reads pinned ones later.
   absl::Status copy(void* to, const void* from, Bytes bytes, Stream stream) override {
     MEMPLAN_ASSIGN_OR_RETURN(const MemoryKind source, kind_of(from));

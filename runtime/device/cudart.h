@@ -29,6 +29,7 @@ namespace memplan::internal {
   X(cudaGraphNodeGetType)                \
   X(cudaGraphRetainUserObject)           \
   X(cudaMalloc)                          \
+  X(cudaMemcpy2DAsync)                   \
   X(cudaMemcpyAsync)                     \
   X(cudaMemsetAsync)                     \
   X(cudaPointerGetAttributes)            \

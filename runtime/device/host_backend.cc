@@ -83,6 +83,13 @@ class HostBackend final : public internal::Backend {
     return absl::OkStatus();
   }
 
+  absl::Status copy_rows(std::byte* to, Bytes to_stride, const std::byte* from,
+                         internal::StridedRows rows, Stream /*stream*/) override {
+    for (std::int64_t row = 0; row < rows.count; ++row)
+      std::memcpy(to + row * to_stride, from + row * rows.stride, rows.bytes);
+    return absl::OkStatus();
+  }
+
   absl::Status copy(void* to, const void* from, Bytes bytes, Stream /*stream*/) override {
     std::memmove(to, from, bytes);
     return absl::OkStatus();

@@ -82,6 +82,17 @@ StateRun::~StateRun() {
   if (slots_ != nullptr) slots_->end(/*has_succeeded=*/false).IgnoreError();
 }
 
+absl::Status StateRun::back_up(
+    absl::FunctionRef<absl::StatusOr<DeviceTensor>(Bytes)> allocate) const {
+  if (slots_ == nullptr) return refused("the run has been committed");
+  return without_exceptions([&] { return slots_->back_up(allocate); });
+}
+
+absl::Status StateRun::mark_written(TensorId output) const {
+  if (slots_ == nullptr) return refused("the run has been committed");
+  return slots_->mark_written(output);
+}
+
 absl::Status StateRun::set_length(TensorId output, std::int64_t tokens) const {
   if (slots_ == nullptr) return refused("the run has been committed");
   return without_exceptions([&] { return slots_->set_length(output, tokens); });

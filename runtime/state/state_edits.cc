@@ -179,11 +179,12 @@ absl::Status StateSlots::load(absl::Span<const NamedTensor> arrays) {
     sources.push_back(static_cast<const std::byte*>(array.data));
   }
   MEMPLAN_RETURN_IF_ERROR(check_shapes(held));
-  for (std::size_t pair = 0; pair < held.size() && !device_.is_cuda(); ++pair) {
+  for (std::size_t pair = 0; pair < held.size(); ++pair) {
+    if (!pairs()[pair].has_full_length()) continue;
     const std::int64_t capacity = pairs()[pair].tokens_in(held[pair].shape);
-    if (pairs()[pair].has_full_length())
-      held[pair].reached = tokens_written(
-          sources[pair], pairs()[pair].rows_of(held[pair].shape, capacity), capacity);
+    const StridedRows rows = pairs()[pair].rows_of(held[pair].shape, capacity);
+    held[pair].reached =
+        device_.is_cuda() ? capacity : tokens_written(sources[pair], rows, capacity);
   }
   const auto fill = [&](std::size_t pair, const Held& own, const StateMemory& memory,
                         Stream stream) {

@@ -63,6 +63,15 @@ absl::Status StateMemory::copy_sparse(std::byte* to, const std::byte* from, Byte
   return absl::OkStatus();
 }
 
+absl::Status StateMemory::copy_rows(std::byte* to, Bytes to_stride, const std::byte* from,
+                                    StridedRows rows, bool is_sparse, Stream stream) const {
+  if (rows.count * rows.bytes == 0) return absl::OkStatus();
+  if (rows.stride != rows.bytes || to_stride != rows.bytes)
+    return backend().copy_rows(to, to_stride, from, rows, stream);
+  return is_sparse ? copy_sparse(to, from, rows.count * rows.bytes, stream)
+                   : backend().copy(to, from, rows.count * rows.bytes, stream);
+}
+
 // CUDA cannot copy between ranges that overlap, so there it goes in steps of the distance.
 absl::Status StateMemory::slide(const Move& move, Stream stream) const {
   std::byte* base = block_.data_as<std::byte>();

@@ -8,13 +8,6 @@
 
 namespace memplan::internal {
 
-// A tensor as equal rows, such as a cache's heads, each of which may have room after it.
-struct StridedRows {
-  std::int64_t count = 1;
-  Bytes bytes = 0;  // Of each.
-  Bytes stride = 0;
-};
-
 // A state's slots, side by side in one block that grows and shrinks at its end.
 class StateMemory {
  public:
@@ -47,6 +40,9 @@ class StateMemory {
   // On the host these two touch no page that is to hold only zeros. The ranges must not overlap.
   absl::Status zero(std::byte* data, Bytes bytes, Stream stream) const;
   absl::Status copy_sparse(std::byte* to, const std::byte* from, Bytes bytes, Stream stream) const;
+  // `rows` describes the source.
+  absl::Status copy_rows(std::byte* to, Bytes to_stride, const std::byte* from, StridedRows rows,
+                         bool is_sparse, Stream stream) const;
 
  private:
   struct Move {

@@ -96,7 +96,8 @@ Bytes StateSlots::held_bytes() const {
 absl::Status StateSlots::check_ready() const {
   if (phase_ == Phase::kRunning) return refused("the state is in use by another run");
   if (phase_ == Phase::kBroken)
-    return refused("a run failed midway, so the state is unusable until it is reset");
+    return refused(
+        "a run was dropped and could not be undone, so the state is unusable until it is reset");
   return absl::OkStatus();
 }
 
@@ -176,8 +177,26 @@ std::int64_t StateSlots::capacity_for(std::size_t index, std::int64_t tokens) co
   return std::max(tokens, std::min(round_up(tokens, step), pair.largest[pair.token_axis]));
 }
 
-void StateSlots::add_to_run(const ResolvedPlan& plan, std::size_t index, const CacheUse* use,
-                            Run& run) const {
+absl::StatusOr<std::vector<CacheUse>> StateSlots::uses_by_pair(
+    const ResolvedPlan& plan, absl::Span<const CacheUse> uses) const {
+  std::vector<CacheUse> by_pair(held_.size());
+  for (const CacheUse& use : uses) {
+    const auto found = plan_->pair_of.find(use.output);
+    if (found == plan_->pair_of.end()) return invalid("tensor ", use.output, " is not state");
+    const PlannedPair& pair = pairs()[found->second];
+    if ((use.is_appended || use.is_extended) &&
+        (!pair.grows || bit_width(pair.dtype) < 8 || !plan.tensor(pair.output)->is_exact))
+      return invalid("the state ", quote(pair.name), " cannot be appended to");
+    by_pair[found->second] = use;
+  }
+  const auto is_copied = [](const CacheUse& use) { return use.is_copied && !use.is_appended; };
+  if (std::ranges::any_of(uses, &CacheUse::is_copied) && !std::ranges::all_of(by_pair, is_copied))
+    return invalid("either all of a run's outputs are copied into the state, or none");
+  return by_pair;
+}
+
+void StateSlots::add_to_run(const ResolvedPlan& plan, std::size_t index, Run& run) const {
+  const CacheUse& use = run.uses[index];
   const PlannedPair& pair = pairs()[index];
   const Held& before = held_[index];
   Held input{before.slot, shape_in(plan, pair.input)};
@@ -186,23 +205,22 @@ void StateSlots::add_to_run(const ResolvedPlan& plan, std::size_t index, const C
   input.capacity = pair.tokens_in(input.shape);
   output.capacity = pair.tokens_in(output.shape);
   const bool is_exact = plan.tensor(made)->is_exact;
-  const bool is_appended = use != nullptr && use->is_appended;
-  if (is_appended) {
+  if (use.is_appended) {
     input.capacity = capacity_for(index, std::max(input.capacity, output.capacity));
     output.capacity = input.capacity;
   }
-  const bool knows_reach = use != nullptr && use->tokens && pair.first_bytes.empty();
-  input.reached = std::max(before.reached, knows_reach ? *use->tokens : output.capacity);
+  const bool knows_reach = use.tokens && pair.first_bytes.empty();
+  input.reached = std::max(before.reached, knows_reach ? *use.tokens : output.capacity);
   output.reached = input.reached;
   run.inputs.push_back(std::move(input));
   run.outputs.push_back(std::move(output));
-  run.is_appended.push_back(is_appended);
+  run.reached_before.push_back(before.reached);
   run.lacks_length.push_back(!is_exact);
 }
 
 void StateSlots::assign_outputs(const Profile& profile, Run& run) const {
   for (const SlotMove& move : slot_moves(profile)) {
-    if (run.is_appended[move.pair] || run.awaits_copies) continue;
+    if (run.uses[move.pair].is_appended || run.awaits_copies) continue;
     std::vector<std::size_t>& spares = run.spares[plan_->layout.group_of[move.pair]];
     if (!move.is_taking) {
       spares.push_back(run.inputs[move.pair].slot);
@@ -225,7 +243,7 @@ std::vector<Bytes> StateSlots::slots_for(const Run& run) const {
   // The input's slot is enlarged too, since an output of the next run will have it.
   for (std::size_t pair = 0; is_outgrown && pair < held_.size(); ++pair) {
     Held roomy = run.outputs[pair];
-    if (!run.is_appended[pair]) roomy.capacity = capacity_for(pair, roomy.capacity);
+    if (!run.uses[pair].is_appended) roomy.capacity = capacity_for(pair, roomy.capacity);
     const Bytes bytes = std::max(bytes_of(pair, roomy), bytes_of(pair, run.inputs[pair]));
     for (const std::size_t slot : {run.inputs[pair].slot, roomy.slot})
       sizes[slot] = std::max(sizes[slot], bytes);
@@ -279,29 +297,16 @@ absl::Status StateSlots::begin(const ResolvedPlan& plan, Stream stream,
   const std::scoped_lock lock(mutex_);
   MEMPLAN_RETURN_IF_ERROR(plan_->check_is_for(plan.schema()));
   MEMPLAN_RETURN_IF_ERROR(check_room());
-  std::vector<const CacheUse*> use_of(held_.size());
-  for (const CacheUse& use : uses) {
-    const auto found = plan_->pair_of.find(use.output);
-    if (found == plan_->pair_of.end()) return invalid("tensor ", use.output, " is not state");
-    const PlannedPair& pair = pairs()[found->second];
-    if (use.is_appended &&
-        (!pair.grows || bit_width(pair.dtype) < 8 || !plan.tensor(pair.output)->is_exact))
-      return invalid("the state ", quote(pair.name), " cannot be appended to");
-    use_of[found->second] = &use;
-  }
-  const auto copied = std::ranges::count_if(use_of, [](const CacheUse* use) {
-    return use != nullptr && use->is_copied && !use->is_appended;
-  });
-  if (std::ranges::any_of(uses, &CacheUse::is_copied) && copied < std::ssize(use_of))
-    return invalid("either all of a run's outputs are copied into the state, or none");
   Run run{.spares = spares_,
           .slots = std::max(memory_.slot_bytes().size(), held_.size()),
           .stream = stream,
-          .is_first = phase_ == Phase::kEmpty,
-          .awaits_copies = copied > 0};
+          .is_first = phase_ == Phase::kEmpty};
+  MEMPLAN_ASSIGN_OR_RETURN(run.uses, uses_by_pair(plan, uses));
+  run.awaits_copies = run.uses.front().is_copied;
+  run.written.reserve(held_.size());
   for (std::size_t pair = 0; pair < held_.size(); ++pair) {
     MEMPLAN_RETURN_IF_ERROR(check_fit(plan, pair, run.awaits_copies));
-    add_to_run(plan, pair, use_of[pair], run);
+    add_to_run(plan, pair, run);
   }
   assign_outputs(plan.ranged_profile(), run);
   if (has_fixed_slots_ && run.slots > memory_.slot_bytes().size())
@@ -381,14 +386,17 @@ absl::Status StateSlots::copy_in(absl::Span<const NamedTensor> outputs) {
 absl::Status StateSlots::end(bool has_succeeded) {
   const std::scoped_lock lock(mutex_);
   const bool is_whole = std::ranges::count(run_.lacks_length, true) == 0;
-  // Appending leaves the earlier tokens as they were, so such a run can simply be dropped.
-  const bool is_dropped =
-      run_.awaits_copies || (!has_succeeded && std::ranges::count(run_.is_appended, false) == 0);
-  phase_ = is_dropped || (has_succeeded && is_whole) ? Phase::kFilled : Phase::kBroken;
-  if (!is_dropped) {
+  const bool is_dropped = !has_succeeded || !is_whole || run_.awaits_copies;
+  if (is_dropped) {
+    const bool is_as_it_was =
+        run_.is_first || run_.awaits_copies || without_exceptions([&] { return roll_back(); }).ok();
+    phase_ = is_as_it_was ? Phase::kFilled : Phase::kBroken;
+  } else {
     held_ = std::move(run_.outputs);
     spares_ = std::move(run_.spares);
+    phase_ = Phase::kFilled;
   }
+  run_.backup = {};
   if (device_.is_cuda()) {
     last_run_ = memory_.backend().mark(run_.stream, std::nullopt).fence;
     // The state may be dropped while the run's work is still queued.

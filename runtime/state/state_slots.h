@@ -10,7 +10,7 @@
 namespace memplan::internal {
 
 // Which slot holds which tensor of a State, from run to run. Thread-safe. state_slots.cc has the
-// runs, and state_edits.cc what is done between them.
+// runs, state_rollback.cc what undoes one, and state_edits.cc what is done between them.
 class StateSlots {
  public:
   static absl::StatusOr<std::shared_ptr<StateSlots>> create(
@@ -25,6 +25,8 @@ class StateSlots {
 
   absl::Status begin(const ResolvedPlan& plan, Stream stream, absl::Span<const CacheUse> uses);
   absl::StatusOr<DeviceTensor> tensor_of_run(TensorId tensor) const;
+  absl::Status back_up(absl::FunctionRef<absl::StatusOr<DeviceTensor>(Bytes)> allocate);
+  absl::Status mark_written(TensorId output);
   absl::Status set_length(TensorId output, std::int64_t tokens);
   absl::Status copy_in(absl::Span<const NamedTensor> outputs);
   absl::Status end(bool has_succeeded);
@@ -44,20 +46,35 @@ class StateSlots {
     std::size_t slot = 0;
     StateShape shape;
     std::int64_t capacity = 0;  // The tokens that each row has room for.
-    std::int64_t reached = 0;   // How far a full-length cache has been written, for the budget.
+    std::int64_t reached = 0;   // A full-length cache has only zeros from there on.
   };
   using Spares = std::vector<std::vector<std::size_t>>;  // Slots, by group.
+  // Bytes of an input that a run may overwrite.
+  struct Patch {
+    std::byte* data = nullptr;
+    StridedRows rows;
+    bool is_sparse = false;  // It may be mostly zeros that have never been written.
+  };
   // Where a run has each pair.
   struct Run {
+    std::vector<CacheUse> uses;
     std::vector<Held> inputs;
     std::vector<Held> outputs;
-    std::vector<bool> is_appended;
     std::vector<bool> lacks_length;
     Spares spares;
     std::size_t slots = 0;
     Stream stream = nullptr;
     bool is_first = false;
     bool awaits_copies = false;
+
+    std::vector<std::int64_t> reached_before;
+    std::vector<std::size_t> written;  // The extended pairs that have been marked, in that order.
+    DeviceTensor backup;               // Of the patches that were not zeros, side by side.
+    bool is_untouched = false;
+  };
+  struct Patches {
+    std::vector<Patch> held;
+    std::vector<Patch> zeros;
   };
   // Writes one pair into its slot of another state.
   using Fill = absl::FunctionRef<absl::Status(std::size_t pair, const Held& held,
@@ -74,7 +91,9 @@ class StateSlots {
   absl::Status check_room() const;
   absl::Status check_fit(const ResolvedPlan& plan, std::size_t index, bool is_copied) const;
   std::int64_t capacity_for(std::size_t index, std::int64_t tokens) const;
-  void add_to_run(const ResolvedPlan& plan, std::size_t index, const CacheUse* use, Run& run) const;
+  absl::StatusOr<std::vector<CacheUse>> uses_by_pair(const ResolvedPlan& plan,
+                                                     absl::Span<const CacheUse> uses) const;
+  void add_to_run(const ResolvedPlan& plan, std::size_t index, Run& run) const;
   void assign_outputs(const Profile& profile, Run& run) const;
   std::vector<Bytes> slots_for(const Run& run) const;
   absl::Status write_first_contents(const Run& run) const;
@@ -82,6 +101,11 @@ class StateSlots {
   absl::Status rearrange(const std::vector<Bytes>& slot_bytes, const std::vector<Held>& next,
                          Stream stream);
   absl::Status compact(std::vector<Held> next, Stream stream);
+
+  std::vector<bool> find_output_slots() const;
+  void add_patches_in_place(std::size_t index, Patches& patches) const;
+  Patches find_patches() const;
+  absl::Status roll_back() const;
 
   // Runs `work` once the last run's work has ended, and waits for what it queues.
   absl::Status edit(absl::FunctionRef<absl::Status(Stream)> work);

@@ -46,7 +46,7 @@ TEST_F(States, OneAllocationIsZeroedOnTheRunsStreamAndItsSlotsTakeTurns) {
   }
 }
 
-TEST_F(States, RefusalsChangeNothingAndAnAbandonedRunNeedsAReset) {
+TEST_F(States, RefusalsAndADroppedRunChangeNothing) {
   const State state = must(State::create(recurrent_plan(), {.device = Device::host()}));
   must(must(state.begin_run(at(10))).commit());
   EXPECT_TRUE(fails_with(state.begin_run(at(11)), "is [10], and the run needs [11]"));
@@ -55,10 +55,31 @@ TEST_F(States, RefusalsChangeNothingAndAnAbandonedRunNeedsAReset) {
     EXPECT_TRUE(fails_with(state.begin_run(at(10)), "in use"));
     EXPECT_TRUE(fails_with(state.reset(), "in use"));
   }
-  EXPECT_TRUE(fails_with(state.tensor("x"), "until it is reset"));
+  EXPECT_EQ(must(state.tensor("x")).shape(), ShapeView({10}));
   must(state.reset());
   must(must(state.begin_run(at(11))).commit());
   EXPECT_EQ(must(state.dims()).at(0).size, 11);
+}
+
+TEST_F(States, DroppedRunThatWritesInPlaceIsUndoneFromItsBackupOrNeedsAReset) {
+  DeviceResolvedMemSchema plan = recurrent_plan();
+  plan.profiles[0].states[0].is_in_place = true;
+  const ResolvedPlan sizes = must(must(Resolver::create(plan)).resolve({{"n", 10}}));
+  const State state = must(State::create(plan));
+  cudaStream_t stream = fake::create_stream();
+  must(must(state.begin_run(sizes, stream)).commit());
+  DeviceTensor backup;  // A pool would keep it for the stream's work.
+  {
+    const StateRun run = must(state.begin_run(sizes, stream));
+    must(run.back_up([&](Bytes bytes) {
+      backup = must(DeviceTensor::allocate(state.device(), bytes));
+      return backup;
+    }));
+    fake::queue_write(stream, must(run.tensor(kOutput)).data(), 7, 40);
+  }
+  EXPECT_EQ(*must(state.arrays()).at(0).tensor.data_as<std::uint8_t>(), 0);
+  must(state.begin_run(sizes, stream));
+  EXPECT_TRUE(fails_with(state.tensor("x"), "until it is reset"));
 }
 
 TEST_F(States, PairsSurviveTheFileAndBadOnesAreRefused) {

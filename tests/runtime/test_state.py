@@ -51,7 +51,7 @@ def test_growing_cache_serves_a_conversation_until_it_is_full(allow, profiles):
     assert state.dims() == {"batch": 1, "past": 3}
 
 
-def test_refused_run_changes_nothing_and_a_failed_one_needs_a_reset():
+def test_refused_or_failed_run_changes_nothing():
     plan = memplan.plan(
         DECODER, dims={"batch": (1, 2), "seq": (1, 8), "past": (0, 30)}, state=CACHES
     )
@@ -68,14 +68,9 @@ def test_refused_run_changes_nothing_and_a_failed_one_needs_a_reset():
     with pytest.raises(memplan.MemplanError, match="give it, or a state"):
         session.run(None, tokens(1, 1))
     assert session.run(["keys"], tokens(1, 1), state=state)[0].shape == (1, 4, 4, 8)
-    for feeds, text in [
-        ({"tokens": np.full((1, 1), 99)}, "Gather"),
-        (tokens(1, 1), "until it is reset"),
-    ]:
-        with pytest.raises(memplan.MemplanError, match=text):
-            session.run(None, feeds, state=state)
-    state.reset()
-    session.run(None, tokens(1, 1), state=state)
+    with pytest.raises(memplan.MemplanError, match="Gather"):
+        session.run(None, {"tokens": np.full((1, 1), 99)}, state=state)
+    assert state.dims() == {"batch": 1, "past": 4}
 
 
 def test_recurrent_state_starts_as_zeros_and_may_swap():

@@ -6,9 +6,9 @@
 
 #include <algorithm>
 
-#include "runtime/engines/session/signature.h"
+#include "runtime/engines/session/kernel_facts.h"
 #include "schema/base/errors.h"
-#include "schema/base/text.h"
+#include "schema/onnx/tensor_data.h"
 
 namespace memplan::session {
 namespace {
@@ -27,31 +27,47 @@ std::vector<int> count_readers(const DeviceResolvedMemSchema& schema, const Bind
   return readers;
 }
 
-template <typename Number>
-std::vector<std::int64_t> widened(const SessionValue& value) {
-  const auto* first = static_cast<const Number*>(value.data);
-  const std::size_t count = *tensor_bytes(value.dtype, value.shape) / sizeof(Number);
-  return {first, first + count};
+TensorId at(const std::vector<TensorId>& ids, std::size_t index) {
+  return index < ids.size() ? ids[index] : kNoTensor;
 }
 
-// Nothing if only the run will tell.
-std::optional<std::vector<std::int64_t>> known_values(TensorId id, const Request& request) {
-  if (id == kNoTensor) return std::vector<std::int64_t>{0};
-  const auto fed = std::ranges::find(request.inputs, id, &Request::Input::tensor);
-  if (fed == request.inputs.end()) return request.plan.values(id);
-  if (fed->is_on_gpu) return std::nullopt;
-  if (fed->value->dtype == DatumType::kInt64) return widened<std::int64_t>(*fed->value);
-  if (fed->value->dtype == DatumType::kInt32) return widened<std::int32_t>(*fed->value);
-  return std::nullopt;
+const NodeInfo* producer_of(const DeviceResolvedMemSchema& schema, TensorId id) {
+  const auto found = std::ranges::find_if(
+      schema.nodes, [&](const NodeInfo& node) { return std::ranges::count(node.outputs, id) > 0; });
+  return found != schema.nodes.end() ? &*found : nullptr;
 }
 
-}  // namespace
+absl::StatusOr<bool> is_constant_one(const Constants& constants, TensorId id) {
+  if (constants.model().schema.tensors[id].origin == TensorOrigin::kGraphInput) return false;
+  MEMPLAN_ASSIGN_OR_RETURN(const std::optional<SessionValue> stored, constants.initializer(id));
+  if (!stored || !is_number_type(stored->dtype)) return false;
+  const std::string bytes(stored->owner.data_as<char>(), stored->owner.bytes());
+  return decode_numbers(stored->dtype, bytes) == std::vector<Number>{1};
+}
 
-std::vector<CacheWriter> find_cache_writers(const PlannedModel& model, const BindingRules& rules,
-                                            const Bindings& bindings, const FixedDims& fixed_dims) {
-  std::vector<CacheWriter> writers;
+// The input `mask` of Cast(ReduceSum(mask) - 1), as exporters write each row's last token.
+absl::StatusOr<TensorId> find_summed_mask(const Constants& constants, TensorId id) {
+  const DeviceResolvedMemSchema& schema = constants.model().schema;
+  std::vector<std::string> arithmetic;
+  while (const NodeInfo* node = producer_of(schema, id)) {
+    if (!may_alias_input(node->op) && !only_converts_type(node->op)) arithmetic.push_back(node->op);
+    if (node->inputs.empty() || is_custom_op(node->op)) return kNoTensor;
+    if (node->op == "Sub") {
+      MEMPLAN_ASSIGN_OR_RETURN(const bool takes_one, is_constant_one(constants, node->inputs[1]));
+      if (!takes_one) return kNoTensor;
+    }
+    id = node->inputs.front();
+    if (id == kNoTensor) return kNoTensor;
+  }
+  const bool is_summed = arithmetic == std::vector<std::string>{"Sub", "ReduceSum"};
+  return is_summed && schema.tensors[id].origin == TensorOrigin::kGraphInput ? id : kNoTensor;
+}
+
+absl::StatusOr<std::vector<CacheWriter>> find_in_place(const Constants& constants,
+                                                       const BindingRules& rules,
+                                                       const Bindings& bindings,
+                                                       const FixedDims& fixed_dims) {
   const std::vector<StatePair>& pairs = rules.profile.states;
-  if (pairs.empty()) return writers;
   const std::vector<int> readers = count_readers(rules.schema, bindings);
   const auto can_be_longer = [&](const StatePair& pair) {
     const auto& fixed = fixed_dims[pair.input];
@@ -60,58 +76,93 @@ std::vector<CacheWriter> find_cache_writers(const PlannedModel& model, const Bin
            fixed->at(pair.token_axis) == kUnknownDim &&
            bit_width(rules.profile.tensors[pair.input].dtype) >= 8;
   };
+  std::vector<CacheWriter> writers;
   for (NodeId id = 0; id < std::ssize(rules.schema.nodes); ++id) {
     const NodeInfo& node = rules.schema.nodes[id];
-    const std::optional<CacheKernel> kernel = cache_kernel_of(model.node(id));
+    const std::optional<CacheKernel> kernel = cache_kernel_of(constants.model().node(id));
     if (!kernel) continue;
-    const auto at = [](const std::vector<TensorId>& ids, std::size_t index) {
-      return index < ids.size() ? ids[index] : kNoTensor;
-    };
-    std::vector<CacheWriter> own;
+    CacheWriter writer{.position = at(node.inputs, kernel->position_input),
+                       .is_position_of_end = kernel->is_position_of_end,
+                       .new_tokens = at(node.inputs, kernel->new_token_input),
+                       .wraps = kernel->wraps};
+    if (kernel->last_tokens_input) {
+      writer.last_tokens = at(node.inputs, *kernel->last_tokens_input);
+      MEMPLAN_ASSIGN_OR_RETURN(writer.mask, find_summed_mask(constants, writer.last_tokens));
+    }
+    std::vector<StatePair> own;
     for (const auto& [input, output] : kernel->caches) {
       const auto pair = std::ranges::find(pairs, at(node.inputs, input), &StatePair::input);
-      if (pair == pairs.end() || pair->output != at(node.outputs, output) ||
-          pair->token_axis == kNoAxis)
-        continue;
-      own.push_back({*pair, false, at(node.inputs, kernel->position_input),
-                     kernel->is_position_of_end, at(node.inputs, kernel->new_token_input),
-                     kernel->new_token_axis.value_or(pair->token_axis), kernel->wraps});
+      if (pair != pairs.end() && pair->output == at(node.outputs, output) &&
+          pair->token_axis != kNoAxis)
+        own.push_back(*pair);
     }
     // The kernel writes in place only if it can do so for all of its caches.
-    const bool appends = kernel->can_append && own.size() == kernel->caches.size() &&
-                         std::ranges::all_of(own, can_be_longer, &CacheWriter::pair);
-    for (CacheWriter& writer : own) {
-      writer.appends = appends;
-      if (appends || writer.pair.is_in_place) writers.push_back(writer);
+    writer.appends = kernel->can_append && own.size() == kernel->caches.size() &&
+                     std::ranges::all_of(own, can_be_longer);
+    for (const StatePair& pair : own) {
+      writer.pair = pair;
+      writer.new_token_axis = kernel->new_token_axis.value_or(pair.token_axis);
+      if (writer.appends || pair.is_in_place) writers.push_back(writer);
     }
   }
   return writers;
 }
 
-absl::StatusOr<std::vector<CacheUse>> cache_uses(absl::Span<const CacheWriter> writers,
-                                                 const Request& request) {
-  std::vector<CacheUse> uses;
-  uses.reserve(writers.size());
-  const auto length_of = [&](TensorId id, std::int64_t axis) -> std::optional<std::int64_t> {
-    const ResolvedTensor tensor = *request.plan.tensor(id);
-    return tensor.is_exact ? std::optional((*tensor.shape)[axis]) : std::nullopt;
-  };
-  for (const CacheWriter& writer : writers) {
-    CacheUse& use = uses.emplace_back(writer.pair.output, writer.appends);
-    const auto positions = known_values(writer.position, request);
-    const auto added = length_of(writer.new_tokens, writer.new_token_axis);
-    const auto held = length_of(writer.pair.input, writer.pair.token_axis);
-    if (!positions || positions->empty() || !added || !held) continue;
-    const std::int64_t position =
-        std::clamp<std::int64_t>(std::ranges::max(*positions), 0, INT32_MAX);
-    use.tokens = position + (writer.is_position_of_end ? 0 : *added);
-    if (writer.wraps || *use.tokens <= *held + (writer.appends ? *added : 0)) continue;
-    return absl::OutOfRangeError(
-        absl::StrCat(writer.appends ? "the total length leaves a gap: " : "the state is full: ",
-                     quote(request.plan.schema().tensors[writer.pair.input].name), " has ", *held,
-                     " tokens, and the run adds ", *added, " that end at ", *use.tokens));
+bool is_extended(const BindingRules& rules, const StatePair& pair) {
+  if (pair.is_in_place || pair.token_axis == kNoAxis ||
+      bit_width(rules.profile.tensors[pair.input].dtype) < 8 ||
+      !rules.guarantees[pair.output].has_exact_shape)
+    return false;
+  const NodeInfo& node = *producer_of(rules.schema, pair.output);
+  return extends_input(node.op, std::ranges::find(node.inputs, pair.input) - node.inputs.begin(),
+                       std::ranges::find(node.outputs, pair.output) - node.outputs.begin());
+}
+
+// A run tells only in which step it has failed. Within a step of several kernels, one output may by
+// then have taken the slot of another's input.
+std::vector<ExtendedCache> find_extended(const BindingRules& rules, absl::Span<const Step> steps) {
+  std::vector<ExtendedCache> extended;
+  for (std::size_t step = 0; step < steps.size(); ++step) {
+    std::vector<StatePair> written;
+    std::ranges::copy_if(rules.profile.states, std::back_inserter(written), [&](const auto& pair) {
+      return std::ranges::count(steps[step].writes, pair.output) > 0;
+    });
+    if (written.size() > 1 && steps[step].kernel_calls > 1) continue;
+    for (const StatePair& pair : written) {
+      if (is_extended(rules, pair)) extended.push_back({pair.output, step});
+    }
   }
-  return uses;
+  return extended;
+}
+
+}  // namespace
+
+absl::StatusOr<CacheWriters> find_cache_writers(const Constants& constants,
+                                                const BindingRules& rules, const Bindings& bindings,
+                                                const FixedDims& fixed_dims,
+                                                absl::Span<const Step> steps) {
+  CacheWriters writers;
+  const std::vector<StatePair>& pairs = rules.profile.states;
+  if (pairs.empty()) return writers;
+  MEMPLAN_ASSIGN_OR_RETURN(writers.in_place, find_in_place(constants, rules, bindings, fixed_dims));
+  writers.extended = find_extended(rules, steps);
+  const auto is_told_ahead = [&](TensorId id) {
+    return id == kNoTensor || rules.guarantees[id].has_values ||
+           rules.schema.tensors[id].origin == TensorOrigin::kGraphInput;
+  };
+  for (const StatePair& pair : pairs) {
+    const bool has_known_tokens = std::ranges::any_of(writers.in_place, [&](const auto& writer) {
+      return writer.pair == pair &&
+             (writer.mask != kNoTensor ||
+              is_told_ahead(writer.is_position_of_end ? writer.last_tokens : writer.position));
+    });
+    const bool is_alone =
+        pairs.size() == 1 && !pair.is_in_place;  // No other output takes its slot.
+    if (!has_known_tokens && !is_alone &&
+        std::ranges::count(writers.extended, pair.output, &ExtendedCache::output) == 0)
+      writers.backed_up.push_back(pair.input);
+  }
+  return writers;
 }
 
 }  // namespace memplan::session

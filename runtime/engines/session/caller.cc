@@ -26,9 +26,14 @@ Caller::Outputs Caller::in_turn(absl::FunctionRef<Outputs()> run) const {
   const absl::Status handed_back = streams_meet ? stream_.precede(own_stream()) : absl::OkStatus();
   MEMPLAN_RETURN_IF_ERROR(outputs.status());
   MEMPLAN_RETURN_IF_ERROR(handed_back);
-  if (!options_.stream)
-    MEMPLAN_RETURN_IF_ERROR(stream_.synchronize({options_.deadline, options_.stop}));
+  // Only copies into the state can be left, and it is too late to give those up.
+  if (!options_.stream && options_.state) MEMPLAN_RETURN_IF_ERROR(stream_.synchronize());
   return outputs;
+}
+
+absl::Status Caller::confirm() const {
+  return options_.stream ? absl::OkStatus()
+                         : stream_.synchronize({options_.deadline, options_.stop});
 }
 
 // One on the GPU is taken on the caller's stream, and so goes back to the pool on that.

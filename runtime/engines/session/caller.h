@@ -33,6 +33,10 @@ class Caller {
 
   // Runs it after the work on the caller's stream, and before any that is queued there later.
   Outputs in_turn(absl::FunctionRef<Outputs()> run) const;
+  // The last thing that `run` may fail in, so it comes before a state is committed. Without a
+  // stream of the caller's, this waits for the run.
+  absl::Status confirm() const;
+
   // For a slice, this is its part of the whole's output.
   absl::StatusOr<DeviceTensor> allocate_output(TensorId id, DatumType dtype, ShapeView shape) const;
 

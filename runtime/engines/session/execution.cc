@@ -76,6 +76,8 @@ class Execution::StepTracker final : public MarkerListener {
                                                       : cause;
   }
 
+  std::size_t step() const { return step_; }
+
   ScratchMemory scratch;
 
  private:
@@ -200,6 +202,7 @@ absl::Status Execution::run(const Options& options) {
     if (own_.bindings.roles[own_.interface.fetches[i].tensor] != Role::kWritten)
       owned_.emplace_back(outputs_[i], Release{release});
   }
+  finished_steps = status.ok() ? own_.steps.size() : tracker.step();
   allocations_in_arena = tracker.scratch.allocations_in_arena();
   allocations_in_pool = tracker.scratch.allocations_in_pool();
   if (!status.ok()) MEMPLAN_RETURN_IF_ERROR(options.limit.check());

@@ -36,6 +36,7 @@ class Execution {
   // A graph output that has no address. It is on the host.
   OrtValue* allocated_output(TensorId id) const;
 
+  std::size_t finished_steps = 0;  // Also after a failure.
   std::int64_t allocations_in_arena = 0;
   std::int64_t allocations_in_pool = 0;
 

@@ -81,6 +81,25 @@ bool needs_inference(const onnx::NodeProto& node) {
          });
 }
 
+bool extends_input(const std::string& op, std::size_t input, std::size_t output) {
+  struct Extension {
+    const char* op;
+    std::size_t input;
+    std::size_t output;
+  };
+  constexpr std::array<Extension, 6> kExtensions = {{
+      {.op = "Concat", .input = 0, .output = 0},
+      {.op = "Attention", .input = 4, .output = 1},
+      {.op = "Attention", .input = 5, .output = 2},
+      {.op = "com.microsoft:Attention", .input = 4, .output = 1},
+      {.op = "com.microsoft:MultiHeadAttention", .input = 6, .output = 1},
+      {.op = "com.microsoft:MultiHeadAttention", .input = 7, .output = 2},
+  }};
+  return std::ranges::any_of(kExtensions, [&](const Extension& known) {
+    return known.op == op && known.input == input && known.output == output;
+  });
+}
+
 std::optional<CacheKernel> cache_kernel_of(const onnx::NodeProto& node) {
   const auto is_circular = [](const onnx::AttributeProto& attribute) {
     return attribute.s() == "circular";
@@ -99,6 +118,7 @@ std::optional<CacheKernel> cache_kernel_of(const onnx::NodeProto& node) {
   return CacheKernel{.caches = {{3, 1}, {4, 2}},
                      .position_input = 6,
                      .is_position_of_end = true,
+                     .last_tokens_input = 5,
                      .new_token_axis = 1,
                      .can_append = true};
 }

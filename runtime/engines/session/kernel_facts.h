@@ -51,11 +51,15 @@ struct CacheKernel {
   std::vector<std::pair<std::size_t, std::size_t>> caches;  // Each an input and an output.
   std::size_t position_input = 0;
   bool is_position_of_end = false;
+  // With the place of each row's last token. Without it, `position_input` has each row's first.
+  std::optional<std::size_t> last_tokens_input = std::nullopt;
   std::size_t new_token_input = 0;
   std::optional<std::int64_t> new_token_axis = std::nullopt;  // By default the cache's.
   bool wraps = false;       // Past a cache's end, it goes on at the start.
   bool can_append = false;  // A cache may be longer than its tokens without changing the result.
 };
+// Whether that output, where it is longer than that input on one axis, starts with the input.
+bool extends_input(const std::string& op, std::size_t input, std::size_t output);
 std::optional<CacheKernel> cache_kernel_of(const onnx::NodeProto& node);
 
 }  // namespace memplan::session

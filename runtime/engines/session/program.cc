@@ -59,7 +59,9 @@ class ProfileCompiler {
     list_tensors_to_place();
     find_device_inputs();
     decide_lending();
-    made_.cache_writers = find_cache_writers(model_, rules_, made_.bindings, fixed_dims_);
+    MEMPLAN_ASSIGN_OR_RETURN(
+        made_.cache_writers,
+        find_cache_writers(constants_, rules_, made_.bindings, fixed_dims_, made_.steps));
     made_.can_be_captured &= rules_.device.is_cuda() &&
                              std::ranges::all_of(made_.interface.fetches, [&](const Port& fetch) {
                                return role(fetch.tensor) == Role::kWritten;

@@ -27,7 +27,7 @@ struct ProfileProgram {
   std::vector<TensorId> to_place;  // Written, alias and computed tensors, each after its source.
   std::vector<bool> needs_device;  // By TensorId: whether a kernel reads it, or its alias, on CUDA.
   std::vector<bool> has_aliases;   // Likewise: whether another tensor counts on its address.
-  std::vector<CacheWriter> cache_writers;
+  CacheWriters cache_writers;
   std::int64_t kernel_calls = 0;
   std::int64_t unbound_tensors = 0;
   bool can_be_captured = false;

@@ -1,5 +1,7 @@
 #include "runtime/engines/session/prompt_run.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <algorithm>
 
 #include "schema/base/errors.h"
@@ -56,6 +58,12 @@ absl::StatusOr<std::vector<SessionValue>> run_in_pieces(const Dispatch& dispatch
   RowSlice slice{.all_rows = find_input(whole, prompt.inputs.front())->value->shape[1], .axis = 1};
   const std::int64_t past = find_input(whole, prompt.mask)->value->shape[1] - slice.all_rows;
   std::vector<NamedValue> piece(inputs.begin(), inputs.end());
+  // Only a new state holds no memory. It has yet to get its batch, so truncating would not do.
+  const bool was_new = options.state->bytes() == 0;
+  absl::Cleanup undo_pieces = [&] {
+    if (slice.first_row == 0) return;
+    (was_new ? options.state->reset() : options.state->truncate(past)).IgnoreError();
+  };
   for (; slice.first_row < slice.all_rows; slice.first_row += slice.rows) {
     slice.rows = std::min(prompt.tokens_at_once, slice.all_rows - slice.first_row);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -67,12 +75,10 @@ absl::StatusOr<std::vector<SessionValue>> run_in_pieces(const Dispatch& dispatch
       piece[i].value.data =
           static_cast<const std::byte*>(value.data) + slice.first_row * token_bytes;
     }
-    const absl::StatusOr<Request> request = model.signature.check(piece, options);
-    const absl::Status status =
-        request.ok() ? serve(model, *request, &slice).status() : request.status();
-    if (!status.ok() && slice.first_row > 0) options.state->truncate(past).IgnoreError();
-    MEMPLAN_RETURN_IF_ERROR(status);
+    MEMPLAN_ASSIGN_OR_RETURN(const Request request, model.signature.check(piece, options));
+    MEMPLAN_RETURN_IF_ERROR(serve(model, request, &slice).status());
   }
+  std::move(undo_pieces).Cancel();
   std::vector<SessionValue> outputs;
   outputs.reserve(whole.outputs.size());
   for (const TensorId id : whole.outputs) outputs.push_back(SessionValue::of(slice.outputs.at(id)));

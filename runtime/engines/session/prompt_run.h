@@ -7,7 +7,7 @@ namespace memplan::session {
 // Whether the request is a long prompt of the kind that was proved to run in pieces.
 bool can_run_in_pieces(const Dispatch& dispatch, const Request& whole, const RunOptions& options);
 
-// If a piece is refused, the state is left as it was before the first.
+// If a piece fails, the state is left as it was before the first.
 absl::StatusOr<std::vector<SessionValue>> run_in_pieces(const Dispatch& dispatch,
                                                         const Request& whole,
                                                         absl::Span<const NamedValue> inputs,

@@ -4,6 +4,7 @@
 #include <functional>
 #include <numeric>
 
+#include "runtime/engines/session/cache_uses.h"
 #include "runtime/engines/session/execution.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
@@ -90,10 +91,13 @@ class RequestRun {
     if (options_.state) {
       MEMPLAN_RETURN_IF_ERROR(limit_.check());
       MEMPLAN_ASSIGN_OR_RETURN(const std::vector<CacheUse> uses,
-                               cache_uses(own_.cache_writers, request_));
+                               cache_uses(own_.cache_writers, request_, stream_, limit_));
       MEMPLAN_ASSIGN_OR_RETURN(StateRun begun,
                                options_.state->begin_run(request_.plan, stream_.handle(), uses));
       state.emplace(std::move(begun));
+      MEMPLAN_RETURN_IF_ERROR(state->back_up([this](Bytes bytes) {
+        return server_.arenas.allocate(DatumType::kUint8, {bytes}, stream_.handle());
+      }));
     }
     GraphCache::Entry* replay = find_replay(arena, state);
     RunTensors tensors(server_.program, request_.plan.profile_index(), server_.arenas,
@@ -104,9 +108,11 @@ class RequestRun {
     Execution execution(tensors);
     ++counts_.runs;
     counts_.kernel_calls += own_.kernel_calls;
-    MEMPLAN_RETURN_IF_ERROR(replay != nullptr ? capture_or_replay(*replay, tensors)
-                                              : execute(execution, lets_ort_synchronize()));
+    MEMPLAN_RETURN_IF_ERROR(replay != nullptr
+                                ? capture_or_replay(*replay, tensors)
+                                : execute(execution, tensors, lets_ort_synchronize()));
     MEMPLAN_ASSIGN_OR_RETURN(std::vector<SessionValue> outputs, collect(tensors, execution));
+    MEMPLAN_RETURN_IF_ERROR(caller_.confirm());
     if (state) MEMPLAN_RETURN_IF_ERROR(state->commit());
     return outputs;
   }
@@ -139,11 +145,26 @@ class RequestRun {
     return !is_cuda_ || server_.must_synchronize || (!options_.stream && !limit_.is_set());
   }
 
-  absl::Status execute(Execution& execution, bool synchronizes) const {
+  absl::Status queue(Execution& execution, bool synchronizes) const {
     const absl::Status status =
         execution.run({limit_, synchronizes, nullptr, server_.scratch_peaks});
     counts_.allocations_in_arena += execution.allocations_in_arena;
     counts_.allocations_in_pool += execution.allocations_in_pool;
+    return status;
+  }
+
+  // Tells the state how far the run has come, so that it can be undone.
+  absl::Status mark_written(const RunTensors& tensors, std::size_t finished_steps) const {
+    if (tensors.state() == nullptr) return absl::OkStatus();
+    for (const auto& [output, step] : own_.cache_writers.extended) {
+      if (step < finished_steps) MEMPLAN_RETURN_IF_ERROR(tensors.state()->mark_written(output));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status execute(Execution& execution, const RunTensors& tensors, bool synchronizes) const {
+    absl::Status status = without_exceptions([&] { return queue(execution, synchronizes); });
+    status.Update(mark_written(tensors, execution.finished_steps));
     return status;
   }
 
@@ -173,17 +194,18 @@ class RequestRun {
     if (!entry.graph) {
       Execution captured(tensors);
       absl::StatusOr<DeviceGraph> graph =
-          stream_.capture([&] { return execute(captured, /*synchronizes=*/false); });
+          stream_.capture([&] { return queue(captured, /*synchronizes=*/false); });
       if (!graph.ok()) {
         MEMPLAN_RETURN_IF_ERROR(limit_.check());
         entry.is_refused = true;
         Execution again(tensors);
-        return execute(again, /*synchronizes=*/true);
+        return execute(again, tensors, /*synchronizes=*/true);
       }
       entry.graph = *std::move(graph);
     }
     ++counts_.graph_replays;
-    return stream_.launch(*entry.graph);
+    MEMPLAN_RETURN_IF_ERROR(stream_.launch(*entry.graph));
+    return mark_written(tensors, own_.steps.size());
   }
 
   absl::StatusOr<std::vector<SessionValue>> collect(const RunTensors& tensors,
@@ -210,9 +232,10 @@ class RequestRun {
 
   // A cache that is appended to has room after the tokens of each row.
   absl::StatusOr<DeviceTensor> copy_out(TensorId id, const TensorView& view) const {
-    const auto writer = std::ranges::find(own_.cache_writers, id,
-                                          [](const CacheWriter& own) { return own.pair.output; });
-    const bool has_room = options_.state && writer != own_.cache_writers.end() && writer->appends;
+    const std::vector<CacheWriter>& writers = own_.cache_writers.in_place;
+    const auto writer =
+        std::ranges::find(writers, id, [](const CacheWriter& own) { return own.pair.output; });
+    const bool has_room = options_.state && writer != writers.end() && writer->appends;
     MEMPLAN_ASSIGN_OR_RETURN(
         DeviceTensor copy,
         allocate_result(id, view.dtype, has_room ? *locate(id).shape : view.shape));

@@ -75,6 +75,7 @@ class StagedRun {
       if (!output.ok()) return with_context("output " + quote(name(id)), output.status());
       outputs.push_back(*std::move(output));
     }
+    MEMPLAN_RETURN_IF_ERROR(caller_.confirm());
     if (state) MEMPLAN_RETURN_IF_ERROR(update(*state));
     return outputs;
   }

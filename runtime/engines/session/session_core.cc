@@ -64,26 +64,19 @@ absl::StatusOr<std::vector<SessionValue>> SessionCore::run(absl::Span<const Name
   return outputs;
 }
 
-// A run that finds the budget full is tried again alone. One with a state cannot be repeated once
-// its kernels have started, so it goes alone from the start if the budget is nearly full.
+// A run that finds the budget full is tried again alone.
 absl::StatusOr<std::vector<SessionValue>> SessionCore::run_under_budget(
     absl::Span<const NamedValue> inputs, const RunOptions& options) {
   const WaitLimit limit{options.deadline, options.stop};
-  const Bytes room = arenas.budget()->limit_bytes() - arenas.budget()->held_bytes();
-  const bool starts_alone =
-      options.state && room < std::max(arenas.stats().fallback_peak_bytes, arenas.arena_bytes());
   session::BudgetTurn turn(*turns_);
-  MEMPLAN_RETURN_IF_ERROR(starts_alone ? turn.go_alone(limit) : turn.go_with_others(limit));
+  MEMPLAN_RETURN_IF_ERROR(turn.go_with_others(limit));
   auto outputs = run_once(inputs, options);
   if (!absl::IsResourceExhausted(outputs.status()) || !turn.has_company()) return outputs;
-
-  if (!starts_alone) MEMPLAN_RETURN_IF_ERROR(turn.go_alone(limit));
+  MEMPLAN_RETURN_IF_ERROR(turn.go_alone(limit));
   for (const int milliseconds : kMillisecondsBeforeTries) {
     std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
     MEMPLAN_RETURN_IF_ERROR(limit.check());
     auto again = run_once(inputs, options);
-    const bool has_spoiled_state = options.state && absl::IsFailedPrecondition(again.status());
-    if (has_spoiled_state) break;
     if (!absl::IsResourceExhausted(again.status())) return again;
   }
   return outputs;

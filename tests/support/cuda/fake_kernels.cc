@@ -265,15 +265,6 @@ cudaError_t cudaMemset(void* pointer, int value, std::size_t bytes) {
   const cudaError_t queued = cudaMemsetAsync(pointer, value, bytes, nullptr);
   return queued != cudaSuccess ? queued : cudaStreamSynchronize(nullptr);
 }
-cudaError_t cudaMemcpy2DAsync(void* to, std::size_t to_pitch, const void* from,
-                              std::size_t from_pitch, std::size_t width, std::size_t height,
-                              cudaMemcpyKind kind, cudaStream_t stream) {
-  for (std::size_t row = 0; row < height; ++row) {
-    cudaMemcpyAsync(static_cast<char*>(to) + row * to_pitch,
-                    static_cast<const char*>(from) + row * from_pitch, width, kind, stream);
-  }
-  return cudaSuccess;
-}
 
 }  // extern "C"
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name,

@@ -13,7 +13,10 @@ from ._tensor import DeviceTensor
 
 
 class StateRun:
-    """A context manager. Leaving it commits, unless by an exception, which breaks the state."""
+    """A context manager. Leaving it commits, unless by an exception.
+
+    That leaves the state as it was, or unusable if an output shares the bytes of an input.
+    """
 
     def __init__(self, handle: Handle, pool: DeviceMemoryPool) -> None:
         self._handle: Handle | None = handle

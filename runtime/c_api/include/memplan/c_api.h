@@ -395,8 +395,8 @@ memplan_status* memplan_state_dims(const memplan_state* state, memplan_dim* dims
 /* A view of what the next run will read as that input. */
 memplan_status* memplan_state_tensor(const memplan_state* state, const char* input,
                                      memplan_tensor** result);
-/* For an engine of your own. A run that is freed without a commit leaves the state unusable until
- * it is reset. */
+/* For an engine of your own. A run that is freed without a commit leaves the state as it was,
+ * unless an output shares the bytes of an input. The state is then unusable until it is reset. */
 memplan_status* memplan_state_begin_run(const memplan_state* state, const memplan_plan* resolved,
                                         void* stream, memplan_state_run** run);
 memplan_status* memplan_state_run_tensor(const memplan_state_run* run, int64_t tensor,

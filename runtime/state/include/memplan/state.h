@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
 #include <memplan/device_tensor.h>
@@ -15,6 +16,11 @@ namespace memplan {
 struct StateOptions {
   std::optional<Device> device;  // By default the current CUDA device.
   std::optional<MemoryBudget> budget;
+};
+
+struct TokenRange {
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
 };
 
 // What an engine knows of how one run writes a cache.
@@ -28,6 +34,12 @@ struct CacheUse {
   // The output is made elsewhere, as stages make it, and is given to StateRun::copy_in(). Either
   // all of a run's outputs are, or none.
   bool is_copied = false;
+  // The output starts with the input's tokens, as a Concat's does, and the engine will call
+  // StateRun::mark_written() for it. A run that is dropped then needs no copy of the input.
+  bool is_extended = false;
+  // The tokens that the kernel may write in place: for each index of the first axis, or one range
+  // for all. By default those are the new ones of a cache that is appended to, and otherwise all.
+  std::vector<TokenRange> written = {};
 };
 
 // A copy of one of a state's tensors, on the host.
@@ -48,8 +60,8 @@ namespace internal {
 class StateSlots;
 }
 
-// One run's use of a State. Dropped without commit(), it leaves the state unusable until reset,
-// unless it was to append to every pair, or has yet to copy its outputs in.
+// One run's use of a State. Dropped without commit(), it leaves the state as it was. A run that may
+// overwrite what the state held needs back_up() for that, or the state is unusable until reset.
 class StateRun {
  public:
   StateRun(StateRun&&) noexcept = default;
@@ -59,6 +71,11 @@ class StateRun {
   // The input or the output of a pair, at the run's shape. The plan's order must be followed: an
   // output may have the bytes of an input that has been read for the last time.
   absl::StatusOr<DeviceTensor> tensor(TensorId tensor) const;
+  // Before any kernel runs, copies what the run may overwrite, if there is any such thing.
+  // `allocate` gives memory for use on the run's stream, which is held until the run ends.
+  absl::Status back_up(absl::FunctionRef<absl::StatusOr<DeviceTensor>(Bytes)> allocate) const;
+  // For the outputs that are extended, in the order in which their kernels have been queued.
+  absl::Status mark_written(TensorId output) const;
   // For an output whose length the data decides, and which until then has its bound's.
   absl::Status set_length(TensorId output, std::int64_t tokens) const;
   // The outputs of a run that copies them, in the order of State::input_names(), on the host or on
