@@ -1,10 +1,13 @@
 #include "schema/compiled/stored_file.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <filesystem>
-#include <fstream>
 
 #define XXH_NO_INLINE_HINTS 1  // GCC cannot follow them at -Og.
 #define XXH_INLINE_ALL
+#include <fcntl.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #include "schema/base/errors.h"
@@ -19,32 +22,38 @@ absl::Status damaged(const StoredFile& file, absl::string_view how) {
                                           "; copy it again, or compile again"));
 }
 
+}  // namespace
+
 absl::Status check_checksum(const StoredFile& file, std::uint64_t found) {
   return found == file.checksum ? absl::OkStatus() : damaged(file, "does not match its checksum");
 }
-
-}  // namespace
 
 std::uint64_t checksum_of_bytes(absl::string_view bytes) {
   return XXH3_64bits(bytes.data(), bytes.size());
 }
 
-absl::StatusOr<StoredFile> describe_stored_file(const std::string& folder,
-                                                const std::string& name) {
-  const std::string path = folder + "/" + name;
-  std::ifstream file(path, std::ios::binary);
-  if (!file) return file_error("open", path);
+absl::StatusOr<std::uint64_t> checksum_of_file(int descriptor, const std::string& path) {
   XXH3_state_t state{};
   XXH3_64bits_reset(&state);
   std::string part(std::size_t{120} << 10, '\0');  // It stays in the processor's cache.
-  Bytes bytes = 0;
-  while (file) {
-    const std::streamsize count = file.read(part.data(), std::ssize(part)).gcount();
+  Bytes done = 0;
+  while (const ssize_t count = ::pread(descriptor, part.data(), part.size(), done)) {
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) return file_error("read", path);
     XXH3_64bits_update(&state, part.data(), count);
-    bytes += count;
+    done += count;
   }
-  if (file.bad()) return file_error("read", path);
-  return StoredFile{name, bytes, XXH3_64bits_digest(&state)};
+  return XXH3_64bits_digest(&state);
+}
+
+absl::StatusOr<StoredFile> describe_stored_file(const std::string& folder,
+                                                const std::string& name) {
+  const std::string path = folder + "/" + name;
+  const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return file_error("open", path);
+  const absl::Cleanup close_file = [file] { ::close(file); };
+  MEMPLAN_ASSIGN_OR_RETURN(const std::uint64_t checksum, checksum_of_file(file, path));
+  return StoredFile{name, ::lseek(file, 0, SEEK_END), checksum};
 }
 
 absl::Status check_size_of(const std::string& folder, const StoredFile& file) {

@@ -1,5 +1,8 @@
 """Requests, and ONNX Runtime's answers to them."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -26,3 +29,7 @@ def assert_same(actual, expected):
     for own, other in zip(actual, expected, strict=True):
         assert (own.shape, own.dtype) == (other.shape, other.dtype)
         np.testing.assert_allclose(own, other, rtol=1e-4, atol=1e-5)
+
+
+def private_bytes():
+    return int(re.findall(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024

@@ -8,11 +8,12 @@
 namespace memplan::session {
 
 Caller::Caller(const ArenaSet& arenas, const DeviceStream& stream, const Request& request,
-               const RunOptions& options, RowSlice* slice)
+               const RunOptions& options, RequestContext context)
     : arenas_(arenas),
       stream_(stream),
       options_(options),
-      slice_(slice),
+      slice_(context.slice),
+      weights_(context.weights),
       has_gpu_input_(std::ranges::any_of(request.inputs, &Request::Input::is_on_gpu)),
       wants_gpu_outputs_(stream.device().is_cuda() &&
                          options.outputs_on_device.value_or(has_gpu_input_)) {}
@@ -32,8 +33,9 @@ Caller::Outputs Caller::in_turn(absl::FunctionRef<Outputs()> run) const {
 }
 
 absl::Status Caller::confirm() const {
-  return options_.stream ? absl::OkStatus()
-                         : stream_.synchronize({options_.deadline, options_.stop});
+  if (!options_.stream)
+    MEMPLAN_RETURN_IF_ERROR(stream_.synchronize({options_.deadline, options_.stop}));
+  return weights_ != nullptr ? weights_->confirm() : absl::OkStatus();
 }
 
 // One on the GPU is taken on the caller's stream, and so goes back to the pool on that.

@@ -16,14 +16,20 @@ struct RowSlice {
   Buffers outputs = {};  // Of the whole. The first slice allocates them.
 };
 
+// What a request has beside its values and options.
+struct RequestContext {
+  RowSlice* slice = nullptr;             // Null for a whole request.
+  const WeightWatch* weights = nullptr;  // Null if another watches them.
+};
+
 // The caller's side of one request: its stream, and where its outputs go.
 class Caller {
  public:
   using Outputs = absl::StatusOr<std::vector<SessionValue>>;
 
-  // `stream` is the session's. `slice` is null for a whole request.
+  // `stream` is the session's.
   Caller(const ArenaSet& arenas, const DeviceStream& stream, const Request& request,
-         const RunOptions& options, RowSlice* slice);
+         const RunOptions& options, RequestContext context);
 
   bool wants_gpu_outputs() const { return wants_gpu_outputs_; }
   bool wants_outputs_where_they_are_made() const {
@@ -34,7 +40,7 @@ class Caller {
   // Runs it after the work on the caller's stream, and before any that is queued there later.
   Outputs in_turn(absl::FunctionRef<Outputs()> run) const;
   // The last thing that `run` may fail in, so it comes before a state is committed. Without a
-  // stream of the caller's, this waits for the run.
+  // stream of the caller's, this waits for the run. It fails if the weights may have changed.
   absl::Status confirm() const;
 
   // For a slice, this is its part of the whole's output.
@@ -48,6 +54,7 @@ class Caller {
   const DeviceStream& stream_;
   const RunOptions& options_;
   RowSlice* slice_;
+  const WeightWatch* weights_;
   const bool has_gpu_input_;
   const bool wants_gpu_outputs_;
 };

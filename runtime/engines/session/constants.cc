@@ -64,9 +64,9 @@ absl::StatusOr<std::vector<DeviceTensor>> run_once(const Provider& provider,
 
 }  // namespace
 
-Constants::Constants(const PlannedModel& model, std::string compiled_folder)
+Constants::Constants(const PlannedModel& model, CompiledWeights compiled)
     : model_(model),
-      compiled_folder_(std::move(compiled_folder)),
+      compiled_(std::move(compiled)),
       producers_(model.schema.tensors.size(), kNoProducer),
       stored_(producers_.size()) {
   const onnx::GraphProto& graph = model.proto.graph();

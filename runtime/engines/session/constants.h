@@ -12,18 +12,25 @@
 
 namespace memplan::session {
 
+// Where ONNX Runtime has written a graph's external data, prepacked weights included.
+struct CompiledWeights {
+  std::string folder;
+  std::shared_ptr<WeightFile> file = nullptr;  // Null for a graph that is only being measured.
+};
+
 // A model's initializers, the outputs of its Constant nodes, and what its plan folds from those.
 // Small ones are written into a graph, where shape inference can read them. Large ones are only
 // declared there, so that protobuf's 2 GiB do not limit them.
 class Constants {
  public:
-  // With a `compiled_folder`, ONNX Runtime maps the external data there by itself.
-  explicit Constants(const PlannedModel& model, std::string compiled_folder = "");
+  // ONNX Runtime maps `compiled` weights by itself.
+  explicit Constants(const PlannedModel& model, CompiledWeights compiled = {});
 
   const PlannedModel& model() const { return model_; }
   // What the locations in a graph start from.
-  std::string weights_folder() const { return is_compiled() ? compiled_folder_ : "/"; }
-  bool is_compiled() const { return !compiled_folder_.empty(); }
+  std::string weights_folder() const { return is_compiled() ? compiled_.folder : "/"; }
+  const std::shared_ptr<WeightFile>& compiled_file() const { return compiled_.file; }
+  bool is_compiled() const { return !compiled_.folder.empty(); }
 
   // Works out those of `needed` that nodes compute, in one run of those nodes.
   absl::Status fold(const Provider& provider, absl::Span<const TensorId> needed);
@@ -46,7 +53,7 @@ class Constants {
                                                  std::vector<TensorId>& inputs) const;
 
   const PlannedModel& model_;
-  const std::string compiled_folder_;
+  const CompiledWeights compiled_;
   std::vector<NodeId> producers_;                 // By TensorId, as is the next.
   std::vector<const onnx::TensorProto*> stored_;  // Initializers, and tensors of Constant nodes.
   std::map<TensorId, const onnx::SparseTensorProto*> sparse_;

@@ -43,7 +43,7 @@ class Loader {
     MEMPLAN_ASSIGN_OR_RETURN(Signature signature, check(proto, resolver, provider.device()));
     // A GPU gets copies of the weights, so nothing is gained by leaving them to ONNX Runtime.
     constants_.emplace_back(models_.back(),
-                            provider.device().is_cuda() ? "" : options_.compiled_folder);
+                            provider.device().is_cuda() ? CompiledWeights() : options_.compiled);
     sources_.push_back(
         {provider, &constants_.back(), &resolver.schema(), {signature.is_replaceable}});
     return LoadedModel{resolver, std::move(signature)};

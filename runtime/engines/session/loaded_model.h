@@ -31,8 +31,7 @@ struct LoadedStages {
 };
 
 struct LoadOptions {
-  // Set for a graph whose external data ONNX Runtime has written, prepacked weights included.
-  std::string compiled_folder;
+  CompiledWeights compiled = {};
   ConfirmationCache confirmations = {};
   bool ignores_stages = false;
 };

@@ -31,10 +31,11 @@ absl::Status check_suits(const Manifest& manifest, const Provider& provider) {
                  "; compile it again on this machine");
 }
 
-absl::StatusOr<std::vector<LoadedModel>> load_variants(const std::string& folder,
+absl::StatusOr<std::vector<LoadedModel>> load_variants(const CompiledWeights& weights,
                                                        const Manifest& manifest,
                                                        const Provider& provider,
                                                        Manifest* renewed) {
+  const std::string& folder = weights.folder;
   std::vector<LoadedModel> loaded;
   for (const Variant& variant : manifest.variants) {
     MEMPLAN_ASSIGN_OR_RETURN(DeviceResolvedMemSchema plan, load_plan_of(folder, variant));
@@ -44,7 +45,7 @@ absl::StatusOr<std::vector<LoadedModel>> load_variants(const std::string& folder
         variant.confirmations,
         renewed != nullptr ? &renewed->variants[loaded.size()].confirmations : nullptr};
     MEMPLAN_ASSIGN_OR_RETURN(LoadedModel own, load_model({.bytes = model, .data_folder = folder},
-                                                         resolver, provider, {folder, cache}));
+                                                         resolver, provider, {weights, cache}));
     loaded.push_back(std::move(own));
   }
   return loaded;
@@ -92,16 +93,19 @@ absl::StatusOr<OpenFolder> open_folder(const std::string& folder, const Manifest
   MEMPLAN_RETURN_IF_ERROR(check_size_of(folder, manifest.weights));
   const std::string whole_path = std::filesystem::canonical(folder);
   MEMPLAN_ASSIGN_OR_RETURN(auto weights,
-                           WeightFile::watch(whole_path + "/" + manifest.weights.name));
+                           WeightFile::open(whole_path + "/" + manifest.weights.name));
   // Reading all the weights takes about as long as the rest, and damage to them cannot upset that.
-  std::future<absl::Status> are_weights_whole = std::async(
-      std::launch::async, [&] { return check_stored_file(whole_path, manifest.weights); });
+  auto checksum = std::async(std::launch::async, [&] { return weights->checksum(); });
   MEMPLAN_RETURN_IF_ERROR(check_suits(manifest, provider));
   absl::StatusOr<std::vector<LoadedModel>> variants =
-      load_variants(whole_path, manifest, provider, renewed);
-  MEMPLAN_RETURN_IF_ERROR(are_weights_whole.get());
+      load_variants({whole_path, weights}, manifest, provider, renewed);
+  MEMPLAN_ASSIGN_OR_RETURN(const std::uint64_t found, checksum.get());
+  MEMPLAN_RETURN_IF_ERROR(weights->end_loading());
+  MEMPLAN_RETURN_IF_ERROR(check_checksum(manifest.weights, found));
   MEMPLAN_RETURN_IF_ERROR(variants.status());
-  MEMPLAN_RETURN_IF_ERROR(weights->check_unchanged());
+  // ONNX Runtime opens the file by its name.
+  if (!weights->is_still_at_its_path())
+    return absl::AbortedError("it was replaced while it was being opened");
   return OpenFolder{*std::move(variants), manifest.is_for_cuda ? nullptr : std::move(weights)};
 }
 

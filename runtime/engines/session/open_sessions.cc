@@ -167,7 +167,7 @@ class SessionOpener {
       return absl::OkStatus();
     }
     if (!files_.contains(raw->path)) {
-      MEMPLAN_ASSIGN_OR_RETURN(auto mapped, WeightFile::map(raw->path));
+      MEMPLAN_ASSIGN_OR_RETURN(auto mapped, WeightFile::open(raw->path));
       files_[raw->path] = std::move(mapped);
     }
     WeightFile& file = *files_[raw->path];
@@ -176,7 +176,7 @@ class SessionOpener {
     const auto only_copies = [](const auto& use) {
       return is_only_copied_from(use.first->model(), use.second);
     };
-    weight.is_mapped_for_good = !provider_.device().is_cuda() && file.can_be_kept() &&
+    weight.is_mapped_for_good = !provider_.device().is_cuda() &&
                                 (is_aligned || std::ranges::all_of(weight.uses, only_copies));
     if (!weight.is_mapped_for_good) return absl::OkStatus();
     file.keep(raw->range);
@@ -239,7 +239,8 @@ class SessionOpener {
     return PlainSession::open(*graph.provider, graph.model,
                               {.weights = weights,
                                .prepacked = shared_->prepacked.get(),
-                               .weights_folder = graph.constants->weights_folder()});
+                               .weights_folder = graph.constants->weights_folder(),
+                               .weight_file = graph.constants->compiled_file()});
   }
 
   const Provider& provider_;

@@ -5,6 +5,7 @@
 
 #include <absl/cleanup/cleanup.h>
 
+#include "runtime/engines/session/process_locks.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
 #include "schema/base/text.h"
@@ -136,7 +137,7 @@ absl::StatusOr<std::unique_ptr<PlainSession>> PlainSession::open(const Provider&
   if (options.final_model != nullptr)
     MEMPLAN_RETURN_IF_ERROR(final_model.emplace().ask_for(ort, own.get()));
 
-  MEMPLAN_RETURN_IF_ERROR(made->allocator_->while_registered([&]() -> absl::Status {
+  const auto make_session = [&]() -> absl::Status {
     MEMPLAN_ASSIGN_OR_RETURN(
         made->session_,
         options.prepacked != nullptr
@@ -145,6 +146,12 @@ absl::StatusOr<std::unique_ptr<PlainSession>> PlainSession::open(const Provider&
             : ort.make(api.ReleaseSession, api.CreateSessionFromArray, ort.environment(),
                        bytes.data(), bytes.size(), own.get()));
     return absl::OkStatus();
+  };
+  made->weight_file_ = options.weight_file;
+  MEMPLAN_RETURN_IF_ERROR(made->allocator_->while_registered([&] {
+    return options.weight_file != nullptr
+               ? options.weight_file->keep_mappings(made.get(), make_session)
+               : make_session();
   }));
   // The CPU provider has only the host's memory.
   if (provider.device().is_cuda()) {
@@ -153,6 +160,14 @@ absl::StatusOr<std::unique_ptr<PlainSession>> PlainSession::open(const Provider&
   }
   if (final_model) MEMPLAN_RETURN_IF_ERROR(final_model->read(*options.final_model));
   return made;
+}
+
+// ONNX Runtime's mappings end here, and another session's may take their addresses.
+PlainSession::~PlainSession() {
+  if (weight_file_ == nullptr) return;
+  const std::scoped_lock lock(process_locks().loading);
+  weight_file_->forget_mappings(this);
+  session_.reset();
 }
 
 absl::Status PlainSession::run(const OrtRunOptions* options,

@@ -13,6 +13,7 @@
 #include "runtime/engines/session/provider.h"
 #include "runtime/engines/session/rowwise_operator.h"
 #include "runtime/engines/session/step_marker.h"
+#include "runtime/engines/session/weight_file.h"
 
 namespace memplan::session {
 
@@ -32,10 +33,16 @@ class PlainSession {
     // Gets the graph as ONNX Runtime will run it, in its order and with the nodes that it added.
     onnx::ModelProto* final_model = nullptr;
     std::string weights_folder = {};  // What the locations of external data start from.
+    std::shared_ptr<WeightFile> weight_file =
+        nullptr;  // One there that ONNX Runtime maps by itself.
   };
   static absl::StatusOr<std::unique_ptr<PlainSession>> open(const Provider& provider,
                                                             const onnx::ModelProto& model,
                                                             const Options& options);
+
+  PlainSession(const PlainSession&) = delete;
+  PlainSession& operator=(const PlainSession&) = delete;
+  ~PlainSession();
 
   // An output that is null is allocated by ONNX Runtime, on the host, and is the caller's.
   absl::Status run(const OrtRunOptions* options, absl::Span<const char* const> input_names,
@@ -57,6 +64,7 @@ class PlainSession {
   KernelAllocator* allocator_ = nullptr;
   std::unique_ptr<MarkerOperator> markers_;
   RowwiseOperators rowwise_;
+  std::shared_ptr<WeightFile> weight_file_;
   Owned<OrtSession> session_;
   absl::flat_hash_set<std::string> elsewhere_;
 };

@@ -16,12 +16,14 @@ int latest_generation_forked_in_a_run = 0;
 
 void unlock_all() {
   process_locks().blocks.unlock();
+  process_locks().weights.unlock();
   process_locks().loading.unlock();
 }
 
 ProcessLocks* start_locks() {
   const auto lock_all = [] {
     process_locks().loading.lock();
+    process_locks().weights.lock();
     process_locks().blocks.lock();
   };
   const auto start_child = [] {

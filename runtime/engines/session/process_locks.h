@@ -7,9 +7,10 @@
 // What sessions share across the process, and what fork() does to it.
 namespace memplan::session {
 
-// Both are taken before a fork, in this order, so that the child finds them free.
+// All are taken before a fork, in this order, so that the child finds them free.
 struct ProcessLocks {
   std::mutex loading;  // Held while ONNX Runtime starts, or makes a session.
+  std::mutex weights;  // Of the weight files' mappings and leases.
   std::mutex blocks;   // Of the table of what ONNX Runtime has allocated.
 };
 ProcessLocks& process_locks();

@@ -15,7 +15,7 @@ namespace {
 class RequestRun {
  public:
   RequestRun(const Server& server, const Request& request, const RunOptions& options,
-             SessionStats& counts, RowSlice* slice)
+             SessionStats& counts, RequestContext context)
       : server_(server),
         request_(request),
         options_(options),
@@ -24,7 +24,7 @@ class RequestRun {
         stream_(server.program.provider().stream),
         limit_{options.deadline, options.stop},
         is_cuda_(stream_.device().is_cuda()),
-        caller_(server.arenas, stream_, request, options, slice) {}
+        caller_(server.arenas, stream_, request, options, context) {}
 
   absl::StatusOr<std::vector<SessionValue>> serve() {
     MEMPLAN_ASSIGN_OR_RETURN(const ByteRange arena, choose_arena());
@@ -297,8 +297,9 @@ class RequestRun {
 absl::StatusOr<std::vector<SessionValue>> serve_request(const Server& server,
                                                         const Request& request,
                                                         const RunOptions& options,
-                                                        SessionStats& counts, RowSlice* slice) {
-  return RequestRun(server, request, options, counts, slice).serve();
+                                                        SessionStats& counts,
+                                                        RequestContext context) {
+  return RequestRun(server, request, options, counts, context).serve();
 }
 
 }  // namespace memplan::session

@@ -25,6 +25,6 @@ absl::StatusOr<std::vector<SessionValue>> serve_request(const Server& server,
                                                         const Request& request,
                                                         const RunOptions& options,
                                                         SessionStats& counts,
-                                                        RowSlice* slice = nullptr);
+                                                        RequestContext context = {});
 
 }  // namespace memplan::session

@@ -26,7 +26,7 @@ SessionValue borrowed(SessionValue value) {
 class StagedRun {
  public:
   StagedRun(const LoadedModel& model, const ArenaSet& arenas, const Request& request,
-            const RunOptions& options, SessionStats& counts, RowSlice* slice)
+            const RunOptions& options, SessionStats& counts, RequestContext context)
       : loaded_(*model.stages),
         schema_(request.plan.schema()),
         profile_(request.plan.ranged_profile()),
@@ -38,7 +38,7 @@ class StagedRun {
         limit_{options.deadline, options.stop},
         tensors_(arenas, stream_, limit_),
         is_cuda_(stream_.device().is_cuda()),
-        caller_(arenas, stream_, request, options, slice) {}
+        caller_(arenas, stream_, request, options, context) {}
 
   absl::StatusOr<Values> serve() {
     // It is for the model as a whole, and gives the request its turn even if no stage runs in it.
@@ -260,12 +260,10 @@ class StagedRun {
 
 }  // namespace
 
-absl::StatusOr<std::vector<SessionValue>> serve_stages(const LoadedModel& model,
-                                                       const ArenaSet& arenas,
-                                                       const Request& request,
-                                                       const RunOptions& options,
-                                                       SessionStats& counts, RowSlice* slice) {
-  return StagedRun(model, arenas, request, options, counts, slice).serve();
+absl::StatusOr<std::vector<SessionValue>> serve_stages(
+    const LoadedModel& model, const ArenaSet& arenas, const Request& request,
+    const RunOptions& options, SessionStats& counts, RequestContext context) {
+  return StagedRun(model, arenas, request, options, counts, context).serve();
 }
 
 }  // namespace memplan::session

@@ -6,10 +6,8 @@
 namespace memplan::session {
 
 // As serve_request(), for a model that has stages.
-absl::StatusOr<std::vector<SessionValue>> serve_stages(const LoadedModel& model,
-                                                       const ArenaSet& arenas,
-                                                       const Request& request,
-                                                       const RunOptions& options,
-                                                       SessionStats& counts, RowSlice* slice);
+absl::StatusOr<std::vector<SessionValue>> serve_stages(
+    const LoadedModel& model, const ArenaSet& arenas, const Request& request,
+    const RunOptions& options, SessionStats& counts, RequestContext context);
 
 }  // namespace memplan::session

@@ -66,9 +66,9 @@ absl::StatusOr<std::shared_ptr<SessionCore>> open_model(const ModelSource& sourc
   return start(std::move(arenas), std::move(dispatch), {}, options);
 }
 
-absl::StatusOr<std::shared_ptr<SessionCore>> open_compiled(const std::string& folder,
-                                                           SessionOptions options) {
-  MEMPLAN_ASSIGN_OR_RETURN(const Manifest manifest, load_manifest(folder));
+absl::StatusOr<std::shared_ptr<SessionCore>> open_version(const std::string& folder,
+                                                          const Manifest& manifest,
+                                                          SessionOptions options) {
   if (options.threads == 0) options.threads = manifest.threads;
   if (manifest.is_for_cuda && !options.device && !options.arenas) {
     MEMPLAN_ASSIGN_OR_RETURN(options.device, Device::cuda());
@@ -85,6 +85,20 @@ absl::StatusOr<std::shared_ptr<SessionCore>> open_compiled(const std::string& fo
                {std::move(opened.variants), manifest.rows, manifest.bill.arena_bytes,
                 manifest.most_row_bytes, manifest.prompt},
                std::move(files), options);
+}
+
+// Compiling again removes the files that the earlier manifest names.
+absl::StatusOr<std::shared_ptr<SessionCore>> open_compiled(const std::string& folder,
+                                                           const SessionOptions& options) {
+  constexpr int kMostTries = 3;
+  MEMPLAN_ASSIGN_OR_RETURN(Manifest manifest, load_manifest(folder));
+  for (int tries = 1;; ++tries) {
+    auto core = open_version(folder, manifest, options);
+    if (core.ok() || tries == kMostTries) return core;
+    const std::string tried = serialize_manifest(manifest);
+    MEMPLAN_ASSIGN_OR_RETURN(manifest, load_manifest(folder));
+    if (!absl::IsAborted(core.status()) && serialize_manifest(manifest) == tried) return core;
+  }
 }
 
 }  // namespace

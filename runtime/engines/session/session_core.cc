@@ -12,6 +12,7 @@ namespace {
 
 // How long a run that is alone waits, before each try, for other threads to drop their outputs.
 constexpr std::array kMillisecondsBeforeTries = {0, 1, 4, 16, 64, 256};
+constexpr int kMostTriesBesideAWriter = 3;
 
 absl::StatusOr<std::unique_lock<std::timed_mutex>> lock_within(std::timed_mutex& mutex,
                                                                const WaitLimit& limit) {
@@ -49,19 +50,17 @@ SessionCore::SessionCore(ArenaSet own_arenas, session::Dispatch dispatch,
 // Runs that are still queued read the weights.
 SessionCore::~SessionCore() { stream().synchronize().IgnoreError(); }
 
-absl::Status SessionCore::check_files() const {
-  for (const auto& file : files_) MEMPLAN_RETURN_IF_ERROR(file->check_unchanged());
-  return absl::OkStatus();
-}
-
 absl::StatusOr<std::vector<SessionValue>> SessionCore::run(absl::Span<const NamedValue> inputs,
                                                            const RunOptions& options) {
   MEMPLAN_RETURN_IF_ERROR(forks_.check());
   const session::RunInProgress in_progress;
-  MEMPLAN_RETURN_IF_ERROR(check_files());
-  auto outputs = turns_ != nullptr ? run_under_budget(inputs, options) : run_once(inputs, options);
-  MEMPLAN_RETURN_IF_ERROR(check_files());
-  return outputs;
+  // A run that may have read a file while it was being written is repeated, once that is whole
+  // again.
+  for (int tries = 1;; ++tries) {
+    auto outputs =
+        turns_ != nullptr ? run_under_budget(inputs, options) : run_once(inputs, options);
+    if (!absl::IsAborted(outputs.status()) || tries == kMostTriesBesideAWriter) return outputs;
+  }
 }
 
 // A run that finds the budget full is tried again alone.
@@ -84,6 +83,7 @@ absl::StatusOr<std::vector<SessionValue>> SessionCore::run_under_budget(
 
 absl::StatusOr<std::vector<SessionValue>> SessionCore::run_once(absl::Span<const NamedValue> inputs,
                                                                 const RunOptions& options) {
+  MEMPLAN_ASSIGN_OR_RETURN(const session::WeightWatch weights, session::WeightWatch::start(files_));
   std::unique_lock<std::timed_mutex> stream_lock;
   SessionStats counts;
   const auto serve = [&](const session::LoadedModel& model, const session::Request& request,
@@ -94,11 +94,11 @@ absl::StatusOr<std::vector<SessionValue>> SessionCore::run_once(absl::Span<const
                                lock_within(stream_mutex_, {options.deadline, options.stop}));
     }
     if (model.stages != nullptr)
-      return session::serve_stages(model, arenas, request, options, counts, slice);
+      return session::serve_stages(model, arenas, request, options, counts, {slice, &weights});
     session::Server server{*model.program, arenas, graphs_.get()};
     server.must_synchronize = is_cuda && ++runs_on_stream_ % session::kMostRunsWithoutWaiting == 0;
     make_way_for(request.plan);
-    return session::serve_request(server, request, options, counts, slice);
+    return session::serve_request(server, request, options, counts, {slice, &weights});
   };
   auto outputs = dispatch_.run(inputs, options, serve);
   runs_ += std::min<std::int64_t>(counts.runs, 1);
@@ -106,6 +106,8 @@ absl::StatusOr<std::vector<SessionValue>> SessionCore::run_once(absl::Span<const
   allocations_in_arena_ += counts.allocations_in_arena;
   allocations_in_pool_ += counts.allocations_in_pool;
   graph_replays_ += counts.graph_replays;
+  // A kernel may have failed for the weights that it read.
+  if (!outputs.ok()) MEMPLAN_RETURN_IF_ERROR(weights.confirm());
   return outputs;
 }
 

@@ -34,7 +34,6 @@ class SessionCore {
 
  private:
   const DeviceStream& stream() const { return dispatch_.variants.front().provider().stream; }
-  absl::Status check_files() const;
   absl::StatusOr<std::vector<SessionValue>> run_under_budget(absl::Span<const NamedValue> inputs,
                                                              const RunOptions& options);
   absl::StatusOr<std::vector<SessionValue>> run_once(absl::Span<const NamedValue> inputs,

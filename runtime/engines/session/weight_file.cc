@@ -1,218 +1,280 @@
 // Keeps a session's mapped weights as they were loaded, whatever becomes of their file.
 //
 // Renaming another file into its place, or deleting it, does no harm. Writing over it would change
-// the mapping, and truncating it would kill the process. So each mapped file gets a read lease:
-// Linux then holds up whoever opens the file for writing, and tells a thread of ours, which puts
-// private copies at the mapping's addresses and lets the writer go on.
+// the mappings, and truncating it would kill the process. So the file gets a read lease: Linux then
+// holds up whoever opens it for writing, and tells a thread of ours, which puts private copies at
+// the mappings' addresses and lets the writer go on.
 //
-// Only a file's owner gets a lease, and not on every file system. Without one, each run compares
-// the file's size and time with those at loading, and fails if they differ.
+// A lease can be refused or lost. Without one, each run looks at the file's size and times before
+// and after it. A read past the end of a truncated file gets zeros, and that run is not accepted.
+//
+// Times only say when to look closer: the checksum decides. So `touch`, or a copy of the same
+// contents, ends with the file leased and mapped again, and shared as it was.
 
 #include "runtime/engines/session/weight_file.h"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <csignal>
-#include <cstring>
-#include <future>
-#include <mutex>
-#include <set>
-#include <thread>
+#include <algorithm>
+#include <filesystem>
+#include <ranges>
 
+#include <absl/hash/hash.h>
+
+#include "runtime/engines/session/process_locks.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
 #include "schema/base/text.h"
+#include "schema/compiled/stored_file.h"
 #include "schema/plan/arithmetic.h"
 
 namespace memplan::session {
 namespace {
 
-// It is sent to the keeper's thread alone. Should it ever go astray, it is ignored by default.
-constexpr int kLeaseSignal = SIGURG;
+constexpr std::chrono::seconds kTimeBetweenTriesToLease(1);
+constexpr int kMostTriesToCopy = 3;
 
 // A page more than the file, since kernels read whole vectors, also past a tensor's end.
 Bytes reserved_bytes(Bytes file_bytes) { return file_bytes + getpagesize(); }
 
+std::string path_of(int descriptor) { return absl::StrCat("/proc/self/fd/", descriptor); }
+
 }  // namespace
 
-class LeaseKeeper {
- public:
-  static LeaseKeeper& instance() {
-    static auto* const keeper = new LeaseKeeper();
-    return *keeper;
-  }
-
-  // A mapping holds its own descriptor's file open for good, so the lease is on another.
-  void try_to_lease(WeightFile& file) {
-    const std::scoped_lock lock(mutex);
-    if (file.is_safe_) return;
-    if (thread_ == 0) start_thread();
-    const std::string own = absl::StrCat("/proc/self/fd/", file.descriptor_);
-    const int lease = ::open(own.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    const f_owner_ex owner{F_OWNER_TID, thread_};
-    const bool is_leased = fcntl(lease, F_SETOWN_EX, &owner) == 0 &&
-                           fcntl(lease, F_SETSIG, kLeaseSignal) == 0 &&
-                           fcntl(lease, F_SETLEASE, F_RDLCK) == 0;
-    if (!is_leased || file.has_changed()) {
-      ::close(lease);
-      return;
-    }
-    file.lease_ = lease;
-    file.is_safe_ = true;
-    files_.insert(&file);
-  }
-
-  // This needs the lock.
-  void end_lease(WeightFile& file) {
-    if (files_.erase(&file) == 0) return;
-    fcntl(file.lease_, F_SETLEASE, F_UNLCK);
-    ::close(file.lease_);
-  }
-
-  std::mutex mutex;
-
- private:
-  LeaseKeeper() {
-    pthread_atfork([] { instance().mutex.lock(); }, [] { instance().mutex.unlock(); },
-                   [] { instance().start_child(); });
-  }
-
-  // The parent's thread answers only for the parent's mappings, so a child leases anew.
-  void start_child() {
-    for (WeightFile* file : files_) {
-      ::close(file->lease_);
-      file->is_safe_ = false;
-      file->lost_lease_in_fork_ = true;
-    }
-    files_.clear();
-    thread_ = 0;
-    mutex.unlock();
-  }
-
-  void start_thread() {
-    std::promise<pid_t> started;
-    std::future<pid_t> id = started.get_future();
-    std::thread([this, started = std::move(started)]() mutable {
-      sigset_t signals;
-      sigfillset(&signals);
-      pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-      started.set_value(gettid());
-      sigemptyset(&signals);
-      sigaddset(&signals, kLeaseSignal);
-      while (true) {
-        sigwaitinfo(&signals, nullptr);
-        give_way_to_writers();
-      }
-    }).detach();
-    thread_ = id.get();
-  }
-
-  void give_way_to_writers() {
-    const std::scoped_lock lock(mutex);
-    for (auto next = files_.begin(); next != files_.end();) {
-      WeightFile& file = **next++;
-      if (fcntl(file.lease_, F_GETLEASE) == F_RDLCK) continue;
-      file.copy_kept_ranges();
-      end_lease(file);
-    }
-  }
-
-  std::set<WeightFile*> files_;
-  pid_t thread_ = 0;
-};
-
-absl::StatusOr<std::shared_ptr<WeightFile>> WeightFile::watch(const std::string& path) {
+absl::StatusOr<std::shared_ptr<WeightFile>> WeightFile::open(const std::string& path) {
   std::shared_ptr<WeightFile> file(new WeightFile(path));
   file->descriptor_ = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file->descriptor_ < 0 || fstat(file->descriptor_, &file->as_loaded_) != 0)
-    return file_error("open", path);
-  return file;
-}
-
-absl::StatusOr<std::shared_ptr<WeightFile>> WeightFile::map(const std::string& path) {
-  MEMPLAN_ASSIGN_OR_RETURN(std::shared_ptr<WeightFile> file, watch(path));
-  const Bytes bytes = file->as_loaded_.st_size;
-  void* room = mmap(nullptr, reserved_bytes(bytes), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (file->descriptor_ < 0) return file_error("open", path);
+  const std::scoped_lock lock(process_locks().weights);
+  write_listeners().insert(file.get());
+  if (file->try_to_lease()) file->guard_ = Guard::kLease;
+  file->right_stamp_ = file->stamp();
+  if (fstat(file->descriptor_, &file->as_opened_) != 0) return file_error("open", path);
+  void* room = mmap(nullptr, reserved_bytes(file->as_opened_.st_size), PROT_READ,
+                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (room == MAP_FAILED) return file_error("map", path);
   file->data_ = static_cast<std::byte*>(room);
-  if (bytes > 0 &&
-      mmap(room, bytes, PROT_READ, MAP_PRIVATE | MAP_FIXED, file->descriptor_, 0) == MAP_FAILED)
+  if (file->whole().bytes > 0 && !map_from_file(file->whole(), file->descriptor_))
     return file_error("map", path);
-  LeaseKeeper::instance().try_to_lease(*file);
-  file->can_be_kept_ = file->is_safe_ || access(path.c_str(), W_OK) != 0;
   return file;
 }
 
 WeightFile::~WeightFile() {
-  if (data_ != nullptr) {
-    const std::scoped_lock lock(LeaseKeeper::instance().mutex);
-    LeaseKeeper::instance().end_lease(*this);
-    munmap(data_, reserved_bytes(as_loaded_.st_size));
+  if (descriptor_ < 0) return;
+  const std::scoped_lock lock(process_locks().weights);
+  write_listeners().erase(this);
+  if (lease_ >= 0) {
+    end_read_lease(lease_);
+    ::close(lease_);
   }
-  if (descriptor_ >= 0) ::close(descriptor_);
+  if (data_ != nullptr) munmap(data_, reserved_bytes(as_opened_.st_size));
+  ::close(descriptor_);
+}
+
+FileMapping WeightFile::whole() const {
+  return {data_, round_up(as_opened_.st_size, getpagesize())};
+}
+
+// With the time of its last change of any kind, since a writer can set the other time back.
+std::uint64_t WeightFile::stamp() const {
+  struct stat now{};
+  fstat(descriptor_, &now);
+  return absl::HashOf(now.st_size, now.st_mtim.tv_sec, now.st_mtim.tv_nsec, now.st_ctim.tv_sec,
+                      now.st_ctim.tv_nsec);
+}
+
+absl::StatusOr<std::uint64_t> WeightFile::checksum() {
+  if (!checksum_) {
+    MEMPLAN_ASSIGN_OR_RETURN(checksum_, checksum_of_file(descriptor_, path_));
+  }
+  return *checksum_;
 }
 
 absl::StatusOr<const std::byte*> WeightFile::bytes_at(FileRange range) const {
-  if (range.offset < 0 || range.length > as_loaded_.st_size - range.offset)
+  if (range.offset < 0 || range.length > as_opened_.st_size - range.offset)
     return invalid(quote(std::filesystem::path(path_).filename().string()), " does not hold ",
                    range.length, " bytes at offset ", range.offset);
   return data_ + range.offset;
 }
 
+void WeightFile::drop_pages() const { madvise(data_, as_opened_.st_size, MADV_DONTNEED); }
+
 // With the next page too, if a vector that starts at the range's end would reach it.
 void WeightFile::keep(FileRange range) {
   constexpr Bytes kWidestVector = 256;
   const Bytes page = getpagesize();
-  const std::scoped_lock lock(LeaseKeeper::instance().mutex);
-  Bytes& end = kept_[range.offset / page * page];
-  end = std::max(end, round_up(range.offset + range.length + kWidestVector, page));
+  const Bytes start = range.offset / page * page;
+  const Bytes end =
+      std::min(round_up(range.offset + range.length + kWidestVector, page), whole().bytes);
+  const std::scoped_lock lock(process_locks().weights);
+  ranges_.insert({this, {data_ + start, end - start, start}});
 }
 
-absl::Status WeightFile::end_loading() const {
-  const std::scoped_lock lock(LeaseKeeper::instance().mutex);
-  if (is_copied_ || has_changed())
-    return absl::DataLossError(printable(path_) + " was written to while it was being loaded");
-  madvise(data_, as_loaded_.st_size, MADV_DONTNEED);
+absl::Status WeightFile::keep_mappings(const void* owner,
+                                       absl::FunctionRef<absl::Status()> make_session) {
+  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<FileMapping> before, mappings_like(data_));
+  MEMPLAN_RETURN_IF_ERROR(make_session());
+  const std::scoped_lock lock(process_locks().weights);
+  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<FileMapping> after, mappings_like(data_));
+  for (const FileMapping& mapping : after) {
+    // Other sessions may have opened the file meanwhile, or mapped their ranges again.
+    const auto has_it = [&](const WriteListener* listener) { return listener->has(mapping); };
+    if (std::ranges::count(before, mapping) == 0 && std::ranges::none_of(write_listeners(), has_it))
+      ranges_.emplace(owner, mapping);
+  }
   return absl::OkStatus();
 }
 
-// Moving a copy over the mapping is atomic for the kernels that read it meanwhile. A copy on write
-// would not do, since truncating a file takes such copies away too.
-void WeightFile::copy_kept_ranges() {
-  is_copied_ = true;
-  for (const auto& [start, end] : kept_) {
-    const Bytes bytes = end - start;
-    void* copy = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (copy == MAP_FAILED) {
-      is_safe_ = false;
-      return;
-    }
-    std::memcpy(copy, data_ + start, bytes);
-    if (mremap(copy, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, data_ + start) != MAP_FAILED)
-      continue;
-    munmap(copy, bytes);
-    is_safe_ = false;
-  }
+bool WeightFile::has(const FileMapping& mapping) const {
+  return whole().overlaps(mapping) ||
+         std::ranges::any_of(std::views::values(ranges_),
+                             [&](const FileMapping& own) { return own.overlaps(mapping); });
 }
 
-bool WeightFile::has_changed() const {
+void WeightFile::forget_mappings(const void* owner) {
+  const std::scoped_lock lock(process_locks().weights);
+  ranges_.erase(owner);
+}
+
+bool WeightFile::is_still_at_its_path() const {
+  std::error_code ignored;
+  return std::filesystem::equivalent(path_, path_of(descriptor_), ignored);
+}
+
+// A writer has had to wait so far, since loading also reads bytes that are not kept.
+absl::Status WeightFile::end_loading() {
+  if (!ranges_.empty()) MEMPLAN_RETURN_IF_ERROR(checksum().status());
+  drop_pages();
+  const std::scoped_lock lock(process_locks().weights);
   struct stat now{};
-  return fstat(descriptor_, &now) != 0 || now.st_size != as_loaded_.st_size ||
-         now.st_mtim.tv_sec != as_loaded_.st_mtim.tv_sec ||
-         now.st_mtim.tv_nsec != as_loaded_.st_mtim.tv_nsec;
+  if (changes_ > 0 || fstat(descriptor_, &now) != 0 || now.st_size != as_opened_.st_size ||
+      now.st_mtim.tv_sec != as_opened_.st_mtim.tv_sec ||
+      now.st_mtim.tv_nsec != as_opened_.st_mtim.tv_nsec)
+    return absl::AbortedError(printable(path_) + " was written to while it was being loaded");
+  is_loading_ = false;
+  on_any_lease_broken();
+  return absl::OkStatus();
 }
 
-absl::Status WeightFile::check_unchanged() {
-  if (lost_lease_in_fork_ && lost_lease_in_fork_.exchange(false))
-    LeaseKeeper::instance().try_to_lease(*this);
-  if (is_safe_ || !has_changed()) return absl::OkStatus();
+// A mapping holds its own descriptor's file open for good, so the lease is on another.
+bool WeightFile::try_to_lease() {
+  next_try_to_lease_ = Clock::now() + kTimeBetweenTriesToLease;
+  if (lease_ < 0) lease_ = ::open(path_of(descriptor_).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  return lease_ >= 0 && take_read_lease(lease_);
+}
+
+void WeightFile::on_fork() {
+  if (lease_ >= 0) ::close(lease_.exchange(-1));
+  if (guard_ == Guard::kLease) guard_ = Guard::kWatching;
+  next_try_to_lease_ = Clock::time_point();
+}
+
+bool WeightFile::has_loaded_contents() {
+  const std::uint64_t now = stamp();
+  if (now == right_stamp_) return true;
+  if (now == wrong_stamp_) return false;
+  if (guard_ != Guard::kCopies) ++changes_;
+  const bool is_right = lseek(descriptor_, 0, SEEK_END) == as_opened_.st_size &&
+                        checksum_of_file(descriptor_, path_).value_or(~*checksum_) == *checksum_ &&
+                        stamp() == now;
+  if (is_right) {
+    right_stamp_ = now;
+  } else {
+    wrong_stamp_ = now;
+  }
+  return is_right;
+}
+
+// The lease may have run out already, so no copy is used unless the file is still as it was.
+bool WeightFile::copy_ranges() {
+  has_unmapped_ranges_ = true;
+  return std::ranges::all_of(std::views::values(ranges_), [&](const FileMapping& range) {
+    PrivateCopy copy(range, descriptor_);
+    return stamp() == right_stamp_ && copy.replace_mapping();
+  });
+}
+
+bool WeightFile::map_ranges() {
+  has_unmapped_ranges_ = !std::ranges::all_of(
+      std::views::values(ranges_),
+      [&](const FileMapping& range) { return map_from_file(range, descriptor_); });
+  return !has_unmapped_ranges_;
+}
+
+// `touch` does not wait, and changes the file's times in the middle of the first try.
+void WeightFile::on_any_lease_broken() {
+  if (is_loading_ || guard_ != Guard::kLease || holds_read_lease(lease_)) return;
+  bool is_copied = ranges_.empty();
+  for (int tries = 0; !is_copied && tries < kMostTriesToCopy && has_loaded_contents(); ++tries)
+    is_copied = copy_ranges();
+  guard_ = is_copied ? Guard::kCopies : Guard::kWatching;
+  next_try_to_lease_ = Clock::now() + kTimeBetweenTriesToLease;
+  end_read_lease(lease_);
+}
+
+bool WeightFile::on_bus_error(const void* address) {
+  std::vector<FileMapping> mappings(std::views::values(ranges_).begin(),
+                                    std::views::values(ranges_).end());
+  // ONNX Runtime reads its own mappings before it has returned.
+  if (is_loading_ && data_ != nullptr) mappings = mappings_like(data_).value_or(mappings);
+  const auto hit = std::ranges::find_if(
+      mappings, [&](const FileMapping& mapping) { return mapping.contains(address); });
+  if (hit == mappings.end()) return false;
+  if (guard_ == Guard::kCopies) return true;
+  ++changes_;
+  has_unmapped_ranges_ = true;
+  guard_ = Guard::kWatching;
+  end_read_lease(lease_);
+  return map_zeros(*hit);
+}
+
+absl::Status WeightFile::settle() {
+  on_any_lease_broken();
+  if (guard_ == Guard::kLease) return absl::OkStatus();
+  const bool is_leased = Clock::now() >= next_try_to_lease_.load() && try_to_lease();
+  if (guard_ == Guard::kCopies && !is_leased) return absl::OkStatus();
+  const bool is_right = has_loaded_contents();
+  if (is_right) guard_ = Guard::kWatching;
+  const bool is_mapped = is_right && (!has_unmapped_ranges_ || map_ranges());
+  if (is_leased && is_mapped) guard_ = Guard::kLease;
+  if (is_leased && !is_mapped) end_read_lease(lease_);
+  if (is_mapped || guard_ == Guard::kCopies) return absl::OkStatus();
   return absl::DataLossError(
       printable(path_) +
       " has been written to since the session mapped its weights; make a new session\n  to replace "
       "a model that is being served, rename the new one into its place");
+}
+
+absl::StatusOr<std::int64_t> WeightFile::check() {
+  const Guard guard = guard_;
+  const bool is_settled =
+      guard == Guard::kLease
+          ? holds_read_lease(lease_)
+          : Clock::now() < next_try_to_lease_.load() &&
+                (guard == Guard::kCopies || (stamp() == right_stamp_ && !has_unmapped_ranges_));
+  if (is_settled && guard_ == guard) return changes_.load();
+  const std::scoped_lock lock(process_locks().weights);
+  MEMPLAN_RETURN_IF_ERROR(settle());
+  return changes_.load();
+}
+
+absl::StatusOr<WeightWatch> WeightWatch::start(
+    absl::Span<const std::shared_ptr<WeightFile>> files) {
+  WeightWatch watch;
+  watch.files_ = files;
+  for (const std::shared_ptr<WeightFile>& file : files) {
+    MEMPLAN_ASSIGN_OR_RETURN(const std::int64_t changes, file->check());
+    watch.changes_ += changes;
+  }
+  return watch;
+}
+
+absl::Status WeightWatch::confirm() const {
+  MEMPLAN_ASSIGN_OR_RETURN(const WeightWatch now, start(files_));
+  if (now.changes_ == changes_) return absl::OkStatus();
+  return absl::AbortedError("a file of weights was written to during the run");
 }
 
 }  // namespace memplan::session

@@ -126,10 +126,9 @@ absl::StatusOr<MeasuredScratch> measure_scratch(const FusedGraph& graph, const O
                                                 const session::Provider& provider) {
   MEMPLAN_ASSIGN_OR_RETURN(const Resolver resolver, Resolver::create(graph.plan));
   const std::string folder = std::filesystem::path(graph.model.source.path).parent_path();
-  MEMPLAN_ASSIGN_OR_RETURN(
-      const session::LoadedModel model,
-      session::load_model(graph.model.source, resolver, provider,
-                          {.compiled_folder = folder, .ignores_stages = true}));
+  MEMPLAN_ASSIGN_OR_RETURN(const session::LoadedModel model,
+                           session::load_model(graph.model.source, resolver, provider,
+                                               {.compiled = {folder}, .ignores_stages = true}));
   std::vector<DimPoint> points = original.points_beside(top);
   points.insert(points.begin(), top);
   absl::StatusOr<ScratchRun> run;
