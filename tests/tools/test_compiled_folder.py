@@ -1,12 +1,14 @@
 """A compiled folder as a stored thing: written in one step, movable, and checked when it opens."""
 
 import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import memplan
 import numpy as np
 import pytest
 from support.serving import assert_same, floats, stock
-from support.workspace import ROOT, parse
+from support.workspace import MEMPLAN, ROOT, parse
 
 pytestmark = pytest.mark.in_process
 
@@ -68,7 +70,10 @@ def test_failure_keeps_the_earlier_folder(ws):
 
 def test_files_of_others_are_never_replaced(ws):
     ws.write(layer(floats(64, 64)))
-    for output, cause in ((ws.folder, "would be lost"), (ws.model, "must be a folder")):
+    for output, cause in (
+        (ws.folder, "no part of a compiled model"),
+        (ws.model, "must be a folder"),
+    ):
         with pytest.raises(memplan.MemplanError, match=cause):
             memplan.compile(ws.model, output, dims={"n": 1})
     assert list(ws.folder.iterdir()) == [ws.model]
@@ -82,3 +87,40 @@ def test_folder_of_format_1_opens_whole(ws):
     for batch, seq in ((1, 2), (3, 40), (2, 512)):
         feeds = {"x": np.tanh(floats(batch, seq, 32))}
         assert_same(session.run(None, feeds), reference.run(None, feeds))
+
+
+MOUNTS = {
+    "mount point": "mount --bind lower out",
+    "lower layer": "mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work,userxattr none out",
+}
+
+
+@pytest.mark.parametrize("kind", MOUNTS)
+def test_output_that_cannot_be_renamed_is_compiled_into(ws, kind):
+    for name in ("lower", "upper", "work", "out"):
+        (ws.folder / name).mkdir()
+    inner = "" if kind == "mount point" else "/compiled"
+    compile_into(ws.folder / f"lower{inner}", layer(floats(64, 64)))
+    (ws.folder / "lower/lost+found").mkdir()
+    expected = stock(ws.write(layer(floats(64, 64)))).run(None, FEEDS)
+
+    def in_namespace(script):
+        return subprocess.run(["unshare", "-rm", "sh", "-ec", script], cwd=ws.folder).returncode
+
+    if in_namespace(MOUNTS[kind]) != 0:
+        pytest.skip("needs a mount namespace")
+    command = f"'{MEMPLAN}' compile model.onnx --dim n=1..4 -o out{inner}; cp -r out{inner} result"
+    assert in_namespace(f"{MOUNTS[kind]}; {command}") == 0
+    assert_same(memplan.Session(ws.folder / "result").run(None, FEEDS), expected)
+    assert len(list(ws.folder.glob("result/*-*"))) == 3
+
+
+def test_session_that_opens_while_the_folder_is_replaced_gets_one_of_the_two(ws):
+    folder, models = ws.folder / "compiled", [layer(floats(64, 64)) for _ in range(2)]
+    expected = [compile_into(folder, model)[0] for model in models]
+    with ThreadPoolExecutor(1) as threads:
+        compiling = threads.submit(lambda: [compile_into(folder, each) for each in models * 5])
+        while not compiling.done():
+            (found,) = memplan.Session(folder).run(None, FEEDS)
+            assert any(np.allclose(found, each, atol=1e-5) for each in expected)
+    compiling.result()

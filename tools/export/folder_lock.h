@@ -1,13 +1,16 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 
 namespace memplan {
 
-// An exclusive flock() on a folder, which is not waited for.
+// An exclusive flock() on a folder.
 class FolderLock {
  public:
-  explicit FolderLock(const std::filesystem::path& folder);
+  enum IfHeld : std::uint8_t { kGiveUp, kWait };
+
+  explicit FolderLock(const std::filesystem::path& folder, IfHeld if_held = kGiveUp);
   FolderLock(const FolderLock&) = delete;
   FolderLock& operator=(const FolderLock&) = delete;
   ~FolderLock();
