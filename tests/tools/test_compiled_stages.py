@@ -150,3 +150,28 @@ def test_a_branch_that_captures_float16_is_compiled(ws):
     )
     requests = [{"x": floats(3, 4).astype("f2"), "c": np.array(c)} for c in (True, False)]
     compile_and_compare(ws, model, requests, dims={"n": (1, 8)})
+
+
+GATE = "count = Shape<end = 1>(hints)  any = Min(count, one)  gate = Cast<to = 1>(any)  y = Mul(x, gate)"
+LATER_STAGES = {
+    "no other reader": "found = NonZero(x)  s = ReduceSum<keepdims = 0>(found)  z = Cast<to = 1>(s)",
+    "read in a branch too": """z = If(flag) <then_branch = t () => (float a) { a = ReduceSum<keepdims = 0>(hints) },
+        else_branch = e () => (float b) { b = ReduceSum<keepdims = 0>(x) }>""",
+}
+
+
+@pytest.mark.parametrize("rest", LATER_STAGES)
+def test_empty_input_gets_no_arithmetic_that_was_worked_out_for_others(ws, rest):
+    model = parse(
+        f"(float[n, 4] x, float[m, 8] hints, bool flag) => (float[n, 4] y, float z) {{ {GATE}  {LATER_STAGES[rest]} }}",
+        one=[1],
+    )
+    some, none = (
+        {"x": floats(2, 4), "hints": floats(m, 8), "flag": np.array(False)} for m in (3, 0)
+    )
+    _, session = compile_and_compare(ws, model, [some], dims={"n": (1, 4), "m": (1, 9)})
+    with pytest.raises(memplan.MemplanError, match="m is 0"):
+        session.run(None, none)
+    session = memplan.InferenceSession(ws.model, memory="1GiB")
+    for feeds in (some, none):
+        assert_same(session.run(None, feeds), stock(model).run(None, feeds))

@@ -8,6 +8,7 @@
 #include "schema/base/text.h"
 #include "schema/onnx/deciding_constants.h"
 #include "schema/plan/describe.h"
+#include "schema/plan/stages.h"
 
 namespace memplan::session {
 namespace {
@@ -92,6 +93,7 @@ absl::StatusOr<Signature> Signature::of(const PlannedModel& model, Resolver reso
                                         const Device& device) {
   Signature made(std::move(resolver), device);
   const DeviceResolvedMemSchema& schema = made.schema();
+  made.is_branch_input_ = find_branch_inputs(schema.tensors, schema.nodes);
   made.is_state_.resize(schema.tensors.size());
   for (const StatePair& pair : schema.profiles.front().states) {
     made.is_state_[pair.input] = true;
@@ -202,12 +204,13 @@ absl::StatusOr<std::vector<TensorId>> Signature::find_outputs(const RunOptions& 
 
 // An empty input may stand in for one that only another branch reads, as a merged decoder's cache
 // does on the first step. Such inputs need not fit the profile, since each stage checks its own.
+// Any other must, also if no node reads it: compiling may have worked its sizes into the graph.
 absl::StatusOr<ResolvedPlan> Signature::resolve_with_placeholders(
     absl::Span<const FedShape> shapes) const {
   absl::StatusOr<ResolvedPlan> exact = resolver_.resolve_inputs(shapes);
   if (exact.ok() || !runs_in_stages(schema(), device_)) return exact;
-  const auto is_empty = [](const FedShape& input) {
-    return std::ranges::count(input.shape, 0) > 0;
+  const auto is_empty = [&](const FedShape& input) {
+    return is_branch_input_[input.tensor] && std::ranges::count(input.shape, 0) > 0;
   };
   const auto without = [&](const auto& is_left_out) {
     std::vector<FedShape> rest;

@@ -66,6 +66,7 @@ class Signature {
   absl::flat_hash_map<absl::string_view, TensorId> ids_;  // Of all but inner tensors.
   std::map<TensorId, Input> inputs_;
   std::vector<bool> is_state_;
+  std::vector<bool> is_branch_input_;
 };
 
 }  // namespace memplan::session

@@ -1,11 +1,14 @@
 #include "tools/export/compile/candidates.h"
 
+#include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "planner/find_split.h"
 #include "schema/base/errors.h"
 #include "schema/onnx/write_model.h"
 #include "schema/plan/choose_profile.h"
+#include "schema/plan/stages.h"
 #include "tools/export/compile/fixed_shapes.h"
 #include "tools/export/compile/scratch.h"
 #include "tools/export/compile/split_stages.h"
@@ -19,6 +22,20 @@ constexpr double kMostExtraWork = 0.1;
 
 absl::StatusOr<Model> changed(onnx::ModelProto proto, const Model& model) {
   return model_of(std::make_shared<onnx::ModelProto>(std::move(proto)), model.source);
+}
+
+// A Session lets an empty input past the ranges if only subgraphs read it. A rewriting holds only
+// within the ranges, so it must not take away the last reader that keeps an input there.
+bool keeps_inputs_in_range(const Graph& original, const Graph& rewritten) {
+  const auto names_of = [](const Graph& graph) {
+    const std::vector<bool> is_branch_input = find_branch_inputs(graph.tensors, graph.nodes);
+    std::set<std::string> names;
+    for (const GraphInput& input : graph.inputs) {
+      if (is_branch_input[input.tensor]) names.insert(graph.tensors[input.tensor].name);
+    }
+    return names;
+  };
+  return std::ranges::includes(names_of(original), names_of(rewritten));
 }
 
 }  // namespace
@@ -35,7 +52,8 @@ absl::StatusOr<Model> CandidateMaker::with_fixed_shapes(const Model& model,
   MEMPLAN_ASSIGN_OR_RETURN(const SymbolicShapes symbolic, checked_shapes(inference, sizes));
   onnx::ModelProto proto = *model.proto;
   if (!fix_shape_arithmetic(inference.model(), symbolic.shapes, proto)) return model;
-  return changed(std::move(proto), model);
+  MEMPLAN_ASSIGN_OR_RETURN(Model fixed, changed(std::move(proto), model));
+  return keeps_inputs_in_range(model.graph, fixed.graph) ? std::move(fixed) : model;
 }
 
 absl::StatusOr<Candidate> CandidateMaker::finish(const Model& model, PlanOptions sizes,
@@ -122,7 +140,8 @@ absl::StatusOr<std::optional<Candidate>> CandidateMaker::in_pieces(std::optional
   goal.on_progress = report_;
   MEMPLAN_ASSIGN_OR_RETURN(const FoundSplit found,
                            find_split(std::move(model), goal, kMostExtraWork));
-  if (found.regions.empty() || found.model.overridable.size() < found.original.overridable.size())
+  if (found.regions.empty() || found.model.overridable.size() < found.original.overridable.size() ||
+      !keeps_inputs_in_range(found.original.graph, found.model.graph))
     return std::nullopt;
   MEMPLAN_ASSIGN_OR_RETURN(Candidate made, finish(found.model, sizes, /*fuses_attention=*/false));
   made.graph.is_split = true;
