@@ -92,13 +92,13 @@ std::string serialize_manifest(const Manifest& manifest) {
   const auto prompt_mask = out.CreateString(manifest.prompt.mask);
   const MemoryBill& bill = manifest.bill;
   stored::FinishManifestBuffer(
-      out, stored::CreateManifest(out, kStampedLater, kStampedLater, kStampedLater,
-                                  manifest.is_for_cuda, manifest.onnxruntime_release,
-                                  manifest.block_channels, manifest.threads, weights, variant_list,
-                                  row_dim, row_inputs, manifest.rows.most, bill.weight_bytes,
-                                  bill.arena_bytes, bill.scratch_bytes, bill.output_bytes,
-                                  bill.state_bytes, manifest.most_row_bytes, prompt_inputs,
-                                  prompt_mask, manifest.prompt.tokens_at_once));
+      out, stored::CreateManifest(
+               out, kStampedLater, kStampedLater, kStampedLater, manifest.is_for_cuda,
+               manifest.onnxruntime_release, manifest.block_channels, manifest.threads, weights,
+               variant_list, row_dim, row_inputs, manifest.rows.most, bill.weight_bytes,
+               bill.arena_bytes, bill.scratch_bytes, bill.output_bytes, bill.state_bytes,
+               manifest.most_row_bytes, prompt_inputs, prompt_mask, manifest.prompt.tokens_at_once,
+               manifest.wants_exact_products, manifest.keeps_signed_weights));
   std::string bytes(reinterpret_cast<const char*>(out.GetBufferPointer()), out.GetSize());
   seal_file(bytes, kFolderFormatVersion);
   return bytes;
@@ -133,7 +133,9 @@ absl::StatusOr<Manifest> load_manifest(const std::string& folder) {
                      own.state_bytes()},
                     own.most_row_bytes(),
                     {read_list(own.prompt_inputs(), flatbuffers::GetString),
-                     flatbuffers::GetString(own.prompt_mask()), own.prompt_tokens_at_once()}};
+                     flatbuffers::GetString(own.prompt_mask()), own.prompt_tokens_at_once()},
+                    own.wants_exact_products(),
+                    own.keeps_signed_weights()};
   if (!is_sound(manifest)) return malformed();
   return manifest;
 }

@@ -63,6 +63,9 @@ struct Manifest {
   // much.
   Bytes most_row_bytes = 0;
   Prompt prompt = {};
+  bool wants_exact_products = false;  // It was compiled with session.x64quantprecision.
+  bool keeps_signed_weights =
+      false;  // It has 8-bit ones, and that entry has not had them rewritten.
 };
 
 std::string serialize_manifest(const Manifest& manifest);

@@ -29,6 +29,23 @@ void for_each_subgraph(const onnx::NodeProto& node, const Visit& visit) {
   }
 }
 
+// With those of its subgraphs, at any depth.
+template <typename Visit>
+void for_each_node(const NodeList& nodes, const Visit& visit) {
+  for (const onnx::NodeProto& node : nodes) {
+    visit(node);
+    for_each_subgraph(node,
+                      [&](const onnx::GraphProto& graph) { for_each_node(graph.node(), visit); });
+  }
+}
+
+template <typename Visit>
+void for_each_node(const onnx::ModelProto& model, const Visit& visit) {
+  for_each_node(model.graph().node(), visit);
+  for (const onnx::FunctionProto& function : model.functions())
+    for_each_node(function.node(), visit);
+}
+
 // A model's own functions.
 class FunctionTable {
  public:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import memplan
 import numpy as np
+import onnx
 import pytest
 from support.serving import assert_same, floats, stock
 from support.workspace import MEMPLAN, ROOT, parse
@@ -124,3 +125,31 @@ def test_session_that_opens_while_the_folder_is_replaced_gets_one_of_the_two(ws)
             (found,) = memplan.Session(folder).run(None, FEEDS)
             assert any(np.allclose(found, each, atol=1e-5) for each in expected)
     compiling.result()
+
+
+def test_exact_products_are_those_of_stock_or_the_folder_is_refused(ws):
+    entry, weights = {"session.x64quantprecision": "1"}, np.full((64, 64), 127, np.int8)
+    graph = '(uint8[2, 64] x) => (int32[2, 64] y) { y = MatMulInteger(x, w, "", zero) }'
+    ws.write(parse(graph, w=weights, zero=np.int8(0)))
+    feeds = {"x": np.full((2, 64), 255, np.uint8)}
+
+    def has_signed_weights(folder):
+        (fused,) = (ws.folder / folder).glob("*.onnx")
+        return any(
+            each.data_type == onnx.TensorProto.INT8
+            for each in onnx.load(fused, load_external_data=False).graph.initializer
+        )
+
+    memplan.compile(ws.model, ws.folder / "with", config_entries=entry)
+    for entries in ({}, entry):
+        (found,) = memplan.Session(ws.folder / "with", config_entries=entries).run(None, feeds)
+        assert (found == 64 * 255 * 127).all()
+    memplan.compile(ws.model, ws.folder / "without")
+    assert has_signed_weights("without")
+    if has_signed_weights("with"):  # This processor has no use for the entry.
+        memplan.Session(ws.folder / "without", config_entries=entry)
+    else:
+        with pytest.raises(
+            memplan.MemplanError, match="compiled without session.x64quantprecision"
+        ):
+            memplan.Session(ws.folder / "without", config_entries=entry)

@@ -18,7 +18,7 @@ CHANNELS = 256
 def vocoder():
     graph = """(float[n] durations) => (float[1, 1, ?] audio) {
       sum = ReduceSum<keepdims = 0>(durations)  frames = Max(sum, one)
-      times = Range(zero, frames, one)  phase = Sin(times)  signal = Unsqueeze(phase, outer)
+      times = Range(zero, frames, one)  phase = Cos(times)  signal = Unsqueeze(phase, outer)
       wide = Conv<pads = [1, 1]>(signal, up)  bent = Tanh(wide)  gate = Sigmoid(wide)
       gated = Mul(bent, gate)  audio = Conv<pads = [1, 1]>(gated, down)
     }"""

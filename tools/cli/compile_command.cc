@@ -42,6 +42,7 @@ absl::Status missed_memory(const CompileResult& result, Bytes memory) {
   if (!result.why_rows_mix.empty())
     absl::StrAppend(&text, "  the rows of the batch run together, since ", result.why_rows_mix,
                     "\n");
+  for (const std::string& finding : result.findings) absl::StrAppend(&text, "  ", finding, "\n");
   const DeviceResolvedMemSchema plan = plan_of_one_row(result.compiled);
   return over_budget(absl::StrCat(
       text, absl::StripTrailingAsciiWhitespace(report::peak_text(plan, largest_profile(plan)))));

@@ -1,42 +1,12 @@
 #include "runtime/engines/session/execution.h"
 
 #include <algorithm>
-#include <condition_variable>
-#include <mutex>
-#include <thread>
 
+#include "runtime/engines/session/terminator.h"
 #include "schema/base/errors.h"
 #include "schema/plan/describe.h"
 
 namespace memplan::session {
-namespace {
-
-// Tells ONNX Runtime to stop, before its next kernel, once the limit is reached. That also ends a
-// Loop, in which there are no markers.
-class Terminator {
- public:
-  Terminator(const OrtLibrary& ort, OrtRunOptions* options, const WaitLimit& limit)
-      : terminate_([&ort, options] {
-          ort.check(ort.api().RunOptionsSetTerminate(options)).IgnoreError();
-        }),
-        on_stop_(limit.stop, terminate_) {
-    if (limit.deadline == std::chrono::steady_clock::time_point::max()) return;
-    timer_ = std::jthread([this, deadline = limit.deadline](const std::stop_token& has_ended) {
-      std::mutex mutex;
-      std::unique_lock lock(mutex);
-      std::condition_variable_any().wait_until(lock, has_ended, deadline, [] { return false; });
-      if (!has_ended.stop_requested()) terminate_();
-    });
-  }
-
- private:
-  std::function<void()> terminate_;
-  std::stop_callback<std::function<void()>> on_stop_;
-  std::jthread timer_;
-};
-
-}  // namespace
-
 // Follows the markers, and tells the scratch memory which bytes are dead.
 class Execution::StepTracker final : public MarkerListener {
  public:

@@ -3,12 +3,23 @@
 #include <filesystem>
 #include <future>
 
-#include "runtime/engines/session/kernel_facts.h"
-#include "runtime/engines/session/ort_values.h"
+#include "runtime/engines/session/processor_traits.h"
 #include "schema/base/errors.h"
 
 namespace memplan::session {
 namespace {
+
+// A Session does not fuse, so the entry has its effect only while compiling.
+absl::Status check_products_are_exact(const Manifest& manifest, const Provider& provider) {
+  const bool is_asked = manifest.wants_exact_products || asks_for_exact_products(provider);
+  if (!is_asked || !manifest.keeps_signed_weights) return absl::OkStatus();
+  MEMPLAN_ASSIGN_OR_RETURN(const bool is_needed, rewrites_signed_weights(*provider.ort));
+  if (!is_needed) return absl::OkStatus();
+  return refused(
+      "it was compiled ",
+      manifest.wants_exact_products ? "on a processor that ignores " : "without ", kExactProducts,
+      ", which has an effect on this one; compile it again on this machine, with that entry");
+}
 
 // ONNX Runtime keeps its own operators working in later releases, but for the blocked ones.
 absl::Status check_suits(const Manifest& manifest, const Provider& provider) {
@@ -24,6 +35,7 @@ absl::Status check_suits(const Manifest& manifest, const Provider& provider) {
                    is_blocked ? ", whose own layout its convolutions have" : "", ", and this is ",
                    ort.version(), "; compile it again with this one");
   }
+  MEMPLAN_RETURN_IF_ERROR(check_products_are_exact(manifest, provider));
   const std::int64_t channels = is_blocked ? block_channels_of(ort).value_or(0) : 0;
   if (channels == manifest.block_channels) return absl::OkStatus();
   return refused("it was compiled for a processor whose vectors take ", manifest.block_channels,
@@ -52,41 +64,6 @@ absl::StatusOr<std::vector<LoadedModel>> load_variants(const CompiledWeights& we
 }
 
 }  // namespace
-
-// The layout pads four channels to one whole block.
-absl::StatusOr<std::int64_t> block_channels_of(const OrtLibrary& ort) {
-  constexpr std::array<std::int64_t, 4> kShape = {1, 4, 1, 1};
-  onnx::ModelProto model;
-  model.set_ir_version(onnx::IR_VERSION_2019_9_19);
-  model.add_opset_import()->set_version(11);
-  onnx::OperatorSetIdProto& blocked = *model.add_opset_import();
-  blocked.set_domain(kBlockedDomain);
-  blocked.set_version(1);
-  onnx::GraphProto& graph = *model.mutable_graph();
-  graph.set_name("memplan");
-  add_tensor_input(graph, "plain", DatumType::kFloat32, ShapeView(kShape));
-  graph.add_output()->set_name("blocked");
-  onnx::NodeProto& node = *graph.add_node();
-  node.set_domain(kBlockedDomain);
-  node.set_op_type("ReorderInput");
-  node.add_input("plain");
-  node.add_output("blocked");
-
-  MEMPLAN_ASSIGN_OR_RETURN(DeviceStream host, DeviceStream::create(Device::host()));
-  MEMPLAN_ASSIGN_OR_RETURN(const auto session,
-                           PlainSession::open({&ort, std::move(host)}, model, {}));
-  const std::array<float, 4> zeros{};
-  MEMPLAN_ASSIGN_OR_RETURN(const Owned<OrtValue> input,
-                           to_ort(ort, {.dtype = DatumType::kFloat32,
-                                        .shape = {kShape.begin(), kShape.end()},
-                                        .data = zeros.data()}));
-  const OrtValue* given = input.get();
-  OrtValue* made = nullptr;
-  MEMPLAN_RETURN_IF_ERROR(session->run(nullptr, {"plain"}, &given, {"blocked"}, &made));
-  const Owned<OrtValue> output(made, {ort.api().ReleaseValue});
-  MEMPLAN_ASSIGN_OR_RETURN(const SessionValue described, describe_tensor(ort, made));
-  return described.shape.at(1);
-}
 
 absl::StatusOr<OpenFolder> open_folder(const std::string& folder, const Manifest& manifest,
                                        const Provider& provider, Manifest* renewed) {

@@ -17,7 +17,4 @@ struct OpenFolder {
 absl::StatusOr<OpenFolder> open_folder(const std::string& folder, const Manifest& manifest,
                                        const Provider& provider, Manifest* renewed = nullptr);
 
-// How many channels ONNX Runtime's blocked layout takes together on this processor.
-absl::StatusOr<std::int64_t> block_channels_of(const OrtLibrary& ort);
-
 }  // namespace memplan::session

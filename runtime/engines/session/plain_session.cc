@@ -9,6 +9,7 @@
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
 #include "schema/base/text.h"
+#include "schema/onnx/random_nodes.h"
 
 namespace memplan::session {
 namespace {
@@ -49,15 +50,24 @@ class FinalModelFile {
   int weights_ = memfd_create("memplan weights", MFD_CLOEXEC);
 };
 
+std::string serialized(const onnx::ModelProto& model, const Provider& provider) {
+  if (!provider.config_entries.contains(kFixesNoise)) return model.SerializeAsString();
+  onnx::ModelProto seeded = model;
+  seed_random_nodes(seeded);
+  return seeded.SerializeAsString();
+}
+
 }  // namespace
 
-absl::StatusOr<Owned<OrtSessionOptions>> PlainSession::options_for(const Provider& provider) const {
+absl::StatusOr<Owned<OrtSessionOptions>> PlainSession::options_for(const Provider& provider,
+                                                                   bool is_fused) const {
   const OrtApi& api = ort_.api();
   MEMPLAN_ASSIGN_OR_RETURN(Owned<OrtSessionOptions> owner, session_options_for(provider));
   OrtSessionOptions* options = owner.get();
   absl::Status status;
   for (OrtStatus* result :
-       {api.SetSessionGraphOptimizationLevel(options, ORT_DISABLE_ALL),
+       {api.SetSessionGraphOptimizationLevel(options,
+                                             is_fused ? ORT_ENABLE_EXTENDED : ORT_DISABLE_ALL),
         api.DisableCpuMemArena(options), api.DisableMemPattern(options),
         api.AddSessionConfigEntry(options, "session.use_env_allocators", "1"),
         // Otherwise each reader of a DequantizeLinear gets a copy of it, which runs out of turn.
@@ -119,13 +129,14 @@ absl::StatusOr<std::unique_ptr<PlainSession>> PlainSession::open(const Provider&
   const OrtApi& api = ort.api();
   if (model.ByteSizeLong() > INT32_MAX)
     return refused("its subgraphs and functions hold over 2 GiB of weights");
-  const std::string bytes = model.SerializeAsString();
+  const std::string bytes = serialized(model, provider);
   std::unique_ptr<PlainSession> made(new PlainSession(ort));
   MEMPLAN_ASSIGN_OR_RETURN(made->allocator_, KernelAllocator::of(ort, provider.device()));
   MEMPLAN_ASSIGN_OR_RETURN(made->markers_,
                            MarkerOperator::create(ort, provider.device().is_cuda()));
   MEMPLAN_ASSIGN_OR_RETURN(made->rowwise_, rowwise_operators(ort));
-  MEMPLAN_ASSIGN_OR_RETURN(const Owned<OrtSessionOptions> own, made->options_for(provider));
+  MEMPLAN_ASSIGN_OR_RETURN(const Owned<OrtSessionOptions> own,
+                           made->options_for(provider, options.is_fused));
   MEMPLAN_RETURN_IF_ERROR(made->add_weights(own.get(), options.weights));
 
   if (!options.weights_folder.empty()) {

@@ -32,6 +32,7 @@ class PlainSession {
     OrtPrepackedWeightsContainer* prepacked = nullptr;  // For those that are shared.
     // Gets the graph as ONNX Runtime will run it, in its order and with the nodes that it added.
     onnx::ModelProto* final_model = nullptr;
+    bool is_fused = false;            // Only to see what ONNX Runtime makes of it.
     std::string weights_folder = {};  // What the locations of external data start from.
     std::shared_ptr<WeightFile> weight_file =
         nullptr;  // One there that ONNX Runtime maps by itself.
@@ -56,7 +57,8 @@ class PlainSession {
 
  private:
   explicit PlainSession(const OrtLibrary& ort) : ort_(ort) {}
-  absl::StatusOr<Owned<OrtSessionOptions>> options_for(const Provider& provider) const;
+  absl::StatusOr<Owned<OrtSessionOptions>> options_for(const Provider& provider,
+                                                       bool is_fused) const;
   absl::Status add_weights(OrtSessionOptions* options, absl::Span<const Weight> weights) const;
   absl::Status find_placements(bool of_inputs);
 

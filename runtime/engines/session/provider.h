@@ -11,6 +11,9 @@
 
 namespace memplan::session {
 
+// A config entry of memplan's own, for comparing runs. With it, sessions seed their random nodes.
+inline constexpr const char* kFixesNoise = "memplan.fixes_noise";
+
 // Where kernels run: the CPU provider, or the CUDA provider on `stream`.
 struct Provider {
   const OrtLibrary* ort = nullptr;

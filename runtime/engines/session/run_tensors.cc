@@ -11,16 +11,8 @@ namespace {
 // The C API cannot make one, so a kernel does.
 absl::StatusOr<Owned<OrtValue>> empty_sequence(const OrtLibrary& ort, DatumType member) {
   constexpr const char* kOutput = "empty";
-  onnx::ModelProto model;
-  model.set_ir_version(onnx::IR_VERSION_2019_9_19);
-  model.add_opset_import()->set_version(11);
-  onnx::GraphProto& graph = *model.mutable_graph();
-  graph.set_name(kOutput);
-  graph.add_output()->set_name(kOutput);
-  onnx::NodeProto& node = *graph.add_node();
-  node.set_op_type("SequenceEmpty");
-  node.add_output(kOutput);
-  onnx::AttributeProto& dtype = *node.add_attribute();
+  onnx::ModelProto model = model_of_one_node("", "SequenceEmpty", {}, kOutput);
+  onnx::AttributeProto& dtype = *model.mutable_graph()->mutable_node(0)->add_attribute();
   dtype.set_name("dtype");
   dtype.set_type(onnx::AttributeProto::INT);
   dtype.set_i(static_cast<int>(member));

@@ -12,6 +12,7 @@
 #include "tools/export/compile/fixed_shapes.h"
 #include "tools/export/compile/scratch.h"
 #include "tools/export/compile/split_stages.h"
+#include "tools/export/compile/trial_runs.h"
 #include "tools/export/compile/unfuse.h"
 
 namespace memplan::compiling {
@@ -47,7 +48,9 @@ Bytes Candidate::cost() const {
 // A default that a request may replace must not be baked in.
 absl::StatusOr<Model> CandidateMaker::with_fixed_shapes(const Model& model,
                                                         const PlanOptions& sizes) const {
-  if (sizes.profile_ranges.size() > 1 || original_.has_defaults_to_replace()) return model;
+  if (sizes.profile_ranges.size() > 1 || original_.has_defaults_to_replace() ||
+      original_.rewriting != Rewriting::kAny)
+    return model;
   MEMPLAN_ASSIGN_OR_RETURN(const ShapeInference inference, inference_for(model, sizes));
   MEMPLAN_ASSIGN_OR_RETURN(const SymbolicShapes symbolic, checked_shapes(inference, sizes));
   onnx::ModelProto proto = *model.proto;
@@ -79,6 +82,10 @@ absl::StatusOr<Candidate> CandidateMaker::finish(const Model& model, PlanOptions
   };
   MEMPLAN_ASSIGN_OR_RETURN(made.graph.model, read_model({path}));
   MEMPLAN_RETURN_IF_ERROR(plan());
+  if (original_.rewriting == Rewriting::kAny)
+    made.amplifier = describe_amplifier(made.graph.model, made.graph.plan);
+  if (!made.amplifier.empty()) return made;
+
   report_("measuring the kernels' scratch");
   const std::size_t largest = &largest_profile(made.graph.plan) - made.graph.plan.profiles.data();
   MEMPLAN_ASSIGN_OR_RETURN(const running::Corners corners, original_.corners(largest, 1));
@@ -104,21 +111,26 @@ absl::StatusOr<Candidate> CandidateMaker::whole() {
   return finish(model, original_.sizes, /*fuses_attention=*/true);
 }
 
-absl::StatusOr<std::optional<Candidate>> CandidateMaker::with_stages_in_pieces(Bytes least_bytes) {
+absl::StatusOr<std::optional<Candidate>> CandidateMaker::with_stages_in_pieces(
+    Bytes least_bytes, std::vector<std::string>& warnings) {
+  const auto confirm = [&](const FoundSplit& stage, DimSize least) {
+    report_("comparing a stage in pieces");
+    const absl::Status status = compare_stage(stage, least, stock_, folder_);
+    if (!status.ok())
+      warnings.push_back(absl::StrCat("a later stage is not split: ", status.message()));
+    return status.ok();
+  };
   MEMPLAN_ASSIGN_OR_RETURN(const Model model,
                            with_fixed_shapes(original_.inference.model(), original_.sizes));
   MEMPLAN_ASSIGN_OR_RETURN(const std::optional<Model> split,
                            split_later_stages(model, original_.sizes, original_.focus, least_bytes,
-                                              stock_.provider.device(), report_));
+                                              stock_.provider.device(), confirm, report_));
   if (!split) return std::nullopt;
   MEMPLAN_ASSIGN_OR_RETURN(Candidate made,
                            finish(*split, original_.sizes, /*fuses_attention=*/true));
+  if (!made.amplifier.empty()) return std::nullopt;
   made.graph.is_split = true;
   return made;
-}
-
-absl::StatusOr<Candidate> CandidateMaker::as_given() {
-  return finish(original_.inference.model(), original_.sizes, /*fuses_attention=*/true);
 }
 
 // It is split before it is fused, since the blocked layout of convolutions hides their rows.
@@ -144,6 +156,7 @@ absl::StatusOr<std::optional<Candidate>> CandidateMaker::in_pieces(std::optional
       !keeps_inputs_in_range(found.original.graph, found.model.graph))
     return std::nullopt;
   MEMPLAN_ASSIGN_OR_RETURN(Candidate made, finish(found.model, sizes, /*fuses_attention=*/false));
+  if (!made.amplifier.empty()) return std::nullopt;
   made.graph.is_split = true;
   return made;
 }

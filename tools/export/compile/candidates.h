@@ -12,6 +12,8 @@ struct Candidate {
   // The arena of one row at the top of the other dims, or of the largest request if rows mix.
   Bytes row_bytes = 0;
   Bytes unplanned_bytes = 0;
+  // Set if fusing has shown that the model must not be rewritten. Nothing has then been measured.
+  std::string amplifier = {};
 
   // What choosing it adds to the process. ONNX Runtime takes a few KiB for each node.
   Bytes cost() const;
@@ -28,10 +30,10 @@ class CandidateMaker {
 
   absl::StatusOr<Candidate> whole();
   // The same with the stages in pieces whose size the data decides, where their arena is over
-  // `least_bytes`. Nothing if there are none.
-  absl::StatusOr<std::optional<Candidate>> with_stages_in_pieces(Bytes least_bytes);
-  // Fused just as stock ONNX Runtime fuses it, so that it rounds alike.
-  absl::StatusOr<Candidate> as_given();
+  // `least_bytes`. Nothing if there are none. `warnings` gets those whose pieces were not
+  // confirmed.
+  absl::StatusOr<std::optional<Candidate>> with_stages_in_pieces(
+      Bytes least_bytes, std::vector<std::string>& warnings);
   // For one row, if the rows are independent. Nothing if no split is found.
   absl::StatusOr<std::optional<Candidate>> in_pieces(std::optional<Bytes> budget);
 

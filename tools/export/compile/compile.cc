@@ -5,12 +5,15 @@
 // row, and that graph is kept if it is measured to save memory. The folder is written, and serves
 // some requests beside the original. Those runs complete the bill. If they find the split graph at
 // fault, or the bill over the limit, the graphs are chosen again.
+//
+// All of that may move a last bit. So a model that amplifies rounding, or that could not be
+// compared, starts over as it was given, and gets only the fusions that stock ONNX Runtime makes.
 
 #include <memplan/export.h>
 
 #include <filesystem>
+#include <variant>
 
-#include "runtime/engines/session/kernel_facts.h"
 #include "runtime/engines/session/open_folder.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
@@ -20,6 +23,7 @@
 #include "schema/plan/stages.h"
 #include "schema/plan/state_layout.h"
 #include "tools/export/compile/candidates.h"
+#include "tools/export/compile/samples.h"
 #include "tools/export/compile/staging_folder.h"
 #include "tools/export/compile/trial_runs.h"
 
@@ -67,11 +71,8 @@ Bytes output_bytes_of(const DeviceResolvedMemSchema& plan) {
   return most;
 }
 
-bool is_blocked(const FusedGraph* graph) {
-  return std::ranges::any_of(graph->plan.nodes, [](const NodeInfo& node) {
-    return node.op.starts_with(session::kBlockedDomain);
-  });
-}
+// A result, or the model with less that may be done to it, to start over from.
+using Attempt = std::variant<CompileResult, Original>;
 
 class Compiler {
  public:
@@ -85,11 +86,12 @@ class Compiler {
         maker_(original, stock, staging.scratch(), report),
         is_cuda_(stock.provider.device().is_cuda()) {}
 
-  absl::StatusOr<CompileResult> run() {
+  absl::StatusOr<Attempt> run() {
     result_.warnings = original_.warnings;
     result_.findings = original_.findings;
     result_.why_rows_mix = original_.why_rows_mix;
     MEMPLAN_ASSIGN_OR_RETURN(whole_, maker_.whole());
+    if (!whole_.amplifier.empty()) return limited_to(Rewriting::kAfterAmplifiers, whole_.amplifier);
     MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema billed,
                              original_.at_focus(original_.plan));
     MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema held,
@@ -101,10 +103,7 @@ class Compiler {
     for (int tries = 1;; ++tries) {
       choose_pieces();
       MEMPLAN_ASSIGN_OR_RETURN(const TrialRuns trials, write_and_try());
-      prompt_difference = trials.prompt_difference;
-      MEMPLAN_RETURN_IF_ERROR(prompt_difference);
-      if (!trials.difference.ok()) {
-        if (!pieces_ && !unsplit_) return trials.difference;
+      if (!trials.difference.ok() && (pieces_ || unsplit_)) {
         if (unsplit_) whole_ = *std::exchange(unsplit_, std::nullopt);
         result_.warnings.push_back(
             absl::StrCat("the model is not split, since in pieces: ", trials.difference.message()));
@@ -112,31 +111,50 @@ class Compiler {
         may_split_ = false;
         continue;
       }
-      // With found ranges the folder stands in for a stock session, whose answers are expected.
-      if (trials.amplifies_rounding && options_.finds_ranges &&
-          !std::exchange(is_as_given_, true)) {
-        MEMPLAN_ASSIGN_OR_RETURN(whole_, maker_.as_given());
-        unsplit_.reset();
-        pieces_.reset();
-        may_split_ = false;
-        continue;
-      }
+      if (std::optional<Original> limited = retreat_after(trials)) return *std::move(limited);
+      MEMPLAN_RETURN_IF_ERROR(trials.difference);
       result_.is_within_memory = bill_.total_bytes() <= options_.memory.value_or(INT64_MAX);
       const bool has_learnt_more =
           bill_.scratch_bytes > 0 && bill_.arena_bytes <= room() + bill_.scratch_bytes;
       if (!result_.is_within_memory && has_learnt_more && tries < kMostTries) continue;
       result_.comparison = trials.comparison;
-      result_.warnings.insert(result_.warnings.end(), trials.warnings.begin(),
-                              trials.warnings.end());
+      if (!trials.why_not_compared.empty())
+        result_.warnings.push_back("the outputs were not compared, since " +
+                                   trials.why_not_compared);
       break;
+    }
+    if (original_.rewriting != Rewriting::kAny) {
+      result_.findings.push_back(
+          absl::StrCat(unsplit_ ? "but for a later stage, " : "",
+                       "it runs whole and is fused only as stock ONNX Runtime fuses it, since ",
+                       original_.why_as_given));
     }
     if (result_.is_within_memory) MEMPLAN_RETURN_IF_ERROR(staging_.publish());
     return std::move(result_);
   }
 
-  absl::Status prompt_difference;  // Set if run() has failed for that.
-
  private:
+  Original limited_to(Rewriting most, const std::string& reason) const {
+    Original limited = original_;
+    limited.limit_rewriting(most, reason);
+    return limited;
+  }
+
+  // Nothing if the trials ask for no less than has been done.
+  std::optional<Original> retreat_after(const TrialRuns& trials) const {
+    const bool is_rewritten = original_.rewriting == Rewriting::kAny || unsplit_;
+    if (is_rewritten && !trials.difference.ok())
+      return limited_to(Rewriting::kNone, absl::StrCat("otherwise: ", trials.difference.message()));
+    if (is_rewritten && !trials.why_not_compared.empty())
+      return limited_to(Rewriting::kNone, "no rewriting could be checked");
+    if (trials.prompt_difference.ok()) return std::nullopt;
+    Original limited = original_;
+    limited.prompt = {};
+    limited.warnings.push_back(
+        absl::StrCat("a prompt runs whole, since in pieces: ", trials.prompt_difference.message()));
+    return limited;
+  }
+
   // What --memory leaves for the arena.
   Bytes room() const {
     return options_.memory.value_or(INT64_MAX) - (bill_.total_bytes() - bill_.arena_bytes);
@@ -164,8 +182,10 @@ class Compiler {
 
   // Such a stage is the peak, so a second graph that is split elsewhere would gain nothing.
   void split_stages() {
-    if (!has_data_dims(whole_.graph.plan.profiles.front())) return;
-    auto found = maker_.with_stages_in_pieces(kLargeStage * efficient_bytes());
+    if (original_.rewriting == Rewriting::kNone ||
+        !has_data_dims(whole_.graph.plan.profiles.front()))
+      return;
+    auto found = maker_.with_stages_in_pieces(kLargeStage * efficient_bytes(), result_.warnings);
     if (!found.ok())
       result_.warnings.push_back(
           absl::StrCat("the later stages are not split: ", found.status().message()));
@@ -253,9 +273,29 @@ class Compiler {
   Bytes most_row_bytes() const {
     if (!options_.finds_ranges) return 0;
     if (options_.memory && !original_.has_state()) return std::max(bill_.arena_bytes, room());
-    if (!can_hold_two_graphs() || is_as_given_ || unsplit_) return kMaxBytes;
+    if (!can_hold_two_graphs() || original_.rewriting != Rewriting::kAny || unsplit_)
+      return kMaxBytes;
     return std::max(kRowWorthCompiling * efficient_bytes(),
                     kGrowthWorthCompiling * bill_.arena_bytes);
+  }
+
+  // Gives the manifest its confirmations. Returns the most that a run copies of its State.
+  absl::StatusOr<Bytes> confirm_graphs(const std::string& folder, Manifest& manifest) const {
+    MEMPLAN_ASSIGN_OR_RETURN(
+        const session::OpenFolder opened,
+        session::open_folder(folder, Manifest(manifest), stock_.provider, &manifest));
+    const session::LoadedModel& model = opened.variants.front();
+    if (!original_.has_state() || model.program == nullptr) return 0;
+    MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema plan,
+                             original_.at_focus(model.resolver.schema()));
+    Bytes most = 0;
+    for (std::size_t profile = 0; profile < plan.profiles.size(); ++profile) {
+      Bytes bytes = 0;
+      for (const TensorId id : model.program->profiles()[profile].cache_writers.backed_up)
+        bytes += plan.profiles[profile].tensors[id].bytes;
+      most = std::max(most, bytes);
+    }
+    return most;
   }
 
   absl::StatusOr<TrialRuns> write_and_try() {
@@ -269,13 +309,9 @@ class Compiler {
                       .bill = bill_,
                       .most_row_bytes = most_row_bytes(),
                       .prompt = original_.prompt};
-    if (std::ranges::any_of(graphs, is_blocked)) {
-      MEMPLAN_ASSIGN_OR_RETURN(manifest.block_channels,
-                               session::block_channels_of(*stock_.provider.ort));
-    }
+    MEMPLAN_RETURN_IF_ERROR(note_processor(graphs, stock_.provider, manifest));
     MEMPLAN_RETURN_IF_ERROR(write_graphs(graphs, folder, manifest));
-    MEMPLAN_RETURN_IF_ERROR(
-        session::open_folder(folder, Manifest(manifest), stock_.provider, &manifest).status());
+    MEMPLAN_ASSIGN_OR_RETURN(const Bytes backup_bytes, confirm_graphs(folder, manifest));
     MEMPLAN_RETURN_IF_ERROR(write_manifest(manifest, folder));
 
     const std::int64_t rows_at_once =
@@ -283,11 +319,10 @@ class Compiler {
     MEMPLAN_ASSIGN_OR_RETURN(
         const std::vector<Sample> samples,
         samples_for(original_, options_.data_folder, std::max<std::int64_t>(rows_at_once, 1)));
-    MEMPLAN_ASSIGN_OR_RETURN(const Session compiled, Session::create(folder, stock_.serving));
-    MEMPLAN_ASSIGN_OR_RETURN(TrialRuns trials,
-                             run_trials(compiled, original_, samples, stock_, report_));
+    MEMPLAN_ASSIGN_OR_RETURN(TrialRuns trials, run_trials({folder, staging_.scratch()}, original_,
+                                                          samples, stock_, report_));
     const Bytes arena_in_pool = options_.finds_ranges ? bill_.arena_bytes : 0;
-    bill_.scratch_bytes = std::max<Bytes>(trials.scratch_bytes - arena_in_pool, 0);
+    bill_.scratch_bytes = std::max<Bytes>(trials.scratch_bytes - arena_in_pool, 0) + backup_bytes;
     bill_.output_bytes = std::max(bill_.output_bytes, trials.output_bytes);
     manifest.bill = bill_;
     MEMPLAN_RETURN_IF_ERROR(write_manifest(manifest, folder));
@@ -305,8 +340,7 @@ class Compiler {
   Candidate whole_;
   std::optional<Candidate> unsplit_;  // Set if `whole_` has stages in pieces.
   std::optional<Candidate> pieces_;
-  bool may_split_ = true;
-  bool is_as_given_ = false;
+  bool may_split_ = original_.rewriting == Rewriting::kAny;
   bool has_tried_by_default_ = false;
   MemoryBill bill_;
   CompileResult result_;
@@ -320,13 +354,12 @@ absl::StatusOr<CompileResult> compile(const std::string& model_path, const Stagi
   MEMPLAN_ASSIGN_OR_RETURN(const Stock stock, Stock::of(options));
   report("working out the sizes");
   MEMPLAN_ASSIGN_OR_RETURN(Original original, Original::read(model_path, options));
-  Compiler compiler(original, options, stock, staging, report);
-  absl::StatusOr<CompileResult> result = compiler.run();
-  if (compiler.prompt_difference.ok()) return result;
-  original.warnings.push_back(
-      absl::StrCat("a prompt runs whole, since in pieces: ", compiler.prompt_difference.message()));
-  original.prompt = {};
-  return Compiler(original, options, stock, staging, report).run();
+  while (true) {
+    MEMPLAN_ASSIGN_OR_RETURN(Attempt attempt,
+                             Compiler(original, options, stock, staging, report).run());
+    if (auto* result = std::get_if<CompileResult>(&attempt)) return std::move(*result);
+    original = std::get<Original>(std::move(attempt));
+  }
 }
 
 }  // namespace

@@ -4,12 +4,16 @@
 
 #include <memplan/resolve.h>
 
+#include "planner/operators/table.h"
 #include "planner/options.h"
 #include "planner/pipeline.h"
+#include "planner/split/amplified_rounding.h"
 #include "planner/split/independent_rows.h"
 #include "planner/verify/verify_plan.h"
 #include "runtime/engines/session/kernel_facts.h"
 #include "schema/base/errors.h"
+#include "schema/onnx/random_nodes.h"
+#include "schema/plan/describe.h"
 #include "tools/export/compile/around_request.h"
 #include "tools/export/compile/decoder.h"
 
@@ -65,6 +69,21 @@ void find_rows(Original& original) {
   }
 }
 
+// Between a DequantizeLinear and a QuantizeLinear, ONNX Runtime may compute in integers, so such a
+// model is judged only once it is fused.
+void limit_rewriting_by_graph(Original& original) {
+  const Model& model = original.inference.model();
+  if (randomness_of(*model.proto) == Randomness::kSeeded)
+    return original.limit_rewriting(Rewriting::kNone,
+                                    "a second graph would repeat its seeded draws");
+  const auto may_be_fused = [](const Node& node) {
+    return traits_of(node).quantization == Quantization::kQuantizes;
+  };
+  if (std::ranges::any_of(model.graph.nodes, may_be_fused)) return;
+  if (std::string amplifier = describe_amplifier(model, original.plan); !amplifier.empty())
+    original.limit_rewriting(Rewriting::kAfterAmplifiers, std::move(amplifier));
+}
+
 absl::StatusOr<Original> read_with(const Model& model, const std::vector<std::string>& state,
                                    const CompileOptions& options,
                                    std::vector<std::string> findings) {
@@ -93,6 +112,7 @@ absl::StatusOr<Original> read_with(const Model& model, const std::vector<std::st
   find_rows(original);
   original.plan.profiles.front().dims = original.sizes.profile_ranges.front();
   find_prompt_pieces(original, options.kernels.device.starts_with("cuda"));
+  limit_rewriting_by_graph(original);
   return original;
 }
 
@@ -129,8 +149,8 @@ absl::StatusOr<Original> Original::planned(const ShapeInference& inference, Plan
   MEMPLAN_ASSIGN_OR_RETURN(sizes.allow,
                            FeatureSet::parse("views,inplace,inplace-norm,concat,reorder"));
   sizes.allow.add_operator(Feature::kInplace, session::kBlockedConvolution);
-  return Original{inference, std::move(sizes), std::move(result.schema),
-                  std::move(result.warnings)};
+  return Original{inference, std::move(sizes), std::move(result.schema), std::move(result.warnings),
+                  std::make_shared<running::LoopWatchdog>(inference.model())};
 }
 
 absl::StatusOr<Original> Original::read(const std::string& path, const CompileOptions& options) {
@@ -147,6 +167,18 @@ absl::StatusOr<Original> Original::read(const std::string& path, const CompileOp
   stateless->warnings.push_back(
       absl::StrCat("no State can hold the caches: ", original.status().message()));
   return stateless;
+}
+
+std::string describe_amplifier(const Model& model, const DeviceResolvedMemSchema& plan) {
+  const std::optional<NodeId> node = split::find_amplifier(model, plan.profiles.front());
+  return node ? describe_node(*node, model.graph.nodes[*node]) + " amplifies rounding" : "";
+}
+
+void Original::limit_rewriting(Rewriting most, std::string reason) {
+  rows = {};
+  prompt = {};
+  rewriting = most;
+  why_as_given = std::move(reason);
 }
 
 bool Original::is_billed_by_piece() const {
@@ -211,21 +243,19 @@ std::vector<DimPoint> Original::points_beside(const DimPoint& top) const {
   return points;
 }
 
-Sample Original::sample_of(std::string label, const running::Values& inputs) const {
-  Sample sample{std::move(label)};
-  for (const GraphInput& input : inference.graph().inputs) {
-    if (inputs[input.tensor])
-      sample.inputs.push_back(
-          {inference.graph().tensors[input.tensor].name, SessionValue::of(inputs[input.tensor])});
+std::vector<NamedValue> named_inputs(const Graph& graph, const running::Values& values) {
+  std::vector<NamedValue> inputs;
+  for (const GraphInput& input : graph.inputs) {
+    if (values[input.tensor])
+      inputs.push_back({graph.tensors[input.tensor].name, SessionValue::of(values[input.tensor])});
   }
-  return sample;
+  return inputs;
 }
 
 absl::StatusOr<Sample> Original::made_up_sample(const DimPoint& point) const {
   MEMPLAN_ASSIGN_OR_RETURN(const running::Values inputs, running::seeded_inputs(inference, point));
-  Sample sample = sample_of(running::label_of(point), inputs);
-  sample.point = point;
-  return sample;
+  return Sample{running::label_of(point), named_inputs(inference.graph(), inputs),
+                /*is_made_up=*/true, point};
 }
 
 std::vector<DimSize> sizes_at(const DimPoint& point, const DeviceResolvedMemSchema& plan) {

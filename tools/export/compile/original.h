@@ -12,6 +12,7 @@
 #include "planner/verify/verify_plan.h"
 #include "schema/compiled/manifest.h"
 #include "tools/export/running/corners.h"
+#include "tools/export/running/loop_watchdog.h"
 
 namespace memplan::compiling {
 
@@ -19,8 +20,17 @@ namespace memplan::compiling {
 struct Sample {
   std::string label;
   std::vector<NamedValue> inputs = {};
-  std::optional<DimPoint> point = std::nullopt;  // If it is made up.
+  bool is_made_up = false;
+  std::optional<DimPoint> point = std::nullopt;  // Unless it has the sizes of a real one.
   bool may_be_invalid = false;  // Kernels refuse some small sizes that ONNX allows.
+};
+
+// What may be done to a model beyond ONNX Runtime's own fusing. Each of these can move a last bit:
+// fixing its shape arithmetic, and running it by rows, in pieces, or some tokens at a time.
+enum class Rewriting : std::uint8_t {
+  kAny,
+  kAfterAmplifiers,  // Only a stage from which no rounding reaches one may be split.
+  kNone,
 };
 
 // The model as it was given, and the sizes that it is compiled for.
@@ -34,6 +44,9 @@ struct Original {
   PlanOptions sizes;  // With what a Session supports.
   DeviceResolvedMemSchema plan;
   std::vector<std::string> warnings;
+  std::shared_ptr<running::LoopWatchdog> watchdog;
+  Rewriting rewriting = Rewriting::kAny;
+  std::string why_as_given = {};  // If that is limited.
   Rows rows = {};
   std::string why_rows_mix = {};  // Empty if they do not, or if the model has no batch.
 
@@ -45,6 +58,8 @@ struct Original {
   Prompt prompt = {};
   std::string prompt_dim = {};
   std::vector<std::string> findings = {};
+
+  void limit_rewriting(Rewriting most, std::string reason);
 
   bool has_state() const { return !sizes.state.empty(); }
   // With a batch of one, no run of a State then has more tokens than a piece.
@@ -63,8 +78,12 @@ struct Original {
   // that are valid one by one, such as several tokens for each of several rows that have a past.
   std::vector<DimPoint> points_beside(const DimPoint& top) const;
   absl::StatusOr<Sample> made_up_sample(const DimPoint& point) const;
-  Sample sample_of(std::string label, const running::Values& inputs) const;
 };
+
+std::vector<NamedValue> named_inputs(const Graph& graph, const running::Values& values);
+
+// Empty if the model does not amplify rounding.
+std::string describe_amplifier(const Model& model, const DeviceResolvedMemSchema& plan);
 
 // Those of the first profile, with their formulas checked.
 absl::StatusOr<SymbolicShapes> checked_shapes(const ShapeInference& inference,

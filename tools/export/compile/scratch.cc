@@ -33,7 +33,9 @@ struct ScratchRun {
 };
 
 // The arena is as large as this request needs, so the gaps are those that a server has.
-absl::StatusOr<ScratchRun> run_once(const session::LoadedModel& model, const Sample& sample) {
+absl::StatusOr<ScratchRun> run_once(const session::LoadedModel& model, const Original& original,
+                                    const DimPoint& point) {
+  MEMPLAN_ASSIGN_OR_RETURN(const Sample sample, original.made_up_sample(point));
   MEMPLAN_ASSIGN_OR_RETURN(const session::Request request,
                            model.signature.check(sample.inputs, {}));
   MEMPLAN_ASSIGN_OR_RETURN(const ArenaSet arenas,
@@ -41,11 +43,14 @@ absl::StatusOr<ScratchRun> run_once(const session::LoadedModel& model, const Sam
                                                  .min_block_bytes = request.plan.arena_bytes()}));
   ScratchRun run{std::vector<Bytes>(model.resolver.schema().nodes.size())};
   SessionStats counts;
-  MEMPLAN_ASSIGN_OR_RETURN(
-      const std::vector<SessionValue> outputs,
-      session::serve_request(
-          {.program = *model.program, .arenas = arenas, .scratch_peaks = &run.by_node}, request, {},
-          counts));
+  std::vector<SessionValue> outputs;
+  MEMPLAN_RETURN_IF_ERROR(original.watchdog->watch([&](const WaitLimit& limit) -> absl::Status {
+    MEMPLAN_ASSIGN_OR_RETURN(
+        outputs, session::serve_request(
+                     {.program = *model.program, .arenas = arenas, .scratch_peaks = &run.by_node},
+                     request, {.stop = limit.stop}, counts));
+    return absl::OkStatus();
+  }));
   run.pool_bytes = arenas.stats().fallback_peak_bytes -
                    (run.by_node.empty() ? 0 : std::ranges::max(run.by_node));
   for (const SessionValue& output : outputs) run.pool_bytes -= output.owner.bytes();
@@ -109,9 +114,8 @@ std::vector<Neighbour> run_neighbours(const session::LoadedModel& model, const O
     const std::int64_t other = size == 1 ? 2 : size / 2;
     values[name] = other;
     const std::optional<DimPoint> point = size > 0 ? original.point_at(values) : std::nullopt;
-    const absl::StatusOr<Sample> sample =
-        point ? original.made_up_sample(*point) : absl::NotFoundError("");
-    absl::StatusOr<ScratchRun> run = sample.ok() ? run_once(model, *sample) : sample.status();
+    if (!point) continue;
+    absl::StatusOr<ScratchRun> run = run_once(model, original, *point);
     if (run.ok())
       neighbours.push_back({std::string(name), static_cast<double>(size),
                             static_cast<double>(other), std::move(run->by_node)});
@@ -133,8 +137,7 @@ absl::StatusOr<MeasuredScratch> measure_scratch(const FusedGraph& graph, const O
   points.insert(points.begin(), top);
   absl::StatusOr<ScratchRun> run;
   const auto measured_at = std::ranges::find_if(points, [&](const DimPoint& point) {
-    const absl::StatusOr<Sample> sample = original.made_up_sample(point);
-    run = sample.ok() ? run_once(model, *sample) : sample.status();
+    run = run_once(model, original, point);
     return run.ok();
   });
   if (!run.ok()) return MeasuredScratch();

@@ -15,10 +15,10 @@
 
 #include <absl/container/flat_hash_set.h>
 
-#include "planner/find_split.h"
 #include "planner/model/dim_text.h"
 #include "planner/options.h"
 #include "planner/pipeline.h"
+#include "planner/split/amplified_rounding.h"
 #include "runtime/engines/session/stage_rounding.h"
 #include "schema/base/errors.h"
 #include "schema/onnx/constant_node.h"
@@ -100,6 +100,19 @@ std::optional<SplitRange> range_to_split(const Stage& stage, Bytes least_bytes) 
   size = range.max;
   const std::optional<AxisRange> data = find_axis(range, stage.plan.input_shapes);
   return data ? std::optional(SplitRange{*data, arena_bytes()}) : std::nullopt;
+}
+
+bool is_amplified(const Model& model, const Profile& profile, const Stage& stage) {
+  NameSet made;
+  for (const TensorInfo& tensor : stage.plan.tensors) {
+    if (tensor.origin == TensorOrigin::kNodeOutput) made.insert(tensor.name);
+  }
+  const auto is_in_stage = [&](const Node& node) {
+    return std::ranges::any_of(node.outputs, [&](TensorId id) {
+      return id != kNoTensor && made.contains(model.graph.tensors[id].name);
+    });
+  };
+  return split::find_amplifier(model, profile, is_in_stage).has_value();
 }
 
 // A branch may define no name that the graph around it has. It captures that graph's initializers.
@@ -213,7 +226,7 @@ class Splicer {
 
 absl::StatusOr<std::optional<Model>> split_later_stages(const Model& model, PlanOptions sizes,
                                                         const DimValues& focus, Bytes least_bytes,
-                                                        const Device& device,
+                                                        const Device& device, ConfirmPieces confirm,
                                                         const Progress& report) {
   const std::vector<AxisRange> narrowed = narrow_to_focus(focus, sizes);
   MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims profiles, profiles_of(sizes));
@@ -229,7 +242,7 @@ absl::StatusOr<std::optional<Model>> split_later_stages(const Model& model, Plan
     if (run.kind != Instruction::Kind::kRun) continue;
     const Stage& stage = profile.stages[run.stage];
     const std::optional<SplitRange> range = range_to_split(stage, least_bytes);
-    if (!range) continue;
+    if (!range || is_amplified(inference.model(), profile, stage)) continue;
     // ONNX Runtime will fold what `fold` would.
     PlanOptions goal{.shapes = stage.plan.input_shapes,
                      .allow = sizes.allow,
@@ -249,6 +262,7 @@ absl::StatusOr<std::optional<Model>> split_later_stages(const Model& model, Plan
             kMostShareAfterSplitting *
                 static_cast<double>(largest_profile(found->before).arena_bytes))
       continue;
+    if (!confirm(*found, {range->data.dim.name, range->data.dim.min})) continue;
     if (!splicer) splicer.emplace(*whole);
     std::vector<AxisRange> ranges = narrowed;
     ranges.push_back(range->data);

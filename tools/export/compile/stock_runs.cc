@@ -4,6 +4,7 @@
 
 #include "runtime/engines/session/ort_values.h"
 #include "runtime/engines/session/process_locks.h"
+#include "runtime/engines/session/terminator.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
 #include "tools/export/compile/saved_subgraphs.h"
@@ -98,7 +99,8 @@ absl::StatusOr<ReferenceSession> ReferenceSession::open(const std::string& model
 }
 
 absl::StatusOr<std::vector<SessionValue>> ReferenceSession::run(
-    absl::Span<const NamedValue> inputs, const std::vector<std::string>& output_names) const {
+    absl::Span<const NamedValue> inputs, const std::vector<std::string>& output_names,
+    const WaitLimit& limit) const {
   const session::OrtLibrary& ort = *provider_.ort;
   std::vector<Owned<OrtValue>> owners;
   std::vector<const OrtValue*> values;
@@ -111,9 +113,14 @@ absl::StatusOr<std::vector<SessionValue>> ReferenceSession::run(
   std::vector<const char*> names;
   names.reserve(output_names.size());
   for (const std::string& name : output_names) names.push_back(name.c_str());
+  MEMPLAN_ASSIGN_OR_RETURN(const Owned<OrtRunOptions> options,
+                           ort.make(ort.api().ReleaseRunOptions, ort.api().CreateRunOptions));
+  MEMPLAN_RETURN_IF_ERROR(ort.check(
+      ort.api().RunOptionsSetRunLogSeverityLevel(options.get(), ORT_LOGGING_LEVEL_FATAL)));
+  const session::Terminator terminator(ort, options.get(), limit);
   std::vector<OrtValue*> made(names.size());
   const absl::Status status =
-      ort.check(ort.api().Run(session_.get(), nullptr, input_names.data(), values.data(),
+      ort.check(ort.api().Run(session_.get(), options.get(), input_names.data(), values.data(),
                               values.size(), names.data(), names.size(), made.data()));
   for (OrtValue* value : made) owners.emplace_back(value, session::Release{ort.api().ReleaseValue});
   MEMPLAN_RETURN_IF_ERROR(status);

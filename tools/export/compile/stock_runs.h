@@ -33,7 +33,8 @@ class ReferenceSession {
  public:
   static absl::StatusOr<ReferenceSession> open(const std::string& model_path, const Stock& stock);
   absl::StatusOr<std::vector<SessionValue>> run(absl::Span<const NamedValue> inputs,
-                                                const std::vector<std::string>& output_names) const;
+                                                const std::vector<std::string>& output_names,
+                                                const WaitLimit& limit) const;
   // As it reports them. One that is no tensor has no type.
   absl::StatusOr<std::vector<onnx::ValueInfoProto>> outputs() const;
 

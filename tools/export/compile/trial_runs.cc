@@ -1,26 +1,31 @@
 // Serves requests from a compiled folder, beside stock ONNX Runtime on the original model.
 //
-// A difference counts against the folder only if stock ONNX Runtime agrees with itself there, when
-// it runs the model on the CPU with no optimizations. Otherwise the model's outputs turn on
-// rounding or on the device, and the comparison proves nothing either way.
+// Both draw the same noise, where the model has any. A difference counts against the folder only if
+// stock ONNX Runtime agrees with itself there, when it runs the model on the CPU with no
+// optimizations. Otherwise the model's outputs turn on rounding or on the device, and the
+// comparison proves nothing either way.
 
 #include "tools/export/compile/trial_runs.h"
 
-#include <cmath>
+#include <algorithm>
+#include <filesystem>
 
 #include <absl/strings/str_format.h>
 
+#include "planner/operators/table.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
-#include "tools/export/running/test_data.h"
+#include "schema/onnx/random_nodes.h"
+#include "schema/onnx/write_model.h"
+#include "tools/export/compile/samples.h"
 
 namespace memplan::compiling {
 namespace {
 
 using Outputs = std::vector<SessionValue>;
+using OutputNames = std::vector<std::string>;
 
 constexpr double kToleranceOfTf32 = 1e-2;  // CUDA's default for products and convolutions.
-constexpr double kToleranceOfPieces = 2e-2;
 
 absl::StatusOr<double> largest_difference(const SessionValue& actual, const SessionValue& expected,
                                           double tolerance, const std::string& differs) {
@@ -39,111 +44,154 @@ absl::StatusOr<double> largest_difference(const SessionValue& actual, const Sess
   return largest;
 }
 
+bool is_random(const Original& original) {
+  return randomness_of(*original.inference.model().proto) != Randomness::kNone;
+}
+
+// Returns the file's path.
+absl::StatusOr<std::string> write_with_fixed_noise(const Model& model, const std::string& folder) {
+  onnx::ModelProto seeded = *model.proto;
+  seed_random_nodes(seeded);
+  std::filesystem::create_directory(folder + "/seeded");
+  std::string path = folder + "/seeded/memplan's model.onnx";
+  MEMPLAN_RETURN_IF_ERROR(write_model(std::move(seeded), model.source, path).status());
+  return path;
+}
+
+double tolerance_on(const Stock& stock, const DeviceResolvedMemSchema& plan) {
+  return std::max(running::tolerance_for(plan),
+                  stock.provider.device().is_cuda() ? kToleranceOfTf32 : 0);
+}
+
+absl::StatusOr<double> compare_outputs(const Outputs& actual, const Outputs& expected,
+                                       const OutputNames& names, double tolerance) {
+  double largest = 0;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    MEMPLAN_ASSIGN_OR_RETURN(
+        const double own,
+        largest_difference(actual[i], expected[i], tolerance,
+                           "output " + quote(names[i]) + " differs from the original's"));
+    largest = std::max(largest, own);
+  }
+  return largest;
+}
+
+bool could_show_a_fault(const Outputs& outputs) {
+  return std::ranges::any_of(outputs, [](const SessionValue& value) {
+    return !value.holds_numbers() || running::is_informative(value.owner);
+  });
+}
+
 class Trials {
  public:
-  Trials(const Session& compiled, const Original& original, const session::Provider& provider,
-         ReferenceSession stock)
-      : compiled_(compiled),
+  Trials(std::string folder, std::string reference_path, const Original& original,
+         const Stock& stock)
+      : folder_(std::move(folder)),
+        reference_path_(std::move(reference_path)),
         original_(original),
-        provider_(provider),
-        stock_(std::move(stock)),
-        names_(compiled.output_names()),
-        tolerance_(
-            std::max(running::tolerance_of_rewriting(original.inference.graph(), original.plan),
-                     provider.device().is_cuda() ? kToleranceOfTf32 : 0)) {}
+        stock_(stock),
+        tolerance_(tolerance_on(stock, original.plan)) {}
 
   // An error if the original does not take the sample.
   absl::Status run(const Sample& sample) {
-    MEMPLAN_ASSIGN_OR_RETURN(const Outputs expected, stock_.run(sample.inputs, names_));
-    const absl::StatusOr<Outputs> actual = compiled_.run_values(sample.inputs);
-    if (absl::IsOutOfRange(actual.status())) return actual.status();
-    if (actual.ok()) note_bytes(*actual, names_);
-    const absl::StatusOr<double> error = actual.ok() ? compare(*actual, expected) : actual.status();
-    const auto has_information = [](const SessionValue& value) {
-      return !value.holds_numbers() || running::is_informative(value.owner);
-    };
-    const bool is_informative = std::ranges::any_of(expected, has_information);
+    const OutputNames names = compiled_->output_names();
+    MEMPLAN_ASSIGN_OR_RETURN(const Outputs expected, run_stock(*reference_, sample, names));
+    const absl::StatusOr<Outputs> actual = run_within_limit(sample, [&](const WaitLimit& limit) {
+      return compiled_->run_values(sample.inputs, {.stop = limit.stop});
+    });
+    if (absl::IsOutOfRange(actual.status()) || absl::IsDeadlineExceeded(actual.status()))
+      return actual.status();
+    // Where the data decides sizes, real requests are what the bill is for.
+    if (actual.ok() && (!sample.is_made_up || sample.point)) note_bytes(*actual, names);
+    const absl::StatusOr<double> error =
+        actual.ok() ? compare_outputs(*actual, expected, names, tolerance_) : actual.status();
     if (error.ok()) {
-      compared_ += is_informative ? 1 : 0;
+      compared_ += could_show_a_fault(expected) ? 1 : 0;
       largest_error_ = std::max(largest_error_, *error);
-    } else if (!actual.ok() || (is_repeatable() && stock_agrees_with_itself(sample, expected))) {
+    } else if (!actual.ok() || stock_agrees_with_itself(sample, expected, names)) {
       made_.difference.Update(with_context(sample.label, error.status()));
     } else {
-      made_.amplifies_rounding = is_repeatable();
-      made_.warnings.push_back(sample.label +
-                               ": the outputs were not compared, since ONNX Runtime's own are "
-                               "random, or turn on its optimizations or the device");
+      made_.why_not_compared = "ONNX Runtime's own outputs turn on its optimizations or the device";
     }
     return absl::OkStatus();
   }
 
-  // Attention sums in another order, which is enough to move a quantized model's roundings.
-  void run_prompt(const Sample& sample) {
-    const std::vector<std::string>& names = compiled_.output_names(/*with_state=*/true);
-    const absl::StatusOr<Outputs> expected = stock_.run(sample.inputs, names);
-    if (!expected.ok()) return;
-    made_.prompt_difference = [&]() -> absl::Status {
-      MEMPLAN_ASSIGN_OR_RETURN(const State state, compiled_.new_state());
-      std::vector<NamedValue> inputs = sample.inputs;
-      std::erase_if(inputs, [&](const NamedValue& input) {
-        return std::ranges::count(state.input_names(), input.name) > 0;
-      });
-      MEMPLAN_ASSIGN_OR_RETURN(const Outputs actual,
-                               compiled_.run_values(inputs, {.state = state}));
-      note_bytes(actual, names);
-      return compare(actual, *expected, names, std::max(tolerance_, kToleranceOfPieces)).status();
-    }();
+  absl::Status run_prompt(const Sample& sample) {
+    const OutputNames& names = compiled_->output_names(/*with_state=*/true);
+    MEMPLAN_ASSIGN_OR_RETURN(const Outputs expected, run_stock(*reference_, sample, names));
+    MEMPLAN_ASSIGN_OR_RETURN(const State state, compiled_->new_state());
+    std::vector<NamedValue> inputs = sample.inputs;
+    std::erase_if(inputs, [&](const NamedValue& input) {
+      return std::ranges::count(state.input_names(), input.name) > 0;
+    });
+    MEMPLAN_ASSIGN_OR_RETURN(const Outputs actual, compiled_->run_values(inputs, {.state = state}));
+    note_bytes(actual, names);
+    return compare_outputs(actual, expected, names, tolerance_).status();
+  }
+
+  // Before each run. A random node goes on from its last draw, and a folder may have two of it, so
+  // only first runs are alike.
+  absl::Status open_sessions() {
+    if (compiled_ && !is_random(original_)) return absl::OkStatus();
+    compiled_.reset();
+    reference_.reset();
+    SessionOptions options = stock_.serving;
+    if (is_random(original_)) options.config_entries[session::kFixesNoise] = "1";
+    MEMPLAN_ASSIGN_OR_RETURN(compiled_, Session::create(folder_, options));
+    MEMPLAN_ASSIGN_OR_RETURN(reference_, ReferenceSession::open(reference_path_, stock_));
+    return absl::OkStatus();
   }
 
   TrialRuns finish() {
-    made_.scratch_bytes =
-        std::max<Bytes>(compiled_.arenas().stats().fallback_peak_bytes - all_output_bytes_, 0);
+    made_.scratch_bytes = std::max<Bytes>(pool_bytes_ - all_output_bytes_, 0);
     made_.comparison =
         compared_ == 0
             ? "no request gave outputs that could be compared with the original's"
             : absl::StrFormat(
                   "%d request(s) gave the original's outputs, to %.1g of their largest element",
                   compared_, largest_error_);
-    if (compared_ == 0 && made_.warnings.empty())
-      made_.warnings.push_back(made_.comparison + "; give real ones with --data");
+    if (compared_ == 0 && made_.why_not_compared.empty()) {
+      made_.why_not_compared = absl::StrCat(original_.watchdog->has_ended_a_run()
+                                                ? "a Loop does not end on made-up inputs"
+                                                : made_.comparison,
+                                            "; give real ones with --data");
+    }
     return std::move(made_);
   }
 
  private:
-  absl::StatusOr<double> compare(const Outputs& actual, const Outputs& expected) const {
-    return compare(actual, expected, names_, tolerance_);
-  }
-  static absl::StatusOr<double> compare(const Outputs& actual, const Outputs& expected,
-                                        const std::vector<std::string>& names, double tolerance) {
-    double largest = 0;
-    for (std::size_t i = 0; i < names.size(); ++i) {
-      MEMPLAN_ASSIGN_OR_RETURN(
-          const double own,
-          largest_difference(actual[i], expected[i], tolerance,
-                             "output " + quote(names[i]) + " differs from the original's"));
-      largest = std::max(largest, own);
-    }
-    return largest;
+  absl::StatusOr<Outputs> run_within_limit(
+      const Sample& sample,
+      absl::FunctionRef<absl::StatusOr<Outputs>(const WaitLimit&)> run) const {
+    if (!sample.is_made_up) return run({});
+    absl::StatusOr<Outputs> outputs;
+    MEMPLAN_RETURN_IF_ERROR(original_.watchdog->watch([&](const WaitLimit& limit) {
+      outputs = run(limit);
+      return outputs.status();
+    }));
+    return outputs;
   }
 
-  bool is_repeatable() const {
-    return std::ranges::all_of(original_.inference.graph().nodes, [](const Node& node) {
-      return node.is_deterministic || node.is_custom;
-    });
+  absl::StatusOr<Outputs> run_stock(const ReferenceSession& stock, const Sample& sample,
+                                    const OutputNames& names) const {
+    return run_within_limit(
+        sample, [&](const WaitLimit& limit) { return stock.run(sample.inputs, names, limit); });
   }
 
-  bool stock_agrees_with_itself(const Sample& sample, const Outputs& expected) const {
-    const session::Provider cpu{provider_.ort, *DeviceStream::create(Device::host()),
-                                provider_.threads, provider_.custom_op_libraries};
-    const auto plain = ReferenceSession::open(original_.inference.model().source.path,
-                                              {.provider = cpu, .level = ORT_DISABLE_ALL});
+  bool stock_agrees_with_itself(const Sample& sample, const Outputs& expected,
+                                const OutputNames& names) const {
+    const session::Provider& provider = stock_.provider;
+    const session::Provider cpu{provider.ort, *DeviceStream::create(Device::host()),
+                                provider.threads, provider.custom_op_libraries};
+    const auto plain =
+        ReferenceSession::open(reference_path_, {.provider = cpu, .level = ORT_DISABLE_ALL});
     const absl::StatusOr<Outputs> again =
-        plain.ok() ? plain->run(sample.inputs, names_) : plain.status();
-    return !again.ok() || compare(*again, expected).ok();
+        plain.ok() ? run_stock(*plain, sample, names) : plain.status();
+    return !again.ok() || compare_outputs(*again, expected, names, tolerance_).ok();
   }
 
-  void note_bytes(const Outputs& outputs, const std::vector<std::string>& names) {
-    const std::vector<std::string>& beside_state = compiled_.output_names(/*with_state=*/true);
+  void note_bytes(const Outputs& outputs, const OutputNames& names) {
+    const OutputNames& beside_state = compiled_->output_names(/*with_state=*/true);
     Bytes all = 0;
     Bytes own = 0;
     for (std::size_t i = 0; i < names.size(); ++i) {
@@ -152,111 +200,92 @@ class Trials {
     }
     all_output_bytes_ = std::max(all_output_bytes_, all);
     made_.output_bytes = std::max(made_.output_bytes, own);
+    pool_bytes_ = std::max(pool_bytes_, compiled_->arenas().stats().fallback_peak_bytes);
   }
 
-  const Session& compiled_;
+  const std::string folder_;
+  const std::string reference_path_;
   const Original& original_;
-  const session::Provider& provider_;
-  const ReferenceSession stock_;
-  const std::vector<std::string>& names_;
+  const Stock& stock_;
   const double tolerance_;
+  std::optional<Session> compiled_;
+  std::optional<ReferenceSession> reference_;
   int compared_ = 0;
   double largest_error_ = 0;
   Bytes all_output_bytes_ = 0;
+  Bytes pool_bytes_ = 0;
   TrialRuns made_;
 };
 
-// The original would take as much memory for all of them as compiling is meant to save.
-void keep_first_rows(Sample& sample, const Rows& rows, std::int64_t count) {
-  for (NamedValue& input : sample.inputs) {
-    if (std::ranges::count(rows.inputs, input.name) > 0)
-      input.value.shape.front() = std::min(input.value.shape.front(), count);
+// A decoder's kernels may refuse a corner of its ranges, and take the points beside it.
+absl::Status run_or_run_beside(Trials& trials, const Original& original, const Sample& sample) {
+  MEMPLAN_RETURN_IF_ERROR(trials.open_sessions());
+  absl::Status status = trials.run(sample);
+  if (status.ok() || sample.may_be_invalid || absl::IsDeadlineExceeded(status))
+    return absl::OkStatus();
+  if (!sample.point) return with_context(sample.label, status);
+  for (const DimPoint& point : original.points_beside(*sample.point)) {
+    MEMPLAN_ASSIGN_OR_RETURN(const Sample other, original.made_up_sample(point));
+    MEMPLAN_RETURN_IF_ERROR(trials.open_sessions());
+    if (trials.run(other).ok()) status = absl::OkStatus();
   }
-}
-
-// Two pieces and a few tokens, for empty caches and a batch of one.
-std::optional<Sample> prompt_sample(const Original& original) {
-  if (original.prompt.inputs.empty()) return std::nullopt;
-  DimValues values;
-  for (const DimRange& dim : original.plan.profiles.front().dims)
-    values[dim.name] = dim.name == original.prompt_dim
-                           ? std::min(dim.max, 2 * original.prompt.tokens_at_once + 3)
-                           : dim.min;
-  const std::optional<DimPoint> point = original.point_at(values);
-  absl::StatusOr<Sample> sample = point ? original.made_up_sample(*point) : absl::NotFoundError("");
-  return sample.ok() ? std::optional(*std::move(sample)) : std::nullopt;
-}
-
-std::optional<DimPoint> point_between(const Original& original, const DimPoint& bottom,
-                                      const DimPoint& top) {
-  DimValues middle = top.values;
-  for (auto& [name, size] : middle)
-    size = std::llround(
-        std::sqrt(static_cast<double>(size) *
-                  static_cast<double>(std::max<std::int64_t>(bottom.values.at(name), 1))));
-  return original.point_at(middle);
+  // A session with a state has no request to give.
+  if (status.ok() || !original.focus.empty()) return absl::OkStatus();
+  return {status.code(), absl::StrCat(sample.label, ": ", status.message(),
+                                      "\n  these inputs were made up; give real ones with --data")};
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<Sample>> samples_for(const Original& original,
-                                                const std::string& data_folder,
-                                                std::int64_t rows_at_once) {
-  std::vector<Sample> samples;
-  if (!data_folder.empty()) {
-    MEMPLAN_ASSIGN_OR_RETURN(const auto sets,
-                             running::read_test_data(data_folder, original.inference.model()));
-    for (const running::TestData& set : sets)
-      samples.push_back(original.sample_of(printable(set.folder), set.inputs));
-    if (!original.focus.empty()) keep_first_rows(samples.front(), original.rows, rows_at_once + 1);
-    return samples;
-  }
-  for (std::size_t profile = 0; profile < original.plan.profiles.size(); ++profile) {
-    absl::StatusOr<running::Corners> corners = original.corners(profile, rows_at_once + 1);
-    if (!corners.ok()) corners = original.corners(profile, 1);  // A limit may rule that many out.
-    MEMPLAN_RETURN_IF_ERROR(corners.status());
-    const std::optional<DimPoint>& bottom = corners->bottom;
-    for (const std::optional<DimPoint>& point :
-         {bottom, bottom ? point_between(original, *bottom, corners->top) : std::nullopt,
-          std::optional(corners->top)}) {
-      if (!point) continue;
-      MEMPLAN_ASSIGN_OR_RETURN(Sample sample, original.made_up_sample(*point));
-      sample.may_be_invalid = point->sizes != corners->top.sizes;
-      samples.push_back(std::move(sample));
-    }
-  }
-  return samples;
-}
-
-absl::StatusOr<TrialRuns> run_trials(const Session& compiled, const Original& original,
+absl::StatusOr<TrialRuns> run_trials(const TrialFolders& folders, const Original& original,
                                      const std::vector<Sample>& samples, const Stock& stock,
                                      const Progress& report) {
   report("loading the original");
-  MEMPLAN_ASSIGN_OR_RETURN(ReferenceSession reference,
-                           ReferenceSession::open(original.inference.model().source.path, stock));
-  Trials trials(compiled, original, stock.provider, std::move(reference));
+  const Model& model = original.inference.model();
+  MEMPLAN_ASSIGN_OR_RETURN(
+      std::string reference,
+      is_random(original) ? write_with_fixed_noise(model, folders.scratch) : model.source.path);
+  Trials trials(folders.compiled, std::move(reference), original, stock);
   for (const Sample& sample : samples) {
     report("comparing: " + sample.label);
-    absl::Status status = trials.run(sample);
-    if (status.ok() || sample.may_be_invalid) continue;
-    if (!sample.point) return with_context(sample.label, status);
-    for (const DimPoint& point : original.points_beside(*sample.point)) {
-      MEMPLAN_ASSIGN_OR_RETURN(const Sample other, original.made_up_sample(point));
-      if (trials.run(other).ok()) status = absl::OkStatus();
-    }
-    // A session with a state has no request to give, and gets the warning that nothing was
-    // compared.
-    if (!status.ok() && original.focus.empty()) {
-      return absl::Status(
-          status.code(), absl::StrCat(sample.label, ": ", status.message(),
-                                      "\n  these inputs were made up; give real ones with --data"));
-    }
+    MEMPLAN_RETURN_IF_ERROR(run_or_run_beside(trials, original, sample));
   }
-  if (const std::optional<Sample> sample = prompt_sample(original)) {
+  absl::Status prompt_difference;
+  if (!original.prompt.inputs.empty()) {
     report("comparing a prompt in pieces");
-    trials.run_prompt(*sample);
+    MEMPLAN_RETURN_IF_ERROR(trials.open_sessions());
+    const std::optional<Sample> sample = prompt_sample(original);
+    prompt_difference =
+        sample ? trials.run_prompt(*sample) : refused("no prompt can be made up to compare on");
   }
-  return trials.finish();
+  TrialRuns made = trials.finish();
+  made.prompt_difference = prompt_difference;
+  return made;
+}
+
+absl::Status compare_stage(const FoundSplit& stage, DimSize size, const Stock& stock,
+                           const std::string& scratch_folder) {
+  const DeviceResolvedMemSchema& plan = stage.before;
+  MEMPLAN_ASSIGN_OR_RETURN(const ShapeInference inference,
+                           ShapeInference::create(stage.original, plan.engine_json,
+                                                  plan.bounds_dynamic, look_up_operator));
+  MEMPLAN_ASSIGN_OR_RETURN(const running::Corners corners,
+                           running::narrowed_corners(inference, plan, 0, {size}));
+  MEMPLAN_ASSIGN_OR_RETURN(const running::Values values,
+                           running::seeded_inputs(inference, corners.bottom.value_or(corners.top)));
+  const std::vector<NamedValue> inputs = named_inputs(inference.graph(), values);
+  OutputNames names;
+  for (const onnx::ValueInfoProto& output : stage.original.proto->graph().output())
+    names.push_back(output.name());
+  const auto outputs_of = [&](const Model& model) -> absl::StatusOr<Outputs> {
+    MEMPLAN_ASSIGN_OR_RETURN(const std::string path, write_with_fixed_noise(model, scratch_folder));
+    MEMPLAN_ASSIGN_OR_RETURN(const ReferenceSession session, ReferenceSession::open(path, stock));
+    return session.run(inputs, names, {});
+  };
+  MEMPLAN_ASSIGN_OR_RETURN(const Outputs expected, outputs_of(stage.original));
+  if (!could_show_a_fault(expected)) return refused("it gives only zeros on made-up inputs");
+  MEMPLAN_ASSIGN_OR_RETURN(const Outputs actual, outputs_of(stage.model));
+  return compare_outputs(actual, expected, names, tolerance_on(stock, plan)).status();
 }
 
 }  // namespace memplan::compiling

@@ -8,6 +8,7 @@
 
 #include "tools/export/compile/write_folder.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <map>
 
@@ -16,9 +17,12 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 
+#include "runtime/engines/session/kernel_facts.h"
+#include "runtime/engines/session/processor_traits.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
 #include "schema/onnx/external_files.h"
+#include "schema/onnx/proto_walk.h"
 #include "schema/onnx/tensor_data.h"
 #include "schema/plan/arithmetic.h"
 
@@ -30,6 +34,24 @@ constexpr Bytes kRangeAlignment = 256;
 
 std::string name_for(absl::string_view kind, std::uint64_t checksum, absl::string_view extension) {
   return absl::StrFormat("%s-%016x.%s", kind, checksum, extension);
+}
+
+bool is_blocked(const FusedGraph* graph) {
+  return std::ranges::any_of(graph->plan.nodes, [](const NodeInfo& node) {
+    return node.op.starts_with(session::kBlockedDomain);
+  });
+}
+
+bool has_signed_weights(const FusedGraph* graph) {
+  const auto has_one = [](const onnx::GraphProto& own) {
+    return std::ranges::count(own.initializer(), onnx::TensorProto::INT8,
+                              &onnx::TensorProto::data_type) > 0;
+  };
+  bool found = has_one(graph->model.proto->graph());
+  for_each_node(*graph->model.proto, [&](const onnx::NodeProto& node) {
+    for_each_subgraph(node, [&](const onnx::GraphProto& inner) { found |= has_one(inner); });
+  });
+  return found;
 }
 
 class WeightWriter {
@@ -124,6 +146,21 @@ absl::Status write_graphs(const std::vector<const FusedGraph*>& graphs, const st
                              write_stored_file(folder, name_for("graph", both, "onnx"), model));
     MEMPLAN_ASSIGN_OR_RETURN(variant.plan,
                              write_stored_file(folder, name_for("graph", both, "memplan"), plan));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status note_processor(const std::vector<const FusedGraph*>& graphs,
+                            const session::Provider& provider, Manifest& manifest) {
+  if (std::ranges::any_of(graphs, is_blocked)) {
+    MEMPLAN_ASSIGN_OR_RETURN(manifest.block_channels, session::block_channels_of(*provider.ort));
+  }
+  manifest.wants_exact_products = session::asks_for_exact_products(provider);
+  manifest.keeps_signed_weights = std::ranges::any_of(graphs, has_signed_weights);
+  if (manifest.wants_exact_products && manifest.keeps_signed_weights) {
+    MEMPLAN_ASSIGN_OR_RETURN(const bool were_rewritten,
+                             session::rewrites_signed_weights(*provider.ort));
+    manifest.keeps_signed_weights = !were_rewritten;
   }
   return absl::OkStatus();
 }

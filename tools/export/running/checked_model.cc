@@ -15,32 +15,6 @@ using session::Role;
 using session::RunTensors;
 
 // So that a node draws the same numbers in each of the three sessions.
-void seed_random_draws(onnx::NodeProto& node) {
-  const bool is_dropout = is_training_dropout(node);
-  if ((is_dropout || is_random_op(node.op_type())) &&
-      std::ranges::count(node.attribute(), "seed", &onnx::AttributeProto::name) == 0) {
-    onnx::AttributeProto& seed = *node.add_attribute();
-    seed.set_name("seed");
-    seed.set_type(is_dropout ? onnx::AttributeProto::INT : onnx::AttributeProto::FLOAT);
-    if (is_dropout) {
-      seed.set_i(1);
-    } else {
-      seed.set_f(1);
-    }
-  }
-  for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
-    if (attribute.has_g())
-      std::ranges::for_each(*attribute.mutable_g()->mutable_node(), seed_random_draws);
-  }
-}
-
-onnx::ModelProto with_seeds(onnx::ModelProto model) {
-  std::ranges::for_each(*model.mutable_graph()->mutable_node(), seed_random_draws);
-  for (onnx::FunctionProto& function : *model.mutable_functions())
-    std::ranges::for_each(*function.mutable_node(), seed_random_draws);
-  return model;
-}
-
 absl::Status compare_outputs(const DeviceResolvedMemSchema& schema, const Values& planned,
                              const Values& unplanned) {
   bool proves_something = false;
@@ -61,7 +35,7 @@ absl::Status compare_outputs(const DeviceResolvedMemSchema& schema, const Values
 // Feeds the inputs that have no place yet, runs, and returns the outputs that are tensors of
 // numbers.
 absl::StatusOr<Values> execute(RunTensors& tensors, const Values& inputs,
-                               session::Observer& observer) {
+                               session::Observer& observer, const WaitLimit& limit = {}) {
   const session::Provider& provider = tensors.program().provider();
   std::deque<SessionValue> fed;
   for (TensorId id = 0; id < std::ssize(inputs); ++id) {
@@ -71,7 +45,7 @@ absl::StatusOr<Values> execute(RunTensors& tensors, const Values& inputs,
   }
   MEMPLAN_RETURN_IF_ERROR(tensors.lay_out());
   session::Execution execution(tensors);
-  MEMPLAN_RETURN_IF_ERROR(execution.run({.observer = &observer}));
+  MEMPLAN_RETURN_IF_ERROR(execution.run({.limit = limit, .observer = &observer}));
   Values outputs(inputs.size());
   for (TensorId id = 0; id < std::ssize(outputs); ++id) {
     if (!tensors.steps().schema->tensors[id].is_graph_output) continue;
@@ -105,14 +79,14 @@ struct CheckedModel::Request {
 CheckedModel::CheckedModel(const Model& model, session::Provider provider, ArenaSet arenas,
                            Resolver resolver)
     : graph_(model.graph),
-      proto_(with_seeds(*model.proto)),
+      proto_(model.proto),
       provider_(std::move(provider)),
       arenas_(std::move(arenas)),
       resolver_(std::move(resolver)),
       plan_(resolver_.schema()),
       unplanned_plan_(without_slots(plan_)),
       private_plan_(without_sharing(plan_)),
-      model_(proto_, model.source, plan_,
+      model_(*proto_, model.source, plan_,
              [](const onnx::TensorProto& tensor) {
                return made_up_weight(tensor.name(), static_cast<DatumType>(tensor.data_type()),
                                      tensor.dims());
@@ -131,6 +105,7 @@ absl::StatusOr<std::unique_ptr<CheckedModel>> CheckedModel::open(const Model& mo
       /*threads=*/1, kernels.custom_op_libraries, kernels.cuda_options, kernels.config_entries};
   // A search by timing could choose another convolution for each session.
   provider.cuda_options.emplace("cudnn_conv_algo_search", "HEURISTIC");
+  provider.config_entries[session::kFixesNoise] = "1";
   schema.profiles = {schema.profiles[profile]};
   MEMPLAN_ASSIGN_OR_RETURN(
       ArenaSet arenas, ArenaSet::create({schema}, {.device = device, .features = schema.features}));
@@ -153,14 +128,14 @@ absl::StatusOr<std::unique_ptr<session::Program>> CheckedModel::compile(
   return std::move(programs->front());
 }
 
-absl::Status CheckedModel::run_unplanned(Request& request) {
+absl::Status CheckedModel::run_unplanned(Request& request, const WaitLimit& limit) {
   if (unplanned_ == nullptr) {
     MEMPLAN_ASSIGN_OR_RETURN(
         unplanned_, compile(unplanned_plan_, std::vector<TensorGuarantee>(plan_.tensors.size())));
   }
   RunTensors tensors(*unplanned_, 0, arenas_, {});
   StepRecorder recorder(tensors);
-  absl::StatusOr<Values> outputs = execute(tensors, request.inputs, recorder);
+  absl::StatusOr<Values> outputs = execute(tensors, request.inputs, recorder, limit);
   if (!outputs.ok()) {
     return absl::OutOfRangeError(
         absl::StrCat("ONNX Runtime cannot run the model: ", outputs.status().message()));
@@ -278,9 +253,12 @@ absl::StatusOr<CheckedModel::Result> CheckedModel::run_planned(Request& request)
   return Result{std::move(outputs), request.slots_were_exact, tensors.steps().unbound_tensors};
 }
 
-absl::StatusOr<CheckedModel::Result> CheckedModel::run(const Values& inputs, const State* state) {
+absl::StatusOr<CheckedModel::Result> CheckedModel::run(const Values& inputs, LoopWatchdog* watchdog,
+                                                       const State* state) {
   Request request{inputs, state};
-  if (absl::Status status = run_unplanned(request); !status.ok()) {
+  const auto run_first = [&](const WaitLimit& limit) { return run_unplanned(request, limit); };
+  if (absl::Status status = watchdog != nullptr ? watchdog->watch(run_first) : run_first({});
+      !status.ok()) {
     for (auto* program : {&unplanned_, &private_, &planned_}) program->reset();
     return status;
   }

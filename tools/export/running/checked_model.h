@@ -8,6 +8,7 @@
 
 #include "planner/model/model.h"
 #include "tools/export/running/compare.h"
+#include "tools/export/running/loop_watchdog.h"
 #include "tools/export/running/step_comparer.h"
 
 namespace memplan::running {
@@ -30,8 +31,9 @@ class CheckedModel {
                                                             const RunKernels& kernels = {});
 
   // With a `state`, `inputs` include copies of what it holds. OutOfRange if the model itself cannot
-  // run on them.
-  absl::StatusOr<Result> run(const Values& inputs, const State* state = nullptr);
+  // run on them. Made-up ones need a `watchdog`.
+  absl::StatusOr<Result> run(const Values& inputs, LoopWatchdog* watchdog,
+                             const State* state = nullptr);
 
  private:
   struct Request;
@@ -39,14 +41,14 @@ class CheckedModel {
   CheckedModel(const Model& model, session::Provider provider, ArenaSet arenas, Resolver resolver);
   absl::StatusOr<std::unique_ptr<session::Program>> compile(
       const DeviceResolvedMemSchema& plan, const std::vector<TensorGuarantee>& guarantees);
-  absl::Status run_unplanned(Request& request);
+  absl::Status run_unplanned(Request& request, const WaitLimit& limit);
   absl::Status find_sizes(Request& request, const DeviceMemoryPool& pool) const;
   absl::Status prepare_programs(const Request& request);
   absl::StatusOr<Digests> run_privately(const Request& request) const;
   absl::StatusOr<Result> run_planned(Request& request);
 
   const Graph& graph_;
-  onnx::ModelProto proto_;  // With its random draws seeded.
+  const std::shared_ptr<const onnx::ModelProto> proto_;
   const session::Provider provider_;
   const ArenaSet arenas_;
   const Resolver resolver_;

@@ -25,7 +25,8 @@ absl::StatusOr<Outputs> outputs_of(const PlannedModel& planned, std::size_t prof
   MEMPLAN_ASSIGN_OR_RETURN(const Values inputs, seeded_inputs(inference, point));
   MEMPLAN_ASSIGN_OR_RETURN(const auto checked,
                            CheckedModel::open(planned.model, planned.plan, profile));
-  MEMPLAN_ASSIGN_OR_RETURN(const CheckedModel::Result result, checked->run(inputs));
+  LoopWatchdog watchdog(planned.model);
+  MEMPLAN_ASSIGN_OR_RETURN(const CheckedModel::Result result, checked->run(inputs, &watchdog));
   Outputs outputs;
   for (std::size_t id = 0; id < result.outputs.size(); ++id) {
     if (result.outputs[id]) outputs[planned.plan.tensors[id].name] = result.outputs[id];

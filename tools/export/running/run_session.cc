@@ -13,6 +13,7 @@
 #include "schema/plan/describe.h"
 #include "schema/plan/made_up_data.h"
 #include "tools/export/running/corners.h"
+#include "tools/export/running/loop_watchdog.h"
 #include "tools/export/running/test_data.h"
 
 namespace memplan::running {
@@ -44,9 +45,9 @@ std::string describe(const SessionValue& value) {
 }
 
 absl::Status serve(const Session& session, const DeviceResolvedMemSchema& schema,
-                   const TestData& data, std::vector<std::string>& lines) {
+                   const TestData& data, const WaitLimit& limit, std::vector<std::string>& lines) {
   std::vector<NamedValue> inputs;
-  RunOptions options;
+  RunOptions options{.stop = limit.stop};
   std::vector<std::size_t> output_ids;
   for (std::size_t id = 0; id < schema.tensors.size(); ++id) {
     if (const DeviceTensor& input = data.inputs[id])
@@ -76,11 +77,18 @@ absl::Status serve(const Session& session, const DeviceResolvedMemSchema& schema
 
 absl::StatusOr<std::vector<std::string>> serve_all(const Session& session,
                                                    const DeviceResolvedMemSchema& schema,
-                                                   const std::vector<TestData>& sets) {
+                                                   const Model& model,
+                                                   const std::vector<TestData>& sets,
+                                                   bool are_made_up) {
   std::vector<std::string> lines;
-  for (const TestData& data : sets)
+  LoopWatchdog watchdog(model);
+  for (const TestData& data : sets) {
+    const auto run = [&](const WaitLimit& limit) {
+      return serve(session, schema, data, limit, lines);
+    };
     MEMPLAN_RETURN_IF_ERROR(
-        with_context(printable(data.folder), serve(session, schema, data, lines)));
+        with_context(printable(data.folder), are_made_up ? watchdog.watch(run) : run({})));
+  }
   const ArenaSetStats stats = session.arenas().stats();
   lines.push_back(absl::StrCat("at most ", format_bytes(stats.peak_leased_bytes),
                                " of the arena, and ", format_bytes(stats.fallback_peak_bytes),
@@ -149,7 +157,7 @@ absl::StatusOr<std::vector<std::string>> run_session(const std::string& model_pa
     MEMPLAN_ASSIGN_OR_RETURN(const auto inference, inference_for_plan(schema, {model_path}));
     MEMPLAN_ASSIGN_OR_RETURN(const std::vector<TestData> sets,
                              requests_for(inference, schema, requests));
-    return serve_all(session, schema, sets);
+    return serve_all(session, schema, inference.model(), sets, requests.data_folder.empty());
   });
 }
 
@@ -165,7 +173,7 @@ absl::StatusOr<std::vector<std::string>> run_compiled(const std::string& folder,
                              inference_for_plan(first.plan, {folder + "/" + first.file}));
     MEMPLAN_ASSIGN_OR_RETURN(const std::vector<TestData> sets,
                              requests_with_rows(compiled, inference, requests));
-    return serve_all(session, first.plan, sets);
+    return serve_all(session, first.plan, inference.model(), sets, requests.data_folder.empty());
   });
 }
 

@@ -22,7 +22,7 @@ class Runner {
  public:
   Runner(const ShapeInference& inference, const DeviceResolvedMemSchema& schema,
          const RunKernels& kernels)
-      : inference_(inference), schema_(schema), kernels_(kernels) {}
+      : inference_(inference), schema_(schema), kernels_(kernels), watchdog_(inference.model()) {}
 
   absl::Status run_corners(const std::vector<std::string>& dims) {
     MEMPLAN_ASSIGN_OR_RETURN(const std::vector<Corners> all, corners_of(inference_, schema_, dims));
@@ -37,7 +37,7 @@ class Runner {
 
   absl::Status run_data(const TestData& data) {
     MEMPLAN_ASSIGN_OR_RETURN(const std::size_t profile, profile_for(data.inputs));
-    MEMPLAN_ASSIGN_OR_RETURN(const CheckedModel::Result result, run(profile, data.inputs));
+    MEMPLAN_ASSIGN_OR_RETURN(const CheckedModel::Result result, run(profile, data.inputs, nullptr));
     MEMPLAN_ASSIGN_OR_RETURN(const std::optional<double> error,
                              compare_with(data, result.outputs, schema_));
     lines.push_back(
@@ -50,14 +50,14 @@ class Runner {
 
  private:
   absl::StatusOr<CheckedModel::Result> run(std::size_t profile, const Values& inputs,
-                                           const State* state = nullptr) {
+                                           LoopWatchdog* watchdog, const State* state = nullptr) {
     if (checked_ == nullptr || checked_profile_ != profile) {
       checked_.reset();
       MEMPLAN_ASSIGN_OR_RETURN(checked_,
                                CheckedModel::open(inference_.model(), schema_, profile, kernels_));
       checked_profile_ = profile;
     }
-    return checked_->run(inputs, state);
+    return checked_->run(inputs, watchdog, state);
   }
 
   std::string describe(std::size_t profile, const CheckedModel::Result& result) const {
@@ -73,7 +73,7 @@ class Runner {
 
   absl::Status run_at(std::size_t profile, const DimPoint& point) {
     MEMPLAN_ASSIGN_OR_RETURN(const Values inputs, seeded_inputs(inference_, point));
-    MEMPLAN_ASSIGN_OR_RETURN(const CheckedModel::Result result, run(profile, inputs));
+    MEMPLAN_ASSIGN_OR_RETURN(const CheckedModel::Result result, run(profile, inputs, &watchdog_));
     lines.push_back(absl::StrCat(label_of(point), ": ", describe(profile, result)));
     return run_stages(inputs, result);
   }
@@ -121,7 +121,8 @@ class Runner {
           std::ranges::copy(initial->bytes, input.data_as<char>());
         if (runs > 0) input = last[pair.output];
       }
-      MEMPLAN_ASSIGN_OR_RETURN(CheckedModel::Result result, run(corners->profile, inputs, &state));
+      MEMPLAN_ASSIGN_OR_RETURN(CheckedModel::Result result,
+                               run(corners->profile, inputs, &watchdog_, &state));
       last = std::move(result.outputs);
     }
     if (runs == 0) return absl::OutOfRangeError("no profile has an empty state");
@@ -145,6 +146,7 @@ class Runner {
   const ShapeInference& inference_;
   const DeviceResolvedMemSchema& schema_;
   const RunKernels& kernels_;
+  LoopWatchdog watchdog_;
   std::unique_ptr<CheckedModel> checked_;
   std::size_t checked_profile_ = 0;
 };

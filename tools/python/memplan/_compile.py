@@ -27,7 +27,7 @@ class Bill:
     row_dim: str | None  # The dim whose rows run a few at a time.
     is_split: bool
     prompt_tokens_at_once: int  # Not 0 if a longer prompt runs in pieces.
-    findings: list[str]  # Lines on a decoder's caches and lengths.
+    findings: list[str]  # Lines on a decoder, and on what limits rewriting.
 
 
 def compile(model: ModelSource, folder: PathLike, **options: "Unpack[CompileOptions]") -> Bill:

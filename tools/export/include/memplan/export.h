@@ -134,7 +134,7 @@ struct CompileResult {
   CompiledModel compiled;
   bool is_within_memory = true;       // If not, nothing is written; that is no error.
   std::string why_rows_mix;           // Empty if they do not, or if the model has no batch.
-  std::vector<std::string> findings;  // Lines on a decoder's caches and lengths.
+  std::vector<std::string> findings;  // Lines on a decoder, and on what limits rewriting.
   std::string comparison;             // A line on how close the outputs were to the original's.
   std::vector<std::string> warnings;
 };

@@ -1,0 +1,92 @@
+#include "tools/export/compile/samples.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/engines/session/ort_values.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+#include "schema/plan/made_up_data.h"
+#include "tools/export/running/test_data.h"
+
+namespace memplan::compiling {
+namespace {
+
+// The original would take as much memory for all of them as compiling is meant to save.
+void keep_first_rows(Sample& sample, const Rows& rows, std::int64_t count) {
+  for (NamedValue& input : sample.inputs) {
+    if (std::ranges::count(rows.inputs, input.name) > 0)
+      input.value.shape.front() = std::min(input.value.shape.front(), count);
+  }
+}
+
+// A request of zeros, as a server warms up with, would hide any fault.
+absl::StatusOr<Sample> made_up_like(const Sample& real) {
+  Sample sample{
+      .label = real.label + ", with made-up values", .is_made_up = true, .may_be_invalid = true};
+  for (const auto& [name, value] : real.inputs) {
+    MEMPLAN_ASSIGN_OR_RETURN(const DeviceTensor tensor,
+                             session::allocate_on_host(value.dtype, value.shape));
+    std::ranges::copy(made_up_input(name, value.dtype, value.shape), tensor.data_as<char>());
+    sample.inputs.push_back({name, SessionValue::of(tensor)});
+  }
+  return sample;
+}
+
+std::optional<DimPoint> point_between(const Original& original, const DimPoint& bottom,
+                                      const DimPoint& top) {
+  DimValues middle = top.values;
+  for (auto& [name, size] : middle)
+    size = std::llround(
+        std::sqrt(static_cast<double>(size) *
+                  static_cast<double>(std::max<std::int64_t>(bottom.values.at(name), 1))));
+  return original.point_at(middle);
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Sample>> samples_for(const Original& original,
+                                                const std::string& data_folder,
+                                                std::int64_t rows_at_once) {
+  std::vector<Sample> samples;
+  if (!data_folder.empty()) {
+    MEMPLAN_ASSIGN_OR_RETURN(const auto sets,
+                             running::read_test_data(data_folder, original.inference.model()));
+    for (const running::TestData& set : sets)
+      samples.push_back(
+          {printable(set.folder), named_inputs(original.inference.graph(), set.inputs)});
+    if (!original.focus.empty()) keep_first_rows(samples.front(), original.rows, rows_at_once + 1);
+    MEMPLAN_ASSIGN_OR_RETURN(Sample twin, made_up_like(samples.front()));
+    samples.push_back(std::move(twin));
+    return samples;
+  }
+  for (std::size_t profile = 0; profile < original.plan.profiles.size(); ++profile) {
+    absl::StatusOr<running::Corners> corners = original.corners(profile, rows_at_once + 1);
+    if (!corners.ok()) corners = original.corners(profile, 1);  // A limit may rule that many out.
+    MEMPLAN_RETURN_IF_ERROR(corners.status());
+    const std::optional<DimPoint>& bottom = corners->bottom;
+    for (const std::optional<DimPoint>& point :
+         {bottom, bottom ? point_between(original, *bottom, corners->top) : std::nullopt,
+          std::optional(corners->top)}) {
+      if (!point) continue;
+      MEMPLAN_ASSIGN_OR_RETURN(Sample sample, original.made_up_sample(*point));
+      sample.may_be_invalid = point->sizes != corners->top.sizes;
+      samples.push_back(std::move(sample));
+    }
+  }
+  return samples;
+}
+
+std::optional<Sample> prompt_sample(const Original& original) {
+  if (original.prompt.inputs.empty()) return std::nullopt;
+  DimValues values;
+  for (const DimRange& dim : original.plan.profiles.front().dims)
+    values[dim.name] = dim.name == original.prompt_dim
+                           ? std::min(dim.max, 2 * original.prompt.tokens_at_once + 3)
+                           : dim.min;
+  const std::optional<DimPoint> point = original.point_at(values);
+  absl::StatusOr<Sample> sample = point ? original.made_up_sample(*point) : absl::NotFoundError("");
+  return sample.ok() ? std::optional(*std::move(sample)) : std::nullopt;
+}
+
+}  // namespace memplan::compiling
