@@ -23,13 +23,14 @@ function(memplan_test name)
 endfunction()
 
 # Its definitions come before the static cudart's, so the linker never takes those.
-add_library(fake_cudart OBJECT support/cuda/cuda_test.cc support/cuda/fake_cudart.cc)
+set(fake_runtime support/cuda/fake_controls.cc support/cuda/fake_cudart.cc support/cuda/fake_driver.cc)
+add_library(fake_cudart OBJECT support/cuda/cuda_test.cc ${fake_runtime})
 memplan_configure(fake_cudart)
 target_include_directories(fake_cudart PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(fake_cudart PUBLIC memplan::runtime Cudart::headers GTest::gtest)
 
 # With stubs for all else that it imports, this carries ONNX Runtime's CUDA provider.
-add_library(cuda_stand_in STATIC support/cuda/fake_cudart.cc support/cuda/fake_kernels.cc
+add_library(cuda_stand_in STATIC ${fake_runtime} support/cuda/fake_kernels.cc
   support/cuda/fake_libraries.cc)
 memplan_configure(cuda_stand_in)
 target_include_directories(cuda_stand_in PRIVATE ${PROJECT_SOURCE_DIR})
