@@ -54,7 +54,8 @@ void shut_down() { world().is_shut_down = true; }
 
 cudaStream_t create_stream() {
   const std::scoped_lock lock(world().mutex);
-  return &world().streams.emplace_back(CUstream_st{world().next_id++});
+  return &world().streams.emplace_back(
+      CUstream_st{.id = world().next_id++, .device = current_device});
 }
 
 void recreate_stream(cudaStream_t stream) {
@@ -103,6 +104,34 @@ void queue(cudaStream_t stream, std::function<void()> work) {
 std::uint8_t* bytes_at(const void* pointer, std::size_t count) {
   const std::scoped_lock lock(world().mutex);
   return contents(pointer, count);
+}
+
+unsigned long long allocation_at(const void* pointer) {
+  const std::scoped_lock lock(world().mutex);
+  if (device_of(pointer) < 0) return 0;
+  return std::prev(world().regions.upper_bound(static_cast<const std::uint8_t*>(pointer)))
+      ->second.id;
+}
+
+int device_of_stream(cudaStream_t stream) {
+  const std::scoped_lock lock(world().mutex);
+  return &resolve(stream) == &world().streams.front() ? current_device : stream->device;
+}
+
+bool has_unordered_work() {
+  const std::scoped_lock lock(world().mutex);
+  return std::any_of(world().streams.begin() + 1, world().streams.end(),
+                     [](const CUstream_st& own) { return !own.queue.empty(); });
+}
+
+void note_call(const std::string& name) {
+  const std::scoped_lock lock(world().mutex);
+  ++world().calls[name];
+}
+
+void note_violation(std::string what) {
+  const std::scoped_lock lock(world().mutex);
+  world().violations.push_back(std::move(what));
 }
 
 void finish_work_when_polled() { world().finishes_when_polled = true; }

@@ -47,7 +47,8 @@ cudaError_t cudaMalloc(void** pointer, std::size_t size) {
     auto* address = static_cast<std::uint8_t*>(
                         mmap(nullptr, size + 256, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) +
                     256;
-    world().regions[address] = {current_device, std::vector<std::uint8_t>(size, 0xcd)};
+    world().regions[address] = {current_device, std::vector<std::uint8_t>(size, 0xcd), 0,
+                                world().next_id++};
     world().live_bytes += static_cast<std::int64_t>(size);
     *pointer = address;
     return cudaSuccess;

@@ -44,6 +44,11 @@ void shut_down();
 // gives null, and notes a violation, unless all of those bytes are allocated.
 void queue(cudaStream_t stream, std::function<void()> work);
 std::uint8_t* bytes_at(const void* pointer, std::size_t count);
+unsigned long long allocation_at(const void* pointer);  // Not that of an earlier one there.
+int device_of_stream(cudaStream_t stream);
+bool has_unordered_work();  // Whether any is queued that the default stream would not wait for.
+void note_call(const std::string& name);
+void note_violation(std::string what);
 void finish_work_when_polled();
 
 void reset();

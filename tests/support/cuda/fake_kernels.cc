@@ -113,9 +113,25 @@ const char* answer(std::string text) {
 
 void queue_kernel(cudaStream_t stream, const std::string& name, std::vector<const void*> inputs,
                   std::vector<const void*> outputs) {
-  for (auto* pointers : {&inputs, &outputs})
+  int current = 0;
+  cudaGetDevice(&current);
+  if (current != device_of_stream(stream))
+    note_violation(name + " is launched while another device is current");
+  std::map<const void*, unsigned long long> allocations;
+  for (auto* pointers : {&inputs, &outputs}) {
     std::erase_if(*pointers, [](const void* pointer) { return device_of(pointer) < 0; });
-  queue(stream, [=] { run_kernel(name, inputs, outputs); });
+    for (const void* pointer : *pointers) {
+      allocations[pointer] = allocation_at(pointer);
+      if (device_of(pointer) != current) note_violation(name + " is given another device's memory");
+    }
+  }
+  queue(stream, [=] {
+    for (const auto& [pointer, allocation] : allocations) {
+      if (allocation_at(pointer) != allocation)
+        note_violation(name + " runs on memory that was freed");
+    }
+    run_kernel(name, inputs, outputs);
+  });
 }
 
 }  // namespace memplan::fake
@@ -262,6 +278,7 @@ cudaError_t cudaMemcpy(void* to, const void* from, std::size_t bytes, cudaMemcpy
   return queued != cudaSuccess ? queued : cudaStreamSynchronize(nullptr);
 }
 cudaError_t cudaMemset(void* pointer, int value, std::size_t bytes) {
+  if (fake::has_unordered_work()) fake::note_violation("cudaMemset overtakes work that is queued");
   const cudaError_t queued = cudaMemsetAsync(pointer, value, bytes, nullptr);
   return queued != cudaSuccess ? queued : cudaStreamSynchronize(nullptr);
 }

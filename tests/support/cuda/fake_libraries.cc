@@ -4,8 +4,11 @@
 #include <bit>
 #include <cstdint>
 #include <map>
+#include <memory>
+#include <utility>
 #include <vector>
 
+#include "tests/support/cuda/fake_cudart.h"
 #include "tests/support/cuda/fake_kernels.h"
 
 namespace {
@@ -22,7 +25,9 @@ int queue_on(const Handle* handle, const char* name, std::vector<Pointer> inputs
 }
 
 // cuDNN's backend descriptors, with the attributes that are lists of numbers or pointers.
-using Descriptor = std::map<int, std::vector<std::int64_t>>;
+struct Descriptor : std::map<int, std::vector<std::int64_t>> {
+  std::shared_ptr<bool> has_run = std::make_shared<bool>();  // For a plan.
+};
 enum Attribute : int {
   kHeuristicResults = 202,
   kEngine = 300,
@@ -33,6 +38,16 @@ enum Attribute : int {
   kWorkspace = 1003
 };
 enum AttributeType : int { kInt64 = 3, kPointer = 6, kInt32 = 23 };
+
+// The start of cudnnConvolutionFwdAlgoPerf_t.
+struct Algorithm {
+  int number = 0;
+  int status = 0;
+  float time = 0;
+  std::size_t workspace_bytes = 0;
+  int determinism = 0;
+  int math_type = 0;
+};
 
 constexpr std::int64_t kWorkspaceBytes = 4096;
 
@@ -112,7 +127,17 @@ int cudnnBackendGetAttribute(Descriptor*, int attribute, int type, std::int64_t 
 }
 
 // cuDNN's frontend numbers a graph's output after its inputs.
-int cudnnBackendExecute(const Handle* handle, Descriptor*, Descriptor* tensors) {
+int cudnnBackendExecute(const Handle* handle, Descriptor* plan, Descriptor* tensors) {
+  if (!std::exchange(*plan->has_run, true)) memplan::fake::note_call("new cuDNN plan");
+  // A plan may own the code of its kernels.
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  cudaStreamIsCapturing(handle->stream, &capture);
+  if (capture == cudaStreamCaptureStatusActive) {
+    memplan::fake::queue(handle->stream, [life = std::weak_ptr(plan->has_run)] {
+      if (life.expired())
+        memplan::fake::note_violation("a graph replays a cuDNN plan that is gone");
+    });
+  }
   std::map<std::int64_t, Pointer> by_id;
   const auto as_pointer = [](std::int64_t bits) { return std::bit_cast<Pointer>(bits); };
   for (std::size_t i = 0; i < (*tensors)[kTensorIds].size(); ++i)
@@ -123,6 +148,30 @@ int cudnnBackendExecute(const Handle* handle, Descriptor*, Descriptor* tensors) 
   const Pointer output = inputs.back();
   inputs.pop_back();
   return queue_on(handle, "convolution", inputs, output, as_pointer((*tensors)[kWorkspace].at(0)));
+}
+
+// The older interface, which FusedConv has. Its one algorithm takes a workspace.
+int cudnnGetConvolutionForwardWorkspaceSize(Handle*, Pointer, Pointer, Pointer, Pointer, int,
+                                            std::size_t* bytes) {
+  *bytes = kWorkspaceBytes;
+  return 0;
+}
+int cudnnGetConvolutionForwardAlgorithm_v7(Handle*, Pointer, Pointer, Pointer, Pointer, int,
+                                           int* count, Algorithm* found) {
+  *count = 1;
+  *found = {.workspace_bytes = kWorkspaceBytes};
+  return 0;
+}
+int cudnnFindConvolutionForwardAlgorithmEx(Handle* handle, Pointer, Pointer, Pointer, Pointer,
+                                           Pointer, Pointer, Pointer, int, int* count,
+                                           Algorithm* found) {
+  return cudnnGetConvolutionForwardAlgorithm_v7(handle, {}, {}, {}, {}, 1, count, found);
+}
+int cudnnConvolutionBiasActivationForward(const Handle* handle, Pointer, Pointer, Pointer x,
+                                          Pointer, Pointer w, Pointer, int, Pointer workspace,
+                                          std::size_t, Pointer, Pointer, Pointer, Pointer,
+                                          Pointer bias, Pointer, Pointer, Pointer y) {
+  return queue_on(handle, "fused_convolution", {x, w, bias}, y, workspace);
 }
 
 int cudnnAddTensor(const Handle* handle, Pointer, Pointer, Pointer x, Pointer, Pointer, Pointer y) {

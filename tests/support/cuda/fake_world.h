@@ -33,6 +33,7 @@ struct CUstream_st {
   std::int64_t finished = 0;
   CUgraph_st* capture = nullptr;
   int polls = 0;
+  int device = 0;
 };
 struct CUevent_st {
   CUstream_st* stream = nullptr;
@@ -57,6 +58,7 @@ struct Region {
   int device = 0;
   std::vector<std::uint8_t> bytes;
   std::size_t without_access = 0;  // Of its last bytes, which are mapped and no more.
+  unsigned long long id = 0;       // An address may be used again, and this is not.
 };
 
 struct World {
@@ -95,6 +97,15 @@ inline CUstream_st& resolve(cudaStream_t stream) {
   const bool is_default =
       stream == nullptr || stream == cudaStreamLegacy || stream == cudaStreamPerThread;
   return is_default ? world().streams.front() : *stream;
+}
+
+inline void run_until(CUstream_st& stream, std::int64_t position) {
+  while (stream.finished < position && !stream.queue.empty()) {
+    const std::function<void()> work = std::move(stream.queue.front());
+    stream.queue.pop_front();
+    ++stream.finished;
+    work();
+  }
 }
 
 inline void enqueue(cudaStream_t handle, std::function<void()> work) {
@@ -149,15 +160,6 @@ inline std::uint8_t* contents(const void* pointer, std::size_t bytes) {
   }
   world().violations.emplace_back("work touched memory that is not allocated");
   return nullptr;
-}
-
-inline void run_until(CUstream_st& stream, std::int64_t position) {
-  while (stream.finished < position && !stream.queue.empty()) {
-    const std::function<void()> work = std::move(stream.queue.front());
-    stream.queue.pop_front();
-    ++stream.finished;
-    work();
-  }
 }
 
 // A real GPU gets on by itself, so where that is asked for, polling sees the work end in time.

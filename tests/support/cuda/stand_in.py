@@ -3,6 +3,7 @@
     python -m support.cuda.stand_in -m pytest ...
 
 `./dev test` installs that package in a folder of its own, since it and onnxruntime are one module.
+CUDA_PROVIDER may name the folder of another release.
 """
 
 import os
@@ -14,7 +15,7 @@ from pathlib import Path
 
 from support.workspace import MEMPLAN, ROOT
 
-PACKAGES = Path(sys.prefix, "cuda-provider")
+PACKAGES = Path(os.getenv("CUDA_PROVIDER") or Path(sys.prefix, "cuda-provider"))
 PROVIDER = PACKAGES / "onnxruntime/capi/libonnxruntime_providers_cuda.so"
 ARCHIVE = MEMPLAN.parents[1] / "lib/libcuda_stand_in.a"
 RUNTIME = "libcudart.so.13"
