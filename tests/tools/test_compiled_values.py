@@ -120,10 +120,11 @@ def test_model_that_cannot_be_compared_is_not_rewritten(ws):
     )
     with pytest.warns(UserWarning, match="the outputs were not compared"):
         bill = compiled(ws, model)
-    assert (bill.is_split, bill.row_dim) == (False, None)
+    assert not bill.is_split
 
 
-def test_prompt_of_a_model_that_quantizes_its_activations_runs_whole(ws):
+def test_prompt_of_a_model_that_quantizes_its_activations_runs_whole(ws, monkeypatch):
+    monkeypatch.delenv("MEMPLAN_ONNXRUNTIME", raising=False)  # The same kernels, to the bit.
     head = "u, step, zero = DynamicQuantizeLinear(a)  b = DequantizeLinear(u, step, zero)  logits = MatMul(b, out)"
     quantized = "logits = com.microsoft.MatMulNBits<K = 64, N = 40, bits = 4, block_size = 32, accuracy_level = 4>(a, packed, scales)"
     for text in (head, quantized):

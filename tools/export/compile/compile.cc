@@ -126,7 +126,7 @@ class Compiler {
     if (original_.rewriting != Rewriting::kAny) {
       result_.findings.push_back(
           absl::StrCat(unsplit_ ? "but for a later stage, " : "",
-                       "it runs whole and is fused only as stock ONNX Runtime fuses it, since ",
+                       "it is not split, and is fused only as stock ONNX Runtime fuses it, since ",
                        original_.why_as_given));
     }
     if (result_.is_within_memory) MEMPLAN_RETURN_IF_ERROR(staging_.publish());
@@ -143,10 +143,13 @@ class Compiler {
   // Nothing if the trials ask for no less than has been done.
   std::optional<Original> retreat_after(const TrialRuns& trials) const {
     const bool is_rewritten = original_.rewriting == Rewriting::kAny || unsplit_;
-    if (is_rewritten && !trials.difference.ok())
+    const bool may_round_otherwise = is_rewritten || original_.has_rows();
+    if (may_round_otherwise && !trials.difference.ok())
       return limited_to(Rewriting::kNone, absl::StrCat("otherwise: ", trials.difference.message()));
+    if (may_round_otherwise && trials.turns_on_rounding)
+      return limited_to(Rewriting::kNone, "its outputs turn on rounding");
     if (is_rewritten && !trials.why_not_compared.empty())
-      return limited_to(Rewriting::kNone, "no rewriting could be checked");
+      return limited_to(Rewriting::kOnlyRows, "no rewriting could be checked");
     if (trials.prompt_difference.ok()) return std::nullopt;
     Original limited = original_;
     limited.prompt = {};
@@ -182,9 +185,7 @@ class Compiler {
 
   // Such a stage is the peak, so a second graph that is split elsewhere would gain nothing.
   void split_stages() {
-    if (original_.rewriting == Rewriting::kNone ||
-        !has_data_dims(whole_.graph.plan.profiles.front()))
-      return;
+    if (!original_.may_split_stages() || !has_data_dims(whole_.graph.plan.profiles.front())) return;
     auto found = maker_.with_stages_in_pieces(kLargeStage * efficient_bytes(), result_.warnings);
     if (!found.ok())
       result_.warnings.push_back(

@@ -175,7 +175,7 @@ std::string describe_amplifier(const Model& model, const DeviceResolvedMemSchema
 }
 
 void Original::limit_rewriting(Rewriting most, std::string reason) {
-  rows = {};
+  if (most != Rewriting::kOnlyRows) rows = {};
   prompt = {};
   rewriting = most;
   why_as_given = std::move(reason);

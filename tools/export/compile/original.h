@@ -29,6 +29,7 @@ struct Sample {
 // fixing its shape arithmetic, and running it by rows, in pieces, or some tokens at a time.
 enum class Rewriting : std::uint8_t {
   kAny,
+  kOnlyRows,  // Which are proved independent, and run on the graph that stock ONNX Runtime makes.
   kAfterAmplifiers,  // Only a stage from which no rounding reaches one may be split.
   kNone,
 };
@@ -60,6 +61,10 @@ struct Original {
   std::vector<std::string> findings = {};
 
   void limit_rewriting(Rewriting most, std::string reason);
+
+  bool may_split_stages() const {
+    return rewriting == Rewriting::kAny || rewriting == Rewriting::kAfterAmplifiers;
+  }
 
   bool has_state() const { return !sizes.state.empty(); }
   // With a batch of one, no run of a State then has more tokens than a piece.

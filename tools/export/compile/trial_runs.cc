@@ -108,11 +108,20 @@ class Trials {
     if (error.ok()) {
       compared_ += could_show_a_fault(expected) ? 1 : 0;
       largest_error_ = std::max(largest_error_, *error);
-    } else if (!actual.ok() || stock_agrees_with_itself(sample, expected, names)) {
-      made_.difference.Update(with_context(sample.label, error.status()));
-    } else {
-      made_.why_not_compared = "ONNX Runtime's own outputs turn on its optimizations or the device";
+      return absl::OkStatus();
     }
+    const absl::StatusOr<Outputs> plain =
+        actual.ok() ? run_on_cpu(sample, names, ORT_DISABLE_ALL) : actual.status();
+    const auto differs_from_plain = [&](const absl::StatusOr<Outputs>& other) {
+      return plain.ok() && other.ok() && !compare_outputs(*plain, *other, names, tolerance_).ok();
+    };
+    if (!differs_from_plain(expected)) {
+      made_.difference.Update(with_context(sample.label, error.status()));
+      return absl::OkStatus();
+    }
+    made_.turns_on_rounding |= !stock_.provider.device().is_cuda() ||
+                               differs_from_plain(run_on_cpu(sample, names, stock_.level));
+    made_.why_not_compared = "ONNX Runtime's own outputs turn on its optimizations or the device";
     return absl::OkStatus();
   }
 
@@ -178,16 +187,15 @@ class Trials {
         sample, [&](const WaitLimit& limit) { return stock.run(sample.inputs, names, limit); });
   }
 
-  bool stock_agrees_with_itself(const Sample& sample, const Outputs& expected,
-                                const OutputNames& names) const {
+  absl::StatusOr<Outputs> run_on_cpu(const Sample& sample, const OutputNames& names,
+                                     GraphOptimizationLevel level) const {
     const session::Provider& provider = stock_.provider;
     const session::Provider cpu{provider.ort, *DeviceStream::create(Device::host()),
                                 provider.threads, provider.custom_op_libraries};
-    const auto plain =
-        ReferenceSession::open(reference_path_, {.provider = cpu, .level = ORT_DISABLE_ALL});
-    const absl::StatusOr<Outputs> again =
-        plain.ok() ? run_stock(*plain, sample, names) : plain.status();
-    return !again.ok() || compare_outputs(*again, expected, names, tolerance_).ok();
+    MEMPLAN_ASSIGN_OR_RETURN(
+        const ReferenceSession session,
+        ReferenceSession::open(reference_path_, {.provider = cpu, .level = level}));
+    return run_stock(session, sample, names);
   }
 
   void note_bytes(const Outputs& outputs, const OutputNames& names) {

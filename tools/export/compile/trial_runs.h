@@ -14,6 +14,7 @@ struct TrialRuns {
   absl::Status difference;         // Not OK if an output is not the original's.
   absl::Status prompt_difference;  // Likewise, for a prompt that ran in pieces.
   std::string why_not_compared;    // Empty if the runs would have shown a fault.
+  bool turns_on_rounding = false;  // That is why, and stock's own optimizations show it on the CPU.
   std::string comparison;          // How close they were.
   Bytes output_bytes = 0;          // The most of any request, without those of a state.
   Bytes scratch_bytes = 0;         // What the pool held besides the outputs.
