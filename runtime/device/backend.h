@@ -128,6 +128,7 @@ class Backend {
   // Work queued on `later` from now on comes after that now on `earlier`. Neither may be capturing.
   virtual absl::Status order_after(Stream later, Stream earlier) = 0;
   virtual absl::Status wait_for_device() = 0;
+  virtual absl::Status while_current(absl::FunctionRef<absl::Status()> work) = 0;
 
  private:
   bool is_cuda_;

@@ -229,6 +229,11 @@ class CudaBackend final : public Backend {
                : absl::UnavailableError("the device cannot be waited for");
   }
 
+  absl::Status while_current(absl::FunctionRef<absl::Status()> work) override {
+    const CurrentDevice current(ordinal());
+    return current.status().ok() ? work() : current.status();
+  }
+
  private:
   struct StreamState {
     StreamId id;

@@ -110,7 +110,7 @@ void watch_for_exit() {
 
 bool cuda_is_usable() { return !is_exiting.load(std::memory_order_relaxed); }
 
-CudaScope::CudaScope(int ordinal) {
+CurrentDevice::CurrentDevice(int ordinal) {
   int current = 0;
   status_ = cuda_is_usable() ? cuda_status(cudart().cudaGetDevice(&current), "cudaGetDevice")
                              : absl::UnavailableError("the process is exiting");
@@ -118,6 +118,13 @@ CudaScope::CudaScope(int ordinal) {
     status_ = contexts().push(ordinal);
     has_pushed_context_ = status_.ok();
   }
+}
+
+CurrentDevice::~CurrentDevice() {
+  if (has_pushed_context_) contexts().pop();
+}
+
+CudaScope::CudaScope(int ordinal) : current_(ordinal), status_(current_.status()) {
   if (!cuda_is_usable()) return;
   const absl::Status exchanged = cuda_status(cudart().cudaThreadExchangeStreamCaptureMode(&mode_),
                                              "cudaThreadExchangeStreamCaptureMode");
@@ -130,7 +137,6 @@ CudaScope::~CudaScope() {
     cuda_status(cudart().cudaThreadExchangeStreamCaptureMode(&mode_),
                 "cudaThreadExchangeStreamCaptureMode")
         .IgnoreError();
-  if (has_pushed_context_) contexts().pop();
 }
 
 }  // namespace memplan::internal

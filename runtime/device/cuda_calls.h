@@ -15,7 +15,22 @@ absl::Status cuda_status(cudaError_t error, const char* call);
 void watch_for_exit();
 bool cuda_is_usable();
 
-// Makes a device current, and lets this thread make calls that take no part in a graph capture,
+// Makes a device the thread's current one, and then restores the earlier.
+class CurrentDevice {
+ public:
+  explicit CurrentDevice(int ordinal);
+  CurrentDevice(const CurrentDevice&) = delete;
+  CurrentDevice& operator=(const CurrentDevice&) = delete;
+  ~CurrentDevice();
+
+  const absl::Status& status() const { return status_; }
+
+ private:
+  absl::Status status_;
+  bool has_pushed_context_ = false;
+};
+
+// Does that, and also lets this thread make calls that take no part in a graph capture,
 // such as cudaMalloc, while it or another thread captures. Restores both.
 class CudaScope {
  public:
@@ -27,8 +42,8 @@ class CudaScope {
   const absl::Status& status() const { return status_; }
 
  private:
+  CurrentDevice current_;
   absl::Status status_;
-  bool has_pushed_context_ = false;
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
   bool is_relaxed_ = false;
 };

@@ -19,10 +19,13 @@ absl::Status load_from_driver(const char* name, Function*& function) {
   constexpr unsigned kDriverVersion = 12000;
   if (function != nullptr) return absl::OkStatus();
   void* address = nullptr;
-  MEMPLAN_RETURN_IF_ERROR(
-      cuda_status(cudart().cudaGetDriverEntryPointByVersion(name, &address, kDriverVersion,
-                                                            cudaEnableDefault, nullptr),
-                  name));
+  const Cudart& runtime = cudart();
+  const cudaError_t result =
+      runtime.entry_point_before_12_5 != nullptr
+          ? runtime.entry_point_before_12_5(name, &address, cudaEnableDefault, nullptr)
+          : runtime.cudaGetDriverEntryPointByVersion(name, &address, kDriverVersion,
+                                                     cudaEnableDefault, nullptr);
+  MEMPLAN_RETURN_IF_ERROR(cuda_status(result, name));
   function = reinterpret_cast<Function*>(address);
   return function != nullptr ? absl::OkStatus()
                              : absl::UnavailableError(absl::StrCat("the driver lacks ", name));

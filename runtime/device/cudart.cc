@@ -39,6 +39,8 @@ std::unique_ptr<Cudart> functions_of(void* library) {
   constexpr const char* kCaptureInfoOf12 = "cudaStreamGetCaptureInfo_v2";
   if (dlsym(library, kCaptureInfoOf12) != nullptr)
     look_up(library, kCaptureInfoOf12, runtime->cudaStreamGetCaptureInfo);
+  if (dlsym(library, "cudaGetDriverEntryPointByVersion") == nullptr)
+    look_up(library, "cudaGetDriverEntryPoint", runtime->entry_point_before_12_5);
   return runtime;
 }
 

@@ -52,6 +52,10 @@ struct Cudart {
 #define MEMPLAN_DECLARE(name) decltype(::name)* name = ::name;
   MEMPLAN_CUDART_FUNCTIONS(MEMPLAN_DECLARE)
 #undef MEMPLAN_DECLARE
+
+  // Set if the runtime lacks cudaGetDriverEntryPointByVersion. It gives CUDA 12's functions.
+  cudaError_t (*entry_point_before_12_5)(const char*, void**, unsigned long long,
+                                         cudaDriverEntryPointQueryResult*) = nullptr;
 };
 
 // The built-in one, until choose_cudart() has found another.

@@ -41,6 +41,10 @@ absl::Status Device::order_after(Stream later, Stream earlier) const {
   return backend_->order_after(later, earlier);
 }
 
+absl::Status Device::while_current(absl::FunctionRef<absl::Status()> work) const {
+  return without_exceptions([&] { return backend_->while_current(work); });
+}
+
 absl::Status Device::synchronize() const {
   return without_exceptions([&] { return backend_->wait_for_device(); });
 }

@@ -113,6 +113,7 @@ class HostBackend final : public internal::Backend {
     return absl::OkStatus();
   }
   absl::Status wait_for_device() override { return absl::OkStatus(); }
+  absl::Status while_current(absl::FunctionRef<absl::Status()> work) override { return work(); }
 };
 
 }  // namespace

@@ -85,6 +85,7 @@ class Confirmer {
     const std::string op = kernel_of(node);
     ++step.kernel_calls;
     step.has_custom_kernel |= is_custom_op(op);
+    step.may_keep_scratch |= rules_.device.is_cuda() && may_keep_scratch(op);
     made_.is_replayable &= is_replayable(op);
     for_each_subgraph(node, [&](const onnx::GraphProto&) { made_.is_replayable = false; });
     const std::vector<TensorId> sources = note_reads(node, op, position);

@@ -19,6 +19,7 @@ struct Step {
   int kernel_calls = 0;
   bool has_unbound_output = false;
   bool has_custom_kernel = false;
+  bool may_keep_scratch = false;  // On CUDA.
 };
 
 struct Schedule {

@@ -4,6 +4,9 @@
 // runs as many rows at a time as fit, in parts of nearly equal size. If one row is too large, each
 // runs on the last variant, which has been split within the row.
 //
+// On CUDA all parts have one size, since a convolution builds a plan for each new shape. The last
+// part then repeats a few rows of the one before.
+//
 // With room for 256 tokens, a batch of 8 x 16 runs whole, 8 x 96 runs two rows at a time, and 8 x
 // 256 one at a time.
 
@@ -86,8 +89,13 @@ class RowRun {
 
     RowSlice slice{.all_rows = rows};
     std::vector<TensorId> output_ids;
+    const bool keeps_one_size = model->provider().device().is_cuda();
     for (std::int64_t parts_left = (rows + at_once - 1) / at_once; parts_left > 0; --parts_left) {
-      slice.rows = (rows - slice.first_row + parts_left - 1) / parts_left;
+      if (keeps_one_size && slice.first_row > 0) {
+        slice.first_row = std::min(slice.first_row, rows - slice.rows);
+      } else {
+        slice.rows = (rows - slice.first_row + parts_left - 1) / parts_left;
+      }
       MEMPLAN_ASSIGN_OR_RETURN(const Request request, check(*model, slice.first_row, slice.rows));
       MEMPLAN_RETURN_IF_ERROR(serve(*model, request, &slice).status());
       slice.first_row += slice.rows;

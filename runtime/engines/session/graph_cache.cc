@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/engines/session/kernel_facts.h"
+
 namespace memplan::session {
 namespace {
 
@@ -23,6 +25,20 @@ GraphCache::Entry* GraphCache::find(const Key& key) {
     return nullptr;
   }
   return &entries_.front().second;
+}
+
+absl::Status GraphCache::note_run(const Numbers& sizes, std::size_t sizes_remembered,
+                                  const DeviceStream& stream) {
+  if (sizes_remembered == kAllSizes) return absl::OkStatus();
+  sizes_run_.remove(sizes);
+  sizes_run_.push_front(sizes);
+  if (sizes_run_.size() <= sizes_remembered) return absl::OkStatus();
+  const Numbers forgotten = std::move(sizes_run_.back());
+  sizes_run_.pop_back();
+  seen_once_.remove_if([&](const Key& key) { return key.sizes == forgotten; });
+  const auto dropped =
+      entries_.remove_if([&](const auto& entry) { return entry.first.sizes == forgotten; });
+  return dropped > 0 ? stream.synchronize() : absl::OkStatus();
 }
 
 }  // namespace memplan::session

@@ -38,7 +38,7 @@ bool is_safe_in_place(const std::string& op, DatumType dtype, const Device& devi
 
 bool may_alias_input(const std::string& op) {
   static const Operators* const aliasing = operators(
-      "Flatten Identity Optional OptionalGetElement Reshape Squeeze Unsqueeze "
+      "Dropout Flatten Identity Optional OptionalGetElement Reshape Squeeze Unsqueeze "
       "com.microsoft:ExpandDims");
   return aliasing->contains(op) || is_custom_op(op);
 }
@@ -53,8 +53,29 @@ bool is_custom_op(const std::string& op) {
 // A random kernel's seed is among the arguments that a graph repeats.
 bool is_replayable(const std::string& op) {
   return !is_random_op(op) && !op.ends_with("Dropout") && !op.starts_with("Memcpy") &&
-         !is_custom_op(op);
+         !is_custom_op(op) && !may_keep_scratch(op);
 }
+
+// The first three were counted over the stand-in for CUDA, in ONNX Runtime 1.27 and 1.30 to 1.32.
+// The others are their kin, and get the safe answer.
+std::size_t sizes_remembered(const std::string& op, int release) {
+  constexpr int kFirstWithSeveralPlans = 32;
+  constexpr std::size_t kPlansOfAConv = 8;
+  constexpr int kFirstWithoutOnes = 31;
+  if (op == "Conv") return release >= kFirstWithSeveralPlans ? kPlansOfAConv : 1;
+  if (op == "ConvTranspose") return 1;
+  // It adds its bias with a vector of ones, which is freed when a longer one is needed.
+  if (op == "Gemm") return release >= kFirstWithoutOnes ? kAllSizes : 1;
+  static const Operators* const like_those = operators(
+      "com.microsoft:NhwcConv com.microsoft:ConvTransposeWithDynamicPads com.ms.internal.nhwc:Conv "
+      "com.ms.internal.nhwc:ConvTranspose com.microsoft:DecoderAttention "
+      "com.microsoft:LongformerAttention");
+  return like_those->contains(op) ? 1 : kAllSizes;
+}
+
+// It keeps a padded result from one run to the next, but only at sizes that need padding on one
+// side.
+bool may_keep_scratch(const std::string& op) { return op == "com.microsoft:FusedConv"; }
 
 bool copies_to_device(const std::string& op) { return op == "MemcpyFromHost"; }
 bool counts_in_steps(const std::string& op) { return op == "Range"; }

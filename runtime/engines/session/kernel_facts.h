@@ -22,6 +22,14 @@ bool reads_only_shape(const std::string& op);
 bool is_custom_op(const std::string& op);
 // Whether a CUDA graph would repeat what the kernel does, as long as it takes no subgraph.
 bool is_replayable(const std::string& op);
+// A CUDA kernel may keep something for the sizes that it has met, such as a cuDNN plan, and a graph
+// goes on using that. This is for how many of the latest sizes it does, in that release.
+inline constexpr std::size_t kAllSizes = SIZE_MAX;
+std::size_t sizes_remembered(const std::string& op, int release);
+
+// Whether the CUDA kernel may hold on to its scratch, though it has been seen to give it back.
+bool may_keep_scratch(const std::string& op);
+
 // One that ONNX Runtime adds by itself, in front of a CUDA kernel that reads a host tensor.
 bool copies_to_device(const std::string& op);
 // Whether the output's length is (limit - start) / step, of its three inputs.

@@ -1,9 +1,10 @@
 // Gives ONNX Runtime the large weights with as few private copies as it allows.
 //
 // A weight that lies in a file, suitably aligned, is mapped and used where it is, so that processes
-// share it. Any other is copied by ONNX Runtime, if possible straight from the mapping. What
-// kernels prepack is private either way, except in a compiled folder, where ONNX Runtime maps both
-// forms.
+// share it. Any other is copied by ONNX Runtime, if possible straight from the mapping. A GPU's are
+// copied there from the file, one at a time, since ONNX Runtime would first put all on the heap.
+// What kernels prepack is private either way, except in a compiled folder, where ONNX Runtime maps
+// both forms.
 
 #include "runtime/engines/session/open_sessions.h"
 
@@ -63,6 +64,7 @@ struct HostWeight {
   DatumType dtype = DatumType::kUndefined;
   std::vector<std::int64_t> shape;
   const std::byte* data = nullptr;
+  const WeightFile* file = nullptr;  // Set if it lies there as it is.
   bool is_mapped_for_good = false;
   DeviceTensor loaded = {};  // Set if `data` is a copy.
   Owned<OrtValue> to_copy = {};
@@ -172,6 +174,7 @@ class SessionOpener {
     }
     WeightFile& file = *files_[raw->path];
     MEMPLAN_ASSIGN_OR_RETURN(weight.data, file.bytes_at(raw->range));
+    weight.file = &file;
     const bool is_aligned = raw->range.offset % std::clamp(bit_width(weight.dtype) / 8, 1, 8) == 0;
     const auto only_copies = [](const auto& use) {
       return is_only_copied_from(use.first->model(), use.second);
@@ -200,6 +203,17 @@ class SessionOpener {
     return DeviceTensor::allocate(device, bytes);
   }
 
+  absl::StatusOr<DeviceTensor> upload(const HostWeight& weight, WeightMemory& memory) const {
+    const Bytes bytes = weight.view().bytes();
+    MEMPLAN_ASSIGN_OR_RETURN(
+        DeviceTensor copy,
+        memory.allocate(KernelAllocator::padded(provider_.device(), bytes), /*is_lasting=*/true));
+    MEMPLAN_RETURN_IF_ERROR(provider_.stream.copy(copy.data(), weight.data, bytes));
+    MEMPLAN_RETURN_IF_ERROR(provider_.stream.synchronize());
+    if (weight.file != nullptr) weight.file->drop_pages();
+    return copy;
+  }
+
   absl::Status wrap_weights(WeightMemory& memory) {
     const OrtApi& api = ort_.api();
     const Device& device = provider_.device();
@@ -211,14 +225,16 @@ class SessionOpener {
     MEMPLAN_ASSIGN_OR_RETURN(const KernelAllocator* allocator, KernelAllocator::of(ort_, device));
     for (auto& [name, weight] : weights_) {
       TensorView view = weight.view();
-      if (!weight.is_mapped_for_good) {
+      // ONNX Runtime reads the file itself, if a kernel wants the weight on the host.
+      const bool is_uploaded = device.is_cuda() && (weight.file != nullptr || weight.is_shared());
+      if (weight.file == nullptr || !(weight.is_mapped_for_good || is_uploaded)) {
         MEMPLAN_ASSIGN_OR_RETURN(weight.to_copy, to_ort(ort_, view, ort_.host_memory()));
         if (!weight.is_shared()) continue;
+      }
+      if (!weight.is_mapped_for_good) {
         DeviceTensor& kept = shared_->tensors.emplace_back(weight.loaded);
-        if (device.is_cuda()) {
-          MEMPLAN_ASSIGN_OR_RETURN(
-              kept, memory.allocate(KernelAllocator::padded(device, view.bytes()), true));
-          MEMPLAN_RETURN_IF_ERROR(provider_.stream.copy(kept.data(), view.data, view.bytes()));
+        if (is_uploaded) {
+          MEMPLAN_ASSIGN_OR_RETURN(kept, upload(weight, memory));
         }
         view.data = kept.data_as<std::byte>();
       }
@@ -226,7 +242,7 @@ class SessionOpener {
                                to_ort(ort_, view, allocator->memory()));
       weight.to_use = shared_->values.back().get();
     }
-    return provider_.stream.synchronize();
+    return absl::OkStatus();
   }
 
   absl::StatusOr<std::unique_ptr<PlainSession>> open_one(const GraphWithWeights& graph) const {

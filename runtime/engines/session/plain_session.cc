@@ -130,7 +130,7 @@ absl::StatusOr<std::unique_ptr<PlainSession>> PlainSession::open(const Provider&
   if (model.ByteSizeLong() > INT32_MAX)
     return refused("its subgraphs and functions hold over 2 GiB of weights");
   const std::string bytes = serialized(model, provider);
-  std::unique_ptr<PlainSession> made(new PlainSession(ort));
+  std::unique_ptr<PlainSession> made(new PlainSession(ort, provider.device()));
   MEMPLAN_ASSIGN_OR_RETURN(made->allocator_, KernelAllocator::of(ort, provider.device()));
   MEMPLAN_ASSIGN_OR_RETURN(made->markers_,
                            MarkerOperator::create(ort, provider.device().is_cuda()));
@@ -162,7 +162,7 @@ absl::StatusOr<std::unique_ptr<PlainSession>> PlainSession::open(const Provider&
   MEMPLAN_RETURN_IF_ERROR(made->allocator_->while_registered([&] {
     return options.weight_file != nullptr
                ? options.weight_file->keep_mappings(made.get(), make_session)
-               : make_session();
+               : provider.device().while_current(make_session);
   }));
   // The CPU provider has only the host's memory.
   if (provider.device().is_cuda()) {
@@ -173,22 +173,31 @@ absl::StatusOr<std::unique_ptr<PlainSession>> PlainSession::open(const Provider&
   return made;
 }
 
-// ONNX Runtime's mappings end here, and another session's may take their addresses.
 PlainSession::~PlainSession() {
-  if (weight_file_ == nullptr) return;
-  const std::scoped_lock lock(process_locks().loading);
-  weight_file_->forget_mappings(this);
-  session_.reset();
+  std::unique_lock lock(process_locks().loading, std::defer_lock);
+  if (weight_file_ != nullptr) {
+    // ONNX Runtime's mappings end here, and another session's may take their addresses.
+    lock.lock();
+    weight_file_->forget_mappings(this);
+  }
+  const auto release = [this] {
+    session_.reset();
+    return absl::OkStatus();
+  };
+  device_.while_current(release).IgnoreError();
 }
 
+// With a stream that is not its own, ONNX Runtime selects no device for a run.
 absl::Status PlainSession::run(const OrtRunOptions* options,
                                absl::Span<const char* const> input_names,
                                const OrtValue* const* inputs,
                                absl::Span<const char* const> output_names,
                                OrtValue** outputs) const {
-  return ort_.check(ort_.api().Run(session_.get(), options, input_names.data(), inputs,
-                                   input_names.size(), output_names.data(), output_names.size(),
-                                   outputs));
+  return device_.while_current([&] {
+    return ort_.check(ort_.api().Run(session_.get(), options, input_names.data(), inputs,
+                                     input_names.size(), output_names.data(), output_names.size(),
+                                     outputs));
+  });
 }
 
 }  // namespace memplan::session

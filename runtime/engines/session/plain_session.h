@@ -56,13 +56,14 @@ class PlainSession {
   const MarkerOperator& markers() const { return *markers_; }
 
  private:
-  explicit PlainSession(const OrtLibrary& ort) : ort_(ort) {}
+  PlainSession(const OrtLibrary& ort, const Device& device) : ort_(ort), device_(device) {}
   absl::StatusOr<Owned<OrtSessionOptions>> options_for(const Provider& provider,
                                                        bool is_fused) const;
   absl::Status add_weights(OrtSessionOptions* options, absl::Span<const Weight> weights) const;
   absl::Status find_placements(bool of_inputs);
 
   const OrtLibrary& ort_;
+  const Device device_;
   KernelAllocator* allocator_ = nullptr;
   std::unique_ptr<MarkerOperator> markers_;
   RowwiseOperators rowwise_;

@@ -122,6 +122,11 @@ class ProfileCompiler {
     for (const TensorId id : schedule.unconfirmed) rules_.is_refused[id] = true;
     made_.steps = std::move(schedule.steps);
     made_.can_be_captured = schedule.is_replayable;
+    made_.sizes_remembered = kAllSizes;
+    for (const onnx::NodeProto& node : actual.node()) {
+      made_.sizes_remembered = std::min(
+          made_.sizes_remembered, sizes_remembered(kernel_of(node), provider_.ort->release()));
+    }
     return schedule.unconfirmed.empty();
   }
 
@@ -229,9 +234,9 @@ class ProfileCompiler {
     for (std::size_t i = 0; i < made_.steps.size(); ++i) {
       const Step& step = made_.steps[i];
       const bool is_known = !rules_.device.is_cuda() && !step.has_custom_kernel;
-      made_.lending[i] = step.has_unbound_output ? Lending::kNever
-                         : is_known              ? Lending::kAlways
-                                                 : Lending::kOnceSeenToReturnIt;
+      made_.lending[i] = step.has_unbound_output || step.may_keep_scratch ? Lending::kNever
+                         : is_known ? Lending::kAlways
+                                    : Lending::kOnceSeenToReturnIt;
       made_.kernel_calls += step.kernel_calls;
     }
   }

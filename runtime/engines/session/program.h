@@ -31,6 +31,7 @@ struct ProfileProgram {
   std::int64_t kernel_calls = 0;
   std::int64_t unbound_tensors = 0;
   bool can_be_captured = false;
+  std::size_t sizes_remembered = 0;  // By all of its kernels, as kernel_facts.h has it.
   mutable std::vector<std::atomic<Lending>> lending;  // By step.
 };
 

@@ -9,6 +9,9 @@ namespace memplan::session {
 namespace {
 
 constexpr int kFirstToTellPlacements = 23;
+// With fuse_conv_bias, an earlier Conv clears its output on the default stream, and only when its
+// shape is new. At other times it adds in whatever lies where its output was.
+constexpr int kFirstToFuseConvBiasRightly = 32;
 
 absl::Status check_cuda_option(const std::string& key) {
   const bool is_ours = key == "device_id" || key == "enable_cuda_graph" ||
@@ -37,6 +40,7 @@ absl::Status add_cuda_provider(const Provider& provider, OrtSessionOptions* opti
   std::vector<const char*> values = {ordinal.c_str()};
   for (const auto& [key, value] : provider.cuda_options) {
     MEMPLAN_RETURN_IF_ERROR(check_cuda_option(key));
+    if (key == "fuse_conv_bias" && !ort.is_at_least(kFirstToFuseConvBiasRightly)) continue;
     keys.push_back(key.c_str());
     values.push_back(value.c_str());
   }

@@ -6,6 +6,7 @@
 
 #include "runtime/engines/session/cache_uses.h"
 #include "runtime/engines/session/execution.h"
+#include "runtime/engines/session/process_locks.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 
@@ -100,6 +101,8 @@ class RequestRun {
       }));
     }
     GraphCache::Entry* replay = find_replay(arena, state);
+    if (server_.graphs != nullptr && (replay == nullptr || !replay->graph))
+      MEMPLAN_RETURN_IF_ERROR(server_.graphs->note_run(sizes(), own_.sizes_remembered, stream_));
     RunTensors tensors(server_.program, request_.plan.profile_index(), server_.arenas,
                        {arena, [this](TensorId id) { return locate(id); }, &request_.plan},
                        replay != nullptr ? &replay->buffers : nullptr);
@@ -145,6 +148,12 @@ class RequestRun {
     return !is_cuda_ || server_.must_synchronize || (!options_.stream && !limit_.is_set());
   }
 
+  GraphCache::Numbers sizes() const {
+    GraphCache::Numbers sizes = {static_cast<std::int64_t>(request_.plan.profile_index())};
+    for (const DimSize& dim : request_.plan.dims()) sizes.push_back(dim.size);
+    return sizes;
+  }
+
   absl::Status queue(Execution& execution, bool synchronizes) const {
     const absl::Status status =
         execution.run({limit_, synchronizes, nullptr, server_.scratch_peaks});
@@ -173,35 +182,43 @@ class RequestRun {
     const auto number_of = [](const void* address) {
       return reinterpret_cast<std::intptr_t>(address);
     };
-    GraphCache::Key key = {number_of(&own_), number_of(arena.data())};
-    for (const DimSize& dim : request_.plan.dims()) key.push_back(dim.size);
+    GraphCache::Key key{sizes(), {number_of(arena.data())}};
     for (const auto& [id, value, is_on_gpu] : request_.inputs) {
       if (!own_.bindings.has_address(id) || !locate(id).is_exact) return nullptr;
     }
     for (const StatePair& pair : own_.profile->states) {
       for (const TensorId id : {pair.input, pair.output}) {
         const DeviceTensor held = state ? *state->tensor(id) : DeviceTensor();
-        key.insert(key.end(), {number_of(held.data()), held.bytes()});
+        key.addresses.insert(key.addresses.end(), {number_of(held.data()), held.bytes()});
       }
     }
     GraphCache::Entry* entry = server_.graphs->find(key);
     return entry != nullptr && !entry->is_refused ? entry : nullptr;
   }
 
+  absl::Status try_to_capture(GraphCache::Entry& entry, const RunTensors& tensors) const {
+    // Making a session synchronizes the device, which fails, and spoils any capture.
+    const std::unique_lock no_loading(process_locks().loading, std::try_to_lock);
+    if (!no_loading) return absl::OkStatus();
+    Execution captured(tensors);
+    absl::StatusOr<DeviceGraph> graph =
+        stream_.capture([&] { return queue(captured, /*synchronizes=*/false); });
+    if (graph.ok()) {
+      entry.graph = *std::move(graph);
+      return absl::OkStatus();
+    }
+    MEMPLAN_RETURN_IF_ERROR(limit_.check());
+    entry.is_refused = true;
+    return absl::OkStatus();
+  }
+
   // A capture runs nothing, so after one that fails the request can still run as usual.
   absl::Status capture_or_replay(GraphCache::Entry& entry, const RunTensors& tensors) const {
     MEMPLAN_RETURN_IF_ERROR(limit_.check());
+    if (!entry.graph) MEMPLAN_RETURN_IF_ERROR(try_to_capture(entry, tensors));
     if (!entry.graph) {
-      Execution captured(tensors);
-      absl::StatusOr<DeviceGraph> graph =
-          stream_.capture([&] { return queue(captured, /*synchronizes=*/false); });
-      if (!graph.ok()) {
-        MEMPLAN_RETURN_IF_ERROR(limit_.check());
-        entry.is_refused = true;
-        Execution again(tensors);
-        return execute(again, tensors, /*synchronizes=*/true);
-      }
-      entry.graph = *std::move(graph);
+      Execution usual(tensors);
+      return execute(usual, tensors, /*synchronizes=*/true);
     }
     ++counts_.graph_replays;
     MEMPLAN_RETURN_IF_ERROR(stream_.launch(*entry.graph));

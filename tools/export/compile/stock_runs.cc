@@ -14,12 +14,18 @@ namespace {
 
 using session::Owned;
 
-absl::StatusOr<Owned<OrtSession>> open_stock(const session::OrtLibrary& ort,
+absl::StatusOr<Owned<OrtSession>> open_stock(const session::Provider& provider,
                                              const std::string& path,
                                              const OrtSessionOptions* options) {
+  const session::OrtLibrary& ort = *provider.ort;
   const std::scoped_lock lock(session::process_locks().loading);
-  return ort.make(ort.api().ReleaseSession, ort.api().CreateSession, ort.environment(),
-                  path.c_str(), options);
+  absl::StatusOr<Owned<OrtSession>> opened;
+  MEMPLAN_RETURN_IF_ERROR(provider.device().while_current([&] {
+    opened = ort.make(ort.api().ReleaseSession, ort.api().CreateSession, ort.environment(),
+                      path.c_str(), options);
+    return opened.status();
+  }));
+  return opened;
 }
 
 absl::StatusOr<Owned<OrtSessionOptions>> options_of(const Stock& stock) {
@@ -81,8 +87,9 @@ absl::StatusOr<std::string> fuse_model(const std::string& model_path, const Stoc
   for (const auto& [key, value] : entries)
     MEMPLAN_RETURN_IF_ERROR(
         ort.check(ort.api().AddSessionConfigEntry(options.get(), key.c_str(), value.c_str())));
-  MEMPLAN_RETURN_IF_ERROR(with_context("ONNX Runtime cannot load it",
-                                       open_stock(ort, model_path, options.get()).status()));
+  MEMPLAN_RETURN_IF_ERROR(
+      with_context("ONNX Runtime cannot load it",
+                   open_stock(stock.provider, model_path, options.get()).status()));
   MEMPLAN_ASSIGN_OR_RETURN(const std::string saved, read_file(path));
   onnx::ModelProto fused;
   if (fused.ParseFromString(saved) && repair_saved_subgraphs(*fused.mutable_graph()))
@@ -94,7 +101,7 @@ absl::StatusOr<ReferenceSession> ReferenceSession::open(const std::string& model
                                                         const Stock& stock) {
   MEMPLAN_ASSIGN_OR_RETURN(const Owned<OrtSessionOptions> options, options_of(stock));
   MEMPLAN_ASSIGN_OR_RETURN(Owned<OrtSession> opened,
-                           open_stock(*stock.provider.ort, model_path, options.get()));
+                           open_stock(stock.provider, model_path, options.get()));
   return ReferenceSession(stock.provider, std::move(opened));
 }
 
@@ -119,9 +126,10 @@ absl::StatusOr<std::vector<SessionValue>> ReferenceSession::run(
       ort.api().RunOptionsSetRunLogSeverityLevel(options.get(), ORT_LOGGING_LEVEL_FATAL)));
   const session::Terminator terminator(ort, options.get(), limit);
   std::vector<OrtValue*> made(names.size());
-  const absl::Status status =
-      ort.check(ort.api().Run(session_.get(), options.get(), input_names.data(), values.data(),
-                              values.size(), names.data(), names.size(), made.data()));
+  const absl::Status status = provider_.device().while_current([&] {
+    return ort.check(ort.api().Run(session_.get(), options.get(), input_names.data(), values.data(),
+                                   values.size(), names.data(), names.size(), made.data()));
+  });
   for (OrtValue* value : made) owners.emplace_back(value, session::Release{ort.api().ReleaseValue});
   MEMPLAN_RETURN_IF_ERROR(status);
   std::vector<SessionValue> outputs;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 #include <absl/strings/string_view.h>
 
@@ -37,6 +38,9 @@ class Device {
   // For streams that are not memplan's. Neither stream of order_after() may be capturing.
   absl::StatusOr<bool> is_capturing(Stream stream) const;
   absl::Status order_after(Stream later, Stream earlier) const;
+  // For a library that launches kernels on the thread's current device. That is restored
+  // afterwards.
+  absl::Status while_current(absl::FunctionRef<absl::Status()> work) const;
   absl::Status synchronize() const;  // Waits for all work on the device.
   bool operator==(const Device&) const = default;
 
