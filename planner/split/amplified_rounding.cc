@@ -16,10 +16,9 @@
 
 #include <algorithm>
 
-#include <absl/container/flat_hash_set.h>
-#include <absl/strings/str_split.h>
 #include <onnx/onnx_pb.h>
 
+#include "planner/operators/rounding.h"
 #include "planner/operators/table.h"
 #include "planner/shapes/fact.h"
 #include "schema/onnx/proto_walk.h"
@@ -27,76 +26,11 @@
 namespace memplan::split {
 namespace {
 
-// What an operator does with the last bits of floats. One that is listed nowhere sums them.
-struct Arithmetic {
-  bool rounds = true;  // Its result depends on how it is computed.
-  bool sums = true;
-  bool steps = false;
-};
-
-using OperatorNames = absl::flat_hash_set<std::string>;
-const OperatorNames* names(absl::string_view text) {
-  return new OperatorNames(absl::StrSplit(text, ' '));
-}
-
-bool quantizes_its_input(const onnx::NodeProto& node) {
-  static const OperatorNames* const always = names(
-      "DynamicQuantizeLinear DynamicQuantizeLSTM DynamicQuantizeMatMul QuantizeLinear MoE QMoE");
-  constexpr std::int64_t kSinglePrecision = 1;
-  const auto lowers_precision = [](const onnx::AttributeProto& attribute) {
-    return attribute.name() == "accuracy_level" && attribute.i() > kSinglePrecision;
-  };
-  return always->contains(node.op_type()) ||
-         std::ranges::any_of(node.attribute(), lowers_precision);
-}
-
-Arithmetic arithmetic_of_operator(const onnx::NodeProto& node) {
-  static const OperatorNames* const exact = names(
-      "Abs Add And Cast CastLike Clip Compress Concat ConcatFromSequence Constant ConstantOfShape "
-      "DepthToSpace DequantizeLinear Div Dropout Equal Expand Flatten Gather GatherBlockQuantized "
-      "GatherElements GatherND Greater GreaterOrEqual Identity If IsInf IsNaN Less LessOrEqual "
-      "Loop Max "
-      "MaxPool Min Mul Neg NhwcMaxPool NonZero Not Or Pad Range ReduceMax ReduceMin Relu "
-      "ReorderInput ReorderOutput Reshape Scan ScatterElements ScatterND SequenceAt "
-      "SequenceConstruct SequenceEmpty SequenceInsert Shape Size Slice "
-      "SpaceToDepth Split SplitToSequence Squeeze Sub Tile Transpose Trilu Unsqueeze Where Xor");
-  static const OperatorNames* const approximated = names(
-      "Atan BiasGelu Cos Elu Erf Exp FastGelu Gelu HardSigmoid HardSwish LeakyRelu Log Mish PRelu "
-      "Pow QuickGelu Reciprocal Resize Sigmoid Sin Softplus Sqrt Tanh Upsample");
-  static const OperatorNames* const stepping = names(
-      "ArgMax ArgMin Binarizer Ceil DynamicQuantizeLinear Floor Hardmax Mod NonMaxSuppression "
-      "QuantizeLinear Round Shrink Sign ThresholdedRelu TopK TreeEnsemble TreeEnsembleClassifier "
-      "TreeEnsembleRegressor Unique");
-  const std::string& op = node.op_type();
-  if (exact->contains(op)) return {.rounds = false, .sums = false};
-  if (approximated->contains(op)) return {.sums = false};
-  if (stepping->contains(op)) return {.rounds = false, .sums = false, .steps = true};
-  return {.steps = quantizes_its_input(node)};
-}
-
-// A node with subgraphs, or a call of a function, does all that any node within does.
-Arithmetic arithmetic_of(const onnx::NodeProto& node, const FunctionTable& functions) {
-  const onnx::FunctionProto* called = functions.called_by(node);
-  Arithmetic all =
-      called != nullptr ? Arithmetic{.rounds = false, .sums = false} : arithmetic_of_operator(node);
-  const auto add = [&](const NodeList& nodes) {
-    for (const onnx::NodeProto& inner : nodes) {
-      const Arithmetic own = arithmetic_of(inner, functions);
-      all = {all.rounds || own.rounds, all.sums || own.sums, all.steps || own.steps};
-    }
-  };
-  if (called != nullptr) add(called->node());
-  for_each_subgraph(node, [&](const onnx::GraphProto& graph) { add(graph.node()); });
-  return all;
-}
-
 // A tensor of no known type, such as a sequence, may hold them.
 bool may_hold_fine_floats(DatumType dtype) {
   return dtype == DatumType::kFloat32 || dtype == DatumType::kFloat64 ||
          shapes::is_16_bit_float(dtype) || dtype == DatumType::kUndefined;
 }
-
-bool tells_only_of_overflow(const Node& node) { return node.op == "IsNaN" || node.op == "IsInf"; }
 
 struct Marks {
   bool follows_data = false;  // Otherwise it is made of constants and shapes, which no cut changes.
@@ -114,7 +48,7 @@ std::optional<NodeId> find_amplifier(const Model& model, const Profile& profile,
   for (const GraphInput& input : graph.inputs) marks[input.tensor].follows_data = true;
   for (const NodeId id : graph.file_order) {
     const Node& node = graph.nodes[id];
-    if (traits_of(node).measures_input || tells_only_of_overflow(node)) continue;
+    if (traits_of(node).measures_input || tells_only_of_overflow(node.op)) continue;
     Marks read{.follows_data = !node.is_deterministic};
     node.for_each_read([&](TensorId tensor) {
       read.follows_data |= marks[tensor].follows_data;

@@ -8,17 +8,13 @@
 #include "runtime/state/batch_axes.h"
 
 #include <algorithm>
-#include <array>
 #include <functional>
 
 #include "runtime/arena/bind_dims.h"
+#include "runtime/state/operator_facts.h"
 
 namespace memplan::internal {
 namespace {
-
-constexpr std::array kWithBatchFirst = {"Attention", "TensorScatter",
-                                        "com.microsoft:GroupQueryAttention",
-                                        "com.microsoft:MultiHeadAttention"};
 
 // An axis in each profile: its dim if that has a range, and its largest size.
 using Extent = std::vector<std::pair<const DimRange*, std::int64_t>>;

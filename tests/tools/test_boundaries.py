@@ -81,12 +81,15 @@ def test_operators_are_named_only_where_they_are_known_or_written():
         "schema/plan/features.cc",
         "schema/plan/include/memplan/schema.h",
         "runtime/engines/session/kernel_facts",
+        "runtime/state/operator_facts.h",
     )
     writes_nodes = (
         "planner/split/guard.cc",
         "planner/split/node_writer",
         "planner/split/region_writer.cc",
         "planner/split/rewrite.cc",
+        "runtime/engines/session/processor_traits.cc",
+        "runtime/engines/session/run_tensors.cc",
         "tools/export/compile/split_stages.cc",
     )
     names = "|".join(schema.name for schema in onnx.defs.get_all_schemas())

@@ -52,14 +52,15 @@ absl::StatusOr<TensorId> find_summed_mask(const Constants& constants, TensorId i
   while (const NodeInfo* node = producer_of(schema, id)) {
     if (!may_alias_input(node->op) && !only_converts_type(node->op)) arithmetic.push_back(node->op);
     if (node->inputs.empty() || is_custom_op(node->op)) return kNoTensor;
-    if (node->op == "Sub") {
+    if (subtracts(node->op)) {
       MEMPLAN_ASSIGN_OR_RETURN(const bool takes_one, is_constant_one(constants, node->inputs[1]));
       if (!takes_one) return kNoTensor;
     }
     id = node->inputs.front();
     if (id == kNoTensor) return kNoTensor;
   }
-  const bool is_summed = arithmetic == std::vector<std::string>{"Sub", "ReduceSum"};
+  const bool is_summed =
+      arithmetic.size() == 2 && subtracts(arithmetic[0]) && sums_axes(arithmetic[1]);
   return is_summed && schema.tensors[id].origin == TensorOrigin::kGraphInput ? id : kNoTensor;
 }
 

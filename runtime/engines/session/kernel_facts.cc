@@ -80,6 +80,8 @@ bool may_keep_scratch(const std::string& op) { return op == "com.microsoft:Fused
 bool copies_to_device(const std::string& op) { return op == "MemcpyFromHost"; }
 bool counts_in_steps(const std::string& op) { return op == "Range"; }
 bool only_converts_type(const std::string& op) { return op == "Cast"; }
+bool subtracts(const std::string& op) { return op == "Sub"; }
+bool sums_axes(const std::string& op) { return op == "ReduceSum"; }
 
 bool copies_from_first_input(const std::string& op) { return op == "Gather"; }
 

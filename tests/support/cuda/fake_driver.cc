@@ -158,9 +158,8 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** function
 }
 
 // All that runtimes before 12.5 have.
-cudaError_t cudaGetDriverEntryPoint(const char* symbol, void** function,
-                                               unsigned long long flags,
-                                               cudaDriverEntryPointQueryResult* result) {
+cudaError_t cudaGetDriverEntryPoint(const char* symbol, void** function, unsigned long long flags,
+                                    cudaDriverEntryPointQueryResult* result) {
   return cudaGetDriverEntryPointByVersion(symbol, function, 0, flags, result);
 }
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
