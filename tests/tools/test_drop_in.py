@@ -475,12 +475,14 @@ def test_scalar_may_be_fed_as_an_array_of_one_element(ws, cache):
 
 
 def test_exception_of_a_signal_handler_ends_compiling(ws):
-    def give_up(*details):
-        raise TimeoutError
+    def give_up(number, frame):
+        if frame.f_globals["__name__"] == "selectors":  # It waits for the compiler.
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise TimeoutError
 
     ours = memplan.InferenceSession(ws.write(perceptron()), options())
     earlier = signal.signal(signal.SIGALRM, give_up)
-    signal.setitimer(signal.ITIMER_REAL, 0.02)
+    signal.setitimer(signal.ITIMER_REAL, 0.02, 0.002)
     with pytest.raises(TimeoutError):
         ours.run(None, rows(2))
     signal.signal(signal.SIGALRM, earlier)
