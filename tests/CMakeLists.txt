@@ -79,7 +79,7 @@ set_target_properties(custom_ops PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_B
 
 add_test(NAME cuda_provider_on_the_stand_in
   COMMAND ${Python_EXECUTABLE} -m support.cuda.stand_in
-    -m pytest -q -p no:cacheprovider gpu/test_cuda_session.py gpu/test_cuda_stages.py stand_in
+    -m pytest -q -p no:cacheprovider gpu stand_in
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 set_tests_properties(cuda_provider_on_the_stand_in PROPERTIES LABELS "stand_in;unsanitized"
   ENVIRONMENT MEMPLAN_EXECUTABLE=$<TARGET_FILE:memplan_cli>)

@@ -1,20 +1,14 @@
 """Stages on the CUDA provider. Over the stand-in, no kernel can decide a size or a condition."""
 
+import gc
+
 import numpy as np
 import pytest
 from support import nested_graphs, staged
+from support.cuda.sessions import ON_CUDA, assert_same, cudart, has_gpu, on_cuda, stock
 from support.serving import floats
-from test_cuda_session import (  # noqa: F401 (the last is a fixture)
-    assert_same,
-    cudart,
-    has_gpu,
-    needs_cuda,
-    no_rule_of_cuda_is_broken,
-    on_cuda,
-    stock,
-)
 
-pytestmark = [pytest.mark.in_process, needs_cuda]
+pytestmark = [pytest.mark.in_process, *ON_CUDA]
 
 
 @pytest.fixture
@@ -46,6 +40,7 @@ def test_a_state_goes_through_both_branches():
 def test_both_branches_read_one_copy_of_a_weight(stand_in):
     width = 2048
     stand_in.stand_in_live_bytes.restype = np.ctypeslib.as_ctypes_type(np.int64)
+    gc.collect()
     before = stand_in.stand_in_live_bytes()
     session = on_cuda(staged.merged(width), staged.MERGED_DIMS)
     session.run(None, later_step(width))

@@ -1,7 +1,11 @@
 """Needs a GPU, CuPy and PyTorch."""
 
+import subprocess
+import sys
+
 import memplan
 import pytest
+from support.workspace import ROOT
 
 pytestmark = pytest.mark.in_process
 
@@ -54,3 +58,12 @@ def test_next_owner_waits_for_a_consumer_on_another_stream(torch):
         torch.cuda.synchronize()
         assert (again.address, torch.from_dlpack(again).sum().item()) == (address, 0)
         del again
+
+
+@pytest.mark.usefixtures("cupy")
+def test_example_engine_runs_and_replays_from_the_arena(ws):
+    model = ROOT / "models/transformer_encoder.onnx"
+    dims = {"batch": (1, 4), "seq": (1, 64)}
+    memplan.plan(model, dims=dims, allow="views,inplace,inplace-norm,reorder").save(ws.output)
+    command = [sys.executable, ROOT / "tools/examples/encoder_engine.py", model, ws.output, "cuda"]
+    assert "graph on cuda" in subprocess.check_output(command, text=True)
