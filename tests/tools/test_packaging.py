@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+from support.cuda import stand_in
 from support.examples import check_examples
 from support.workspace import ROOT
 
@@ -193,3 +194,33 @@ def test_dev_fetches_micromamba_and_checks_it(tmp_path, is_intact):
         [tmp_path / "dev", "build"], env=environment, capture_output=True, text=True, check=False
     ).stderr
     assert ("stand-in ran" in said, "does not match" in said) == (is_intact, not is_intact)
+
+
+def test_gpu_bundle_arrives_in_parts_and_runs_from_them_alone_over_the_stand_in(tmp_path):
+    run(ROOT / "dev", "gpu-bundle", "--python", "{}.{}".format(*sys.version_info))
+    *earlier, last = files = sorted((ROOT / "dist/gpu-bundle").iterdir())
+    assert len(files) <= 10
+    assert max(file.stat().st_size for file in files) <= 56 << 20
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    run(tmp_path / "venv/bin/pip", "install", "numpy")
+    (cuda := tmp_path / "cuda").mkdir()
+    stand_in.link(cuda)
+    command = tmp_path / "venv/bin/python", "check_gpu.py"
+    bare = {"LD_PRELOAD": cuda / stand_in.RUNTIME, "LD_LIBRARY_PATH": cuda}
+    for file in earlier:
+        shutil.copy(file, tmp_path)
+    with pytest.raises(AssertionError, match=f"{last.name} is missing"):
+        run(*command, cwd=tmp_path, env=bare)
+    (tmp_path / last.name).write_bytes(last.read_bytes()[:-1])
+    with pytest.raises(AssertionError, match=f"{last.name} is damaged or cut short"):
+        run(*command, cwd=tmp_path, env=bare)
+    shutil.copy(last, tmp_path)
+    run(*command, cwd=tmp_path, env=bare)
+    results = (tmp_path / "gpu-results.md").read_text()
+    for text in (
+        "| minilm | passed",
+        "| cpu | passed",
+        "values were not checked",
+        "reached its end",
+    ):
+        assert text in results

@@ -5,29 +5,28 @@ python cuda_server.py MODEL batch=1..16 seq=1..256
 Memory is what the whole device loses, so nothing else may use the GPU meanwhile.
 """
 
-import importlib
+import ctypes
+import functools
+import gc
 import os
-import statistics
 import sys
 import tempfile
 import threading
-import time
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import memplan
 import numpy as np
 import onnxruntime
+from harness import MIB
+from side_by_side import RANDOM, Feeds, Ranges, parse_ranges, print_times, request_for, sizes_at
 
 REQUESTS = 20
-PASSES = 7
-MIB = 2**20
 # The default search tries convolutions in a large workspace, and picks one by timing.
 OPTIONS = {"cudnn_conv_algo_search": "HEURISTIC"}
 
-Feeds = dict[str, Any]
-Ranges = dict[str, tuple[int, int]]
 Outputs = list[list[Any]]
 
 
@@ -52,27 +51,25 @@ class Tuned:
         return self._session.run(names, feeds, self._options)
 
 
-def requests_for(session: Any, ranges: Ranges) -> Iterator[Feeds]:
-    random = np.random.default_rng(0)
-    for number in range(REQUESTS):
-        sizes = {
-            name: high if number == REQUESTS // 2 else random.integers(low, high + 1)
-            for name, (low, high) in ranges.items()
-        }
-        feeds: Feeds = {}
-        for given in session.get_inputs():
-            shape = [sizes.get(size, size) for size in given.shape]
-            if given.type == "tensor(float)":
-                feeds[given.name] = random.random(shape, np.float32)
-            elif "mask" in given.name or "type" in given.name:
-                feeds[given.name] = np.ones(shape, int)
-            else:
-                feeds[given.name] = random.integers(50, size=shape)
-        yield feeds
+def mixed_requests(session: Any, ranges: Ranges) -> list[Feeds]:
+    points = [
+        {name: int(RANDOM.integers(low, high + 1)) for name, (low, high) in ranges.items()}
+        for _ in range(REQUESTS)
+    ]
+    points[REQUESTS // 2] = dict(sizes_at(ranges, 1))
+    return [request_for(session, sizes) for sizes in points]
+
+
+@functools.cache
+def cudart() -> ctypes.CDLL:
+    return ctypes.CDLL(f"libcudart.so.{onnxruntime.cuda_version.split('.')[0]}")
 
 
 def free_device_bytes() -> int:
-    return int(importlib.import_module("cupy").cuda.runtime.memGetInfo()[0])
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    if error := cudart().cudaMemGetInfo(ctypes.byref(free), ctypes.byref(total)):
+        raise RuntimeError(f"cudaMemGetInfo gave error {error}")
+    return free.value
 
 
 def least_free_until(has_ended: threading.Event) -> int:
@@ -100,13 +97,6 @@ def warm_up(open_session: Callable[[], Any], requests: list[Feeds]) -> tuple[Any
     return session, free_before - least_free.result(), outputs
 
 
-def seconds_for(session: Any, requests: list[Feeds]) -> float:
-    start = time.perf_counter()
-    for feeds in requests:
-        session.run(None, feeds)
-    return time.perf_counter() - start
-
-
 def difference(outputs: Outputs, expected: Outputs) -> float:
     """The largest, as a share of its output's largest element."""
     shares = [
@@ -118,51 +108,56 @@ def difference(outputs: Outputs, expected: Outputs) -> float:
 
 
 def ways_to_serve(model: str, ranges: Ranges, folder: str) -> dict[str, Callable[[], Any]]:
-    recording = memplan.record(model, dims=ranges, providers=cuda())
-    saving = onnxruntime.SessionOptions()
-    fused = saving.optimized_model_filepath = f"{folder}/fused.onnx"
-    onnxruntime.InferenceSession(model, saving, cuda())
-    plan = memplan.plan(fused, dims=ranges, allow="all")
-    memplan.compile(model, f"{folder}/compiled", dims=ranges, device="cuda", cuda_options=OPTIONS)
+    @functools.cache
+    def compiled() -> str:
+        path = f"{folder}/compiled"
+        memplan.compile(model, path, dims=ranges, device="cuda", cuda_options=OPTIONS)
+        return path
+
+    @functools.cache
+    def recording() -> Any:
+        return memplan.record(model, dims=ranges, providers=cuda())
+
     return {
         "defaults": lambda: onnxruntime.InferenceSession(model, providers=cuda()),
         "exact growth": lambda: Tuned(model, has_pattern=True),
         "and no pattern": lambda: Tuned(model),
         "and shrinking": lambda: Tuned(model, shrinks=True),
-        "OrtArena": lambda: memplan.OrtArena(recording, device="cuda").session(model, None, cuda()),
-        "Session": lambda: memplan.Session(fused, plan, device="cuda", cuda_options=OPTIONS),
-        "compiled": lambda: memplan.Session(f"{folder}/compiled", cuda_options=OPTIONS),
+        "compiled": lambda: memplan.Session(compiled(), cuda_options=OPTIONS),
+        "with graphs": lambda: memplan.Session(compiled(), cuda_options=OPTIONS, cuda_graphs=True),
         "InferenceSession": lambda: memplan.InferenceSession(model, providers=cuda()),
+        "OrtArena": lambda: memplan.OrtArena(recording(), device="cuda").session(
+            model, None, cuda()
+        ),
     }
 
 
-def compare(ways: dict[str, Callable[[], Any]], ranges: Ranges) -> None:
-    requests = list(requests_for(ways["defaults"](), ranges))
-    # These load the kernels, which stay on the device, and fill the cache.
+def compare(ways: dict[str, Callable[[], Any]], ranges: Ranges) -> bool:
+    """Returns whether every way has worked. One that fails does not cost the others' figures."""
+    requests = mixed_requests(ways["defaults"](), ranges)
     expected = serve(ways["defaults"](), requests)
-    serve(ways["InferenceSession"](), requests)
-    sessions, peaks, differences = {}, {}, {}
+    sessions = {}
     for name, open_session in ways.items():
-        sessions[name], peaks[name], outputs = warm_up(open_session, requests)
-        differences[name] = difference(outputs, expected)
-    passes = [{name: seconds_for(sessions[name], requests) for name in ways} for _ in range(PASSES)]
-    seconds = {name: statistics.median(each[name] for each in passes) for name in ways}
-    for name in ways:
-        print(
-            f"{name:17} {peaks[name] / MIB:6.0f} MiB, {seconds[name] / REQUESTS * 1e3:6.2f} ms, "
-            f"time {seconds[name] / seconds['defaults']:.2f}, differs by {differences[name]:.0e}"
-        )
+        try:
+            # This compiles, and loads the kernels, which stay on the device.
+            serve(open_session(), requests)
+            gc.collect()
+            sessions[name], peak, outputs = warm_up(open_session, requests)
+        except Exception:
+            print(f"{name} failed: {traceback.format_exc()}")
+            continue
+        print(f"{name:17} {peak / MIB:6.0f} MiB, differs by {difference(outputs, expected):.0e}")
+    print()
+    print_times(sessions, ranges)
+    return len(sessions) == len(ways)
 
 
-def main(model: str, *dims: str) -> None:
-    ranges: Ranges = {}
-    for dim in dims:
-        name, low, high = dim.replace("..", "=").split("=")
-        ranges[name] = int(low), int(high)
+def main(model: str, *dims: str) -> int:
+    ranges = parse_ranges(dims)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["MEMPLAN_CACHE"] = f"{folder}/cache"
-        compare(ways_to_serve(model, ranges, folder), ranges)
+        return 0 if compare(ways_to_serve(model, ranges, folder), ranges) else 1
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    sys.exit(main(*sys.argv[1:]))

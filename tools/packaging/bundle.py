@@ -1,4 +1,4 @@
-"""Relocatable folders: python tools/packaging/bundle.py wheel|archive|gpu FOLDER
+"""Relocatable folders: python tools/packaging/bundle.py wheel|archive FOLDER
 
 Run by ./dev, with the toolchain on the PATH and the programs built.
 """
@@ -8,7 +8,6 @@ import shutil
 import sys
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
 from privatize import FOLDER, output_of, privatize
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -16,21 +15,6 @@ TOOLCHAIN = ROOT / ".toolchain"
 C_LIBRARY = "libmemplan.so.1"
 PYTHON_BRIDGE = "libmemplan_python.so"
 PROTOBUF_CLEANUP = "libprotobuf_cleanup.so"
-GPU_FILES = [
-    "models/cached_decoder.onnx",
-    "models/residual_cnn.onnx",
-    "models/transformer_encoder.onnx",
-    "tests/gpu/test_cuda_provider.py",
-    "tests/gpu/test_cuda_session.py",
-    "tests/gpu/test_cuda_stages.py",
-    "tests/gpu/test_dlpack.py",
-    "tests/support/nested_graphs.py",
-    "tests/support/serving.py",
-    "tests/support/staged.py",
-    "tests/support/workspace.py",
-    "tools/bench/cuda_server.py",
-    "tools/examples/encoder_engine.py",
-]
 
 
 def copy_binary(source: Path, target: Path) -> None:
@@ -92,20 +76,6 @@ def add_cpp_package(folder: Path) -> None:
         copy_binary(library, folder / "lib" / library.name)
 
 
-def make_gpu_bundle(folder: Path) -> None:
-    add_programs(folder, "gpu_tests", "gpu_bench")
-    add_python_libraries(folder)
-    shutil.copytree(ROOT / "tools/python/memplan", folder / "memplan")
-    for file in GPU_FILES:
-        (folder / file).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / file, folder / file)
-    shutil.copy(ROOT / "tests/gpu/run.sh", folder)
-    model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    shutil.copy(model, folder / "models/all-MiniLM-L6-v2.onnx")
-    size = sum(path.stat().st_size for path in folder.rglob("*"))
-    print(f"{folder}: {size / 1e6:.1f} MB; run run.sh there")
-
-
 def make_archive(folder: Path) -> None:
     add_programs(folder, "memplan")
     add_cpp_package(folder)
@@ -114,5 +84,5 @@ def make_archive(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    kinds = {"wheel": add_python_libraries, "archive": make_archive, "gpu": make_gpu_bundle}
+    kinds = {"wheel": add_python_libraries, "archive": make_archive}
     kinds[sys.argv[1]](Path(sys.argv[2]).resolve())
