@@ -150,6 +150,6 @@ def test_exact_products_are_those_of_stock_or_the_folder_is_refused(ws):
         memplan.Session(ws.folder / "without", config_entries=entry)
     else:
         with pytest.raises(
-            memplan.MemplanError, match="compiled without session.x64quantprecision"
+            memplan.MemplanError, match=r"compiled without session\.x64quantprecision"
         ):
             memplan.Session(ws.folder / "without", config_entries=entry)
