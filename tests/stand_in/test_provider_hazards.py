@@ -113,7 +113,7 @@ def test_fuse_conv_bias_adds_nothing_but_the_bias():
     assert len({session.run(None, feeds)[0].flat[0] for _ in range(3)}) == 1
 
 
-@pytest.mark.parametrize("other", ["Neg(x)", "Add(x, w)"])
+@pytest.mark.parametrize("other", ["Neg(x)", "Add(x, w)", "Identity(w)"])
 @pytest.mark.parametrize("kind", ["file", "folder", "bytes"])
 def test_large_weight_reaches_a_kernel_that_runs_on_the_host(ws, kind, other):
     # Only the CPU has a kernel for Mean.
@@ -153,14 +153,15 @@ def test_parts_of_a_batch_have_one_size(ws):
 LOADING = """import memplan, re, sys
 peak = lambda: int(re.findall(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[0]) << 10
 small = memplan.Session("{0}", memplan.plan("{0}", dims=dict(batch=1)), device="cuda")
-arguments = ["out"] if sys.argv[1] == "folder" else ["model.onnx", memplan.load("model.memplan")]
+model = open("model.onnx", "rb").read() if sys.argv[1] == "bytes" else "model.onnx"
+arguments = ["out"] if sys.argv[1] == "folder" else [model, memplan.load("model.memplan")]
 open("/proc/self/clear_refs", "w").write("5")
 before = peak()
 session = memplan.Session(*arguments, device="cuda")
 print(peak() - before)"""
 
 
-@pytest.mark.parametrize("kind", ["file", "folder"])
+@pytest.mark.parametrize("kind", ["file", "folder", "bytes"])
 def test_weights_reach_the_device_without_a_copy_of_them_on_the_host(ws, kind):
     nodes = "".join(f" x{i + 1} = MatMul(x{i}, w{i})" for i in range(32))
     weights = {f"w{i}": floats(1024, 1024) for i in range(32)}

@@ -19,7 +19,7 @@ Bytes dense_bytes(const onnx::TensorProto& tensor) {
 }
 
 // ONNX Runtime is given such a weight in memory. If it is to use that without a copy, it still
-// checks that the file exists, from the root folder.
+// checks that the file exists, from the root folder. Reading the empty one would be an error.
 void declare_location(onnx::TensorProto& tensor, const std::optional<RawData>& raw) {
   const auto add = [&](const char* key, std::string value) {
     onnx::StringStringEntryProto& entry = *tensor.add_external_data();
@@ -27,7 +27,7 @@ void declare_location(onnx::TensorProto& tensor, const std::optional<RawData>& r
     entry.set_value(std::move(value));
   };
   const bool is_in_file = raw && !raw->path.empty();
-  add("location", is_in_file ? raw->path.substr(1) : "weights");
+  add("location", is_in_file ? raw->path.substr(1) : "dev/null");
   if (is_in_file) add("offset", std::to_string(raw->range.offset));
 }
 

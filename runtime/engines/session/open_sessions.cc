@@ -2,9 +2,9 @@
 //
 // A weight that lies in a file, suitably aligned, is mapped and used where it is, so that processes
 // share it. Any other is copied by ONNX Runtime, if possible straight from the mapping. A GPU's are
-// copied there from the file, one at a time, since ONNX Runtime would first put all on the heap.
-// What kernels prepack is private either way, except in a compiled folder, where ONNX Runtime maps
-// both forms.
+// copied there by us, one at a time, since ONNX Runtime would first put them all on the heap. What
+// kernels prepack is private either way, except in a compiled folder, where ONNX Runtime maps both
+// forms.
 
 #include "runtime/engines/session/open_sessions.h"
 
@@ -66,6 +66,7 @@ struct HostWeight {
   const std::byte* data = nullptr;
   const WeightFile* file = nullptr;  // Set if it lies there as it is.
   bool is_mapped_for_good = false;
+  bool is_only_on_device = true;
   DeviceTensor loaded = {};  // Set if `data` is a copy.
   Owned<OrtValue> to_copy = {};
   const OrtValue* to_use = nullptr;
@@ -132,8 +133,10 @@ class SessionOpener {
   absl::Status find_weights() {
     for (const GraphWithWeights* graph : distinct_) {
       for (const TensorId id : graph->weights) {
-        if (graph->constants->is_large(id) && !graph->constants->is_mapped_by_ort(id))
-          weights_[graph->constants->model().name(id)].uses.emplace_back(graph->constants, id);
+        if (!graph->constants->is_large(id) || graph->constants->is_mapped_by_ort(id)) continue;
+        HostWeight& weight = weights_[graph->constants->model().name(id)];
+        weight.uses.emplace_back(graph->constants, id);
+        weight.is_only_on_device &= !is_compiled_ && graph->weights_on_device.contains(id);
       }
     }
     std::map<const Constants*, std::vector<TensorId>> to_load;
@@ -225,15 +228,13 @@ class SessionOpener {
     MEMPLAN_ASSIGN_OR_RETURN(const KernelAllocator* allocator, KernelAllocator::of(ort_, device));
     for (auto& [name, weight] : weights_) {
       TensorView view = weight.view();
-      // ONNX Runtime reads the file itself, if a kernel wants the weight on the host.
-      const bool is_uploaded = device.is_cuda() && (weight.file != nullptr || weight.is_shared());
-      if (weight.file == nullptr || !(weight.is_mapped_for_good || is_uploaded)) {
+      if (!weight.is_mapped_for_good && !weight.is_only_on_device) {
         MEMPLAN_ASSIGN_OR_RETURN(weight.to_copy, to_ort(ort_, view, ort_.host_memory()));
         if (!weight.is_shared()) continue;
       }
       if (!weight.is_mapped_for_good) {
         DeviceTensor& kept = shared_->tensors.emplace_back(weight.loaded);
-        if (is_uploaded) {
+        if (device.is_cuda()) {
           MEMPLAN_ASSIGN_OR_RETURN(kept, upload(weight, memory));
         }
         view.data = kept.data_as<std::byte>();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "runtime/engines/session/constants.h"
@@ -13,6 +14,7 @@ struct GraphWithWeights {
   std::vector<TensorId> weights;
   const Constants* constants = nullptr;  // Of the model or the stage that it is for.
   const Provider* provider = nullptr;    // Those of several graphs differ only in their threads.
+  std::set<TensorId> weights_on_device = {};  // Known to be read only by kernels on a GPU.
 };
 
 struct OpenSessions {

@@ -49,7 +49,8 @@ class ProfileCompiler {
     MEMPLAN_ASSIGN_OR_RETURN(onnx::ModelProto graph, write_graph(/*without_weights=*/false));
     if (renewed != nullptr)
       renewed->push_back(confirmation_of(rules_, key_of(graph, provider_), std::move(actual_)));
-    return GraphWithWeights{std::move(graph), made_.interface.constants, &constants_, &provider_};
+    return GraphWithWeights{std::move(graph), made_.interface.constants, &constants_, &provider_,
+                            weights_on_device_};
   }
 
   absl::StatusOr<ProfileProgram> finish(std::shared_ptr<const PlainSession> session) {
@@ -113,8 +114,22 @@ class ProfileCompiler {
     const bool has_moved_markers = refuse_host_markers(*probe, actual.graph());
     const bool has_misshapen = refuse_misshapen(actual.graph());
     if (refuse_misplaced(*probe) || has_moved_markers || has_misshapen) return false;
+    note_weights_on_device(*probe);
     actual_ = std::move(*actual.mutable_graph());
     return confirm(actual_);
+  }
+
+  // The probe has the large ones as inputs, which tell nothing of the kernels in a subgraph.
+  void note_weights_on_device(const PlainSession& probe) {
+    weights_on_device_.clear();
+    if (!rules_.device.is_cuda()) return;
+    for (const TensorId id : made_.interface.constants) {
+      if (probe.is_on_device(model_.name(id)) && !model_.schema.tensors[id].is_graph_output)
+        weights_on_device_.insert(id);
+    }
+    for (const NodeInfo& node : model_.schema.nodes) {
+      for (const TensorId id : node.captures) weights_on_device_.erase(id);
+    }
   }
 
   bool confirm(const onnx::GraphProto& actual) {
@@ -248,6 +263,7 @@ class ProfileCompiler {
   const FixedDims& fixed_dims_;
   BindingRules rules_;
   ProfileProgram made_;
+  std::set<TensorId> weights_on_device_;
   onnx::GraphProto actual_;  // What the latest trial session made of the graph.
 };
 
