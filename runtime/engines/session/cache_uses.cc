@@ -35,9 +35,12 @@ class Positions {
     Integers& last = known_[writer.last_tokens];
     if (mask.empty()) return last;
     const std::int64_t length = request_.plan.tensor(writer.mask)->shape->back();
-    for (auto row = mask.begin(); row != mask.end(); row += length)
-      last.push_back(
-          static_cast<std::int64_t>(std::accumulate(row, row + length, std::uint64_t{0}) - 1));
+    // A caller's mask may hold anything, and an unsigned sum wraps as the kernel's does.
+    const auto add = [](std::uint64_t sum, std::int64_t item) { return sum + item; };
+    for (auto row = mask.begin(); row != mask.end(); row += length) {
+      const std::uint64_t sum = std::accumulate(row, row + length, std::uint64_t{0}, add);
+      last.push_back(static_cast<std::int64_t>(sum - 1));
+    }
     return last;
   }
 

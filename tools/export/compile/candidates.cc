@@ -56,7 +56,8 @@ absl::StatusOr<Model> CandidateMaker::with_fixed_shapes(const Model& model,
   onnx::ModelProto proto = *model.proto;
   if (!fix_shape_arithmetic(inference.model(), symbolic.shapes, proto)) return model;
   MEMPLAN_ASSIGN_OR_RETURN(Model fixed, changed(std::move(proto), model));
-  return keeps_inputs_in_range(model.graph, fixed.graph) ? std::move(fixed) : model;
+  if (!keeps_inputs_in_range(model.graph, fixed.graph)) return model;
+  return fixed;
 }
 
 absl::StatusOr<Candidate> CandidateMaker::finish(const Model& model, PlanOptions sizes,
