@@ -19,13 +19,20 @@ std::int64_t product(const StateShape& shape, std::size_t begin, std::size_t end
                      std::multiplies());
 }
 
-// Of several possible axes, it is the one that has so many rows. Moving another would change the
-// conversation in silence, so any doubt is an error.
+// Of several possible axes, it is the one that those rows could be meant for. Moving another would
+// change the conversation in silence, so any doubt is an error.
 absl::StatusOr<std::size_t> batch_axis_of(const PlannedPair& pair, const StateShape& shape,
-                                          std::int64_t rows) {
+                                          absl::Span<const std::int64_t> rows) {
+  const auto cannot_be_meant = [&](std::size_t axis) {
+    const bool has_other_size = pair.fixed[axis] != kUnknownDim && shape[axis] != std::ssize(rows);
+    return has_other_size || std::ranges::max(rows) >= shape[axis];
+  };
   std::vector<std::size_t> axes = pair.batch_axes;
-  if (axes.size() > 1) std::erase_if(axes, [&](std::size_t axis) { return shape[axis] != rows; });
-  const bool are_all_alike = !axes.empty() && rows == 1;
+  if (axes.size() > 1) std::erase_if(axes, cannot_be_meant);
+  const auto stays_as_it_is = [&](std::size_t axis) {
+    return shape[axis] == 1 && rows.size() == 1;
+  };
+  const bool are_all_alike = !axes.empty() && std::ranges::all_of(axes, stays_as_it_is);
   if (axes.size() == 1 || are_all_alike) return axes.front();
   return invalid("the plan does not tell which axis of ", quote(pair.name), ", which is ",
                  format_shape(shape), ", is the batch; give reorder its axis");
@@ -240,9 +247,9 @@ absl::Status StateSlots::reorder(absl::Span<const std::int64_t> rows,
   for (std::size_t index = 0; index < next.size(); ++index) {
     const PlannedPair& pair = pairs()[index];
     StateShape& shape = next[index].shape;
-    MEMPLAN_ASSIGN_OR_RETURN(const std::size_t axis,
-                             given_axis ? absl::StatusOr<std::size_t>(*given_axis)
-                                        : batch_axis_of(pair, shape, std::ssize(rows)));
+    MEMPLAN_ASSIGN_OR_RETURN(const std::size_t axis, given_axis
+                                                         ? absl::StatusOr<std::size_t>(*given_axis)
+                                                         : batch_axis_of(pair, shape, rows));
     axes.push_back(axis);
     if (axis >= shape.size() || std::cmp_equal(axis, pair.token_axis) || bit_width(pair.dtype) < 8)
       return invalid(quote(pair.name), " cannot be reordered along axis ", given_axis.value_or(0));

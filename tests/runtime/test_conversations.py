@@ -329,6 +329,15 @@ def test_reorder_refuses_to_guess_and_takes_an_axis(inputs, state, dims):
     np.testing.assert_equal(state.arrays()["h"], before.take([2, 0, 0], 1))
 
 
+@pytest.mark.parametrize("rows", [[1, 0], [0, 0]])
+def test_fewer_rows_are_not_taken_for_the_two_directions(rows):
+    state, before = state_after_one_run("[2, b, 8]", "[2, b, 4]", {"b": (1, 4)})
+    with pytest.raises(memplan.MemplanError, match="give reorder its axis"):
+        state.reorder(rows)
+    state.reorder([2, 0])  # There is no third direction.
+    np.testing.assert_equal(state.arrays()["h"], before[:, [2, 0]])
+
+
 def test_attention_has_its_batch_first_also_with_as_many_heads():
     model = decoders.grouped()
     chat = Conversation(model, session_of(model, {**DIMS, "batch": decoders.HEADS}))
