@@ -1,6 +1,7 @@
 """Mapped weights, and what becomes of a Session when their file is written. Plans and folders are alike."""
 
 import contextlib
+import ctypes
 import fcntl
 import os
 import shutil
@@ -129,30 +130,57 @@ def test_file_that_changed_while_its_lease_was_lost_is_an_error_until_it_is_put_
     served.check()
 
 
+def test_writer_that_had_the_file_mapped_already_changes_nothing(served):
+    mapped = np.memmap(served.file, "u1", "r+")
+    mapped[:] = mapped.copy()  # Later writes to those pages leave the file's times alone.
+    served.open().check()
+    mapped[:] = 0
+    del mapped
+    ends = time.monotonic() + 1.5  # It tries each second to share the file again.
+    while time.monotonic() < ends:
+        served.check()
+
+
+def give_up_leases_on_others_files():
+    """For the calling thread."""
+    version_3, cap_lease = 0x20080522, 28
+    header, sets, libc = (
+        (ctypes.c_uint32 * 2)(version_3),
+        (ctypes.c_uint32 * 6)(),
+        ctypes.CDLL(None),
+    )
+    assert libc.capget(header, sets) == 0
+    sets[0] &= ~(1 << cap_lease)
+    assert libc.capset(header, sets) == 0
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="gives the file to another user")
 def test_without_a_lease_a_writer_neither_kills_the_server_nor_changes_a_result(served):
     contents, failures = served.backup.read_bytes(), []
+    os.chown(served.file, 65534, 65534)
 
-    def write(file):
+    def write():
         for _ in range(30):
-            file.truncate(0)
-            file.seek(0)
-            file.write(contents)
+            served.file.write_bytes(contents)
             time.sleep(0.03)
 
-    # Linux grants none while the file is open for writing.
-    with served.file.open("r+b", buffering=0) as file, ThreadPoolExecutor(1) as threads:
+    def serve():
+        give_up_leases_on_others_files()
         served.open()
         served.file.touch()
         served.check()
-        writing = threads.submit(write, file)
+        writing = threads.submit(write)
         while not writing.done():
             try:
                 served.check()
             except memplan.MemplanError as error:
                 failures.append(str(error))
+        served.check()
+
+    with ThreadPoolExecutor(2) as threads:
+        threads.submit(serve).result()
     assert failures
     assert all("written to" in failure for failure in failures)
-    served.check()
 
 
 def test_forked_worker_never_serves_changed_weights_in_silence(served):

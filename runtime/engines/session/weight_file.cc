@@ -5,8 +5,12 @@
 // holds up whoever opens it for writing, and tells a thread of ours, which puts private copies at
 // the mappings' addresses and lets the writer go on.
 //
-// A lease can be refused or lost. Without one, each run looks at the file's size and times before
-// and after it. A read past the end of a truncated file gets zeros, and that run is not accepted.
+// A file that is already open for writing gets no lease, and is copied at once: a writer that has
+// it mapped need not even change its times.
+//
+// A lease can also be refused to another user, or lost. Without one, each run looks at the file's
+// size and times before and after it. A read past the end of a truncated file gets zeros, and that
+// run is not accepted.
 //
 // Times only say when to look closer: the checksum decides. So `touch`, or a copy of the same
 // contents, ends with the file leased and mapped again, and shared as it was.
@@ -35,6 +39,7 @@ namespace {
 
 constexpr std::chrono::seconds kTimeBetweenTriesToLease(1);
 constexpr int kMostTriesToCopy = 3;
+constexpr std::uint64_t kNoStamp = 0;  // So that only the checksum can vouch for the file.
 
 // A page more than the file, since kernels read whole vectors, also past a tensor's end.
 Bytes reserved_bytes(Bytes file_bytes) { return file_bytes + getpagesize(); }
@@ -155,6 +160,7 @@ absl::Status WeightFile::end_loading() {
     return absl::AbortedError(printable(path_) + " was written to while it was being loaded");
   is_loading_ = false;
   on_any_lease_broken();
+  if (guard_ == Guard::kWatching && is_open_for_writing_) make_copies();
   return absl::OkStatus();
 }
 
@@ -162,7 +168,9 @@ absl::Status WeightFile::end_loading() {
 bool WeightFile::try_to_lease() {
   next_try_to_lease_ = Clock::now() + kTimeBetweenTriesToLease;
   if (lease_ < 0) lease_ = ::open(path_of(descriptor_).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  return lease_ >= 0 && take_read_lease(lease_);
+  const bool is_leased = lease_ >= 0 && take_read_lease(lease_);
+  is_open_for_writing_ = !is_leased && errno == EAGAIN;
+  return is_leased;
 }
 
 void WeightFile::on_fork() {
@@ -204,12 +212,17 @@ bool WeightFile::map_ranges() {
 }
 
 // `touch` does not wait, and changes the file's times in the middle of the first try.
-void WeightFile::on_any_lease_broken() {
-  if (is_loading_ || guard_ != Guard::kLease || holds_read_lease(lease_)) return;
+void WeightFile::make_copies() {
   bool is_copied = ranges_.empty();
   for (int tries = 0; !is_copied && tries < kMostTriesToCopy && has_loaded_contents(); ++tries)
     is_copied = copy_ranges();
   guard_ = is_copied ? Guard::kCopies : Guard::kWatching;
+  if (is_copied) right_stamp_ = kNoStamp;
+}
+
+void WeightFile::on_any_lease_broken() {
+  if (is_loading_ || guard_ != Guard::kLease || holds_read_lease(lease_)) return;
+  make_copies();
   next_try_to_lease_ = Clock::now() + kTimeBetweenTriesToLease;
   end_read_lease(lease_);
 }
@@ -233,7 +246,12 @@ bool WeightFile::on_bus_error(const void* address) {
 absl::Status WeightFile::settle() {
   on_any_lease_broken();
   if (guard_ == Guard::kLease) return absl::OkStatus();
-  const bool is_leased = Clock::now() >= next_try_to_lease_.load() && try_to_lease();
+  const bool is_due = Clock::now() >= next_try_to_lease_.load();
+  const bool is_leased = is_due && try_to_lease();
+  if (is_due && guard_ == Guard::kWatching && is_open_for_writing_) {
+    right_stamp_ = kNoStamp;
+    make_copies();
+  }
   if (guard_ == Guard::kCopies && !is_leased) return absl::OkStatus();
   const bool is_right = has_loaded_contents();
   if (is_right) guard_ = Guard::kWatching;

@@ -64,6 +64,7 @@ class WeightFile final : WriteListener {
   bool try_to_lease();
   bool has_loaded_contents();
   bool copy_ranges();
+  void make_copies();
   bool map_ranges();
   absl::Status settle();
 
@@ -76,7 +77,8 @@ class WeightFile final : WriteListener {
   // These change only under ProcessLocks::weights.
   std::multimap<const void*, FileMapping> ranges_;  // By owner.
   bool is_loading_ = true;
-  std::uint64_t wrong_stamp_ = 0;  // The latest with which the file had other contents.
+  bool is_open_for_writing_ = false;  // At the latest try to lease it.
+  std::uint64_t wrong_stamp_ = 0;     // The latest with which the file had other contents.
   std::atomic<int> lease_ = -1;
   std::atomic<Guard> guard_ = Guard::kWatching;
   std::atomic<std::uint64_t> right_stamp_ = 0;
