@@ -25,7 +25,7 @@ class TripCounts {
     });
   }
 
-  bool is_bounded(const std::string& count) const {
+  bool is_bounded(absl::string_view count) const {
     std::vector<absl::string_view> pending = {count};
     absl::flat_hash_set<absl::string_view> seen = {count};
     while (!pending.empty()) {
