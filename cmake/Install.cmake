@@ -20,7 +20,7 @@ foreach(component c export onnxruntime ort_arena planner session)
     memplan_install(${component} memplan_${component})
   endif()
 endforeach()
-install(FILES schema/plan/plan.fbs schema/compiled/manifest.fbs runtime/engines/ort_arena/recordings.fbs
+install(FILES schema/plan/plan.fbs schema/compiled/manifest.fbs runtime/ort_arena/recordings.fbs
  
   DESTINATION ${CMAKE_INSTALL_DATADIR}/memplan COMPONENT runtime)
 if(TARGET memplan_c)

@@ -16,10 +16,10 @@ memplan_library(runtime LAYERS device allocator pools arena state LINK memplan::
 if(NOT OnnxRuntime_FOUND)
   return()
 endif()
-memplan_layer(ort_facts FOLDERS engines USES plan
+memplan_layer(ort_facts FOLDERS ort/facts USES plan
   LINK memplan::runtime $<BUILD_INTERFACE:OnnxRuntime::headers> ${CMAKE_DL_LIBS})
-memplan_layer(ort_arena FOLDERS engines/ort_arena USES ort_facts LINK memplan::pack)
-memplan_flatbuffers(ort_arena engines/ort_arena/recordings.fbs)
+memplan_layer(ort_arena USES ort_facts LINK memplan::pack)
+memplan_flatbuffers(ort_arena ort_arena/recordings.fbs)
 memplan_library(ort_arena LAYERS ort_facts ort_arena)
 
 # For programs that link ONNX Runtime.
@@ -29,6 +29,10 @@ set_target_properties(memplan_onnxruntime PROPERTIES EXPORT_NAME onnxruntime)
 target_link_libraries(memplan_onnxruntime INTERFACE memplan::ort_arena OnnxRuntime::onnxruntime)
 
 if(MEMPLAN_BUILD_PLANNER)
-  memplan_layer(session PROTOBUF FOLDERS engines/session USES compiled onnx ort_facts)
-  memplan_library(session LAYERS compiled onnx ort_facts session)
+  memplan_layer(weights USES compiled)
+  memplan_layer(ort PROTOBUF USES onnx ort_facts weights)
+  memplan_layer(bind PROTOBUF USES ort)
+  memplan_layer(execute PROTOBUF USES bind)
+  memplan_layer(session PROTOBUF USES execute)
+  memplan_library(session LAYERS compiled onnx ort_facts weights ort bind execute session)
 endif()

@@ -10,7 +10,7 @@
 #include <memplan/onnxruntime.h>
 
 #include "runtime/c_api/boundary.h"
-#include "runtime/engines/ort_facts.h"
+#include "runtime/ort/facts/ort_facts.h"
 #include "schema/plan/made_up_data.h"
 
 namespace memplan::c {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -9,6 +10,11 @@
 #include <absl/strings/string_view.h>
 
 namespace memplan {
+
+struct FileRange {
+  std::int64_t offset = 0;
+  std::int64_t length = 0;
+};
 
 // The failure of the last system call on `path`.
 absl::Status file_error(absl::string_view action, const std::string& path);

@@ -10,6 +10,7 @@
 
 #include <memplan/datum_type.h>
 
+#include "schema/base/files.h"
 #include "schema/onnx/model_source.h"
 
 namespace memplan {
@@ -17,11 +18,6 @@ namespace memplan {
 // An element of any type that shape arithmetic uses. Holds every int64 and double exactly.
 using Number = long double;
 static_assert(std::numeric_limits<Number>::digits >= 64);
-
-struct FileRange {
-  Bytes offset = 0;
-  Bytes length = 0;
-};
 
 absl::StatusOr<std::string> read_range(const std::filesystem::path& path, FileRange range);
 // NotFound if it is absent. One outside the model's folder is refused.

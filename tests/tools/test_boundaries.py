@@ -1,9 +1,11 @@
 """An include against the order of the layers does not compile."""
 
+import collections
 import json
 import re
 import shlex
 import subprocess
+from pathlib import Path
 
 import onnx
 import pytest
@@ -47,6 +49,10 @@ def sources(*folders):
         ("arena", "runtime/allocator/heap.h", "memplan/state.h"),
         ("ort_arena", "memplan/pack.h", "schema/pack/instance.h"),
         ("ort_arena", "memplan/growing_arenas.h", "runtime/arena/lease_queue.h"),
+        ("weights", "schema/compiled/stored_file.h", "onnx/onnx_pb.h"),
+        ("ort", "runtime/weights/weight_file.h", "runtime/bind/program.h"),
+        ("bind", "runtime/ort/plain_session.h", "runtime/execute/execution.h"),
+        ("execute", "runtime/bind/program.h", "memplan/session.h"),
         ("session", "memplan/arena_set.h", "runtime/device/backend.h"),
         ("session", "schema/onnx/fingerprint.h", "planner/model/graph.h"),
         ("session", "memplan/schema.h", "memplan/planner.h"),
@@ -68,8 +74,9 @@ def test_no_include_climbs_out_of_its_folder():
 
 def test_engines_use_nothing_internal_to_the_runtime():
     """Inline functions make the public headers show these, so the compiler cannot refuse them."""
+    above_the_core = "weights", "ort", "bind", "execute", "session", "ort_arena", "c_api"
     internal = re.compile(r"internal::(?!SessionCore)|\.(storage|backend|account)\(\)")
-    files = sources("runtime/engines", "runtime/c_api", "tools/examples")
+    files = sources(*(f"runtime/{name}" for name in above_the_core), "tools/examples")
     assert [path for path, code in files.items() if internal.search(code)] == []
 
 
@@ -80,7 +87,7 @@ def test_operators_are_named_only_where_they_are_known_or_written():
         "schema/onnx/",
         "schema/plan/features.cc",
         "schema/plan/include/memplan/schema.h",
-        "runtime/engines/session/kernel_facts",
+        "runtime/ort/kernel_facts",
         "runtime/state/operator_facts.h",
     )
     writes_nodes = (
@@ -88,8 +95,8 @@ def test_operators_are_named_only_where_they_are_known_or_written():
         "planner/split/node_writer",
         "planner/split/region_writer.cc",
         "planner/split/rewrite.cc",
-        "runtime/engines/session/processor_traits.cc",
-        "runtime/engines/session/run_tensors.cc",
+        "runtime/ort/processor_traits.cc",
+        "runtime/execute/run_tensors.cc",
         "tools/export/compile/split_stages.cc",
     )
     names = "|".join(schema.name for schema in onnx.defs.get_all_schemas())
@@ -97,3 +104,8 @@ def test_operators_are_named_only_where_they_are_known_or_written():
     files = sources("schema", "planner", "runtime", "tools")
     found = [path for path, code in files.items() if named.search(code)]
     assert [path for path in found if not path.startswith(knows + writes_nodes)] == []
+
+
+def test_no_folder_of_the_runtime_has_over_32_files():
+    folders = collections.Counter(str(Path(path).parent) for path in sources("runtime"))
+    assert {folder: count for folder, count in folders.items() if count > 32} == {}

@@ -14,7 +14,7 @@
 #include <filesystem>
 #include <variant>
 
-#include "runtime/engines/session/open_folder.h"
+#include "runtime/session/open_folder.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/onnx/external_files.h"

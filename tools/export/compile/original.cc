@@ -10,7 +10,7 @@
 #include "planner/split/amplified_rounding.h"
 #include "planner/split/independent_rows.h"
 #include "planner/verify/verify_plan.h"
-#include "runtime/engines/session/kernel_facts.h"
+#include "runtime/ort/kernel_facts.h"
 #include "schema/base/errors.h"
 #include "schema/onnx/random_nodes.h"
 #include "schema/plan/describe.h"

@@ -15,8 +15,8 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_join.h>
 
-#include "runtime/engines/session/loaded_model.h"
-#include "runtime/engines/session/serve_request.h"
+#include "runtime/execute/loaded_model.h"
+#include "runtime/execute/serve_request.h"
 #include "schema/base/errors.h"
 
 namespace memplan::compiling {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/engines/session/provider.h"
+#include "runtime/ort/provider.h"
 #include "tools/export/compile/original.h"
 #include "tools/export/compile/write_folder.h"
 

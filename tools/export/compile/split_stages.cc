@@ -19,7 +19,7 @@
 #include "planner/options.h"
 #include "planner/pipeline.h"
 #include "planner/split/amplified_rounding.h"
-#include "runtime/engines/session/stage_rounding.h"
+#include "runtime/bind/stage_rounding.h"
 #include "schema/base/errors.h"
 #include "schema/onnx/constant_node.h"
 #include "schema/onnx/expanded_model.h"

@@ -2,9 +2,10 @@
 
 #include <mutex>
 
-#include "runtime/engines/session/ort_values.h"
-#include "runtime/engines/session/process_locks.h"
-#include "runtime/engines/session/terminator.h"
+#include "runtime/ort/ort_values.h"
+#include "runtime/ort/terminator.h"
+#include "runtime/session/provider_for.h"
+#include "runtime/weights/process_locks.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
 #include "tools/export/compile/saved_subgraphs.h"

@@ -8,7 +8,7 @@
 #include <memplan/export.h>
 #include <memplan/session.h>
 
-#include "runtime/engines/session/provider.h"
+#include "runtime/ort/provider.h"
 
 // What compiling has stock ONNX Runtime do.
 namespace memplan::compiling {

@@ -17,8 +17,8 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 
-#include "runtime/engines/session/kernel_facts.h"
-#include "runtime/engines/session/processor_traits.h"
+#include "runtime/ort/kernel_facts.h"
+#include "runtime/ort/processor_traits.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
 #include "schema/onnx/external_files.h"

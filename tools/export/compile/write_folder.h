@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "planner/model/model.h"
-#include "runtime/engines/session/provider.h"
+#include "runtime/ort/provider.h"
 #include "schema/compiled/manifest.h"
 
 namespace memplan::compiling {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/engines/session/stage_rounding.h"
+#include "runtime/bind/stage_rounding.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 

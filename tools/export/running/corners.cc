@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "planner/model/dim_text.h"
-#include "runtime/engines/session/ort_values.h"
+#include "runtime/ort/ort_values.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/plan/choose_profile.h"

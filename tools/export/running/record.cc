@@ -5,7 +5,7 @@
 #include <onnxruntime_cxx_api.h>
 
 #include "planner/operators/table.h"
-#include "runtime/engines/session/ort_values.h"
+#include "runtime/ort/ort_values.h"
 #include "schema/base/text.h"
 #include "tools/export/output_files.h"
 #include "tools/export/running/corners.h"

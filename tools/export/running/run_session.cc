@@ -7,7 +7,7 @@
 #include <memplan/session.h>
 
 #include "planner/model/dim_text.h"
-#include "runtime/engines/session/ort_values.h"
+#include "runtime/ort/ort_values.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/plan/describe.h"

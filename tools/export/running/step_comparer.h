@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/engines/session/execution.h"
+#include "runtime/execute/execution.h"
 
 namespace memplan::running {
 

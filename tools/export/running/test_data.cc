@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "runtime/engines/session/ort_values.h"
+#include "runtime/ort/ort_values.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/onnx/tensor_data.h"

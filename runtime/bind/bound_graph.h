@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/bind/bindings.h"
+#include "runtime/bind/constants.h"
+
+namespace memplan::session {
+
+// An input or an output of the bound graph.
+struct Port {
+  TensorId tensor = kNoTensor;
+  std::string name;
+};
+
+// What a bound graph takes, gives and holds.
+struct GraphInterface {
+  std::vector<Port> feeds;  // Without the initializers that a request may replace.
+  std::vector<Port> fetches;
+  std::vector<TensorId> constants;
+};
+GraphInterface interface_of(const BindingRules& rules, const Bindings& bindings);
+
+// By TensorId: the dims that hold at every size of every profile, so that profiles with one order
+// have one graph. ONNX Runtime needs them to expand some operators, and to run a Scan.
+using FixedDims = std::vector<std::optional<std::vector<std::int64_t>>>;
+FixedDims fixed_dims_of(const DeviceResolvedMemSchema& plan);
+
+struct BoundGraphParts {
+  const PlannedModel& model;
+  const Constants& constants;
+  const std::vector<bool>& is_replaceable;  // By TensorId: initializers that a request may give.
+  const FixedDims& fixed_dims;
+  const BindingRules& rules;
+  const Bindings& bindings;
+  const GraphInterface& interface;
+};
+
+// ONNX Runtime seeds a random node that has no seed by its place in the graph. Two stages that had
+// one at the same place would draw the same numbers.
+std::set<int> places_of_random_nodes(const onnx::GraphProto& graph);
+
+// The model as ONNX Runtime is to run it. `without_weights` makes inputs of the large constants.
+absl::StatusOr<onnx::ModelProto> write_bound_graph(const BoundGraphParts& parts,
+                                                   bool without_weights);
+
+}  // namespace memplan::session

@@ -1,0 +1,62 @@
+#include "runtime/execute/caller.h"
+
+#include <algorithm>
+
+#include "runtime/ort/ort_values.h"
+#include "schema/base/errors.h"
+
+namespace memplan::session {
+
+Caller::Caller(const ArenaSet& arenas, const DeviceStream& stream, const Request& request,
+               const RunOptions& options, RequestContext context)
+    : arenas_(arenas),
+      stream_(stream),
+      options_(options),
+      slice_(context.slice),
+      weights_(context.weights),
+      has_gpu_input_(std::ranges::any_of(request.inputs, &Request::Input::is_on_gpu)),
+      wants_gpu_outputs_(stream.device().is_cuda() &&
+                         options.outputs_on_device.value_or(has_gpu_input_)) {}
+
+Caller::Outputs Caller::in_turn(absl::FunctionRef<Outputs()> run) const {
+  const bool streams_meet =
+      stream_.device().is_cuda() && (options_.stream || has_gpu_input_ || wants_gpu_outputs_);
+  if (streams_meet) MEMPLAN_RETURN_IF_ERROR(stream_.follow(own_stream()));
+  Outputs outputs = run();
+  // Also after a failure, since the kernels that were queued use the caller's tensors.
+  const absl::Status handed_back = streams_meet ? stream_.precede(own_stream()) : absl::OkStatus();
+  MEMPLAN_RETURN_IF_ERROR(outputs.status());
+  MEMPLAN_RETURN_IF_ERROR(handed_back);
+  // Only copies into the state can be left, and it is too late to give those up.
+  if (!options_.stream && options_.state) MEMPLAN_RETURN_IF_ERROR(stream_.synchronize());
+  return outputs;
+}
+
+absl::Status Caller::confirm() const {
+  if (!options_.stream)
+    MEMPLAN_RETURN_IF_ERROR(stream_.synchronize({options_.deadline, options_.stop}));
+  return weights_ != nullptr ? weights_->confirm() : absl::OkStatus();
+}
+
+// One on the GPU is taken on the caller's stream, and so goes back to the pool on that.
+absl::StatusOr<DeviceTensor> Caller::allocate(DatumType dtype, ShapeView shape) const {
+  if (!wants_outputs_where_they_are_made()) return allocate_on_host(dtype, shape);
+  MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor output, arenas_.allocate(dtype, shape, own_stream()));
+  MEMPLAN_RETURN_IF_ERROR(stream_.follow(own_stream()));
+  return output;
+}
+
+absl::StatusOr<DeviceTensor> Caller::allocate_output(TensorId id, DatumType dtype,
+                                                     ShapeView shape) const {
+  if (slice_ == nullptr) return allocate(dtype, shape);
+  std::vector<std::int64_t> whole_shape(shape.begin(), shape.end());
+  whole_shape.at(slice_->axis) = whole_shape.at(slice_->axis) / slice_->rows * slice_->all_rows;
+  DeviceTensor& whole = slice_->outputs[id];
+  if (!whole) {
+    MEMPLAN_ASSIGN_OR_RETURN(whole, allocate(dtype, whole_shape));
+  }
+  if (whole.shape() != whole_shape) return absl::InternalError("its rows differ in shape");
+  return whole.view(whole.bytes() / slice_->all_rows * slice_->first_row, dtype, shape);
+}
+
+}  // namespace memplan::session

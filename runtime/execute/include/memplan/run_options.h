@@ -1,0 +1,38 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include <memplan/state.h>
+
+namespace memplan {
+
+struct RunOptions {
+  std::vector<std::string> outputs;  // By default all, but for those that `state` keeps.
+  std::optional<State> state;        // Then the inputs leave the state's out.
+  // These end the wait for room in an arena, and the run before its next kernel.
+  std::chrono::steady_clock::time_point deadline = std::chrono::steady_clock::time_point::max();
+  std::stop_token stop = {};
+  // On CUDA, the run comes after the work now on this stream, and later work there comes after the
+  // run. Device inputs must stay as they are until then. Without a stream, the run follows the
+  // default stream, and has ended when the call returns.
+  std::optional<Stream> stream = std::nullopt;
+  // By default outputs are on the GPU if any input is.
+  std::optional<bool> outputs_on_device = std::nullopt;
+};
+
+struct SessionStats {
+  std::int64_t runs = 0;
+  std::int64_t kernel_calls = 0;
+  // What kernels allocated: scratch that fitted in dead bytes of the arena, and all else.
+  std::int64_t allocations_in_arena = 0;
+  std::int64_t allocations_in_pool = 0;
+  // Tensors that have a slot but come from the pool, in the profile that has most of them.
+  std::int64_t unbound_tensors = 0;
+  std::int64_t graph_replays = 0;
+};
+
+}  // namespace memplan

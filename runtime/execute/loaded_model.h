@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+
+#include "runtime/bind/program.h"
+#include "runtime/execute/signature.h"
+#include "schema/onnx/axis_attributes.h"
+
+namespace memplan::session {
+
+struct LoadedStages;
+
+// One graph with its plan, ready to run. It has either a program or stages.
+struct LoadedModel {
+  Resolver resolver;
+  Signature signature;
+  std::unique_ptr<Program> program;
+  std::unique_ptr<LoadedStages> stages = nullptr;
+
+  std::vector<const Program*> programs() const;  // Its own, or those of its stages.
+  const Provider& provider() const;
+};
+
+struct LoadedStages {
+  std::vector<std::vector<LoadedModel>> by_profile;
+  // The attributes of the nodes that these instructions stand for.
+  absl::flat_hash_map<const Instruction*, ScanLayout> scans;
+  absl::flat_hash_map<const Instruction*, Joining> joinings;
+  mutable std::atomic<Bytes> largest_arena_bytes = 0;  // That a stage has needed since trim().
+  mutable std::atomic<std::int64_t> runs = 0;
+};
+
+struct LoadOptions {
+  CompiledWeights compiled = {};
+  ConfirmationCache confirmations = {};
+  bool ignores_stages = false;
+};
+
+absl::StatusOr<LoadedModel> load_model(const ModelSource& source, const Resolver& resolver,
+                                       const Provider& provider, const LoadOptions& options = {});
+
+}  // namespace memplan::session

@@ -1,0 +1,170 @@
+// Decides how a request runs, so that it fits the arena at the least cost.
+//
+// A request that fits runs whole, on the first variant. Otherwise, if its rows are independent, it
+// runs as many rows at a time as fit, in parts of nearly equal size. If one row is too large, each
+// runs on the last variant, which has been split within the row.
+//
+// On CUDA all parts have one size, since a convolution builds a plan for each new shape. The last
+// part then repeats a few rows of the one before.
+//
+// With room for 256 tokens, a batch of 8 x 16 runs whole, 8 x 96 runs two rows at a time, and 8 x
+// 256 one at a time.
+
+#include "runtime/session/dispatch.h"
+
+#include <algorithm>
+
+#include "runtime/session/prompt_run.h"
+#include "schema/base/errors.h"
+#include "schema/base/text.h"
+#include "schema/plan/describe.h"
+
+namespace memplan::session {
+namespace {
+
+absl::Status as_refusal(const Dispatch& dispatch, const absl::Status& status) {
+  return dispatch.most_row_bytes > 0 ? absl::OutOfRangeError(status.message()) : status;
+}
+
+// For a row, or a request without rows, that needs more than the arena on the first variant.
+absl::StatusOr<const LoadedModel*> variant_for_large(const Dispatch& dispatch, Bytes needed,
+                                                     absl::Span<const NamedValue> inputs,
+                                                     const RunOptions& options) {
+  const LoadedModel& last = dispatch.variants.back();
+  if (dispatch.most_row_bytes == 0 ||
+      (dispatch.variants.size() > 1 && last.signature.check(inputs, options).ok()))
+    return &last;
+  if (needed <= dispatch.most_row_bytes) return &dispatch.variants.front();
+  return absl::OutOfRangeError(
+      absl::StrCat("the request needs an arena of ", format_bytes(needed),
+                   ", and the model was compiled for smaller ones; compile it for this one"));
+}
+
+class RowRun {
+ public:
+  RowRun(const Dispatch& dispatch, absl::Span<const NamedValue> inputs, const RunOptions& options)
+      : dispatch_(dispatch),
+        inputs_(inputs),
+        options_(options),
+        part_(inputs.begin(), inputs.end()) {}
+
+  // 0 if the inputs do not tell; a variant's own check then names the fault.
+  absl::StatusOr<std::int64_t> count_rows() const {
+    const NamedValue* first = nullptr;
+    for (const NamedValue& input : inputs_) {
+      if (!has_rows(input)) continue;
+      const SessionValue& value = input.value;
+      if (!value.holds_numbers() || value.shape.empty() ||
+          !tensor_bytes(value.dtype, value.shape).ok())
+        return 0;
+      if (first == nullptr) first = &input;
+      if (value.shape[0] == first->value.shape[0]) continue;
+      return invalid(describe(input), " and ", describe(*first), ", but they share the dim ",
+                     printable(dispatch_.rows.dim));
+    }
+    if (first == nullptr) return 0;
+    const std::int64_t rows = first->value.shape[0];
+    if (rows <= dispatch_.rows.most) return rows;
+    return absl::OutOfRangeError(
+        absl::StrCat(describe(*first), ", so ", printable(dispatch_.rows.dim), " is ", rows,
+                     ", and the model was compiled for up to ", dispatch_.rows.most));
+  }
+
+  // `whole_bytes` is what all the rows would need on the first variant, if that takes several.
+  absl::StatusOr<std::vector<SessionValue>> run(std::int64_t rows, std::optional<Bytes> whole_bytes,
+                                                Dispatch::Serve serve) {
+    const LoadedModel* model = &dispatch_.variants.front();
+    std::int64_t at_once = whole_bytes ? rows : 1;
+    for (Bytes needed = whole_bytes.value_or(0); needed > dispatch_.arena_bytes;) {
+      if (at_once == 1) {
+        MEMPLAN_ASSIGN_OR_RETURN(model, variant_for_large(dispatch_, needed, part_, options_));
+        break;
+      }
+      const double share = static_cast<double>(dispatch_.arena_bytes) / static_cast<double>(needed);
+      at_once = std::clamp<std::int64_t>(std::llround(static_cast<double>(at_once) * share), 1,
+                                         at_once - 1);
+      MEMPLAN_ASSIGN_OR_RETURN(const Request trial, check(*model, 0, at_once));
+      needed = trial.plan.arena_bytes();
+    }
+
+    RowSlice slice{.all_rows = rows};
+    std::vector<TensorId> output_ids;
+    const bool keeps_one_size = model->provider().device().is_cuda();
+    for (std::int64_t parts_left = (rows + at_once - 1) / at_once; parts_left > 0; --parts_left) {
+      if (keeps_one_size && slice.first_row > 0) {
+        slice.first_row = std::min(slice.first_row, rows - slice.rows);
+      } else {
+        slice.rows = (rows - slice.first_row + parts_left - 1) / parts_left;
+      }
+      MEMPLAN_ASSIGN_OR_RETURN(const Request request, check(*model, slice.first_row, slice.rows));
+      MEMPLAN_RETURN_IF_ERROR(serve(*model, request, &slice).status());
+      slice.first_row += slice.rows;
+      output_ids = request.outputs;
+    }
+    std::vector<SessionValue> outputs;
+    outputs.reserve(output_ids.size());
+    for (const TensorId id : output_ids) outputs.push_back(SessionValue::of(slice.outputs.at(id)));
+    return outputs;
+  }
+
+ private:
+  static std::string describe(const NamedValue& input) {
+    return absl::StrCat("input ", quote(input.name), " is ", format_shape(input.value.shape));
+  }
+  bool has_rows(const NamedValue& input) const {
+    return std::ranges::count(dispatch_.rows.inputs, input.name) > 0;
+  }
+
+  // The request borrows `part_`, so it lasts until the next call.
+  absl::StatusOr<Request> check(const LoadedModel& model, std::int64_t first_row,
+                                std::int64_t rows) {
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      if (!has_rows(inputs_[i])) continue;
+      const SessionValue& whole = inputs_[i].value;
+      const Bytes row_bytes = *tensor_bytes(whole.dtype, whole.shape) / whole.shape[0];
+      part_[i].value.shape[0] = rows;
+      part_[i].value.data = static_cast<const std::byte*>(whole.data) + first_row * row_bytes;
+    }
+    absl::StatusOr<Request> request = model.signature.check(part_, options_);
+    return request.ok() ? std::move(request) : as_refusal(dispatch_, request.status());
+  }
+
+  const Dispatch& dispatch_;
+  absl::Span<const NamedValue> inputs_;
+  const RunOptions& options_;
+  std::vector<NamedValue> part_;
+};
+
+bool takes_several_rows(const LoadedModel& model, const Rows& rows) {
+  const std::vector<DimRange>& dims = model.resolver.schema().profiles.front().dims;
+  const auto found = std::ranges::find(dims, rows.dim, &DimRange::name);
+  return found != dims.end() && found->max > 1;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<SessionValue>> Dispatch::run(absl::Span<const NamedValue> inputs,
+                                                        const RunOptions& options,
+                                                        Serve serve) const {
+  const LoadedModel& first = variants.front();
+  const absl::StatusOr<Request> whole = first.signature.check(inputs, options);
+  if (whole.ok() && can_run_in_pieces(*this, *whole, options))
+    return run_in_pieces(*this, *whole, inputs, options, serve);
+  if (whole.ok() && whole->plan.arena_bytes() <= arena_bytes) return serve(first, *whole, nullptr);
+  if (!whole.ok() && (rows.inputs.empty() || takes_several_rows(first, rows)))
+    return as_refusal(*this, whole.status());
+
+  RowRun by_rows(*this, inputs, options);
+  const absl::StatusOr<std::int64_t> count = by_rows.count_rows();
+  if (!count.ok()) return as_refusal(*this, count.status());
+  if (*count > 1)
+    return by_rows.run(*count, whole.ok() ? std::optional(whole->plan.arena_bytes()) : std::nullopt,
+                       serve);
+  if (!whole.ok()) return as_refusal(*this, whole.status());
+  MEMPLAN_ASSIGN_OR_RETURN(const LoadedModel* model,
+                           variant_for_large(*this, whole->plan.arena_bytes(), inputs, options));
+  MEMPLAN_ASSIGN_OR_RETURN(const Request request, model->signature.check(inputs, options));
+  return serve(*model, request, nullptr);
+}
+
+}  // namespace memplan::session

@@ -1,0 +1,23 @@
+#include "runtime/session/provider_for.h"
+
+#include "schema/base/errors.h"
+
+namespace memplan::session {
+
+absl::StatusOr<Provider> provider_for(const Device& device, const SessionOptions& options) {
+  if (options.threads < 0) return invalid("a session cannot have ", options.threads, " threads");
+  if (!device.is_cuda() && (options.cuda_graphs || !options.cuda_options.empty()))
+    return invalid("CUDA graphs and CUDA options are for a session on CUDA, not on the host");
+  MEMPLAN_ASSIGN_OR_RETURN(const OrtLibrary* ort, options.onnxruntime_api != nullptr
+                                                      ? OrtLibrary::of(options.onnxruntime_api)
+                                                      : OrtLibrary::open(options.onnxruntime));
+  MEMPLAN_ASSIGN_OR_RETURN(DeviceStream stream, DeviceStream::create(device));
+  return Provider{ort,
+                  std::move(stream),
+                  options.threads,
+                  options.custom_op_libraries,
+                  options.cuda_options,
+                  options.config_entries};
+}
+
+}  // namespace memplan::session

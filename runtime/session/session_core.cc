@@ -1,0 +1,151 @@
+#include "runtime/session/session_core.h"
+
+#include <malloc.h>
+
+#include <thread>
+
+#include "runtime/execute/serve_stages.h"
+#include "schema/base/errors.h"
+
+namespace memplan::internal {
+namespace {
+
+// How long a run that is alone waits, before each try, for other threads to drop their outputs.
+constexpr std::array kMillisecondsBeforeTries = {0, 1, 4, 16, 64, 256};
+constexpr int kMostTriesBesideAWriter = 3;
+
+absl::StatusOr<std::unique_lock<std::timed_mutex>> lock_within(std::timed_mutex& mutex,
+                                                               const WaitLimit& limit) {
+  if (!limit.is_set()) return std::unique_lock(mutex);
+  while (!mutex.try_lock_for(std::chrono::milliseconds(1))) MEMPLAN_RETURN_IF_ERROR(limit.check());
+  return std::unique_lock(mutex, std::adopt_lock);
+}
+
+}  // namespace
+
+SessionCore::SessionCore(ArenaSet own_arenas, session::Dispatch dispatch,
+                         std::vector<std::shared_ptr<session::WeightFile>> files,
+                         const SessionOptions& options)
+    : arenas(std::move(own_arenas)),
+      dispatch_(std::move(dispatch)),
+      files_(std::move(files)),
+      forks_(/*has_threads=*/options.threads != 1 || arenas.device().is_cuda()),
+      turns_(arenas.budget() ? session::turns_under(*arenas.budget()) : nullptr) {
+  if (options.cuda_graphs) graphs_ = std::make_unique<session::GraphCache>();
+  for (const session::LoadedModel& variant : dispatch_.variants) {
+    if (variant.program != nullptr) {
+      for (const session::ProfileProgram& profile : variant.program->profiles())
+        unbound_tensors_ = std::max(unbound_tensors_, profile.unbound_tensors);
+      continue;
+    }
+    for (const std::vector<session::LoadedModel>& stages : variant.stages->by_profile) {
+      std::int64_t count = 0;
+      for (const session::LoadedModel& stage : stages)
+        count += stage.program->profiles().front().unbound_tensors;
+      unbound_tensors_ = std::max(unbound_tensors_, count);
+    }
+  }
+}
+
+// Runs that are still queued read the weights.
+SessionCore::~SessionCore() { stream().synchronize().IgnoreError(); }
+
+absl::StatusOr<std::vector<SessionValue>> SessionCore::run(absl::Span<const NamedValue> inputs,
+                                                           const RunOptions& options) {
+  MEMPLAN_RETURN_IF_ERROR(forks_.check());
+  const session::RunInProgress in_progress;
+  // A run that may have read a file while it was being written is repeated, once that is whole
+  // again.
+  for (int tries = 1;; ++tries) {
+    auto outputs =
+        turns_ != nullptr ? run_under_budget(inputs, options) : run_once(inputs, options);
+    if (!absl::IsAborted(outputs.status()) || tries == kMostTriesBesideAWriter) return outputs;
+  }
+}
+
+// A run that finds the budget full is tried again alone.
+absl::StatusOr<std::vector<SessionValue>> SessionCore::run_under_budget(
+    absl::Span<const NamedValue> inputs, const RunOptions& options) {
+  const WaitLimit limit{options.deadline, options.stop};
+  session::BudgetTurn turn(*turns_);
+  MEMPLAN_RETURN_IF_ERROR(turn.go_with_others(limit));
+  auto outputs = run_once(inputs, options);
+  if (!absl::IsResourceExhausted(outputs.status()) || !turn.has_company()) return outputs;
+  MEMPLAN_RETURN_IF_ERROR(turn.go_alone(limit));
+  for (const int milliseconds : kMillisecondsBeforeTries) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+    MEMPLAN_RETURN_IF_ERROR(limit.check());
+    auto again = run_once(inputs, options);
+    if (!absl::IsResourceExhausted(again.status())) return again;
+  }
+  return outputs;
+}
+
+absl::StatusOr<std::vector<SessionValue>> SessionCore::run_once(absl::Span<const NamedValue> inputs,
+                                                                const RunOptions& options) {
+  MEMPLAN_ASSIGN_OR_RETURN(const session::WeightWatch weights, session::WeightWatch::start(files_));
+  std::unique_lock<std::timed_mutex> stream_lock;
+  SessionStats counts;
+  const auto serve = [&](const session::LoadedModel& model, const session::Request& request,
+                         session::RowSlice* slice) -> absl::StatusOr<std::vector<SessionValue>> {
+    const bool is_cuda = arenas.device().is_cuda();
+    if (is_cuda && !stream_lock) {
+      MEMPLAN_ASSIGN_OR_RETURN(stream_lock,
+                               lock_within(stream_mutex_, {options.deadline, options.stop}));
+    }
+    if (model.stages != nullptr)
+      return session::serve_stages(model, arenas, request, options, counts, {slice, &weights});
+    session::Server server{*model.program, arenas, graphs_.get()};
+    server.must_synchronize = is_cuda && ++runs_on_stream_ % session::kMostRunsWithoutWaiting == 0;
+    make_way_for(request.plan);
+    return session::serve_request(server, request, options, counts, {slice, &weights});
+  };
+  auto outputs = dispatch_.run(inputs, options, serve);
+  runs_ += std::min<std::int64_t>(counts.runs, 1);
+  kernel_calls_ += counts.kernel_calls;
+  allocations_in_arena_ += counts.allocations_in_arena;
+  allocations_in_pool_ += counts.allocations_in_pool;
+  graph_replays_ += counts.graph_replays;
+  // A kernel may have failed for the weights that it read.
+  if (!outputs.ok()) MEMPLAN_RETURN_IF_ERROR(weights.confirm());
+  return outputs;
+}
+
+// A request that is larger than all before it needs larger scratch too. The pool's blocks would be
+// too small for that, and one small allocation in each would keep them beside the new ones.
+void SessionCore::make_way_for(const ResolvedPlan& plan) {
+  constexpr Bytes kLeastWorthwhile = Bytes{1} << 20;
+  const Bytes largest = largest_arena_bytes_;
+  if (plan.arena_bytes() < largest + std::max(largest / 8, kLeastWorthwhile)) return;
+  largest_arena_bytes_ = plan.arena_bytes();
+  arenas.trim_pool();
+}
+
+absl::StatusOr<State> SessionCore::new_state() const {
+  MEMPLAN_RETURN_IF_ERROR(forks_.check());
+  return State::create(dispatch_.variants.front().resolver.schema(),
+                       {.device = arenas.device(), .budget = arenas.budget()});
+}
+
+absl::Status SessionCore::trim() {
+  MEMPLAN_RETURN_IF_ERROR(forks_.check());
+  if (arenas.device().is_cuda()) {
+    const std::scoped_lock lock(stream_mutex_);
+    MEMPLAN_RETURN_IF_ERROR(stream().synchronize());
+    if (graphs_ != nullptr) *graphs_ = {};
+  }
+  for (const session::LoadedModel& variant : dispatch_.variants) {
+    if (variant.stages != nullptr) variant.stages->largest_arena_bytes = 0;
+  }
+  arenas.trim();
+  malloc_trim(0);
+  return absl::OkStatus();
+}
+
+SessionStats SessionCore::stats() const {
+  return {
+      runs_,         kernel_calls_, allocations_in_arena_, allocations_in_pool_, unbound_tensors_,
+      graph_replays_};
+}
+
+}  // namespace memplan::internal

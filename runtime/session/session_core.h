@@ -1,0 +1,61 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include <memplan/session.h>
+
+#include "runtime/session/budget_turn.h"
+#include "runtime/session/dispatch.h"
+#include "runtime/weights/process_locks.h"
+
+namespace memplan::internal {
+
+// What the copies of a Session share: its graphs, its arenas, and the turns that requests take.
+class SessionCore {
+ public:
+  SessionCore(ArenaSet own_arenas, session::Dispatch dispatch,
+              std::vector<std::shared_ptr<session::WeightFile>> files,
+              const SessionOptions& options);
+  SessionCore(const SessionCore&) = delete;
+  SessionCore& operator=(const SessionCore&) = delete;
+  ~SessionCore();
+
+  absl::StatusOr<std::vector<SessionValue>> run(absl::Span<const NamedValue> inputs,
+                                                const RunOptions& options);
+  absl::StatusOr<State> new_state() const;
+  absl::Status trim();
+  SessionStats stats() const;
+
+  const session::Signature& signature() const { return dispatch_.variants.front().signature; }
+  bool is_usable() const { return forks_.check().ok(); }
+
+  const ArenaSet arenas;
+
+ private:
+  const DeviceStream& stream() const { return dispatch_.variants.front().provider().stream; }
+  absl::StatusOr<std::vector<SessionValue>> run_under_budget(absl::Span<const NamedValue> inputs,
+                                                             const RunOptions& options);
+  absl::StatusOr<std::vector<SessionValue>> run_once(absl::Span<const NamedValue> inputs,
+                                                     const RunOptions& options);
+  void make_way_for(const ResolvedPlan& plan);
+
+  const session::Dispatch dispatch_;
+  const std::vector<std::shared_ptr<session::WeightFile>> files_;
+  const session::ForkWitness forks_;
+  const std::shared_ptr<session::BudgetTurns> turns_;  // Null without a budget.
+  // On CUDA one run at a time queues work, since a capture must have the stream to itself, and the
+  // provider's cuDNN handle is not for two threads.
+  std::timed_mutex stream_mutex_;
+  std::int64_t runs_on_stream_ = 0;
+  std::unique_ptr<session::GraphCache> graphs_;
+  std::int64_t unbound_tensors_ = 0;
+  std::atomic<Bytes> largest_arena_bytes_ = 0;
+  std::atomic<std::int64_t> runs_ = 0;
+  std::atomic<std::int64_t> kernel_calls_ = 0;
+  std::atomic<std::int64_t> allocations_in_arena_ = 0;
+  std::atomic<std::int64_t> allocations_in_pool_ = 0;
+  std::atomic<std::int64_t> graph_replays_ = 0;
+};
+
+}  // namespace memplan::internal
