@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/bind/planned_model.h"
+#include "runtime/bind/parsed_model.h"
 #include "runtime/ort/step_marker.h"
 #include "schema/base/errors.h"
 #include "schema/plan/describe.h"

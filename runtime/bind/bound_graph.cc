@@ -139,7 +139,7 @@ class GraphWriter {
   }
 
   const BoundGraphParts& parts_;
-  const PlannedModel& model_;
+  const ParsedModel& model_;
   onnx::GraphProto& graph_;
   absl::flat_hash_map<TensorId, const onnx::TypeProto*> declared_;
   absl::flat_hash_map<TensorId, std::string> written_names_;

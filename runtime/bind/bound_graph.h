@@ -29,7 +29,7 @@ using FixedDims = std::vector<std::optional<std::vector<std::int64_t>>>;
 FixedDims fixed_dims_of(const DeviceResolvedMemSchema& plan);
 
 struct BoundGraphParts {
-  const PlannedModel& model;
+  const ParsedModel& model;
   const Constants& constants;
   const std::vector<bool>& is_replaceable;  // By TensorId: initializers that a request may give.
   const FixedDims& fixed_dims;

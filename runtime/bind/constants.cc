@@ -65,7 +65,7 @@ absl::StatusOr<std::vector<DeviceTensor>> run_once(const Provider& provider,
 
 }  // namespace
 
-Constants::Constants(const PlannedModel& model, CompiledWeights compiled)
+Constants::Constants(const ParsedModel& model, CompiledWeights compiled)
     : model_(model),
       compiled_(std::move(compiled)),
       producers_(model.schema.tensors.size(), kNoProducer),

@@ -6,7 +6,7 @@
 
 #include <memplan/session_value.h>
 
-#include "runtime/bind/planned_model.h"
+#include "runtime/bind/parsed_model.h"
 #include "runtime/ort/plain_session.h"
 #include "schema/onnx/tensor_data.h"
 
@@ -24,9 +24,9 @@ struct CompiledWeights {
 class Constants {
  public:
   // ONNX Runtime maps `compiled` weights by itself.
-  explicit Constants(const PlannedModel& model, CompiledWeights compiled = {});
+  explicit Constants(const ParsedModel& model, CompiledWeights compiled = {});
 
-  const PlannedModel& model() const { return model_; }
+  const ParsedModel& model() const { return model_; }
   // What the locations in a graph start from.
   std::string weights_folder() const { return is_compiled() ? compiled_.folder : "/"; }
   const std::shared_ptr<WeightFile>& compiled_file() const { return compiled_.file; }
@@ -52,7 +52,7 @@ class Constants {
   absl::StatusOr<onnx::ModelProto> folding_model(absl::Span<const TensorId> outputs,
                                                  std::vector<TensorId>& inputs) const;
 
-  const PlannedModel& model_;
+  const ParsedModel& model_;
   const CompiledWeights compiled_;
   std::vector<NodeId> producers_;                 // By TensorId, as is the next.
   std::vector<const onnx::TensorProto*> stored_;  // Initializers, and tensors of Constant nodes.

@@ -19,7 +19,7 @@ bool is_fractional(DatumType dtype) {
 
 class Disputes {
  public:
-  Disputes(const PlannedModel& model, const Constants& constants, const Profile& profile)
+  Disputes(const ParsedModel& model, const Constants& constants, const Profile& profile)
       : model_(model), constants_(constants), profile_(profile) {}
 
   absl::StatusOr<bool> is_rounded_range(const NodeInfo& node) const {
@@ -45,7 +45,7 @@ class Disputes {
                                [](Number number) { return number == std::floor(number); });
   }
 
-  const PlannedModel& model_;
+  const ParsedModel& model_;
   const Constants& constants_;
   const Profile& profile_;
 };
@@ -57,7 +57,7 @@ bool may_be_empty(const TensorGuarantee& guarantee) {
 
 }  // namespace
 
-absl::Status withdraw_disputed(const PlannedModel& model, const Constants& constants,
+absl::Status withdraw_disputed(const ParsedModel& model, const Constants& constants,
                                const Profile& profile, std::vector<TensorGuarantee>& guarantees) {
   const Disputes disputes(model, constants, profile);
   std::vector<bool> is_disputed(guarantees.size());

@@ -84,7 +84,7 @@ struct SharedWeights {
 };
 
 // As an embedding table is, which is often half of a small model.
-bool is_only_copied_from(const PlannedModel& model, TensorId id) {
+bool is_only_copied_from(const ParsedModel& model, TensorId id) {
   return std::ranges::all_of(model.schema.nodes, [&](const NodeInfo& node) {
     const auto reads = std::ranges::count(node.inputs, id) + std::ranges::count(node.captures, id);
     return reads == 0 || (reads == 1 && copies_from_first_input(node.op) && node.inputs[0] == id);

@@ -257,7 +257,7 @@ class ProfileCompiler {
   }
 
   const Provider& provider_;
-  const PlannedModel& model_;
+  const ParsedModel& model_;
   Constants& constants_;
   const ProgramOptions& options_;
   const FixedDims& fixed_dims_;

@@ -32,7 +32,7 @@ class Loader {
 
   absl::StatusOr<Signature> check(const onnx::ModelProto& proto, const Resolver& resolver,
                                   const Device& device) {
-    const PlannedModel& model = models_.emplace_back(proto, source_, resolver.schema());
+    const ParsedModel& model = models_.emplace_back(proto, source_, resolver.schema());
     MEMPLAN_RETURN_IF_ERROR(model.check_match());
     return Signature::of(model, resolver, device);
   }
@@ -98,7 +98,7 @@ class Loader {
   const ModelSource& source_;
   const LoadOptions& options_;
   std::deque<onnx::ModelProto> protos_;
-  std::deque<PlannedModel> models_;
+  std::deque<ParsedModel> models_;
   std::deque<Constants> constants_;
   std::vector<ProgramSource> sources_;
 };

@@ -15,17 +15,17 @@ namespace {
 
 class RequestRun {
  public:
-  RequestRun(const Server& server, const Request& request, const RunOptions& options,
+  RequestRun(const RunResources& resources, const Request& request, const RunOptions& options,
              SessionStats& counts, RequestContext context)
-      : server_(server),
+      : resources_(resources),
         request_(request),
         options_(options),
         counts_(counts),
-        own_(server.program.profiles()[request.plan.profile_index()]),
-        stream_(server.program.provider().stream),
+        own_(resources.program.profiles()[request.plan.profile_index()]),
+        stream_(resources.program.provider().stream),
         limit_{options.deadline, options.stop},
         is_cuda_(stream_.device().is_cuda()),
-        caller_(server.arenas, stream_, request, options, context) {}
+        caller_(resources.arenas, stream_, request, options, context) {}
 
   absl::StatusOr<std::vector<SessionValue>> serve() {
     MEMPLAN_ASSIGN_OR_RETURN(const ByteRange arena, choose_arena());
@@ -48,21 +48,22 @@ class RequestRun {
   // A request that needs more than the set's arena runs in a block of the pool too. Every request
   // does so if the model's ranges were found, since the set then has none.
   absl::StatusOr<ByteRange> choose_arena() {
-    if (server_.arena) return *server_.arena;
+    if (resources_.arena) return *resources_.arena;
     const Bytes bytes = request_.plan.arena_bytes();
-    if (bytes <= server_.arenas.arena_bytes()) {
-      MEMPLAN_ASSIGN_OR_RETURN(lease_,
-                               server_.arenas.acquire_for(request_.plan, stream_.handle(), limit_));
+    if (bytes <= resources_.arenas.arena_bytes()) {
+      MEMPLAN_ASSIGN_OR_RETURN(
+          lease_, resources_.arenas.acquire_for(request_.plan, stream_.handle(), limit_));
       Bytes output_bytes = 0;
       for (const TensorId id : request_.outputs)
         output_bytes += is_in_arena(id) ? locate(id).bytes : 0;
       keeps_outputs_in_block_ = !is_cuda_ && 2 * output_bytes > bytes;
-      std::atomic<bool>& has_moved = server_.program.has_moved_to_the_pool;
-      if (keeps_outputs_in_block_ && options_.state && !server_.arenas.budget()) has_moved = true;
+      std::atomic<bool>& has_moved = resources_.program.has_moved_to_the_pool;
+      if (keeps_outputs_in_block_ && options_.state && !resources_.arenas.budget())
+        has_moved = true;
       if (!keeps_outputs_in_block_ && !has_moved) return lease_->block();
     }
-    MEMPLAN_ASSIGN_OR_RETURN(own_arena_,
-                             server_.arenas.allocate(DatumType::kUint8, {bytes}, stream_.handle()));
+    MEMPLAN_ASSIGN_OR_RETURN(
+        own_arena_, resources_.arenas.allocate(DatumType::kUint8, {bytes}, stream_.handle()));
     return ByteRange(own_arena_.data_as<std::byte>(), bytes);
   }
 
@@ -97,13 +98,13 @@ class RequestRun {
                                options_.state->begin_run(request_.plan, stream_.handle(), uses));
       state.emplace(std::move(begun));
       MEMPLAN_RETURN_IF_ERROR(state->back_up([this](Bytes bytes) {
-        return server_.arenas.allocate(DatumType::kUint8, {bytes}, stream_.handle());
+        return resources_.arenas.allocate(DatumType::kUint8, {bytes}, stream_.handle());
       }));
     }
     GraphCache::Entry* replay = find_replay(arena, state);
-    if (server_.graphs != nullptr && (replay == nullptr || !replay->graph))
-      MEMPLAN_RETURN_IF_ERROR(server_.graphs->note_run(sizes(), own_.sizes_remembered, stream_));
-    RunTensors tensors(server_.program, request_.plan.profile_index(), server_.arenas,
+    if (resources_.graphs != nullptr && (replay == nullptr || !replay->graph))
+      MEMPLAN_RETURN_IF_ERROR(resources_.graphs->note_run(sizes(), own_.sizes_remembered, stream_));
+    RunTensors tensors(resources_.program, request_.plan.profile_index(), resources_.arenas,
                        {arena, [this](TensorId id) { return locate(id); }, &request_.plan},
                        replay != nullptr ? &replay->buffers : nullptr);
     if (state) MEMPLAN_RETURN_IF_ERROR(tensors.use_state(*state));
@@ -145,7 +146,7 @@ class RequestRun {
   }
 
   bool lets_ort_synchronize() const {
-    return !is_cuda_ || server_.must_synchronize || (!options_.stream && !limit_.is_set());
+    return !is_cuda_ || resources_.must_synchronize || (!options_.stream && !limit_.is_set());
   }
 
   GraphCache::Numbers sizes() const {
@@ -156,7 +157,7 @@ class RequestRun {
 
   absl::Status queue(Execution& execution, bool synchronizes) const {
     const absl::Status status =
-        execution.run({limit_, synchronizes, nullptr, server_.scratch_peaks});
+        execution.run({limit_, synchronizes, nullptr, resources_.scratch_peaks});
     counts_.allocations_in_arena += execution.allocations_in_arena;
     counts_.allocations_in_pool += execution.allocations_in_pool;
     return status;
@@ -178,7 +179,7 @@ class RequestRun {
   }
 
   GraphCache::Entry* find_replay(ByteRange arena, const std::optional<StateRun>& state) const {
-    if (server_.graphs == nullptr || !own_.can_be_captured) return nullptr;
+    if (resources_.graphs == nullptr || !own_.can_be_captured) return nullptr;
     const auto number_of = [](const void* address) {
       return reinterpret_cast<std::intptr_t>(address);
     };
@@ -192,7 +193,7 @@ class RequestRun {
         key.addresses.insert(key.addresses.end(), {number_of(held.data()), held.bytes()});
       }
     }
-    GraphCache::Entry* entry = server_.graphs->find(key);
+    GraphCache::Entry* entry = resources_.graphs->find(key);
     return entry != nullptr && !entry->is_refused ? entry : nullptr;
   }
 
@@ -278,7 +279,7 @@ class RequestRun {
   absl::StatusOr<SessionValue> result(TensorId id, const RunTensors& tensors,
                                       const Execution& execution) {
     if (!own_.bindings.has_address(id)) {
-      return from_ort(*server_.program.provider().ort, execution.allocated_output(id),
+      return from_ort(*resources_.program.provider().ort, execution.allocated_output(id),
                       [&](const TensorView& view) { return copy_out(id, view); });
     }
     if (!results_.contains(id)) {
@@ -293,7 +294,7 @@ class RequestRun {
     return SessionValue::of(results_[id]);
   }
 
-  const Server& server_;
+  const RunResources& resources_;
   const Request& request_;
   const RunOptions& options_;
   SessionStats& counts_;
@@ -311,12 +312,12 @@ class RequestRun {
 
 }  // namespace
 
-absl::StatusOr<std::vector<SessionValue>> serve_request(const Server& server,
+absl::StatusOr<std::vector<SessionValue>> serve_request(const RunResources& resources,
                                                         const Request& request,
                                                         const RunOptions& options,
                                                         SessionStats& counts,
                                                         RequestContext context) {
-  return RequestRun(server, request, options, counts, context).serve();
+  return RequestRun(resources, request, options, counts, context).serve();
 }
 
 }  // namespace memplan::session

@@ -6,7 +6,7 @@
 namespace memplan::session {
 
 // What a session serves its requests with.
-struct Server {
+struct RunResources {
   const Program& program;
   const ArenaSet& arenas;
   GraphCache* graphs = nullptr;  // Null unless it replays CUDA graphs.
@@ -21,7 +21,7 @@ inline constexpr std::int64_t kMostRunsWithoutWaiting = 32;
 
 // From the lease to the outputs. Adds what it did to `counts`. On CUDA, the caller has the
 // session's stream to itself.
-absl::StatusOr<std::vector<SessionValue>> serve_request(const Server& server,
+absl::StatusOr<std::vector<SessionValue>> serve_request(const RunResources& resources,
                                                         const Request& request,
                                                         const RunOptions& options,
                                                         SessionStats& counts,

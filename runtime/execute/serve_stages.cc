@@ -172,10 +172,10 @@ class StagedRun {
     const auto is_known = [](const SessionValue& value) { return value.holds_numbers(); };
     if (std::ranges::all_of(known, is_known)) return known;
     const auto serve = [&]() -> absl::StatusOr<Values> {
-      Server server{*stage.program, arenas_};
-      server.must_synchronize = is_cuda_ && ++loaded_.runs % kMostRunsWithoutWaiting == 0;
-      MEMPLAN_ASSIGN_OR_RETURN(server.arena, arena_for(request->plan.arena_bytes()));
-      return serve_request(server, *request, options, counts_);
+      RunResources resources{*stage.program, arenas_};
+      resources.must_synchronize = is_cuda_ && ++loaded_.runs % kMostRunsWithoutWaiting == 0;
+      MEMPLAN_ASSIGN_OR_RETURN(resources.arena, arena_for(request->plan.arena_bytes()));
+      return serve_request(resources, *request, options, counts_);
     };
     absl::StatusOr<Values> outputs = serve();
     if (arenas_.budget()) block_ = {};

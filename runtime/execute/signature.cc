@@ -67,7 +67,7 @@ absl::Status check_value(const SessionValue& value, const onnx::TypeProto& type)
 }
 
 // By TensorId: whether the plan has worked something out from the tensor's contents.
-std::vector<bool> find_planned_from(const PlannedModel& model) {
+std::vector<bool> find_planned_from(const ParsedModel& model) {
   const DeviceResolvedMemSchema& schema = model.schema;
   std::vector<bool> is_planned_from(schema.tensors.size());
   for (const std::string& name : names_of_deciding_constants(model.proto, schema)) {
@@ -89,7 +89,7 @@ std::vector<bool> find_planned_from(const PlannedModel& model) {
 
 }  // namespace
 
-absl::StatusOr<Signature> Signature::of(const PlannedModel& model, Resolver resolver,
+absl::StatusOr<Signature> Signature::of(const ParsedModel& model, Resolver resolver,
                                         const Device& device) {
   Signature made(std::move(resolver), device);
   const DeviceResolvedMemSchema& schema = made.schema();
@@ -123,7 +123,7 @@ Signature::Input Signature::declare(const onnx::TypeProto& type) {
   return input;
 }
 
-absl::Status Signature::add_inputs(const PlannedModel& model) {
+absl::Status Signature::add_inputs(const ParsedModel& model) {
   constexpr std::int64_t kFirstWithDefaults = 4;  // Earlier, every initializer had to be an input.
   const Constants constants(model);
   const std::vector<bool> is_planned_from = find_planned_from(model);

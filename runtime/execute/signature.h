@@ -8,7 +8,7 @@
 #include <memplan/run_options.h>
 #include <memplan/session_value.h>
 
-#include "runtime/bind/planned_model.h"
+#include "runtime/bind/parsed_model.h"
 
 namespace memplan::session {
 
@@ -28,7 +28,7 @@ struct Request {
 class Signature {
  public:
   // `model` has the resolver's schema.
-  static absl::StatusOr<Signature> of(const PlannedModel& model, Resolver resolver,
+  static absl::StatusOr<Signature> of(const ParsedModel& model, Resolver resolver,
                                       const Device& device);
 
   // An error names the input or the output at fault.
@@ -55,7 +55,7 @@ class Signature {
       : resolver_(std::move(resolver)), device_(device) {}
   const DeviceResolvedMemSchema& schema() const { return resolver_.schema(); }
   static Input declare(const onnx::TypeProto& type);
-  absl::Status add_inputs(const PlannedModel& model);
+  absl::Status add_inputs(const ParsedModel& model);
   absl::StatusOr<Request::Input> check_input(const NamedValue& input, bool has_state) const;
   absl::Status add_defaults(std::vector<Request::Input>& inputs, bool has_state) const;
   absl::StatusOr<std::vector<TensorId>> find_outputs(const RunOptions& options) const;

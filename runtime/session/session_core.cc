@@ -95,10 +95,11 @@ absl::StatusOr<std::vector<SessionValue>> SessionCore::run_once(absl::Span<const
     }
     if (model.stages != nullptr)
       return session::serve_stages(model, arenas, request, options, counts, {slice, &weights});
-    session::Server server{*model.program, arenas, graphs_.get()};
-    server.must_synchronize = is_cuda && ++runs_on_stream_ % session::kMostRunsWithoutWaiting == 0;
+    session::RunResources resources{*model.program, arenas, graphs_.get()};
+    resources.must_synchronize =
+        is_cuda && ++runs_on_stream_ % session::kMostRunsWithoutWaiting == 0;
     make_way_for(request.plan);
-    return session::serve_request(server, request, options, counts, {slice, &weights});
+    return session::serve_request(resources, request, options, counts, {slice, &weights});
   };
   auto outputs = dispatch_.run(inputs, options, serve);
   runs_ += std::min<std::int64_t>(counts.runs, 1);

@@ -10,7 +10,7 @@ namespace memplan::session {
 // All are taken before a fork, in this order, so that the child finds them free.
 struct ProcessLocks {
   std::mutex loading;  // Held while ONNX Runtime starts, or makes a session.
-  std::mutex weights;  // Of the weight files' mappings and leases.
+  std::mutex weights;  // Of the weight files' mappings and holds.
   std::mutex blocks;   // Of the table of what ONNX Runtime has allocated.
 };
 ProcessLocks& process_locks();

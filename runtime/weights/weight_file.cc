@@ -1,19 +1,19 @@
 // Keeps a session's mapped weights as they were loaded, whatever becomes of their file.
 //
 // Renaming another file into its place, or deleting it, does no harm. Writing over it would change
-// the mappings, and truncating it would kill the process. So the file gets a read lease: Linux then
-// holds up whoever opens it for writing, and tells a thread of ours, which puts private copies at
-// the mappings' addresses and lets the writer go on.
+// the mappings, and truncating it would kill the process. So the file gets a hold (F_SETLEASE):
+// Linux then holds up whoever opens it for writing, and tells a thread of ours, which puts private
+// copies at the mappings' addresses and lets the writer go on.
 //
-// A file that is already open for writing gets no lease, and is copied at once: a writer that has
+// A file that is already open for writing gets no hold, and is copied at once: a writer that has
 // it mapped need not even change its times.
 //
-// A lease can also be refused to another user, or lost. Without one, each run looks at the file's
+// A hold can also be refused to another user, or lost. Without one, each run looks at the file's
 // size and times before and after it. A read past the end of a truncated file gets zeros, and that
 // run is not accepted.
 //
 // Times only say when to look closer: the checksum decides. So `touch`, or a copy of the same
-// contents, ends with the file leased and mapped again, and shared as it was.
+// contents, ends with the file held and mapped again, and shared as it was.
 
 #include "runtime/weights/weight_file.h"
 
@@ -37,7 +37,7 @@
 namespace memplan::session {
 namespace {
 
-constexpr std::chrono::seconds kTimeBetweenTriesToLease(1);
+constexpr std::chrono::seconds kTimeBetweenTriesToHold(1);
 constexpr int kMostTriesToCopy = 3;
 constexpr std::uint64_t kNoStamp = 0;  // So that only the checksum can vouch for the file.
 
@@ -54,7 +54,7 @@ absl::StatusOr<std::shared_ptr<WeightFile>> WeightFile::open(const std::string& 
   if (file->descriptor_ < 0) return file_error("open", path);
   const std::scoped_lock lock(process_locks().weights);
   write_listeners().insert(file.get());
-  if (file->try_to_lease()) file->guard_ = Guard::kLease;
+  if (file->try_to_hold()) file->guard_ = Guard::kWritersWait;
   file->right_stamp_ = file->stamp();
   if (fstat(file->descriptor_, &file->as_opened_) != 0) return file_error("open", path);
   void* room = mmap(nullptr, reserved_bytes(file->as_opened_.st_size), PROT_READ,
@@ -70,9 +70,9 @@ WeightFile::~WeightFile() {
   if (descriptor_ < 0) return;
   const std::scoped_lock lock(process_locks().weights);
   write_listeners().erase(this);
-  if (lease_ >= 0) {
-    end_read_lease(lease_);
-    ::close(lease_);
+  if (hold_ >= 0) {
+    let_writers_go(hold_);
+    ::close(hold_);
   }
   if (data_ != nullptr) munmap(data_, reserved_bytes(as_opened_.st_size));
   ::close(descriptor_);
@@ -159,24 +159,24 @@ absl::Status WeightFile::end_loading() {
       now.st_mtim.tv_nsec != as_opened_.st_mtim.tv_nsec)
     return absl::AbortedError(printable(path_) + " was written to while it was being loaded");
   is_loading_ = false;
-  on_any_lease_broken();
+  on_any_writer();
   if (guard_ == Guard::kWatching && is_open_for_writing_) make_copies();
   return absl::OkStatus();
 }
 
-// A mapping holds its own descriptor's file open for good, so the lease is on another.
-bool WeightFile::try_to_lease() {
-  next_try_to_lease_ = Clock::now() + kTimeBetweenTriesToLease;
-  if (lease_ < 0) lease_ = ::open(path_of(descriptor_).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  const bool is_leased = lease_ >= 0 && take_read_lease(lease_);
-  is_open_for_writing_ = !is_leased && errno == EAGAIN;
-  return is_leased;
+// A mapping holds its own descriptor's file open for good, so the hold is on another.
+bool WeightFile::try_to_hold() {
+  next_try_to_hold_ = Clock::now() + kTimeBetweenTriesToHold;
+  if (hold_ < 0) hold_ = ::open(path_of(descriptor_).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  const bool is_held = hold_ >= 0 && hold_up_writers(hold_);
+  is_open_for_writing_ = !is_held && errno == EAGAIN;
+  return is_held;
 }
 
 void WeightFile::on_fork() {
-  if (lease_ >= 0) ::close(lease_.exchange(-1));
-  if (guard_ == Guard::kLease) guard_ = Guard::kWatching;
-  next_try_to_lease_ = Clock::time_point();
+  if (hold_ >= 0) ::close(hold_.exchange(-1));
+  if (guard_ == Guard::kWritersWait) guard_ = Guard::kWatching;
+  next_try_to_hold_ = Clock::time_point();
 }
 
 bool WeightFile::has_loaded_contents() {
@@ -195,7 +195,7 @@ bool WeightFile::has_loaded_contents() {
   return is_right;
 }
 
-// The lease may have run out already, so no copy is used unless the file is still as it was.
+// The hold may have run out already, so no copy is used unless the file is still as it was.
 bool WeightFile::copy_ranges() {
   has_unmapped_ranges_ = true;
   return std::ranges::all_of(std::views::values(ranges_), [&](const FileMapping& range) {
@@ -220,11 +220,11 @@ void WeightFile::make_copies() {
   if (is_copied) right_stamp_ = kNoStamp;
 }
 
-void WeightFile::on_any_lease_broken() {
-  if (is_loading_ || guard_ != Guard::kLease || holds_read_lease(lease_)) return;
+void WeightFile::on_any_writer() {
+  if (is_loading_ || guard_ != Guard::kWritersWait || holds_up_writers(hold_)) return;
   make_copies();
-  next_try_to_lease_ = Clock::now() + kTimeBetweenTriesToLease;
-  end_read_lease(lease_);
+  next_try_to_hold_ = Clock::now() + kTimeBetweenTriesToHold;
+  let_writers_go(hold_);
 }
 
 bool WeightFile::on_bus_error(const void* address) {
@@ -239,25 +239,25 @@ bool WeightFile::on_bus_error(const void* address) {
   ++changes_;
   has_unmapped_ranges_ = true;
   guard_ = Guard::kWatching;
-  end_read_lease(lease_);
+  let_writers_go(hold_);
   return map_zeros(*hit);
 }
 
 absl::Status WeightFile::settle() {
-  on_any_lease_broken();
-  if (guard_ == Guard::kLease) return absl::OkStatus();
-  const bool is_due = Clock::now() >= next_try_to_lease_.load();
-  const bool is_leased = is_due && try_to_lease();
+  on_any_writer();
+  if (guard_ == Guard::kWritersWait) return absl::OkStatus();
+  const bool is_due = Clock::now() >= next_try_to_hold_.load();
+  const bool is_held = is_due && try_to_hold();
   if (is_due && guard_ == Guard::kWatching && is_open_for_writing_) {
     right_stamp_ = kNoStamp;
     make_copies();
   }
-  if (guard_ == Guard::kCopies && !is_leased) return absl::OkStatus();
+  if (guard_ == Guard::kCopies && !is_held) return absl::OkStatus();
   const bool is_right = has_loaded_contents();
   if (is_right) guard_ = Guard::kWatching;
   const bool is_mapped = is_right && (!has_unmapped_ranges_ || map_ranges());
-  if (is_leased && is_mapped) guard_ = Guard::kLease;
-  if (is_leased && !is_mapped) end_read_lease(lease_);
+  if (is_held && is_mapped) guard_ = Guard::kWritersWait;
+  if (is_held && !is_mapped) let_writers_go(hold_);
   if (is_mapped || guard_ == Guard::kCopies) return absl::OkStatus();
   return absl::DataLossError(
       printable(path_) +
@@ -268,9 +268,9 @@ absl::Status WeightFile::settle() {
 absl::StatusOr<std::int64_t> WeightFile::check() {
   const Guard guard = guard_;
   const bool is_settled =
-      guard == Guard::kLease
-          ? holds_read_lease(lease_)
-          : Clock::now() < next_try_to_lease_.load() &&
+      guard == Guard::kWritersWait
+          ? holds_up_writers(hold_)
+          : Clock::now() < next_try_to_hold_.load() &&
                 (guard == Guard::kCopies || (stamp() == right_stamp_ && !has_unmapped_ranges_));
   if (is_settled && guard_ == guard) return changes_.load();
   const std::scoped_lock lock(process_locks().weights);

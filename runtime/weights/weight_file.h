@@ -46,22 +46,22 @@ class WeightFile final : WriteListener {
  private:
   using Clock = std::chrono::steady_clock;
   enum class Guard : std::uint8_t {
-    kLease,     // The ranges are mapped, and a writer would have to wait.
-    kCopies,    // They are private copies.
-    kWatching,  // They are mapped, and nothing holds a writer up.
+    kWritersWait,  // The ranges are mapped, and a writer would have to wait.
+    kCopies,       // They are private copies.
+    kWatching,     // They are mapped, and nothing holds a writer up.
   };
 
   explicit WeightFile(std::string path) : path_(std::move(path)) {}
 
   bool has(const FileMapping& mapping) const override;
-  void on_any_lease_broken() override;
+  void on_any_writer() override;
   bool on_bus_error(const void* address) override;
   void on_fork() override;
 
   FileMapping whole() const;
   std::uint64_t stamp() const;
   // The rest need the lock.
-  bool try_to_lease();
+  bool try_to_hold();
   bool has_loaded_contents();
   bool copy_ranges();
   void make_copies();
@@ -77,13 +77,13 @@ class WeightFile final : WriteListener {
   // These change only under ProcessLocks::weights.
   std::multimap<const void*, FileMapping> ranges_;  // By owner.
   bool is_loading_ = true;
-  bool is_open_for_writing_ = false;  // At the latest try to lease it.
+  bool is_open_for_writing_ = false;  // At the latest try to hold it.
   std::uint64_t wrong_stamp_ = 0;     // The latest with which the file had other contents.
-  std::atomic<int> lease_ = -1;
+  std::atomic<int> hold_ = -1;
   std::atomic<Guard> guard_ = Guard::kWatching;
   std::atomic<std::uint64_t> right_stamp_ = 0;
   std::atomic<bool> has_unmapped_ranges_ = false;  // Some are copies, or zeros.
-  std::atomic<Clock::time_point> next_try_to_lease_;
+  std::atomic<Clock::time_point> next_try_to_hold_;
   std::atomic<std::int64_t> changes_ = 0;
 };
 

@@ -15,22 +15,22 @@ namespace memplan::session {
 namespace {
 
 // It is sent to the keeper's thread alone. Should it ever go astray, it is ignored by default.
-constexpr int kLeaseSignal = SIGURG;
+constexpr int kWriterSignal = SIGURG;
 
-pid_t lease_keeper = 0;
+pid_t keeper = 0;
 struct sigaction earlier_bus_action;
 
-[[noreturn]] void keep_leases(std::promise<pid_t> started) {
+[[noreturn]] void wait_for_writers(std::promise<pid_t> started) {
   sigset_t signals;
   sigfillset(&signals);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   started.set_value(gettid());
   sigemptyset(&signals);
-  sigaddset(&signals, kLeaseSignal);
+  sigaddset(&signals, kWriterSignal);
   while (true) {
     sigwaitinfo(&signals, nullptr);
     const std::scoped_lock lock(process_locks().weights);
-    for (WriteListener* listener : write_listeners()) listener->on_any_lease_broken();
+    for (WriteListener* listener : write_listeners()) listener->on_any_writer();
   }
 }
 
@@ -60,7 +60,7 @@ void handle_bus_error(int number, siginfo_t* fault, void* context) {
 }
 
 void start_child() {
-  lease_keeper = 0;
+  keeper = 0;
   for (WriteListener* listener : write_listeners()) listener->on_fork();
 }
 
@@ -81,21 +81,21 @@ std::set<WriteListener*>& write_listeners() {
   return *listeners;
 }
 
-bool take_read_lease(int descriptor) {
-  if (lease_keeper == 0) {
+bool hold_up_writers(int descriptor) {
+  if (keeper == 0) {
     std::promise<pid_t> started;
     std::future<pid_t> id = started.get_future();
-    std::thread(keep_leases, std::move(started)).detach();
-    lease_keeper = id.get();
+    std::thread(wait_for_writers, std::move(started)).detach();
+    keeper = id.get();
   }
-  const f_owner_ex owner{F_OWNER_TID, lease_keeper};
+  const f_owner_ex owner{F_OWNER_TID, keeper};
   return fcntl(descriptor, F_SETOWN_EX, &owner) == 0 &&
-         fcntl(descriptor, F_SETSIG, kLeaseSignal) == 0 &&
+         fcntl(descriptor, F_SETSIG, kWriterSignal) == 0 &&
          fcntl(descriptor, F_SETLEASE, F_RDLCK) == 0;
 }
 
-void end_read_lease(int descriptor) { fcntl(descriptor, F_SETLEASE, F_UNLCK); }
+void let_writers_go(int descriptor) { fcntl(descriptor, F_SETLEASE, F_UNLCK); }
 
-bool holds_read_lease(int descriptor) { return fcntl(descriptor, F_GETLEASE) == F_RDLCK; }
+bool holds_up_writers(int descriptor) { return fcntl(descriptor, F_GETLEASE) == F_RDLCK; }
 
 }  // namespace memplan::session

@@ -13,14 +13,14 @@ struct Model;
 
 namespace memplan::running {
 
-struct PlannedModel {
+struct ModelWithPlan {
   const Model& model;
   const DeviceResolvedMemSchema& plan;
 };
 
 // Runs both as `verify --run` does, at each profile's corners, and compares their outputs. Returns
 // a line about each run.
-absl::StatusOr<std::vector<std::string>> compare_models(const PlannedModel& original,
-                                                        const PlannedModel& rewritten);
+absl::StatusOr<std::vector<std::string>> compare_models(const ModelWithPlan& original,
+                                                        const ModelWithPlan& rewritten);
 
 }  // namespace memplan::running

@@ -33,9 +33,9 @@ absl::Status check_names_of(const std::vector<DimRange>& given, const Graph& gra
 
 }  // namespace
 
-absl::StatusOr<Original> plan_around_request(const ShapeInference& inference, PlanOptions sizes,
-                                             const std::vector<DimRange>& given,
-                                             const std::string& data_folder) {
+absl::StatusOr<SourceModel> plan_around_request(const ShapeInference& inference, PlanOptions sizes,
+                                                const std::vector<DimRange>& given,
+                                                const std::string& data_folder) {
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<Dims> request,
                            data_folder.empty() ? find_valid_request(inference, given)
                                                : first_request(inference.model(), data_folder));
@@ -44,7 +44,7 @@ absl::StatusOr<Original> plan_around_request(const ShapeInference& inference, Pl
   sizes.dims.clear();
   sizes.dim_ranges.clear();
   sizes.shapes = free.input_shapes(inference.graph());
-  absl::StatusOr<Original> original;
+  absl::StatusOr<SourceModel> source_model;
   for (const Reach reach : {Reach::kFar, Reach::kMiddle, Reach::kNear}) {
     FoundRanges found = find_ranges(inference, free, given, reach);
     for (DimRange& dim : found.dims) {
@@ -57,17 +57,17 @@ absl::StatusOr<Original> plan_around_request(const ShapeInference& inference, Pl
     MEMPLAN_ASSIGN_OR_RETURN(
         const ShapeInference ranged,
         sizes.state.empty() ? inference : inference_for(inference.model(), sizes));
-    original = Original::planned(ranged, sizes);
-    if (original.ok() && original->plan.profiles.front().proved) break;
+    source_model = SourceModel::planned(ranged, sizes);
+    if (source_model.ok() && source_model->plan.profiles.front().proved) break;
   }
-  MEMPLAN_RETURN_IF_ERROR(original.status());
-  original->near_focus = find_ranges(inference, free, given, Reach::kNear);
+  MEMPLAN_RETURN_IF_ERROR(source_model.status());
+  source_model->near_focus = find_ranges(inference, free, given, Reach::kNear);
   for (const FreeDims::Dim& dim : free.dims) {
     const auto range = std::ranges::find(given, dim.name, &DimRange::name);
     const bool is_at_top = data_folder.empty() && range != given.end() && range->expression.empty();
-    original->focus[dim.name] = is_at_top && sizes.limits.empty() ? range->max : dim.requested;
+    source_model->focus[dim.name] = is_at_top && sizes.limits.empty() ? range->max : dim.requested;
   }
-  return original;
+  return source_model;
 }
 
 }  // namespace memplan::compiling

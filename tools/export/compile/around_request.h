@@ -1,14 +1,14 @@
 #pragma once
 
-#include "tools/export/compile/original.h"
+#include "tools/export/compile/source_model.h"
 
 namespace memplan::compiling {
 
 // Plans for the widest found ranges over which every size has a formula, since a sampled size would
 // get a slot for the top of its range in every request. The focus is the first request of
 // `data_folder`, or else the top of the `given` ranges with the other dims small.
-absl::StatusOr<Original> plan_around_request(const ShapeInference& inference, PlanOptions sizes,
-                                             const std::vector<DimRange>& given,
-                                             const std::string& data_folder);
+absl::StatusOr<SourceModel> plan_around_request(const ShapeInference& inference, PlanOptions sizes,
+                                                const std::vector<DimRange>& given,
+                                                const std::string& data_folder);
 
 }  // namespace memplan::compiling

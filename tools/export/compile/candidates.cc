@@ -27,7 +27,7 @@ absl::StatusOr<Model> changed(onnx::ModelProto proto, const Model& model) {
 
 // A Session lets an empty input past the ranges if only subgraphs read it. A rewriting holds only
 // within the ranges, so it must not take away the last reader that keeps an input there.
-bool keeps_inputs_in_range(const Graph& original, const Graph& rewritten) {
+bool keeps_inputs_in_range(const Graph& source_model, const Graph& rewritten) {
   const auto names_of = [](const Graph& graph) {
     const std::vector<bool> is_branch_input = find_branch_inputs(graph.tensors, graph.nodes);
     std::set<std::string> names;
@@ -36,7 +36,7 @@ bool keeps_inputs_in_range(const Graph& original, const Graph& rewritten) {
     }
     return names;
   };
-  return std::ranges::includes(names_of(original), names_of(rewritten));
+  return std::ranges::includes(names_of(source_model), names_of(rewritten));
 }
 
 }  // namespace
@@ -48,8 +48,8 @@ Bytes Candidate::cost() const {
 // A default that a request may replace must not be baked in.
 absl::StatusOr<Model> CandidateMaker::with_fixed_shapes(const Model& model,
                                                         const PlanOptions& sizes) const {
-  if (sizes.profile_ranges.size() > 1 || original_.has_defaults_to_replace() ||
-      original_.rewriting != Rewriting::kAny)
+  if (sizes.profile_ranges.size() > 1 || source_model_.has_defaults_to_replace() ||
+      source_model_.rewriting != Rewriting::kAny)
     return model;
   MEMPLAN_ASSIGN_OR_RETURN(const ShapeInference inference, inference_for(model, sizes));
   MEMPLAN_ASSIGN_OR_RETURN(const SymbolicShapes symbolic, checked_shapes(inference, sizes));
@@ -65,7 +65,7 @@ absl::StatusOr<Candidate> CandidateMaker::finish(const Model& model, PlanOptions
   report_("fusing for the device");
   const std::string name = absl::StrCat(++files_, ".onnx");
   std::string source = model.source.path;
-  const bool is_rewritten = model.proto != original_.inference.model().proto;
+  const bool is_rewritten = model.proto != source_model_.inference.model().proto;
   if (is_rewritten) {
     std::filesystem::create_directory(folder_ + "/unfused");
     source = folder_ + "/unfused/memplan's model.onnx";
@@ -83,33 +83,35 @@ absl::StatusOr<Candidate> CandidateMaker::finish(const Model& model, PlanOptions
   };
   MEMPLAN_ASSIGN_OR_RETURN(made.graph.model, read_model({path}));
   MEMPLAN_RETURN_IF_ERROR(plan());
-  if (original_.rewriting == Rewriting::kAny)
+  if (source_model_.rewriting == Rewriting::kAny)
     made.amplifier = describe_amplifier(made.graph.model, made.graph.plan);
   if (!made.amplifier.empty()) return made;
 
   report_("measuring the kernels' scratch");
   const std::size_t largest = &largest_profile(made.graph.plan) - made.graph.plan.profiles.data();
-  MEMPLAN_ASSIGN_OR_RETURN(const running::Corners corners, original_.corners(largest, 1));
-  MEMPLAN_ASSIGN_OR_RETURN(const MeasuredScratch scratch,
-                           measure_scratch(made.graph, original_, corners.top, stock_.provider));
+  MEMPLAN_ASSIGN_OR_RETURN(const running::Corners corners, source_model_.corners(largest, 1));
+  MEMPLAN_ASSIGN_OR_RETURN(
+      const MeasuredScratch scratch,
+      measure_scratch(made.graph, source_model_, corners.top, stock_.provider));
   made.unplanned_bytes = scratch.unplanned_bytes;
   sizes.engine_json = scratch.engine_json;
   if (!sizes.engine_json.empty()) MEMPLAN_RETURN_IF_ERROR(plan());
 
   made.row_bytes = largest_profile(made.graph.plan).arena_bytes;
-  if (!original_.has_rows() && original_.focus.empty() && !original_.is_billed_by_piece())
+  if (!source_model_.has_rows() && source_model_.focus.empty() &&
+      !source_model_.is_billed_by_piece())
     return made;
   MEMPLAN_ASSIGN_OR_RETURN(const Resolver resolver, Resolver::create(made.graph.plan));
   MEMPLAN_ASSIGN_OR_RETURN(const ResolvedPlan one_row,
-                           resolver.resolve(sizes_at(corners.top, original_.plan)));
+                           resolver.resolve(sizes_at(corners.top, source_model_.plan)));
   made.row_bytes = one_row.arena_bytes();
   return made;
 }
 
 absl::StatusOr<Candidate> CandidateMaker::whole() {
   MEMPLAN_ASSIGN_OR_RETURN(const Model model,
-                           with_fixed_shapes(original_.inference.model(), original_.sizes));
-  return finish(model, original_.sizes, /*fuses_attention=*/true);
+                           with_fixed_shapes(source_model_.inference.model(), source_model_.sizes));
+  return finish(model, source_model_.sizes, /*fuses_attention=*/true);
 }
 
 absl::StatusOr<std::optional<Candidate>> CandidateMaker::with_stages_in_pieces(
@@ -122,13 +124,14 @@ absl::StatusOr<std::optional<Candidate>> CandidateMaker::with_stages_in_pieces(
     return status.ok();
   };
   MEMPLAN_ASSIGN_OR_RETURN(const Model model,
-                           with_fixed_shapes(original_.inference.model(), original_.sizes));
-  MEMPLAN_ASSIGN_OR_RETURN(const std::optional<Model> split,
-                           split_later_stages(model, original_.sizes, original_.focus, least_bytes,
-                                              stock_.provider.device(), confirm, report_));
+                           with_fixed_shapes(source_model_.inference.model(), source_model_.sizes));
+  MEMPLAN_ASSIGN_OR_RETURN(
+      const std::optional<Model> split,
+      split_later_stages(model, source_model_.sizes, source_model_.focus, least_bytes,
+                         stock_.provider.device(), confirm, report_));
   if (!split) return std::nullopt;
   MEMPLAN_ASSIGN_OR_RETURN(Candidate made,
-                           finish(*split, original_.sizes, /*fuses_attention=*/true));
+                           finish(*split, source_model_.sizes, /*fuses_attention=*/true));
   if (!made.amplifier.empty()) return std::nullopt;
   made.graph.is_split = true;
   return made;
@@ -136,8 +139,8 @@ absl::StatusOr<std::optional<Candidate>> CandidateMaker::with_stages_in_pieces(
 
 // It is split before it is fused, since the blocked layout of convolutions hides their rows.
 absl::StatusOr<std::optional<Candidate>> CandidateMaker::in_pieces(std::optional<Bytes> budget) {
-  const PlanOptions sizes = original_.sizes_to_split_for();
-  MEMPLAN_ASSIGN_OR_RETURN(Model model, with_fixed_shapes(original_.inference.model(), sizes));
+  const PlanOptions sizes = source_model_.sizes_to_split_for();
+  MEMPLAN_ASSIGN_OR_RETURN(Model model, with_fixed_shapes(source_model_.inference.model(), sizes));
   // CUDA's attention kernels keep no scores.
   if (!stock_.provider.device().is_cuda() && sizes.profile_ranges.size() == 1) {
     MEMPLAN_ASSIGN_OR_RETURN(const ShapeInference inference, inference_for(model, sizes));

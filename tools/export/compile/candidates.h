@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tools/export/compile/original.h"
+#include "tools/export/compile/source_model.h"
 #include "tools/export/compile/stock_runs.h"
 #include "tools/export/compile/write_folder.h"
 
@@ -22,8 +22,9 @@ struct Candidate {
 class CandidateMaker {
  public:
   // Their files are made in `folder`.
-  CandidateMaker(const Original& original, const Stock& stock, std::string folder, Progress report)
-      : original_(original),
+  CandidateMaker(const SourceModel& source_model, const StockOptions& stock, std::string folder,
+                 Progress report)
+      : source_model_(source_model),
         stock_(stock),
         folder_(std::move(folder)),
         report_(std::move(report)) {}
@@ -41,8 +42,8 @@ class CandidateMaker {
   absl::StatusOr<Model> with_fixed_shapes(const Model& model, const PlanOptions& sizes) const;
   absl::StatusOr<Candidate> finish(const Model& model, PlanOptions sizes, bool fuses_attention);
 
-  const Original& original_;
-  const Stock& stock_;
+  const SourceModel& source_model_;
+  const StockOptions& stock_;
   const std::string folder_;
   const Progress report_;
   int files_ = 0;

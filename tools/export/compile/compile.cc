@@ -72,30 +72,30 @@ Bytes output_bytes_of(const DeviceResolvedMemSchema& plan) {
 }
 
 // A result, or the model with less that may be done to it, to start over from.
-using Attempt = std::variant<CompileResult, Original>;
+using Attempt = std::variant<CompileResult, SourceModel>;
 
 class Compiler {
  public:
-  Compiler(const Original& original, const CompileOptions& options, const Stock& stock,
-           const StagingFolder& staging, const Progress& report)
-      : original_(original),
+  Compiler(const SourceModel& source_model, const CompileOptions& options,
+           const StockOptions& stock, const StagingFolder& staging, const Progress& report)
+      : source_model_(source_model),
         options_(options),
         stock_(stock),
         staging_(staging),
         report_(report),
-        maker_(original, stock, staging.scratch(), report),
+        maker_(source_model, stock, staging.scratch(), report),
         is_cuda_(stock.provider.device().is_cuda()) {}
 
   absl::StatusOr<Attempt> run() {
-    result_.warnings = original_.warnings;
-    result_.findings = original_.findings;
-    result_.why_rows_mix = original_.why_rows_mix;
+    result_.warnings = source_model_.warnings;
+    result_.findings = source_model_.findings;
+    result_.why_rows_mix = source_model_.why_rows_mix;
     MEMPLAN_ASSIGN_OR_RETURN(whole_, maker_.whole());
     if (!whole_.amplifier.empty()) return limited_to(Rewriting::kAfterAmplifiers, whole_.amplifier);
     MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema billed,
-                             original_.at_focus(original_.plan));
+                             source_model_.at_focus(source_model_.plan));
     MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema held,
-                             original_.at_focus(whole_.graph.plan));
+                             source_model_.at_focus(whole_.graph.plan));
     bill_ = {.weight_bytes = weight_bytes_of(whole_.graph.model),
              .output_bytes = output_bytes_of(billed),
              .state_bytes = state_layout(held).bytes};
@@ -111,7 +111,7 @@ class Compiler {
         may_split_ = false;
         continue;
       }
-      if (std::optional<Original> limited = retreat_after(trials)) return *std::move(limited);
+      if (std::optional<SourceModel> limited = retreat_after(trials)) return *std::move(limited);
       MEMPLAN_RETURN_IF_ERROR(trials.difference);
       result_.is_within_memory = bill_.total_bytes() <= options_.memory.value_or(INT64_MAX);
       const bool has_learnt_more =
@@ -123,27 +123,27 @@ class Compiler {
                                    trials.why_not_compared);
       break;
     }
-    if (original_.rewriting != Rewriting::kAny) {
+    if (source_model_.rewriting != Rewriting::kAny) {
       result_.findings.push_back(
           absl::StrCat(unsplit_ ? "but for a later stage, " : "",
                        "it is not split, and is fused only as stock ONNX Runtime fuses it, since ",
-                       original_.why_as_given));
+                       source_model_.why_as_given));
     }
     if (result_.is_within_memory) MEMPLAN_RETURN_IF_ERROR(staging_.publish());
     return std::move(result_);
   }
 
  private:
-  Original limited_to(Rewriting most, const std::string& reason) const {
-    Original limited = original_;
+  SourceModel limited_to(Rewriting most, const std::string& reason) const {
+    SourceModel limited = source_model_;
     limited.limit_rewriting(most, reason);
     return limited;
   }
 
   // Nothing if the trials ask for no less than has been done.
-  std::optional<Original> retreat_after(const TrialRuns& trials) const {
-    const bool is_rewritten = original_.rewriting == Rewriting::kAny || unsplit_;
-    const bool may_round_otherwise = is_rewritten || original_.has_rows();
+  std::optional<SourceModel> retreat_after(const TrialRuns& trials) const {
+    const bool is_rewritten = source_model_.rewriting == Rewriting::kAny || unsplit_;
+    const bool may_round_otherwise = is_rewritten || source_model_.has_rows();
     if (may_round_otherwise && !trials.difference.ok())
       return limited_to(Rewriting::kNone, absl::StrCat("otherwise: ", trials.difference.message()));
     if (may_round_otherwise && trials.turns_on_rounding)
@@ -151,7 +151,7 @@ class Compiler {
     if (is_rewritten && !trials.why_not_compared.empty())
       return limited_to(Rewriting::kOnlyRows, "no rewriting could be checked");
     if (trials.prompt_difference.ok()) return std::nullopt;
-    Original limited = original_;
+    SourceModel limited = source_model_;
     limited.prompt = {};
     limited.warnings.push_back(
         absl::StrCat("a prompt runs whole, since in pieces: ", trials.prompt_difference.message()));
@@ -172,7 +172,7 @@ class Compiler {
   }
   const Candidate& for_large_rows() const { return pieces_ ? *pieces_ : whole_; }
   // Both would need the weights on a GPU, and a state belongs to one plan.
-  bool can_hold_two_graphs() const { return !is_cuda_ && !original_.has_state(); }
+  bool can_hold_two_graphs() const { return !is_cuda_ && !source_model_.has_state(); }
 
   // A model that cannot be split is served whole, so a failure here is only a warning.
   std::optional<Candidate> try_pieces(std::optional<Bytes> budget) {
@@ -185,7 +185,8 @@ class Compiler {
 
   // Such a stage is the peak, so a second graph that is split elsewhere would gain nothing.
   void split_stages() {
-    if (!original_.may_split_stages() || !has_data_dims(whole_.graph.plan.profiles.front())) return;
+    if (!source_model_.may_split_stages() || !has_data_dims(whole_.graph.plan.profiles.front()))
+      return;
     auto found = maker_.with_stages_in_pieces(kLargeStage * efficient_bytes(), result_.warnings);
     if (!found.ok())
       result_.warnings.push_back(
@@ -234,14 +235,14 @@ class Compiler {
   // Whether any request would run on the whole graph, if the arena has so many bytes.
   absl::StatusOr<bool> is_whole_of_use(Bytes arena_bytes) const {
     MEMPLAN_ASSIGN_OR_RETURN(const Resolver resolver, Resolver::create(whole_.graph.plan));
-    for (std::size_t profile = 0; profile < original_.plan.profiles.size(); ++profile) {
+    for (std::size_t profile = 0; profile < source_model_.plan.profiles.size(); ++profile) {
       const auto has_no_row = [&](const DimRange& dim) {
-        return dim.name == original_.rows.dim && dim.min == 0;
+        return dim.name == source_model_.rows.dim && dim.min == 0;
       };
-      if (std::ranges::any_of(original_.plan.profiles[profile].dims, has_no_row)) return true;
-      MEMPLAN_ASSIGN_OR_RETURN(const running::Corners corners, original_.corners(profile, 1));
+      if (std::ranges::any_of(source_model_.plan.profiles[profile].dims, has_no_row)) return true;
+      MEMPLAN_ASSIGN_OR_RETURN(const running::Corners corners, source_model_.corners(profile, 1));
       const auto smallest =
-          resolver.resolve(sizes_at(corners.bottom.value_or(corners.top), original_.plan));
+          resolver.resolve(sizes_at(corners.bottom.value_or(corners.top), source_model_.plan));
       if (!smallest.ok() || smallest->arena_bytes() <= arena_bytes) return true;
     }
     return false;
@@ -252,7 +253,7 @@ class Compiler {
     const Bytes row_bytes = for_large_rows().row_bytes;
     const Bytes all_rows = largest_profile(whole_.graph.plan).arena_bytes;
     const Bytes wanted = wanted_bytes();
-    if (!original_.focus.empty()) {
+    if (!source_model_.focus.empty()) {
       bill_.arena_bytes = std::max(row_bytes, std::min(all_rows, wanted));
       std::vector<const FusedGraph*> graphs;
       if (!pieces_ || can_hold_two_graphs()) graphs.push_back(&whole_.graph);
@@ -273,8 +274,8 @@ class Compiler {
 
   Bytes most_row_bytes() const {
     if (!options_.finds_ranges) return 0;
-    if (options_.memory && !original_.has_state()) return std::max(bill_.arena_bytes, room());
-    if (!can_hold_two_graphs() || original_.rewriting != Rewriting::kAny || unsplit_)
+    if (options_.memory && !source_model_.has_state()) return std::max(bill_.arena_bytes, room());
+    if (!can_hold_two_graphs() || source_model_.rewriting != Rewriting::kAny || unsplit_)
       return kMaxBytes;
     return std::max(kRowWorthCompiling * efficient_bytes(),
                     kGrowthWorthCompiling * bill_.arena_bytes);
@@ -286,9 +287,9 @@ class Compiler {
         const session::OpenFolder opened,
         session::open_folder(folder, Manifest(manifest), stock_.provider, &manifest));
     const session::LoadedModel& model = opened.variants.front();
-    if (!original_.has_state() || model.program == nullptr) return 0;
+    if (!source_model_.has_state() || model.program == nullptr) return 0;
     MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema plan,
-                             original_.at_focus(model.resolver.schema()));
+                             source_model_.at_focus(model.resolver.schema()));
     Bytes most = 0;
     for (std::size_t profile = 0; profile < plan.profiles.size(); ++profile) {
       Bytes bytes = 0;
@@ -306,10 +307,10 @@ class Compiler {
     Manifest manifest{.is_for_cuda = is_cuda_,
                       .onnxruntime_release = stock_.provider.ort->release(),
                       .threads = options_.threads,
-                      .rows = original_.rows,
+                      .rows = source_model_.rows,
                       .bill = bill_,
                       .most_row_bytes = most_row_bytes(),
-                      .prompt = original_.prompt};
+                      .prompt = source_model_.prompt};
     MEMPLAN_RETURN_IF_ERROR(note_processor(graphs, stock_.provider, manifest));
     MEMPLAN_RETURN_IF_ERROR(write_graphs(graphs, folder, manifest));
     MEMPLAN_ASSIGN_OR_RETURN(const Bytes backup_bytes, confirm_graphs(folder, manifest));
@@ -319,9 +320,9 @@ class Compiler {
         pieces_ ? 1 : bill_.arena_bytes / std::max<Bytes>(whole_.row_bytes, 1);
     MEMPLAN_ASSIGN_OR_RETURN(
         const std::vector<Sample> samples,
-        samples_for(original_, options_.data_folder, std::max<std::int64_t>(rows_at_once, 1)));
-    MEMPLAN_ASSIGN_OR_RETURN(TrialRuns trials, run_trials({folder, staging_.scratch()}, original_,
-                                                          samples, stock_, report_));
+        samples_for(source_model_, options_.data_folder, std::max<std::int64_t>(rows_at_once, 1)));
+    MEMPLAN_ASSIGN_OR_RETURN(TrialRuns trials, run_trials({folder, staging_.scratch()},
+                                                          source_model_, samples, stock_, report_));
     const Bytes arena_in_pool = options_.finds_ranges ? bill_.arena_bytes : 0;
     bill_.scratch_bytes = std::max<Bytes>(trials.scratch_bytes - arena_in_pool, 0) + backup_bytes;
     bill_.output_bytes = std::max(bill_.output_bytes, trials.output_bytes);
@@ -331,9 +332,9 @@ class Compiler {
     return trials;
   }
 
-  const Original& original_;
+  const SourceModel& source_model_;
   const CompileOptions& options_;
-  const Stock& stock_;
+  const StockOptions& stock_;
   const StagingFolder& staging_;
   const Progress& report_;
   CandidateMaker maker_;
@@ -341,7 +342,7 @@ class Compiler {
   Candidate whole_;
   std::optional<Candidate> unsplit_;  // Set if `whole_` has stages in pieces.
   std::optional<Candidate> pieces_;
-  bool may_split_ = original_.rewriting == Rewriting::kAny;
+  bool may_split_ = source_model_.rewriting == Rewriting::kAny;
   bool has_tried_by_default_ = false;
   MemoryBill bill_;
   CompileResult result_;
@@ -352,14 +353,14 @@ absl::StatusOr<CompileResult> compile(const std::string& model_path, const Stagi
   const Progress report = [&](const std::string& activity) {
     if (options.on_progress) options.on_progress(activity);
   };
-  MEMPLAN_ASSIGN_OR_RETURN(const Stock stock, Stock::of(options));
+  MEMPLAN_ASSIGN_OR_RETURN(const StockOptions stock, StockOptions::of(options));
   report("working out the sizes");
-  MEMPLAN_ASSIGN_OR_RETURN(Original original, Original::read(model_path, options));
+  MEMPLAN_ASSIGN_OR_RETURN(SourceModel source_model, SourceModel::read(model_path, options));
   while (true) {
     MEMPLAN_ASSIGN_OR_RETURN(Attempt attempt,
-                             Compiler(original, options, stock, staging, report).run());
+                             Compiler(source_model, options, stock, staging, report).run());
     if (auto* result = std::get_if<CompileResult>(&attempt)) return std::move(*result);
-    original = std::get<Original>(std::move(attempt));
+    source_model = std::get<SourceModel>(std::move(attempt));
   }
 }
 

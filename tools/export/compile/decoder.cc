@@ -114,29 +114,29 @@ absl::Status tie_total_length(const ShapeInference& inference, PlanOptions& size
   return absl::OkStatus();
 }
 
-void find_prompt_pieces(Original& original, bool is_for_cuda) {
+void find_prompt_pieces(SourceModel& source_model, bool is_for_cuda) {
   const std::int64_t at_once = is_for_cuda ? kTokensAtOnceOnCuda : kTokensAtOnceOnCpu;
-  const Profile& profile = original.plan.profiles.front();
+  const Profile& profile = source_model.plan.profiles.front();
   const auto grows = [](const StatePair& pair) {
     return !pair.is_in_place && pair.token_axis != kNoAxis;
   };
   if (std::ranges::none_of(profile.states, grows)) return;
   const absl::StatusOr<SymbolicShapes> symbolic =
-      checked_shapes(original.inference, original.sizes);
+      checked_shapes(source_model.inference, source_model.sizes);
   absl::StatusOr<split::PromptPieces> proved =
-      symbolic.ok() ? split::prove_prompt_pieces(original.inference.model(), *symbolic)
+      symbolic.ok() ? split::prove_prompt_pieces(source_model.inference.model(), *symbolic)
                     : symbolic.status();
-  if (original.plan.profiles.size() > 1) proved = refused("there are several profiles");
+  if (source_model.plan.profiles.size() > 1) proved = refused("there are several profiles");
   if (!proved.ok()) {
-    original.findings.push_back(
+    source_model.findings.push_back(
         absl::StrCat("a prompt runs whole, since ", proved.status().message()));
     return;
   }
   // Each piece must be within the ranges, as the next token would be.
   const DimRange& tokens = *std::ranges::find(profile.dims, proved->dim, &DimRange::name);
   if (tokens.max <= at_once || tokens.min > 1) return;
-  original.prompt = {std::move(proved->inputs), std::move(proved->mask), at_once};
-  original.prompt_dim = std::move(proved->dim);
+  source_model.prompt = {std::move(proved->inputs), std::move(proved->mask), at_once};
+  source_model.prompt_dim = std::move(proved->dim);
 }
 
 }  // namespace memplan::compiling

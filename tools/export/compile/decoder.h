@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tools/export/compile/original.h"
+#include "tools/export/compile/source_model.h"
 
 // What compiling works out by itself about a model with a state. Each adds to `findings` a line
 // about what it has found.
@@ -15,6 +15,6 @@ absl::Status tie_total_length(const ShapeInference& inference, PlanOptions& size
                               std::vector<std::string>& findings);
 
 // Sets the original's `prompt`, where that can be proved.
-void find_prompt_pieces(Original& original, bool is_for_cuda);
+void find_prompt_pieces(SourceModel& source_model, bool is_for_cuda);
 
 }  // namespace memplan::compiling

@@ -40,18 +40,19 @@ void add_inputs(const Model& model, const std::vector<GraphInput>& inputs,
 }
 
 absl::StatusOr<onnx::ModelProto> model_of_inputs(const Model& model) {
-  const onnx::ModelProto& original = *model.proto;
+  const onnx::ModelProto& source_model = *model.proto;
   onnx::ModelProto made = empty_model();
-  made.set_producer_name(original.producer_name());
-  made.set_domain(original.domain());
-  made.set_doc_string(original.doc_string());
-  if (original.has_model_version()) made.set_model_version(original.model_version());
-  *made.mutable_metadata_props() = original.metadata_props();
+  made.set_producer_name(source_model.producer_name());
+  made.set_domain(source_model.domain());
+  made.set_doc_string(source_model.doc_string());
+  if (source_model.has_model_version()) made.set_model_version(source_model.model_version());
+  *made.mutable_metadata_props() = source_model.metadata_props();
   onnx::GraphProto& graph = *made.mutable_graph();
-  graph.set_name(original.graph().name());
-  graph.set_doc_string(original.graph().doc_string());
+  graph.set_name(source_model.graph().name());
+  graph.set_doc_string(source_model.graph().doc_string());
   add_inputs(model, model.graph.inputs, graph);
-  if (original.ir_version() >= kFirstIrWithDefaults) add_inputs(model, model.overridable, graph);
+  if (source_model.ir_version() >= kFirstIrWithDefaults)
+    add_inputs(model, model.overridable, graph);
   for (const onnx::ValueInfoProto& input : graph.input())
     MEMPLAN_RETURN_IF_ERROR(check_holds_numbers(input));
   *graph.mutable_output() = graph.input();
@@ -118,9 +119,9 @@ absl::Status write_interface_models(const std::string& model_path, const std::st
                                     const CompileOptions& options) {
   MEMPLAN_ASSIGN_OR_RETURN(const Model model, read_model({model_path}));
   MEMPLAN_ASSIGN_OR_RETURN(const onnx::ModelProto inputs, model_of_inputs(model));
-  MEMPLAN_ASSIGN_OR_RETURN(const compiling::Stock stock, compiling::Stock::of(options));
-  MEMPLAN_ASSIGN_OR_RETURN(const auto session,
-                           compiling::ReferenceSession::open(model_path, stock));
+  MEMPLAN_ASSIGN_OR_RETURN(const compiling::StockOptions stock,
+                           compiling::StockOptions::of(options));
+  MEMPLAN_ASSIGN_OR_RETURN(const auto session, compiling::StockSession::open(model_path, stock));
   MEMPLAN_ASSIGN_OR_RETURN(const auto inferred, session.outputs());
   MEMPLAN_ASSIGN_OR_RETURN(const onnx::ModelProto outputs, model_of_outputs(inferred));
   MEMPLAN_RETURN_IF_ERROR(

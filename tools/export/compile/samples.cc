@@ -33,43 +33,45 @@ absl::StatusOr<Sample> made_up_like(const Sample& real) {
   return sample;
 }
 
-std::optional<DimPoint> point_between(const Original& original, const DimPoint& bottom,
+std::optional<DimPoint> point_between(const SourceModel& source_model, const DimPoint& bottom,
                                       const DimPoint& top) {
   DimValues middle = top.values;
   for (auto& [name, size] : middle)
     size = std::llround(
         std::sqrt(static_cast<double>(size) *
                   static_cast<double>(std::max<std::int64_t>(bottom.values.at(name), 1))));
-  return original.point_at(middle);
+  return source_model.point_at(middle);
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<Sample>> samples_for(const Original& original,
+absl::StatusOr<std::vector<Sample>> samples_for(const SourceModel& source_model,
                                                 const std::string& data_folder,
                                                 std::int64_t rows_at_once) {
   std::vector<Sample> samples;
   if (!data_folder.empty()) {
     MEMPLAN_ASSIGN_OR_RETURN(const auto sets,
-                             running::read_test_data(data_folder, original.inference.model()));
+                             running::read_test_data(data_folder, source_model.inference.model()));
     for (const running::TestData& set : sets)
       samples.push_back(
-          {printable(set.folder), named_inputs(original.inference.graph(), set.inputs)});
-    if (!original.focus.empty()) keep_first_rows(samples.front(), original.rows, rows_at_once + 1);
+          {printable(set.folder), named_inputs(source_model.inference.graph(), set.inputs)});
+    if (!source_model.focus.empty())
+      keep_first_rows(samples.front(), source_model.rows, rows_at_once + 1);
     MEMPLAN_ASSIGN_OR_RETURN(Sample twin, made_up_like(samples.front()));
     samples.push_back(std::move(twin));
     return samples;
   }
-  for (std::size_t profile = 0; profile < original.plan.profiles.size(); ++profile) {
-    absl::StatusOr<running::Corners> corners = original.corners(profile, rows_at_once + 1);
-    if (!corners.ok()) corners = original.corners(profile, 1);  // A limit may rule that many out.
+  for (std::size_t profile = 0; profile < source_model.plan.profiles.size(); ++profile) {
+    absl::StatusOr<running::Corners> corners = source_model.corners(profile, rows_at_once + 1);
+    if (!corners.ok())
+      corners = source_model.corners(profile, 1);  // A limit may rule that many out.
     MEMPLAN_RETURN_IF_ERROR(corners.status());
     const std::optional<DimPoint>& bottom = corners->bottom;
     for (const std::optional<DimPoint>& point :
-         {bottom, bottom ? point_between(original, *bottom, corners->top) : std::nullopt,
+         {bottom, bottom ? point_between(source_model, *bottom, corners->top) : std::nullopt,
           std::optional(corners->top)}) {
       if (!point) continue;
-      MEMPLAN_ASSIGN_OR_RETURN(Sample sample, original.made_up_sample(*point));
+      MEMPLAN_ASSIGN_OR_RETURN(Sample sample, source_model.made_up_sample(*point));
       sample.may_be_invalid = point->sizes != corners->top.sizes;
       samples.push_back(std::move(sample));
     }
@@ -77,15 +79,16 @@ absl::StatusOr<std::vector<Sample>> samples_for(const Original& original,
   return samples;
 }
 
-std::optional<Sample> prompt_sample(const Original& original) {
-  if (original.prompt.inputs.empty()) return std::nullopt;
+std::optional<Sample> prompt_sample(const SourceModel& source_model) {
+  if (source_model.prompt.inputs.empty()) return std::nullopt;
   DimValues values;
-  for (const DimRange& dim : original.plan.profiles.front().dims)
-    values[dim.name] = dim.name == original.prompt_dim
-                           ? std::min(dim.max, 2 * original.prompt.tokens_at_once + 3)
+  for (const DimRange& dim : source_model.plan.profiles.front().dims)
+    values[dim.name] = dim.name == source_model.prompt_dim
+                           ? std::min(dim.max, 2 * source_model.prompt.tokens_at_once + 3)
                            : dim.min;
-  const std::optional<DimPoint> point = original.point_at(values);
-  absl::StatusOr<Sample> sample = point ? original.made_up_sample(*point) : absl::NotFoundError("");
+  const std::optional<DimPoint> point = source_model.point_at(values);
+  absl::StatusOr<Sample> sample =
+      point ? source_model.made_up_sample(*point) : absl::NotFoundError("");
   return sample.ok() ? std::optional(*std::move(sample)) : std::nullopt;
 }
 

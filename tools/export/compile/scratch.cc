@@ -33,9 +33,9 @@ struct ScratchRun {
 };
 
 // The arena is as large as this request needs, so the gaps are those that a server has.
-absl::StatusOr<ScratchRun> run_once(const session::LoadedModel& model, const Original& original,
-                                    const DimPoint& point) {
-  MEMPLAN_ASSIGN_OR_RETURN(const Sample sample, original.made_up_sample(point));
+absl::StatusOr<ScratchRun> run_once(const session::LoadedModel& model,
+                                    const SourceModel& source_model, const DimPoint& point) {
+  MEMPLAN_ASSIGN_OR_RETURN(const Sample sample, source_model.made_up_sample(point));
   MEMPLAN_ASSIGN_OR_RETURN(const session::Request request,
                            model.signature.check(sample.inputs, {}));
   MEMPLAN_ASSIGN_OR_RETURN(const ArenaSet arenas,
@@ -44,7 +44,7 @@ absl::StatusOr<ScratchRun> run_once(const session::LoadedModel& model, const Ori
   ScratchRun run{std::vector<Bytes>(model.resolver.schema().nodes.size())};
   SessionStats counts;
   std::vector<SessionValue> outputs;
-  MEMPLAN_RETURN_IF_ERROR(original.watchdog->watch([&](const WaitLimit& limit) -> absl::Status {
+  MEMPLAN_RETURN_IF_ERROR(source_model.watchdog->watch([&](const WaitLimit& limit) -> absl::Status {
     MEMPLAN_ASSIGN_OR_RETURN(
         outputs, session::serve_request(
                      {.program = *model.program, .arenas = arenas, .scratch_peaks = &run.by_node},
@@ -79,9 +79,9 @@ double offset_for_cache(const Neighbour& neighbour, double change) {
 
 std::optional<std::string> workspace_of(NodeId node, Bytes at_top,
                                         const std::vector<Neighbour>& neighbours,
-                                        const Original& original) {
+                                        const SourceModel& source_model) {
   auto coefficient =
-      static_cast<double>(at_top * kDenominator) * (original.has_state() ? kRoomOfACache : 1);
+      static_cast<double>(at_top * kDenominator) * (source_model.has_state() ? kRoomOfACache : 1);
   std::string factors;
   for (const Neighbour& neighbour : neighbours) {
     const auto& [dim, top, size, by_node] = neighbour;
@@ -91,9 +91,9 @@ std::optional<std::string> workspace_of(NodeId node, Bytes at_top,
         std::clamp<std::int64_t>(std::llround(std::log(change) / std::log(size / top)), 0, 2);
     if (power > 0 && !can_stand_in_expression(dim)) return std::nullopt;
     const double offset =
-        original.has_state() && power == 1 ? offset_for_cache(neighbour, change) : 0;
+        source_model.has_state() && power == 1 ? offset_for_cache(neighbour, change) : 0;
     std::string factor =
-        original.focus.empty()
+        source_model.focus.empty()
             ? dim
             : absl::StrCat("min(", dim, ",", std::llround(kMostExtrapolation * top), ")");
     if (offset > 0) factor = absl::StrCat("(", factor, "+", std::llround(offset), ")");
@@ -106,16 +106,16 @@ std::optional<std::string> workspace_of(NodeId node, Bytes at_top,
                       ")");
 }
 
-std::vector<Neighbour> run_neighbours(const session::LoadedModel& model, const Original& original,
-                                      const DimPoint& top) {
+std::vector<Neighbour> run_neighbours(const session::LoadedModel& model,
+                                      const SourceModel& source_model, const DimPoint& top) {
   std::vector<Neighbour> neighbours;
-  for (const auto& [name, size] : sizes_at(top, original.plan)) {
+  for (const auto& [name, size] : sizes_at(top, source_model.plan)) {
     DimValues values = top.values;
     const std::int64_t other = size == 1 ? 2 : size / 2;
     values[name] = other;
-    const std::optional<DimPoint> point = size > 0 ? original.point_at(values) : std::nullopt;
+    const std::optional<DimPoint> point = size > 0 ? source_model.point_at(values) : std::nullopt;
     if (!point) continue;
-    absl::StatusOr<ScratchRun> run = run_once(model, original, *point);
+    absl::StatusOr<ScratchRun> run = run_once(model, source_model, *point);
     if (run.ok())
       neighbours.push_back({std::string(name), static_cast<double>(size),
                             static_cast<double>(other), std::move(run->by_node)});
@@ -125,7 +125,8 @@ std::vector<Neighbour> run_neighbours(const session::LoadedModel& model, const O
 
 }  // namespace
 
-absl::StatusOr<MeasuredScratch> measure_scratch(const FusedGraph& graph, const Original& original,
+absl::StatusOr<MeasuredScratch> measure_scratch(const FusedGraph& graph,
+                                                const SourceModel& source_model,
                                                 const DimPoint& top,
                                                 const session::Provider& provider) {
   MEMPLAN_ASSIGN_OR_RETURN(const Resolver resolver, Resolver::create(graph.plan));
@@ -133,11 +134,11 @@ absl::StatusOr<MeasuredScratch> measure_scratch(const FusedGraph& graph, const O
   MEMPLAN_ASSIGN_OR_RETURN(const session::LoadedModel model,
                            session::load_model(graph.model.source, resolver, provider,
                                                {.compiled = {folder}, .ignores_stages = true}));
-  std::vector<DimPoint> points = original.points_beside(top);
+  std::vector<DimPoint> points = source_model.points_beside(top);
   points.insert(points.begin(), top);
   absl::StatusOr<ScratchRun> run;
   const auto measured_at = std::ranges::find_if(points, [&](const DimPoint& point) {
-    run = run_once(model, original, point);
+    run = run_once(model, source_model, point);
     return run.ok();
   });
   if (!run.ok()) return MeasuredScratch();
@@ -145,14 +146,14 @@ absl::StatusOr<MeasuredScratch> measure_scratch(const FusedGraph& graph, const O
   MeasuredScratch measured{.unplanned_bytes = run->pool_bytes};
   if (std::ranges::none_of(run->by_node, [](Bytes bytes) { return bytes >= kLeastScratchToPlan; }))
     return measured;
-  const std::vector<Neighbour> neighbours = run_neighbours(model, original, *measured_at);
+  const std::vector<Neighbour> neighbours = run_neighbours(model, source_model, *measured_at);
   std::vector<std::string> entries;
   Bytes left_out = 0;
   for (NodeId node = 0; node < std::ssize(run->by_node); ++node) {
     const Bytes bytes = run->by_node[node];
     if (bytes < kLeastScratchToPlan) continue;
     if (const std::optional<std::string> workspace =
-            workspace_of(node, bytes, neighbours, original)) {
+            workspace_of(node, bytes, neighbours, source_model)) {
       entries.push_back(
           absl::StrCat("\"#", node, R"(": {"workspace_bytes": ")", *workspace, "\"}"));
     } else {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/ort/provider.h"
-#include "tools/export/compile/original.h"
+#include "tools/export/compile/source_model.h"
 #include "tools/export/compile/write_folder.h"
 
 namespace memplan::compiling {
@@ -14,7 +14,8 @@ struct MeasuredScratch {
 
 // Runs the graph at `top`, and near it, to see what its kernels take. Finds nothing if the graph
 // does not run on made-up inputs.
-absl::StatusOr<MeasuredScratch> measure_scratch(const FusedGraph& graph, const Original& original,
+absl::StatusOr<MeasuredScratch> measure_scratch(const FusedGraph& graph,
+                                                const SourceModel& source_model,
                                                 const DimPoint& top,
                                                 const session::Provider& provider);
 

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "planner/find_split.h"
-#include "tools/export/compile/original.h"
+#include "tools/export/compile/source_model.h"
 
 namespace memplan::compiling {
 

@@ -29,7 +29,7 @@ absl::StatusOr<Owned<OrtSession>> open_stock(const session::Provider& provider,
   return opened;
 }
 
-absl::StatusOr<Owned<OrtSessionOptions>> options_of(const Stock& stock) {
+absl::StatusOr<Owned<OrtSessionOptions>> options_of(const StockOptions& stock) {
   const session::OrtLibrary& ort = *stock.provider.ort;
   MEMPLAN_ASSIGN_OR_RETURN(Owned<OrtSessionOptions> options,
                            session::session_options_for(stock.provider));
@@ -60,7 +60,7 @@ absl::Status read_tensor_type(const session::OrtLibrary& ort, const OrtTensorTyp
 
 }  // namespace
 
-absl::StatusOr<Stock> Stock::of(const CompileOptions& options) {
+absl::StatusOr<StockOptions> StockOptions::of(const CompileOptions& options) {
   MEMPLAN_ASSIGN_OR_RETURN(const Device device, Device::named(options.kernels.device));
   SessionOptions serving{.threads = options.threads,
                          .device = device,
@@ -68,11 +68,11 @@ absl::StatusOr<Stock> Stock::of(const CompileOptions& options) {
                          .cuda_options = options.kernels.cuda_options,
                          .config_entries = options.kernels.config_entries};
   MEMPLAN_ASSIGN_OR_RETURN(session::Provider provider, session::provider_for(device, serving));
-  return Stock{std::move(serving), std::move(provider),
-               static_cast<GraphOptimizationLevel>(options.optimization_level)};
+  return StockOptions{std::move(serving), std::move(provider),
+                      static_cast<GraphOptimizationLevel>(options.optimization_level)};
 }
 
-absl::StatusOr<std::string> fuse_model(const std::string& model_path, const Stock& stock,
+absl::StatusOr<std::string> fuse_model(const std::string& model_path, const StockOptions& stock,
                                        const std::string& folder, const std::string& name,
                                        bool fuses_attention) {
   const session::OrtLibrary& ort = *stock.provider.ort;
@@ -98,15 +98,15 @@ absl::StatusOr<std::string> fuse_model(const std::string& model_path, const Stoc
   return path;
 }
 
-absl::StatusOr<ReferenceSession> ReferenceSession::open(const std::string& model_path,
-                                                        const Stock& stock) {
+absl::StatusOr<StockSession> StockSession::open(const std::string& model_path,
+                                                const StockOptions& stock) {
   MEMPLAN_ASSIGN_OR_RETURN(const Owned<OrtSessionOptions> options, options_of(stock));
   MEMPLAN_ASSIGN_OR_RETURN(Owned<OrtSession> opened,
                            open_stock(stock.provider, model_path, options.get()));
-  return ReferenceSession(stock.provider, std::move(opened));
+  return StockSession(stock.provider, std::move(opened));
 }
 
-absl::StatusOr<std::vector<SessionValue>> ReferenceSession::run(
+absl::StatusOr<std::vector<SessionValue>> StockSession::run(
     absl::Span<const NamedValue> inputs, const std::vector<std::string>& output_names,
     const WaitLimit& limit) const {
   const session::OrtLibrary& ort = *provider_.ort;
@@ -141,7 +141,7 @@ absl::StatusOr<std::vector<SessionValue>> ReferenceSession::run(
   return outputs;
 }
 
-absl::StatusOr<std::vector<onnx::ValueInfoProto>> ReferenceSession::outputs() const {
+absl::StatusOr<std::vector<onnx::ValueInfoProto>> StockSession::outputs() const {
   const session::OrtLibrary& ort = *provider_.ort;
   const OrtApi& api = ort.api();
   std::size_t count = 0;

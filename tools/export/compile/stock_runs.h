@@ -14,8 +14,8 @@
 namespace memplan::compiling {
 
 // The provider, with what else decides how stock ONNX Runtime optimizes a model.
-struct Stock {
-  static absl::StatusOr<Stock> of(const CompileOptions& options);
+struct StockOptions {
+  static absl::StatusOr<StockOptions> of(const CompileOptions& options);
 
   SessionOptions serving;  // For a Session on the same provider.
   session::Provider provider;
@@ -24,14 +24,15 @@ struct Stock {
 
 // Writes `name` into `folder`, optimized for the provider, and its weights and their prepacked
 // forms beside it. Returns its path.
-absl::StatusOr<std::string> fuse_model(const std::string& model_path, const Stock& stock,
+absl::StatusOr<std::string> fuse_model(const std::string& model_path, const StockOptions& stock,
                                        const std::string& folder, const std::string& name,
                                        bool fuses_attention);
 
 // The model as its users would run it without memplan.
-class ReferenceSession {
+class StockSession {
  public:
-  static absl::StatusOr<ReferenceSession> open(const std::string& model_path, const Stock& stock);
+  static absl::StatusOr<StockSession> open(const std::string& model_path,
+                                           const StockOptions& stock);
   absl::StatusOr<std::vector<SessionValue>> run(absl::Span<const NamedValue> inputs,
                                                 const std::vector<std::string>& output_names,
                                                 const WaitLimit& limit) const;
@@ -39,7 +40,7 @@ class ReferenceSession {
   absl::StatusOr<std::vector<onnx::ValueInfoProto>> outputs() const;
 
  private:
-  ReferenceSession(session::Provider provider, session::Owned<OrtSession> session)
+  StockSession(session::Provider provider, session::Owned<OrtSession> session)
       : provider_(std::move(provider)), session_(std::move(session)) {}
 
   session::Provider provider_;

@@ -44,8 +44,8 @@ absl::StatusOr<double> largest_difference(const SessionValue& actual, const Sess
   return largest;
 }
 
-bool is_random(const Original& original) {
-  return randomness_of(*original.inference.model().proto) != Randomness::kNone;
+bool is_random(const SourceModel& source_model) {
+  return randomness_of(*source_model.inference.model().proto) != Randomness::kNone;
 }
 
 // Returns the file's path.
@@ -58,7 +58,7 @@ absl::StatusOr<std::string> write_with_fixed_noise(const Model& model, const std
   return path;
 }
 
-double tolerance_on(const Stock& stock, const DeviceResolvedMemSchema& plan) {
+double tolerance_on(const StockOptions& stock, const DeviceResolvedMemSchema& plan) {
   return std::max(running::tolerance_for(plan),
                   stock.provider.device().is_cuda() ? kToleranceOfTf32 : 0);
 }
@@ -84,13 +84,13 @@ bool could_show_a_fault(const Outputs& outputs) {
 
 class Trials {
  public:
-  Trials(std::string folder, std::string reference_path, const Original& original,
-         const Stock& stock)
+  Trials(std::string folder, std::string reference_path, const SourceModel& source_model,
+         const StockOptions& stock)
       : folder_(std::move(folder)),
         reference_path_(std::move(reference_path)),
-        original_(original),
+        source_model_(source_model),
         stock_(stock),
-        tolerance_(tolerance_on(stock, original.plan)) {}
+        tolerance_(tolerance_on(stock, source_model.plan)) {}
 
   // An error if the original does not take the sample.
   absl::Status run(const Sample& sample) {
@@ -141,13 +141,13 @@ class Trials {
   // Before each run. A random node goes on from its last draw, and a folder may have two of it, so
   // only first runs are alike.
   absl::Status open_sessions() {
-    if (compiled_ && !is_random(original_)) return absl::OkStatus();
+    if (compiled_ && !is_random(source_model_)) return absl::OkStatus();
     compiled_.reset();
     reference_.reset();
     SessionOptions options = stock_.serving;
-    if (is_random(original_)) options.config_entries[session::kFixesNoise] = "1";
+    if (is_random(source_model_)) options.config_entries[session::kFixesNoise] = "1";
     MEMPLAN_ASSIGN_OR_RETURN(compiled_, Session::create(folder_, options));
-    MEMPLAN_ASSIGN_OR_RETURN(reference_, ReferenceSession::open(reference_path_, stock_));
+    MEMPLAN_ASSIGN_OR_RETURN(reference_, StockSession::open(reference_path_, stock_));
     return absl::OkStatus();
   }
 
@@ -160,7 +160,7 @@ class Trials {
                   "%d request(s) gave the original's outputs, to %.1g of their largest element",
                   compared_, largest_error_);
     if (compared_ == 0 && made_.why_not_compared.empty()) {
-      made_.why_not_compared = absl::StrCat(original_.watchdog->has_ended_a_run()
+      made_.why_not_compared = absl::StrCat(source_model_.watchdog->has_ended_a_run()
                                                 ? "a Loop does not end on made-up inputs"
                                                 : made_.comparison,
                                             "; give real ones with --data");
@@ -174,14 +174,14 @@ class Trials {
       absl::FunctionRef<absl::StatusOr<Outputs>(const WaitLimit&)> run) const {
     if (!sample.is_made_up) return run({});
     absl::StatusOr<Outputs> outputs;
-    MEMPLAN_RETURN_IF_ERROR(original_.watchdog->watch([&](const WaitLimit& limit) {
+    MEMPLAN_RETURN_IF_ERROR(source_model_.watchdog->watch([&](const WaitLimit& limit) {
       outputs = run(limit);
       return outputs.status();
     }));
     return outputs;
   }
 
-  absl::StatusOr<Outputs> run_stock(const ReferenceSession& stock, const Sample& sample,
+  absl::StatusOr<Outputs> run_stock(const StockSession& stock, const Sample& sample,
                                     const OutputNames& names) const {
     return run_within_limit(
         sample, [&](const WaitLimit& limit) { return stock.run(sample.inputs, names, limit); });
@@ -193,8 +193,8 @@ class Trials {
     const session::Provider cpu{provider.ort, *DeviceStream::create(Device::host()),
                                 provider.threads, provider.custom_op_libraries};
     MEMPLAN_ASSIGN_OR_RETURN(
-        const ReferenceSession session,
-        ReferenceSession::open(reference_path_, {.provider = cpu, .level = level}));
+        const StockSession session,
+        StockSession::open(reference_path_, {.provider = cpu, .level = level}));
     return run_stock(session, sample, names);
   }
 
@@ -213,11 +213,11 @@ class Trials {
 
   const std::string folder_;
   const std::string reference_path_;
-  const Original& original_;
-  const Stock& stock_;
+  const SourceModel& source_model_;
+  const StockOptions& stock_;
   const double tolerance_;
   std::optional<Session> compiled_;
-  std::optional<ReferenceSession> reference_;
+  std::optional<StockSession> reference_;
   int compared_ = 0;
   double largest_error_ = 0;
   Bytes all_output_bytes_ = 0;
@@ -226,43 +226,44 @@ class Trials {
 };
 
 // A decoder's kernels may refuse a corner of its ranges, and take the points beside it.
-absl::Status run_or_run_beside(Trials& trials, const Original& original, const Sample& sample) {
+absl::Status run_or_run_beside(Trials& trials, const SourceModel& source_model,
+                               const Sample& sample) {
   MEMPLAN_RETURN_IF_ERROR(trials.open_sessions());
   absl::Status status = trials.run(sample);
   if (status.ok() || sample.may_be_invalid || absl::IsDeadlineExceeded(status))
     return absl::OkStatus();
   if (!sample.point) return with_context(sample.label, status);
-  for (const DimPoint& point : original.points_beside(*sample.point)) {
-    MEMPLAN_ASSIGN_OR_RETURN(const Sample other, original.made_up_sample(point));
+  for (const DimPoint& point : source_model.points_beside(*sample.point)) {
+    MEMPLAN_ASSIGN_OR_RETURN(const Sample other, source_model.made_up_sample(point));
     MEMPLAN_RETURN_IF_ERROR(trials.open_sessions());
     if (trials.run(other).ok()) status = absl::OkStatus();
   }
   // A session with a state has no request to give.
-  if (status.ok() || !original.focus.empty()) return absl::OkStatus();
+  if (status.ok() || !source_model.focus.empty()) return absl::OkStatus();
   return {status.code(), absl::StrCat(sample.label, ": ", status.message(),
                                       "\n  these inputs were made up; give real ones with --data")};
 }
 
 }  // namespace
 
-absl::StatusOr<TrialRuns> run_trials(const TrialFolders& folders, const Original& original,
-                                     const std::vector<Sample>& samples, const Stock& stock,
+absl::StatusOr<TrialRuns> run_trials(const TrialFolders& folders, const SourceModel& source_model,
+                                     const std::vector<Sample>& samples, const StockOptions& stock,
                                      const Progress& report) {
   report("loading the original");
-  const Model& model = original.inference.model();
+  const Model& model = source_model.inference.model();
   MEMPLAN_ASSIGN_OR_RETURN(
       std::string reference,
-      is_random(original) ? write_with_fixed_noise(model, folders.scratch) : model.source.path);
-  Trials trials(folders.compiled, std::move(reference), original, stock);
+      is_random(source_model) ? write_with_fixed_noise(model, folders.scratch) : model.source.path);
+  Trials trials(folders.compiled, std::move(reference), source_model, stock);
   for (const Sample& sample : samples) {
     report("comparing: " + sample.label);
-    MEMPLAN_RETURN_IF_ERROR(run_or_run_beside(trials, original, sample));
+    MEMPLAN_RETURN_IF_ERROR(run_or_run_beside(trials, source_model, sample));
   }
   absl::Status prompt_difference;
-  if (!original.prompt.inputs.empty()) {
+  if (!source_model.prompt.inputs.empty()) {
     report("comparing a prompt in pieces");
     MEMPLAN_RETURN_IF_ERROR(trials.open_sessions());
-    const std::optional<Sample> sample = prompt_sample(original);
+    const std::optional<Sample> sample = prompt_sample(source_model);
     prompt_difference =
         sample ? trials.run_prompt(*sample) : refused("no prompt can be made up to compare on");
   }
@@ -271,7 +272,7 @@ absl::StatusOr<TrialRuns> run_trials(const TrialFolders& folders, const Original
   return made;
 }
 
-absl::Status compare_stage(const FoundSplit& stage, DimSize size, const Stock& stock,
+absl::Status compare_stage(const FoundSplit& stage, DimSize size, const StockOptions& stock,
                            const std::string& scratch_folder) {
   const DeviceResolvedMemSchema& plan = stage.before;
   MEMPLAN_ASSIGN_OR_RETURN(const ShapeInference inference,
@@ -287,7 +288,7 @@ absl::Status compare_stage(const FoundSplit& stage, DimSize size, const Stock& s
     names.push_back(output.name());
   const auto outputs_of = [&](const Model& model) -> absl::StatusOr<Outputs> {
     MEMPLAN_ASSIGN_OR_RETURN(const std::string path, write_with_fixed_noise(model, scratch_folder));
-    MEMPLAN_ASSIGN_OR_RETURN(const ReferenceSession session, ReferenceSession::open(path, stock));
+    MEMPLAN_ASSIGN_OR_RETURN(const StockSession session, StockSession::open(path, stock));
     return session.run(inputs, names, {});
   };
   MEMPLAN_ASSIGN_OR_RETURN(const Outputs expected, outputs_of(stage.original));

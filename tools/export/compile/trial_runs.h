@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "planner/find_split.h"
-#include "tools/export/compile/original.h"
+#include "tools/export/compile/source_model.h"
 #include "tools/export/compile/stock_runs.h"
 
 namespace memplan::compiling {
@@ -25,13 +25,13 @@ struct TrialFolders {
   std::string scratch;
 };
 
-absl::StatusOr<TrialRuns> run_trials(const TrialFolders& folders, const Original& original,
-                                     const std::vector<Sample>& samples, const Stock& stock,
+absl::StatusOr<TrialRuns> run_trials(const TrialFolders& folders, const SourceModel& source_model,
+                                     const std::vector<Sample>& samples, const StockOptions& stock,
                                      const Progress& report);
 
 // Only the data decides whether a request takes a stage's pieces, so they are compared by
 // themselves, with its data dim at that size. An error also if that shows nothing.
-absl::Status compare_stage(const FoundSplit& stage, DimSize size, const Stock& stock,
+absl::Status compare_stage(const FoundSplit& stage, DimSize size, const StockOptions& stock,
                            const std::string& scratch_folder);
 
 }  // namespace memplan::compiling

@@ -55,7 +55,7 @@ class CheckedModel {
   const DeviceResolvedMemSchema& plan_;
   const DeviceResolvedMemSchema unplanned_plan_;
   const DeviceResolvedMemSchema private_plan_;
-  const session::PlannedModel model_;
+  const session::ParsedModel model_;
   session::Constants constants_;
   // Each has run as often as the others, so that their random draws are the same.
   std::unique_ptr<session::Program> unplanned_;

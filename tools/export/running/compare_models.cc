@@ -14,12 +14,12 @@ namespace {
 
 using Outputs = std::map<std::string, DeviceTensor>;
 
-absl::StatusOr<ShapeInference> inference_of(const PlannedModel& planned) {
+absl::StatusOr<ShapeInference> inference_of(const ModelWithPlan& planned) {
   return ShapeInference::create(planned.model, planned.plan.engine_json,
                                 planned.plan.bounds_dynamic, look_up_operator);
 }
 
-absl::StatusOr<Outputs> outputs_of(const PlannedModel& planned, std::size_t profile,
+absl::StatusOr<Outputs> outputs_of(const ModelWithPlan& planned, std::size_t profile,
                                    const DimPoint& point) {
   MEMPLAN_ASSIGN_OR_RETURN(const auto inference, inference_of(planned));
   MEMPLAN_ASSIGN_OR_RETURN(const Values inputs, seeded_inputs(inference, point));
@@ -34,8 +34,9 @@ absl::StatusOr<Outputs> outputs_of(const PlannedModel& planned, std::size_t prof
   return outputs;
 }
 
-absl::StatusOr<std::string> compare_at(const PlannedModel& original, const PlannedModel& rewritten,
-                                       std::size_t profile, const DimPoint& point, bool may_skip) {
+absl::StatusOr<std::string> compare_at(const ModelWithPlan& original,
+                                       const ModelWithPlan& rewritten, std::size_t profile,
+                                       const DimPoint& point, bool may_skip) {
   const absl::StatusOr<Outputs> expected = outputs_of(original, profile, point);
   if (may_skip && absl::IsOutOfRange(expected.status()))
     return absl::StrCat("skipped, since ", expected.status().message());
@@ -57,8 +58,8 @@ absl::StatusOr<std::string> compare_at(const PlannedModel& original, const Plann
 
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> compare_models(const PlannedModel& original,
-                                                        const PlannedModel& rewritten) {
+absl::StatusOr<std::vector<std::string>> compare_models(const ModelWithPlan& original,
+                                                        const ModelWithPlan& rewritten) {
   MEMPLAN_ASSIGN_OR_RETURN(const auto inference, inference_of(original));
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<Corners> all,
                            corners_of(inference, original.plan, {}));

@@ -34,7 +34,7 @@ absl::StatusOr<std::vector<std::vector<RecordedInput>>> sizes_to_record(
 }
 
 absl::StatusOr<std::vector<std::string>> running::compare_models(
-    const running::PlannedModel& /*original*/, const running::PlannedModel& /*rewritten*/) {
+    const running::ModelWithPlan& /*original*/, const running::ModelWithPlan& /*rewritten*/) {
   return unavailable();
 }
 

@@ -30,28 +30,28 @@ _SECONDS_WORTH_A_TRIM = 0.1
 class PlannedModel:
     """Raises UnplannedError wherever stock ONNX Runtime must serve in its place.
 
-    `wishes` has the user's dims, memory and state, where they are given.
+    `compile_options` has the user's dims, memory and state, where they are given.
     """
 
     def __init__(
-        self, model: str | bytes, settings: Settings, options: Any, wishes: CompileOptions
+        self, model: str | bytes, settings: Settings, options: Any, compile_options: CompileOptions
     ) -> None:
         self.settings, self.options = settings, options
         self._keeps_no_memory = not (options.enable_cpu_mem_arena or settings.is_cuda)
         with unplanned_on_failure():
             self.source = Source(model)
-        flags = flags_of(CompileOptions, wishes, "")
+        flags = flags_of(CompileOptions, compile_options, "")
         key = (self.source.files, settings, settings.surroundings(), flags)
         try:
             self._enter(cache_folder(), key)
         except UnplannedError as reason:
             # To compile at every start is worse than stock, unless the user has asked for a plan.
-            if not wishes:
+            if not compile_options:
                 raise UnplannedError(f"the cache cannot be used: {reason}") from None
             self._own_cache = tempfile.TemporaryDirectory(prefix="memplan-")
             self._enter(Path(self._own_cache.name), key)
-        self.plans = Plans(self._entry, self.copy, settings, wishes)
-        is_small = self.source.bytes < _LEAST_WEIGHTS_TO_MAP and not wishes
+        self.plans = Plans(self._entry, self.copy, settings, compile_options)
+        is_small = self.source.bytes < _LEAST_WEIGHTS_TO_MAP and not compile_options
         self.small_requests = SmallRequests(self._entry, self.copy) if is_small else None
 
     def _enter(self, cache: Path, key: object) -> None:

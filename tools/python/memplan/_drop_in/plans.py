@@ -50,9 +50,14 @@ class Plans:
     """Thread-safe: `_open` is only ever replaced whole, and compiling has the entry's lock."""
 
     def __init__(
-        self, entry: Entry, model: ModelCopy, settings: Settings, wishes: CompileOptions
+        self, entry: Entry, model: ModelCopy, settings: Settings, compile_options: CompileOptions
     ) -> None:
-        self._entry, self._model, self._settings, self._wishes = entry, model, settings, wishes
+        self._entry, self._model, self._settings, self._compile_options = (
+            entry,
+            model,
+            settings,
+            compile_options,
+        )
         self._open: dict[str, Session] = {}  # The latest to serve is first.
         self._process = os.getpid()
         self._refused: dict[Shapes, str] = {}
@@ -61,7 +66,7 @@ class Plans:
 
     def start(self) -> None:
         """Opens what is likely to serve the first request."""
-        if "dims" in self._wishes or "state" in self._wishes:
+        if "dims" in self._compile_options or "state" in self._compile_options:
             self.given = self._open_folder(_GIVEN) or self._compile_given()
             self._open = {_GIVEN: self.given}
         elif (names := self._folders()) and (session := self._open_folder(names[0])):
@@ -168,7 +173,7 @@ class Plans:
     def _compile_given(self) -> Session:
         with self._entry.writing() as work:
             if not (self._entry.folder / _GIVEN).exists():
-                self._compile(work, self._wishes).rename(self._entry.folder / _GIVEN)
+                self._compile(work, self._compile_options).rename(self._entry.folder / _GIVEN)
         self._entry.trim_cache()
         if session := self._open_folder(_GIVEN):
             return session
@@ -178,7 +183,7 @@ class Plans:
         """A request that cannot fit would take still more of stock ONNX Runtime."""
         request = CompileOptions(data=work / "request")
         try:
-            return self._compile(work, {**request, "memory": self._wishes.get("memory")})
+            return self._compile(work, {**request, "memory": self._compile_options.get("memory")})
         except BudgetError as error:
             _log.warning("a request is served with more than `memory`, since %s", error)
             return self._compile(work, request)

@@ -87,13 +87,13 @@ class InferenceSession(_Stock):  # type: ignore[misc]
         state: Mapping[str, str] | None = None,
         **kwargs: Any,
     ) -> None:
-        self._wishes = CompileOptions()
+        self._compile_options = CompileOptions()
         if dims:
-            self._wishes["dims"] = dims
+            self._compile_options["dims"] = dims
         if memory is not None:
-            self._wishes["memory"] = _checked_size(memory)
+            self._compile_options["memory"] = _checked_size(memory)
         if state:
-            self._wishes["state"] = state
+            self._compile_options["state"] = state
         self._planned_runs = self._stock_runs = 0
         self._stock_reason: str | None = None
         self._workers: dict[int, ThreadPoolExecutor] = {}  # A child of fork() needs its own.
@@ -112,14 +112,14 @@ class InferenceSession(_Stock):  # type: ignore[misc]
             options = self._sess_options or onnxruntime.SessionOptions()
             settings = read_settings(options, providers, provider_options)
             model = self._model_path or self._model_bytes or b""
-            planned = PlannedModel(model, settings, options, self._wishes)
+            planned = PlannedModel(model, settings, options, self._compile_options)
             if planned.small_requests is None:
                 self._stand_in_for_stock(planned)
                 return
         except UnplannedError as reason:
             planned, self._why_only_stock = None, str(reason)
         super()._create_inference_session(providers, provider_options, disabled_optimizers)
-        if planned is None and "state" in self._wishes:
+        if planned is None and "state" in self._compile_options:
             raise MemplanError(f"a state needs a plan, and {self._why_only_stock}")
         if planned is not None and planned.source.has_been_replaced():
             planned, self._why_only_stock = None, "the model was replaced while it was opened"
@@ -284,7 +284,7 @@ class InferenceSession(_Stock):  # type: ignore[misc]
         return "" if self._late_stock is not None else super().end_profiling()
 
     def _with_state(self) -> Any:
-        if self._planned is None or "state" not in self._wishes:
+        if self._planned is None or "state" not in self._compile_options:
             raise MemplanError(
                 'the session was made without a state, such as state={"past": "present"}'
             )

@@ -1,4 +1,4 @@
-#include "tools/export/compile/original.h"
+#include "tools/export/compile/source_model.h"
 
 #include <absl/strings/match.h>
 
@@ -25,14 +25,14 @@ bool only_caps_sizes(const std::string& limit) {
   return !absl::StrContains(limit, '>') && !absl::StrContains(limit, "==");
 }
 
-absl::Status check_rows_can_be_cut(const Original& original) {
-  if (original.plan.profiles.size() > 1) return refused("there are several profiles");
-  if (!original.sizes.state.empty()) return refused("a state holds all the rows");
-  if (!std::ranges::all_of(original.sizes.limits, only_caps_sizes))
+absl::Status check_rows_can_be_cut(const SourceModel& source_model) {
+  if (source_model.plan.profiles.size() > 1) return refused("there are several profiles");
+  if (!source_model.sizes.state.empty()) return refused("a state holds all the rows");
+  if (!std::ranges::all_of(source_model.sizes.limits, only_caps_sizes))
     return refused("a limit is no upper bound");
-  const Graph& graph = original.inference.graph();
+  const Graph& graph = source_model.inference.graph();
   const auto has_default = [&](const GraphInput& input) {
-    return std::ranges::count(original.inference.model().proto->graph().initializer(),
+    return std::ranges::count(source_model.inference.model().proto->graph().initializer(),
                               graph.tensors[input.tensor].name, &onnx::TensorProto::name) > 0;
   };
   return std::ranges::any_of(graph.inputs, has_default)
@@ -41,29 +41,30 @@ absl::Status check_rows_can_be_cut(const Original& original) {
 }
 
 // A batch of one fixed size has no formula, so each dim is tried with its range widened.
-void find_rows(Original& original) {
-  std::vector<DimRange>& dims = original.sizes.profile_ranges.front();
+void find_rows(SourceModel& source_model) {
+  std::vector<DimRange>& dims = source_model.sizes.profile_ranges.front();
   for (DimRange& dim : dims) {
     if (!dim.expression.empty() || dim.max < 2) continue;
-    PlanOptions widened = original.sizes;
+    PlanOptions widened = source_model.sizes;
     std::erase_if(widened.limits,
                   [&](const std::string& limit) { return absl::StrContains(limit, dim.name); });
     widened.profile_ranges.front()[&dim - dims.data()].min = 1;
-    const absl::StatusOr<SymbolicShapes> symbolic = checked_shapes(original.inference, widened);
-    const auto batch =
-        symbolic.ok() ? split::batch_dim_of(original.inference.graph(), *symbolic) : std::nullopt;
+    const absl::StatusOr<SymbolicShapes> symbolic = checked_shapes(source_model.inference, widened);
+    const auto batch = symbolic.ok()
+                           ? split::batch_dim_of(source_model.inference.graph(), *symbolic)
+                           : std::nullopt;
     if (!batch || symbolic->space.independent()[*batch].name != dim.name) continue;
 
     absl::StatusOr<split::IndependentRows> proved =
-        split::prove_independent_rows(original.inference.model(), *symbolic, *batch);
-    absl::Status status = check_rows_can_be_cut(original);
+        split::prove_independent_rows(source_model.inference.model(), *symbolic, *batch);
+    absl::Status status = check_rows_can_be_cut(source_model);
     status.Update(proved.status());
     if (!status.ok()) {
-      original.why_rows_mix = status.message();
+      source_model.why_rows_mix = status.message();
       continue;
     }
-    original.rows = {dim.name, std::move(proved->inputs), dim.max};
-    original.why_rows_mix.clear();
+    source_model.rows = {dim.name, std::move(proved->inputs), dim.max};
+    source_model.why_rows_mix.clear();
     dim.min = std::min<std::int64_t>(dim.min, 1);
     return;
   }
@@ -71,22 +72,22 @@ void find_rows(Original& original) {
 
 // Between a DequantizeLinear and a QuantizeLinear, ONNX Runtime may compute in integers, so such a
 // model is judged only once it is fused.
-void limit_rewriting_by_graph(Original& original) {
-  const Model& model = original.inference.model();
+void limit_rewriting_by_graph(SourceModel& source_model) {
+  const Model& model = source_model.inference.model();
   if (randomness_of(*model.proto) == Randomness::kSeeded)
-    return original.limit_rewriting(Rewriting::kNone,
-                                    "a second graph would repeat its seeded draws");
+    return source_model.limit_rewriting(Rewriting::kNone,
+                                        "a second graph would repeat its seeded draws");
   const auto may_be_fused = [](const Node& node) {
     return traits_of(node).quantization == Quantization::kQuantizes;
   };
   if (std::ranges::any_of(model.graph.nodes, may_be_fused)) return;
-  if (std::string amplifier = describe_amplifier(model, original.plan); !amplifier.empty())
-    original.limit_rewriting(Rewriting::kAfterAmplifiers, std::move(amplifier));
+  if (std::string amplifier = describe_amplifier(model, source_model.plan); !amplifier.empty())
+    source_model.limit_rewriting(Rewriting::kAfterAmplifiers, std::move(amplifier));
 }
 
-absl::StatusOr<Original> read_with(const Model& model, const std::vector<std::string>& state,
-                                   const CompileOptions& options,
-                                   std::vector<std::string> findings) {
+absl::StatusOr<SourceModel> read_with(const Model& model, const std::vector<std::string>& state,
+                                      const CompileOptions& options,
+                                      std::vector<std::string> findings) {
   PlanOptions sizes{.dims = options.dims,
                     .shapes = options.shapes,
                     .profiles = options.profiles,
@@ -105,15 +106,15 @@ absl::StatusOr<Original> read_with(const Model& model, const std::vector<std::st
       options.finds_ranges &&
       (follows_request || !DimSpace::create(inference.graph(), {tied.front()}).ok());
   MEMPLAN_ASSIGN_OR_RETURN(
-      Original original,
+      SourceModel source_model,
       has_open_dims ? plan_around_request(inference, sizes, given.front(), options.data_folder)
-                    : Original::planned(inference, sizes));
-  original.findings = std::move(findings);
-  find_rows(original);
-  original.plan.profiles.front().dims = original.sizes.profile_ranges.front();
-  find_prompt_pieces(original, options.kernels.device.starts_with("cuda"));
-  limit_rewriting_by_graph(original);
-  return original;
+                    : SourceModel::planned(inference, sizes));
+  source_model.findings = std::move(findings);
+  find_rows(source_model);
+  source_model.plan.profiles.front().dims = source_model.sizes.profile_ranges.front();
+  find_prompt_pieces(source_model, options.kernels.device.starts_with("cuda"));
+  limit_rewriting_by_graph(source_model);
+  return source_model;
 }
 
 }  // namespace
@@ -134,7 +135,8 @@ absl::StatusOr<SymbolicShapes> checked_shapes(const ShapeInference& inference,
   });
 }
 
-absl::StatusOr<Original> Original::planned(const ShapeInference& inference, PlanOptions sizes) {
+absl::StatusOr<SourceModel> SourceModel::planned(const ShapeInference& inference,
+                                                 PlanOptions sizes) {
   MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims profiles, profiles_of(sizes));
   MEMPLAN_ASSIGN_OR_RETURN(PlanResult result,
                            run_pipeline(inference, profiles, sizes, Purpose::kWithoutStages));
@@ -149,23 +151,25 @@ absl::StatusOr<Original> Original::planned(const ShapeInference& inference, Plan
   MEMPLAN_ASSIGN_OR_RETURN(sizes.allow,
                            FeatureSet::parse("views,inplace,inplace-norm,concat,reorder"));
   sizes.allow.add_operator(Feature::kInplace, session::kBlockedConvolution);
-  return Original{inference, std::move(sizes), std::move(result.schema), std::move(result.warnings),
-                  std::make_shared<running::LoopWatchdog>(inference.model())};
+  return SourceModel{inference, std::move(sizes), std::move(result.schema),
+                     std::move(result.warnings),
+                     std::make_shared<running::LoopWatchdog>(inference.model())};
 }
 
-absl::StatusOr<Original> Original::read(const std::string& path, const CompileOptions& options) {
+absl::StatusOr<SourceModel> SourceModel::read(const std::string& path,
+                                              const CompileOptions& options) {
   MEMPLAN_ASSIGN_OR_RETURN(const Model model, read_model({path}));
   std::vector<std::string> findings;
   const bool looks_for_caches =
       options.finds_state && options.state.empty() && !options.finds_ranges;
   const std::vector<std::string> caches =
       looks_for_caches ? find_caches(model.graph, findings) : options.state;
-  absl::StatusOr<Original> original = read_with(model, caches, options, findings);
-  if (original.ok() || !looks_for_caches || caches.empty()) return original;
-  absl::StatusOr<Original> stateless = read_with(model, {}, options, {});
-  if (!stateless.ok()) return original;
+  absl::StatusOr<SourceModel> source_model = read_with(model, caches, options, findings);
+  if (source_model.ok() || !looks_for_caches || caches.empty()) return source_model;
+  absl::StatusOr<SourceModel> stateless = read_with(model, {}, options, {});
+  if (!stateless.ok()) return source_model;
   stateless->warnings.push_back(
-      absl::StrCat("no State can hold the caches: ", original.status().message()));
+      absl::StrCat("no State can hold the caches: ", source_model.status().message()));
   return stateless;
 }
 
@@ -174,33 +178,33 @@ std::string describe_amplifier(const Model& model, const DeviceResolvedMemSchema
   return node ? describe_node(*node, model.graph.nodes[*node]) + " amplifies rounding" : "";
 }
 
-void Original::limit_rewriting(Rewriting most, std::string reason) {
+void SourceModel::limit_rewriting(Rewriting most, std::string reason) {
   if (most != Rewriting::kOnlyRows) rows = {};
   prompt = {};
   rewriting = most;
   why_as_given = std::move(reason);
 }
 
-bool Original::is_billed_by_piece() const {
+bool SourceModel::is_billed_by_piece() const {
   if (prompt.inputs.empty() || !focus.empty()) return false;
   const TensorId mask =
       std::ranges::find(plan.tensors, prompt.mask, &TensorInfo::name) - plan.tensors.begin();
   return plan.profiles.front().tensors[mask].shape->front() == 1;
 }
 
-bool Original::has_defaults_to_replace() const {
+bool SourceModel::has_defaults_to_replace() const {
   constexpr std::int64_t kFirstWithDefaults = 4;  // Earlier, every initializer had to be an input.
   return !inference.model().overridable.empty() &&
          inference.model().proto->ir_version() >= kFirstWithDefaults;
 }
 
-absl::StatusOr<DeviceResolvedMemSchema> Original::at_focus(
+absl::StatusOr<DeviceResolvedMemSchema> SourceModel::at_focus(
     const DeviceResolvedMemSchema& ranged) const {
   if (focus.empty()) return ranged;
   return resolve(ranged, sizes_at({.values = focus}, plan));
 }
 
-PlanOptions Original::sizes_to_split_for() const {
+PlanOptions SourceModel::sizes_to_split_for() const {
   PlanOptions one = sizes;
   if (!focus.empty()) {
     one.profile_ranges = {near_focus.dims};
@@ -212,8 +216,8 @@ PlanOptions Original::sizes_to_split_for() const {
   return one;
 }
 
-absl::StatusOr<running::Corners> Original::corners(std::size_t profile,
-                                                   std::int64_t with_rows) const {
+absl::StatusOr<running::Corners> SourceModel::corners(std::size_t profile,
+                                                      std::int64_t with_rows) const {
   std::vector<DimSize> pinned;
   if (has_rows()) pinned.push_back({rows.dim, std::min(with_rows, rows.most)});
   if (is_billed_by_piece()) pinned.push_back({prompt_dim, prompt.tokens_at_once});
@@ -223,7 +227,7 @@ absl::StatusOr<running::Corners> Original::corners(std::size_t profile,
   return running::narrowed_corners(inference, plan, profile, pinned);
 }
 
-std::optional<DimPoint> Original::point_at(const DimValues& values) const {
+std::optional<DimPoint> SourceModel::point_at(const DimValues& values) const {
   std::vector<DimSize> dims;
   for (const DimRange& dim : plan.profiles.front().dims) {
     if (dim.expression.empty()) dims.push_back({dim.name, values.at(dim.name)});
@@ -232,7 +236,7 @@ std::optional<DimPoint> Original::point_at(const DimValues& values) const {
   return found ? std::optional(found->top) : std::nullopt;
 }
 
-std::vector<DimPoint> Original::points_beside(const DimPoint& top) const {
+std::vector<DimPoint> SourceModel::points_beside(const DimPoint& top) const {
   std::vector<DimPoint> points;
   for (const DimRange& dim : plan.profiles.front().dims) {
     if (!has_state() || !dim.expression.empty() || top.values.at(dim.name) <= dim.min) continue;
@@ -252,7 +256,7 @@ std::vector<NamedValue> named_inputs(const Graph& graph, const running::Values& 
   return inputs;
 }
 
-absl::StatusOr<Sample> Original::made_up_sample(const DimPoint& point) const {
+absl::StatusOr<Sample> SourceModel::made_up_sample(const DimPoint& point) const {
   MEMPLAN_ASSIGN_OR_RETURN(const running::Values inputs, running::seeded_inputs(inference, point));
   return Sample{running::label_of(point), named_inputs(inference.graph(), inputs),
                 /*is_made_up=*/true, point};

@@ -1,4 +1,4 @@
-#include "runtime/bind/planned_model.h"
+#include "runtime/bind/parsed_model.h"
 
 #include <algorithm>
 
@@ -19,13 +19,13 @@ constexpr std::int64_t kIrVersion = 10;
 
 }  // namespace
 
-PlannedModel::PlannedModel(const onnx::ModelProto& model, ModelSource own_source,
-                           const DeviceResolvedMemSchema& plan, MakeUpWeight make_up)
+ParsedModel::ParsedModel(const onnx::ModelProto& model, ModelSource own_source,
+                         const DeviceResolvedMemSchema& plan, MakeUpWeight make_up)
     : proto(model), source(std::move(own_source)), schema(plan), make_up_(std::move(make_up)) {
   for (TensorId id = 0; id < std::ssize(schema.tensors); ++id) ids_.emplace(name(id), id);
 }
 
-absl::Status PlannedModel::check_match() const {
+absl::Status ParsedModel::check_match() const {
   const std::uint64_t fingerprint = fingerprint_of(proto, source);
   if (fingerprint != schema.fingerprint) {
     return refused("the plan is for another graph: its fingerprint is ",
@@ -46,19 +46,19 @@ absl::Status PlannedModel::check_match() const {
   return check_deciding_constants(proto, source, schema);
 }
 
-TensorId PlannedModel::find(absl::string_view name) const {
+TensorId ParsedModel::find(absl::string_view name) const {
   const auto found = ids_.find(name);
   return found != ids_.end() ? found->second : kNoTensor;
 }
 
-absl::StatusOr<std::string> PlannedModel::bytes_of(const onnx::TensorProto& tensor) const {
+absl::StatusOr<std::string> ParsedModel::bytes_of(const onnx::TensorProto& tensor) const {
   absl::StatusOr<std::string> bytes = load_tensor_bytes(tensor, source);
   if (absl::IsNotFound(bytes.status()) && make_up_) return make_up_(tensor);
   MEMPLAN_RETURN_IF_ERROR(with_context("weight " + quote(tensor.name()), bytes.status()));
   return bytes;
 }
 
-absl::Status PlannedModel::embed(onnx::TensorProto& tensor) const {
+absl::Status ParsedModel::embed(onnx::TensorProto& tensor) const {
   if (tensor.data_location() != onnx::TensorProto::EXTERNAL) {
     MEMPLAN_ASSIGN_OR_RETURN(tensor, restore_skipped(tensor, source));
     return absl::OkStatus();
@@ -70,12 +70,12 @@ absl::Status PlannedModel::embed(onnx::TensorProto& tensor) const {
   return absl::OkStatus();
 }
 
-absl::Status PlannedModel::embed(onnx::SparseTensorProto& tensor) const {
+absl::Status ParsedModel::embed(onnx::SparseTensorProto& tensor) const {
   MEMPLAN_RETURN_IF_ERROR(embed(*tensor.mutable_values()));
   return embed(*tensor.mutable_indices());
 }
 
-absl::Status PlannedModel::embed(onnx::NodeProto& node) const {
+absl::Status ParsedModel::embed(onnx::NodeProto& node) const {
   for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
     if (attribute.has_t()) MEMPLAN_RETURN_IF_ERROR(embed(*attribute.mutable_t()));
     if (attribute.has_sparse_tensor())
@@ -89,14 +89,14 @@ absl::Status PlannedModel::embed(onnx::NodeProto& node) const {
   return absl::OkStatus();
 }
 
-absl::Status PlannedModel::embed(onnx::GraphProto& graph) const {
+absl::Status ParsedModel::embed(onnx::GraphProto& graph) const {
   for (auto& tensor : *graph.mutable_initializer()) MEMPLAN_RETURN_IF_ERROR(embed(tensor));
   for (auto& tensor : *graph.mutable_sparse_initializer()) MEMPLAN_RETURN_IF_ERROR(embed(tensor));
   for (auto& node : *graph.mutable_node()) MEMPLAN_RETURN_IF_ERROR(embed(node));
   return absl::OkStatus();
 }
 
-absl::StatusOr<onnx::ModelProto> PlannedModel::empty_copy() const {
+absl::StatusOr<onnx::ModelProto> ParsedModel::empty_copy() const {
   onnx::ModelProto model;
   model.set_ir_version(kIrVersion);
   model.mutable_graph()->set_name("memplan");

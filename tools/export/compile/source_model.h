@@ -35,11 +35,11 @@ enum class Rewriting : std::uint8_t {
 };
 
 // The model as it was given, and the sizes that it is compiled for.
-struct Original {
+struct SourceModel {
   // Proves its rows independent where that can be done. Their range then starts at 1 or below.
-  static absl::StatusOr<Original> read(const std::string& path, const CompileOptions& options);
+  static absl::StatusOr<SourceModel> read(const std::string& path, const CompileOptions& options);
   // Only a part of that, which does not look for rows.
-  static absl::StatusOr<Original> planned(const ShapeInference& inference, PlanOptions sizes);
+  static absl::StatusOr<SourceModel> planned(const ShapeInference& inference, PlanOptions sizes);
 
   ShapeInference inference;
   PlanOptions sizes;  // With what a Session supports.

@@ -16,13 +16,13 @@
 namespace memplan::session {
 
 // A model that was parsed without its weights, and the plan that was made for it. It borrows both.
-class PlannedModel {
+class ParsedModel {
  public:
   // Stands in for external data that is absent. Without it, that is an error.
   using MakeUpWeight = std::function<std::string(const onnx::TensorProto&)>;
 
-  PlannedModel(const onnx::ModelProto& model, ModelSource own_source,
-               const DeviceResolvedMemSchema& plan, MakeUpWeight make_up = nullptr);
+  ParsedModel(const onnx::ModelProto& model, ModelSource own_source,
+              const DeviceResolvedMemSchema& plan, MakeUpWeight make_up = nullptr);
 
   // OK if the plan was made for this model. Nothing else may be called otherwise.
   absl::Status check_match() const;
