@@ -72,8 +72,6 @@ class Program {
 
   // Set for good if a kernel has held on to scratch in the arena, which other tensors overwrite.
   mutable std::atomic<bool> is_spoiled = false;
-  // Whether every request now runs in a block of the pool, and leaves its lease untouched.
-  mutable std::atomic<bool> has_moved_to_the_pool = false;
 
  private:
   explicit Program(Provider provider) : provider_(std::move(provider)) {}

@@ -18,8 +18,9 @@ struct RowSlice {
 
 // What a request has beside its values and options.
 struct RequestContext {
-  RowSlice* slice = nullptr;             // Null for a whole request.
-  const WeightWatch* weights = nullptr;  // Null if another watches them.
+  RowSlice* slice = nullptr;                    // Null for a whole request.
+  const WeightWatch* weights = nullptr;         // Null if another watches them.
+  std::vector<Bytes>* scratch_peaks = nullptr;  // As in Execution::Options.
 };
 
 // The caller's side of one request: its stream, and where its outputs go.

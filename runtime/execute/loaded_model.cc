@@ -118,6 +118,21 @@ const Provider& LoadedModel::provider() const {
   return stages != nullptr ? stages->by_profile.front().front().provider() : program->provider();
 }
 
+std::int64_t LoadedModel::unbound_tensors() const {
+  std::int64_t most = 0;
+  if (program != nullptr) {
+    for (const ProfileProgram& profile : program->profiles())
+      most = std::max(most, profile.unbound_tensors);
+    return most;
+  }
+  for (const std::vector<LoadedModel>& own : stages->by_profile) {
+    std::int64_t count = 0;
+    for (const LoadedModel& stage : own) count += stage.unbound_tensors();
+    most = std::max(most, count);
+  }
+  return most;
+}
+
 absl::StatusOr<LoadedModel> load_model(const ModelSource& source, const Resolver& resolver,
                                        const Provider& provider, const LoadOptions& options) {
   const DeviceResolvedMemSchema& plan = resolver.schema();

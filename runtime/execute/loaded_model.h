@@ -19,6 +19,7 @@ struct LoadedModel {
 
   std::vector<const Program*> programs() const;  // Its own, or those of its stages.
   const Provider& provider() const;
+  std::int64_t unbound_tensors() const;  // In the profile that has most of them.
 };
 
 struct LoadedStages {
@@ -26,8 +27,6 @@ struct LoadedStages {
   // The attributes of the nodes that these instructions stand for.
   absl::flat_hash_map<const Instruction*, ScanLayout> scans;
   absl::flat_hash_map<const Instruction*, Joining> joinings;
-  mutable std::atomic<Bytes> largest_arena_bytes = 0;  // That a stage has needed since trim().
-  mutable std::atomic<std::int64_t> runs = 0;
 };
 
 struct LoadOptions {

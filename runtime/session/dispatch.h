@@ -2,8 +2,8 @@
 
 #include <absl/functional/function_ref.h>
 
+#include "runtime/execute/caller.h"
 #include "runtime/execute/loaded_model.h"
-#include "runtime/execute/serve_request.h"
 #include "schema/compiled/manifest.h"
 
 namespace memplan::session {

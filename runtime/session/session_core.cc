@@ -4,7 +4,6 @@
 
 #include <thread>
 
-#include "runtime/execute/serve_stages.h"
 #include "schema/base/errors.h"
 
 namespace memplan::internal {
@@ -30,21 +29,10 @@ SessionCore::SessionCore(ArenaSet own_arenas, session::Dispatch dispatch,
       dispatch_(std::move(dispatch)),
       files_(std::move(files)),
       forks_(/*has_threads=*/options.threads != 1 || arenas.device().is_cuda()),
-      turns_(arenas.budget() ? session::turns_under(*arenas.budget()) : nullptr) {
-  if (options.cuda_graphs) graphs_ = std::make_unique<session::GraphCache>();
-  for (const session::LoadedModel& variant : dispatch_.variants) {
-    if (variant.program != nullptr) {
-      for (const session::ProfileProgram& profile : variant.program->profiles())
-        unbound_tensors_ = std::max(unbound_tensors_, profile.unbound_tensors);
-      continue;
-    }
-    for (const std::vector<session::LoadedModel>& stages : variant.stages->by_profile) {
-      std::int64_t count = 0;
-      for (const session::LoadedModel& stage : stages)
-        count += stage.program->profiles().front().unbound_tensors;
-      unbound_tensors_ = std::max(unbound_tensors_, count);
-    }
-  }
+      turns_(arenas.budget() ? session::turns_under(*arenas.budget()) : nullptr),
+      executor_(arenas, options.cuda_graphs) {
+  for (const session::LoadedModel& variant : dispatch_.variants)
+    unbound_tensors_ = std::max(unbound_tensors_, variant.unbound_tensors());
 }
 
 // Runs that are still queued read the weights.
@@ -88,18 +76,11 @@ absl::StatusOr<std::vector<SessionValue>> SessionCore::run_once(absl::Span<const
   SessionStats counts;
   const auto serve = [&](const session::LoadedModel& model, const session::Request& request,
                          session::RowSlice* slice) -> absl::StatusOr<std::vector<SessionValue>> {
-    const bool is_cuda = arenas.device().is_cuda();
-    if (is_cuda && !stream_lock) {
+    if (arenas.device().is_cuda() && !stream_lock) {
       MEMPLAN_ASSIGN_OR_RETURN(stream_lock,
                                lock_within(stream_mutex_, {options.deadline, options.stop}));
     }
-    if (model.stages != nullptr)
-      return session::serve_stages(model, arenas, request, options, counts, {slice, &weights});
-    session::RunResources resources{*model.program, arenas, graphs_.get()};
-    resources.must_synchronize =
-        is_cuda && ++runs_on_stream_ % session::kMostRunsWithoutWaiting == 0;
-    make_way_for(request.plan);
-    return session::serve_request(resources, request, options, counts, {slice, &weights});
+    return executor_.run(model, request, options, counts, {slice, &weights});
   };
   auto outputs = dispatch_.run(inputs, options, serve);
   runs_ += std::min<std::int64_t>(counts.runs, 1);
@@ -112,16 +93,6 @@ absl::StatusOr<std::vector<SessionValue>> SessionCore::run_once(absl::Span<const
   return outputs;
 }
 
-// A request that is larger than all before it needs larger scratch too. The pool's blocks would be
-// too small for that, and one small allocation in each would keep them beside the new ones.
-void SessionCore::make_way_for(const ResolvedPlan& plan) {
-  constexpr Bytes kLeastWorthwhile = Bytes{1} << 20;
-  const Bytes largest = largest_arena_bytes_;
-  if (plan.arena_bytes() < largest + std::max(largest / 8, kLeastWorthwhile)) return;
-  largest_arena_bytes_ = plan.arena_bytes();
-  arenas.trim_pool();
-}
-
 absl::StatusOr<State> SessionCore::new_state() const {
   MEMPLAN_RETURN_IF_ERROR(forks_.check());
   return State::create(dispatch_.variants.front().resolver.schema(),
@@ -130,15 +101,9 @@ absl::StatusOr<State> SessionCore::new_state() const {
 
 absl::Status SessionCore::trim() {
   MEMPLAN_RETURN_IF_ERROR(forks_.check());
-  if (arenas.device().is_cuda()) {
-    const std::scoped_lock lock(stream_mutex_);
-    MEMPLAN_RETURN_IF_ERROR(stream().synchronize());
-    if (graphs_ != nullptr) *graphs_ = {};
-  }
-  for (const session::LoadedModel& variant : dispatch_.variants) {
-    if (variant.stages != nullptr) variant.stages->largest_arena_bytes = 0;
-  }
-  arenas.trim();
+  const std::scoped_lock lock(stream_mutex_);
+  MEMPLAN_RETURN_IF_ERROR(stream().synchronize());
+  executor_.trim();
   malloc_trim(0);
   return absl::OkStatus();
 }

@@ -5,6 +5,7 @@
 
 #include <memplan/session.h>
 
+#include "runtime/execute/executor.h"
 #include "runtime/session/budget_turn.h"
 #include "runtime/session/dispatch.h"
 #include "runtime/weights/process_locks.h"
@@ -38,7 +39,6 @@ class SessionCore {
                                                              const RunOptions& options);
   absl::StatusOr<std::vector<SessionValue>> run_once(absl::Span<const NamedValue> inputs,
                                                      const RunOptions& options);
-  void make_way_for(const ResolvedPlan& plan);
 
   const session::Dispatch dispatch_;
   const std::vector<std::shared_ptr<session::WeightFile>> files_;
@@ -47,10 +47,8 @@ class SessionCore {
   // On CUDA one run at a time queues work, since a capture must have the stream to itself, and the
   // provider's cuDNN handle is not for two threads.
   std::timed_mutex stream_mutex_;
-  std::int64_t runs_on_stream_ = 0;
-  std::unique_ptr<session::GraphCache> graphs_;
+  session::Executor executor_;
   std::int64_t unbound_tensors_ = 0;
-  std::atomic<Bytes> largest_arena_bytes_ = 0;
   std::atomic<std::int64_t> runs_ = 0;
   std::atomic<std::int64_t> kernel_calls_ = 0;
   std::atomic<std::int64_t> allocations_in_arena_ = 0;

@@ -15,8 +15,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_join.h>
 
-#include "runtime/execute/loaded_model.h"
-#include "runtime/execute/serve_request.h"
+#include "runtime/execute/executor.h"
 #include "schema/base/errors.h"
 
 namespace memplan::compiling {
@@ -27,35 +26,16 @@ constexpr double kMostExtrapolation = 8;  // Found ranges go far beyond where it
 constexpr double kRoomOfACache = 1.0625;  // Its scores are as long as it is, with its spare tokens.
 constexpr std::int64_t kDenominator = 1 << 16;
 
-struct ScratchRun {
-  std::vector<Bytes> by_node;
-  Bytes pool_bytes = 0;  // Without the outputs, and without the scratch above.
-};
-
-// The arena is as large as this request needs, so the gaps are those that a server has.
-absl::StatusOr<ScratchRun> run_once(const session::LoadedModel& model,
-                                    const SourceModel& source_model, const DimPoint& point) {
+absl::StatusOr<session::ScratchUse> run_once(const session::LoadedModel& model,
+                                             const SourceModel& source_model,
+                                             const DimPoint& point) {
   MEMPLAN_ASSIGN_OR_RETURN(const Sample sample, source_model.made_up_sample(point));
-  MEMPLAN_ASSIGN_OR_RETURN(const session::Request request,
-                           model.signature.check(sample.inputs, {}));
-  MEMPLAN_ASSIGN_OR_RETURN(const ArenaSet arenas,
-                           ArenaSet::create({}, {.device = model.program->provider().device(),
-                                                 .min_block_bytes = request.plan.arena_bytes()}));
-  ScratchRun run{std::vector<Bytes>(model.resolver.schema().nodes.size())};
-  SessionStats counts;
-  std::vector<SessionValue> outputs;
+  session::ScratchUse use;
   MEMPLAN_RETURN_IF_ERROR(source_model.watchdog->watch([&](const WaitLimit& limit) -> absl::Status {
-    MEMPLAN_ASSIGN_OR_RETURN(
-        outputs, session::serve_request(
-                     {.program = *model.program, .arenas = arenas, .scratch_peaks = &run.by_node},
-                     request, {.stop = limit.stop}, counts));
+    MEMPLAN_ASSIGN_OR_RETURN(use, session::measure_scratch_use(model, sample.inputs, limit));
     return absl::OkStatus();
   }));
-  run.pool_bytes = arenas.stats().fallback_peak_bytes -
-                   (run.by_node.empty() ? 0 : std::ranges::max(run.by_node));
-  for (const SessionValue& output : outputs) run.pool_bytes -= output.owner.bytes();
-  run.pool_bytes = std::max<Bytes>(run.pool_bytes, 0);
-  return run;
+  return use;
 }
 
 // A run with one dim at another size than at the top.
@@ -115,7 +95,7 @@ std::vector<Neighbour> run_neighbours(const session::LoadedModel& model,
     values[name] = other;
     const std::optional<DimPoint> point = size > 0 ? source_model.point_at(values) : std::nullopt;
     if (!point) continue;
-    absl::StatusOr<ScratchRun> run = run_once(model, source_model, *point);
+    absl::StatusOr<session::ScratchUse> run = run_once(model, source_model, *point);
     if (run.ok())
       neighbours.push_back({std::string(name), static_cast<double>(size),
                             static_cast<double>(other), std::move(run->by_node)});
@@ -136,14 +116,14 @@ absl::StatusOr<MeasuredScratch> measure_scratch(const FusedGraph& graph,
                                                {.compiled = {folder}, .ignores_stages = true}));
   std::vector<DimPoint> points = source_model.points_beside(top);
   points.insert(points.begin(), top);
-  absl::StatusOr<ScratchRun> run;
+  absl::StatusOr<session::ScratchUse> run;
   const auto measured_at = std::ranges::find_if(points, [&](const DimPoint& point) {
     run = run_once(model, source_model, point);
     return run.ok();
   });
   if (!run.ok()) return MeasuredScratch();
 
-  MeasuredScratch measured{.unplanned_bytes = run->pool_bytes};
+  MeasuredScratch measured{.unplanned_bytes = run->other_bytes};
   if (std::ranges::none_of(run->by_node, [](Bytes bytes) { return bytes >= kLeastScratchToPlan; }))
     return measured;
   const std::vector<Neighbour> neighbours = run_neighbours(model, source_model, *measured_at);

@@ -22,6 +22,7 @@
 namespace memplan::compiling {
 namespace {
 
+using session::StockSession;
 using Outputs = std::vector<SessionValue>;
 using OutputNames = std::vector<std::string>;
 
@@ -147,7 +148,7 @@ class Trials {
     SessionOptions options = stock_.serving;
     if (is_random(source_model_)) options.config_entries[session::kFixesNoise] = "1";
     MEMPLAN_ASSIGN_OR_RETURN(compiled_, Session::create(folder_, options));
-    MEMPLAN_ASSIGN_OR_RETURN(reference_, StockSession::open(reference_path_, stock_));
+    MEMPLAN_ASSIGN_OR_RETURN(reference_, stock_.open(reference_path_));
     return absl::OkStatus();
   }
 
@@ -192,9 +193,8 @@ class Trials {
     const session::Provider& provider = stock_.provider;
     const session::Provider cpu{provider.ort, *DeviceStream::create(Device::host()),
                                 provider.threads, provider.custom_op_libraries};
-    MEMPLAN_ASSIGN_OR_RETURN(
-        const StockSession session,
-        StockSession::open(reference_path_, {.provider = cpu, .level = level}));
+    MEMPLAN_ASSIGN_OR_RETURN(const StockSession session,
+                             StockSession::open(reference_path_, cpu, level));
     return run_stock(session, sample, names);
   }
 
@@ -288,7 +288,7 @@ absl::Status compare_stage(const FoundSplit& stage, DimSize size, const StockOpt
     names.push_back(output.name());
   const auto outputs_of = [&](const Model& model) -> absl::StatusOr<Outputs> {
     MEMPLAN_ASSIGN_OR_RETURN(const std::string path, write_with_fixed_noise(model, scratch_folder));
-    MEMPLAN_ASSIGN_OR_RETURN(const StockSession session, StockSession::open(path, stock));
+    MEMPLAN_ASSIGN_OR_RETURN(const StockSession session, stock.open(path));
     return session.run(inputs, names, {});
   };
   MEMPLAN_ASSIGN_OR_RETURN(const Outputs expected, outputs_of(stage.original));

@@ -5,7 +5,7 @@
 // stays there until its last reader has run. On CUDA all of it is queued on the session's stream.
 // A state is only read until the last stage has run, so a failure leaves it as it was.
 
-#include "runtime/execute/serve_stages.h"
+#include "runtime/execute/staged_run.h"
 
 #include <algorithm>
 
@@ -25,32 +25,20 @@ SessionValue borrowed(SessionValue value) {
 
 class StagedRun {
  public:
-  StagedRun(const LoadedModel& model, const ArenaSet& arenas, const Request& request,
-            const RunOptions& options, SessionStats& counts, RequestContext context)
+  StagedRun(const LoadedModel& model, const Request& request, const RunOptions& options,
+            const Caller& caller, const RunResources& resources)
       : loaded_(*model.stages),
         schema_(request.plan.schema()),
         profile_(request.plan.ranged_profile()),
-        arenas_(arenas),
+        resources_{resources.arenas, resources.memory, resources.counts,
+                   resources.stages_on_stream},
         request_(request),
         options_(options),
-        counts_(counts),
         stream_(model.provider().stream),
         limit_{options.deadline, options.stop},
-        tensors_(arenas, stream_, limit_),
+        tensors_(resources.arenas, stream_, limit_),
         is_cuda_(stream_.device().is_cuda()),
-        caller_(arenas, stream_, request, options, context) {}
-
-  absl::StatusOr<Values> serve() {
-    // It is for the model as a whole, and gives the request its turn even if no stage runs in it.
-    if (request_.plan.arena_bytes() <= arenas_.arena_bytes()) {
-      MEMPLAN_ASSIGN_OR_RETURN(lease_,
-                               arenas_.acquire_for(request_.plan, stream_.handle(), limit_));
-    }
-    return caller_.in_turn([this] { return run(); });
-  }
-
- private:
-  const std::string& name(TensorId id) const { return schema_.tensors[id].name; }
+        caller_(caller) {}
 
   absl::StatusOr<Values> run() {
     std::optional<StateRun> state;
@@ -65,10 +53,10 @@ class StagedRun {
     }
     MEMPLAN_ASSIGN_OR_RETURN(Values inputs, gather_inputs(state));
     BlockRunner runner(profile_, loaded_, tensors_, limit_,
-                       std::bind_front(&StagedRun::run_stage, this));
-    ++counts_.runs;
+                       std::bind_front(&StagedRun::run_next, this));
+    ++resources_.counts.runs;
     MEMPLAN_ASSIGN_OR_RETURN(results_, runner.run(0, std::move(inputs)));
-    block_ = {};
+    resources_.memory.end_stages();
     Values outputs;
     for (const TensorId id : request_.outputs) {
       absl::StatusOr<SessionValue> output = hand_over(id, outputs);
@@ -79,6 +67,9 @@ class StagedRun {
     if (state) MEMPLAN_RETURN_IF_ERROR(update(*state));
     return outputs;
   }
+
+ private:
+  const std::string& name(TensorId id) const { return schema_.tensors[id].name; }
 
   absl::StatusOr<Values> gather_inputs(const std::optional<StateRun>& state) const {
     absl::flat_hash_map<absl::string_view, SessionValue> given;
@@ -96,30 +87,6 @@ class StagedRun {
       inputs.push_back(std::move(found->second));
     }
     return inputs;
-  }
-
-  // Where the lease is too small, a request takes one block of the pool, as large as any stage has
-  // needed. If each stage took its own, the pool would keep them all, and the values between stages
-  // would break up the large one. Only under a budget does a stage take just what it needs.
-  absl::StatusOr<ByteRange> arena_for(Bytes needed) {
-    constexpr Bytes kLeastWorthTrimming = Bytes{1} << 20;
-    const ByteRange leased = lease_ ? lease_->block() : ByteRange();
-    const bool is_exact = arenas_.budget().has_value();
-    Bytes bytes = is_exact ? needed : loaded_.largest_arena_bytes.load();
-    // Pages of the lease would stay resident beside the block that a later stage is likely to need.
-    const bool prefers_lease = is_exact || (!block_ && !has_data_dims(profile_));
-    if (prefers_lease && std::max(bytes, needed) <= std::ssize(leased)) return leased;
-    if (!block_ || block_.bytes() < needed) {
-      block_ = {};
-      if (needed > bytes) {
-        bytes = needed + needed / 8;
-        if (needed >= kLeastWorthTrimming) arenas_.trim_pool();
-      }
-      MEMPLAN_ASSIGN_OR_RETURN(block_,
-                               arenas_.allocate(DatumType::kUint8, {bytes}, stream_.handle()));
-      if (!is_exact) loaded_.largest_arena_bytes = bytes;
-    }
-    return ByteRange(block_.data_as<std::byte>(), block_.bytes());
   }
 
   absl::StatusOr<std::vector<NamedValue>> name_inputs(const Instruction& run,
@@ -156,7 +123,7 @@ class StagedRun {
     return known;
   }
 
-  absl::StatusOr<Values> run_stage(const Instruction& run, Values values) {
+  absl::StatusOr<Values> run_next(const Instruction& run, Values values) {
     const LoadedModel& stage = loaded_.by_profile[request_.plan.profile_index()][run.stage];
     MEMPLAN_ASSIGN_OR_RETURN(const std::vector<NamedValue> inputs,
                              name_inputs(run, stage, std::move(values)));
@@ -171,14 +138,10 @@ class StagedRun {
     MEMPLAN_ASSIGN_OR_RETURN(Values known, outputs_known_from_plan(*request));
     const auto is_known = [](const SessionValue& value) { return value.holds_numbers(); };
     if (std::ranges::all_of(known, is_known)) return known;
-    const auto serve = [&]() -> absl::StatusOr<Values> {
-      RunResources resources{*stage.program, arenas_};
-      resources.must_synchronize = is_cuda_ && ++loaded_.runs % kMostRunsWithoutWaiting == 0;
-      MEMPLAN_ASSIGN_OR_RETURN(resources.arena, arena_for(request->plan.arena_bytes()));
-      return serve_request(resources, *request, options, counts_);
-    };
-    absl::StatusOr<Values> outputs = serve();
-    if (arenas_.budget()) block_ = {};
+    const Caller inner(resources_.arenas, stream_, *request, options, {});
+    absl::StatusOr<Values> outputs =
+        run_stage(*stage.program, *request, options, inner, resources_);
+    resources_.memory.end_stage();
     for (std::size_t i = 0; outputs.ok() && i < known.size(); ++i) {
       if (is_known(known[i])) (*outputs)[i] = std::move(known[i]);
     }
@@ -244,26 +207,25 @@ class StagedRun {
   const LoadedStages& loaded_;
   const DeviceResolvedMemSchema& schema_;
   const Profile& profile_;
-  const ArenaSet& arenas_;
+  const RunResources resources_;  // Without graphs, since a stage's addresses change.
   const Request& request_;
   const RunOptions& options_;
-  SessionStats& counts_;
   const DeviceStream& stream_;
   const WaitLimit limit_;
   const StageValues tensors_;
   const bool is_cuda_;
-  const Caller caller_;
-  std::optional<Lease> lease_;
-  DeviceTensor block_;
+  const Caller& caller_;
   Values results_;  // The first block's.
 };
 
 }  // namespace
 
-absl::StatusOr<std::vector<SessionValue>> serve_stages(
-    const LoadedModel& model, const ArenaSet& arenas, const Request& request,
-    const RunOptions& options, SessionStats& counts, RequestContext context) {
-  return StagedRun(model, arenas, request, options, counts, context).serve();
+absl::StatusOr<std::vector<SessionValue>> run_stages(const LoadedModel& model,
+                                                     const Request& request,
+                                                     const RunOptions& options,
+                                                     const Caller& caller,
+                                                     const RunResources& resources) {
+  return StagedRun(model, request, options, caller, resources).run();
 }
 
 }  // namespace memplan::session

@@ -1,4 +1,4 @@
-#include "runtime/execute/serve_request.h"
+#include "runtime/execute/stage_run.h"
 
 #include <algorithm>
 #include <functional>
@@ -13,24 +13,34 @@
 namespace memplan::session {
 namespace {
 
-class RequestRun {
+// The CUDA provider frees the pinned buffers of its kernels only in a run that waits for the GPU.
+constexpr std::int64_t kMostStagesWithoutWaiting = 32;
+
+class StageRun {
  public:
-  RequestRun(const RunResources& resources, const Request& request, const RunOptions& options,
-             SessionStats& counts, RequestContext context)
-      : resources_(resources),
+  StageRun(const Program& program, const Request& request, const RunOptions& options,
+           const Caller& caller, const RunResources& resources)
+      : program_(program),
+        resources_(resources),
         request_(request),
         options_(options),
-        counts_(counts),
-        own_(resources.program.profiles()[request.plan.profile_index()]),
-        stream_(resources.program.provider().stream),
+        counts_(resources.counts),
+        own_(program.profiles()[request.plan.profile_index()]),
+        stream_(program.provider().stream),
         limit_{options.deadline, options.stop},
         is_cuda_(stream_.device().is_cuda()),
-        caller_(resources.arenas, stream_, request, options, context) {}
+        caller_(caller) {}
 
-  absl::StatusOr<std::vector<SessionValue>> serve() {
-    MEMPLAN_ASSIGN_OR_RETURN(const ByteRange arena, choose_arena());
+  absl::StatusOr<std::vector<SessionValue>> run() {
+    Bytes output_bytes = 0;
+    for (const TensorId id : request_.outputs)
+      output_bytes += is_in_arena(id) ? locate(id).bytes : 0;
+    RequestMemory& memory = resources_.memory;
+    keeps_outputs_in_block_ =
+        memory.leave_outputs_in_place(output_bytes, options_.state.has_value());
+    MEMPLAN_ASSIGN_OR_RETURN(const ByteRange arena, memory.arena_for(request_.plan.arena_bytes()));
     MEMPLAN_RETURN_IF_ERROR(allocate_results());
-    return caller_.in_turn([&] { return run_in(arena); });
+    return run_in(arena);
   }
 
  private:
@@ -39,33 +49,6 @@ class RequestRun {
            own_.profile->tensors[id].placement == Placement::kArena;
   }
   ResolvedTensor locate(TensorId id) const { return *request_.plan.tensor(id); }
-
-  // Outputs that fill most of the arena would nearly double it beside it. On the host such a
-  // request runs in a block of the pool, which the outputs then keep; the lease only gives it its
-  // turn. After a decoder's prompt has, its tokens run there too, since the arena and that block
-  // would otherwise both be resident.
-  //
-  // A request that needs more than the set's arena runs in a block of the pool too. Every request
-  // does so if the model's ranges were found, since the set then has none.
-  absl::StatusOr<ByteRange> choose_arena() {
-    if (resources_.arena) return *resources_.arena;
-    const Bytes bytes = request_.plan.arena_bytes();
-    if (bytes <= resources_.arenas.arena_bytes()) {
-      MEMPLAN_ASSIGN_OR_RETURN(
-          lease_, resources_.arenas.acquire_for(request_.plan, stream_.handle(), limit_));
-      Bytes output_bytes = 0;
-      for (const TensorId id : request_.outputs)
-        output_bytes += is_in_arena(id) ? locate(id).bytes : 0;
-      keeps_outputs_in_block_ = !is_cuda_ && 2 * output_bytes > bytes;
-      std::atomic<bool>& has_moved = resources_.program.has_moved_to_the_pool;
-      if (keeps_outputs_in_block_ && options_.state && !resources_.arenas.budget())
-        has_moved = true;
-      if (!keeps_outputs_in_block_ && !has_moved) return lease_->block();
-    }
-    MEMPLAN_ASSIGN_OR_RETURN(
-        own_arena_, resources_.arenas.allocate(DatumType::kUint8, {bytes}, stream_.handle()));
-    return ByteRange(own_arena_.data_as<std::byte>(), bytes);
-  }
 
   bool is_held_by_state(TensorId id) const {
     return options_.state && std::ranges::count(own_.profile->states, id, &StatePair::output) > 0;
@@ -104,7 +87,7 @@ class RequestRun {
     GraphCache::Entry* replay = find_replay(arena, state);
     if (resources_.graphs != nullptr && (replay == nullptr || !replay->graph))
       MEMPLAN_RETURN_IF_ERROR(resources_.graphs->note_run(sizes(), own_.sizes_remembered, stream_));
-    RunTensors tensors(resources_.program, request_.plan.profile_index(), resources_.arenas,
+    RunTensors tensors(program_, request_.plan.profile_index(), resources_.arenas,
                        {arena, [this](TensorId id) { return locate(id); }, &request_.plan},
                        replay != nullptr ? &replay->buffers : nullptr);
     if (state) MEMPLAN_RETURN_IF_ERROR(tensors.use_state(*state));
@@ -146,7 +129,9 @@ class RequestRun {
   }
 
   bool lets_ort_synchronize() const {
-    return !is_cuda_ || resources_.must_synchronize || (!options_.stream && !limit_.is_set());
+    if (!is_cuda_) return true;
+    const bool is_due = ++resources_.stages_on_stream % kMostStagesWithoutWaiting == 0;
+    return is_due || (!options_.stream && !limit_.is_set());
   }
 
   GraphCache::Numbers sizes() const {
@@ -279,21 +264,22 @@ class RequestRun {
   absl::StatusOr<SessionValue> result(TensorId id, const RunTensors& tensors,
                                       const Execution& execution) {
     if (!own_.bindings.has_address(id)) {
-      return from_ort(*resources_.program.provider().ort, execution.allocated_output(id),
+      return from_ort(*program_.provider().ort, execution.allocated_output(id),
                       [&](const TensorView& view) { return copy_out(id, view); });
     }
     if (!results_.contains(id)) {
       const TensorView& view = tensors.view(id);
       const bool stays = keeps_outputs_in_block_ && is_in_arena(id) && !overlaps_a_result(view);
-      MEMPLAN_ASSIGN_OR_RETURN(
-          DeviceTensor tensor,
-          stays ? own_arena_.view(view.data - tensors.arena().data(), view.dtype, view.shape)
-                : copy_out(id, view));
+      MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor tensor, stays ? resources_.memory.block().view(
+                                                                view.data - tensors.arena().data(),
+                                                                view.dtype, view.shape)
+                                                          : copy_out(id, view));
       results_[id] = std::move(tensor);
     }
     return SessionValue::of(results_[id]);
   }
 
+  const Program& program_;
   const RunResources& resources_;
   const Request& request_;
   const RunOptions& options_;
@@ -302,9 +288,7 @@ class RequestRun {
   const DeviceStream& stream_;
   const WaitLimit limit_;
   const bool is_cuda_;
-  const Caller caller_;
-  std::optional<Lease> lease_;
-  DeviceTensor own_arena_;
+  const Caller& caller_;
   bool keeps_outputs_in_block_ = false;
   Buffers movable_;
   Buffers results_;
@@ -312,12 +296,10 @@ class RequestRun {
 
 }  // namespace
 
-absl::StatusOr<std::vector<SessionValue>> serve_request(const RunResources& resources,
-                                                        const Request& request,
-                                                        const RunOptions& options,
-                                                        SessionStats& counts,
-                                                        RequestContext context) {
-  return RequestRun(resources, request, options, counts, context).serve();
+absl::StatusOr<std::vector<SessionValue>> run_stage(const Program& program, const Request& request,
+                                                    const RunOptions& options, const Caller& caller,
+                                                    const RunResources& resources) {
+  return StageRun(program, request, options, caller, resources).run();
 }
 
 }  // namespace memplan::session

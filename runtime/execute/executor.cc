@@ -1,0 +1,58 @@
+#include "runtime/execute/executor.h"
+
+#include <algorithm>
+
+#include "runtime/execute/staged_run.h"
+#include "schema/base/errors.h"
+
+namespace memplan::session {
+
+Executor::Executor(ArenaSet arenas, bool replays_graphs)
+    : arenas_(std::move(arenas)),
+      graphs_(replays_graphs ? std::make_unique<GraphCache>() : nullptr) {}
+
+absl::StatusOr<std::vector<SessionValue>> Executor::run(const LoadedModel& model,
+                                                        const Request& request,
+                                                        const RunOptions& options,
+                                                        SessionStats& counts,
+                                                        RequestContext context) {
+  const DeviceStream& stream = model.provider().stream;
+  RequestMemory memory(arenas_, history_, request.plan, model.stages != nullptr, stream.handle());
+  MEMPLAN_RETURN_IF_ERROR(memory.wait_for_turn({options.deadline, options.stop}));
+  const Caller caller(arenas_, stream, request, options, context);
+  const RunResources resources{arenas_,           memory,        counts,
+                               stages_on_stream_, graphs_.get(), context.scratch_peaks};
+  return caller.in_turn([&] {
+    return model.stages != nullptr ? run_stages(model, request, options, caller, resources)
+                                   : run_stage(*model.program, request, options, caller, resources);
+  });
+}
+
+void Executor::trim() {
+  if (graphs_ != nullptr) *graphs_ = {};
+  history_.largest_arena_bytes = 0;
+  arenas_.trim();
+}
+
+absl::StatusOr<ScratchUse> measure_scratch_use(const LoadedModel& model,
+                                               absl::Span<const NamedValue> inputs,
+                                               const WaitLimit& limit) {
+  MEMPLAN_ASSIGN_OR_RETURN(const Request request, model.signature.check(inputs, {}));
+  MEMPLAN_ASSIGN_OR_RETURN(const ArenaSet arenas,
+                           ArenaSet::create({}, {.device = model.provider().device(),
+                                                 .min_block_bytes = request.plan.arena_bytes()}));
+  ScratchUse use{std::vector<Bytes>(model.resolver.schema().nodes.size())};
+  SessionStats counts;
+  MEMPLAN_ASSIGN_OR_RETURN(
+      const std::vector<SessionValue> outputs,
+      Executor(arenas, /*replays_graphs=*/false)
+          .run(model, request, {.deadline = limit.deadline, .stop = limit.stop}, counts,
+               {.scratch_peaks = &use.by_node}));
+  Bytes other = arenas.stats().fallback_peak_bytes;
+  if (!use.by_node.empty()) other -= std::ranges::max(use.by_node);
+  for (const SessionValue& output : outputs) other -= output.owner.bytes();
+  use.other_bytes = std::max<Bytes>(other, 0);
+  return use;
+}
+
+}  // namespace memplan::session

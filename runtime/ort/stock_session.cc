@@ -1,0 +1,117 @@
+#include "runtime/ort/stock_session.h"
+
+#include <mutex>
+
+#include "runtime/ort/ort_values.h"
+#include "runtime/ort/terminator.h"
+#include "runtime/weights/process_locks.h"
+#include "schema/base/errors.h"
+
+namespace memplan::session {
+namespace {
+
+// ONNX Runtime reports an unknown rank as it does a scalar, so neither gets a shape.
+absl::Status read_tensor_type(const OrtLibrary& ort, const OrtTensorTypeAndShapeInfo* info,
+                              onnx::TypeProto::Tensor& type) {
+  ONNXTensorElementDataType element{};
+  std::size_t rank = 0;
+  MEMPLAN_RETURN_IF_ERROR(ort.check(ort.api().GetTensorElementType(info, &element)));
+  MEMPLAN_RETURN_IF_ERROR(ort.check(ort.api().GetDimensionsCount(info, &rank)));
+  std::vector<std::int64_t> sizes(rank);
+  std::vector<const char*> names(rank);
+  MEMPLAN_RETURN_IF_ERROR(ort.check(ort.api().GetDimensions(info, sizes.data(), rank)));
+  MEMPLAN_RETURN_IF_ERROR(ort.check(ort.api().GetSymbolicDimensions(info, names.data(), rank)));
+  type.set_elem_type(element);
+  for (std::size_t axis = 0; axis < rank; ++axis) {
+    onnx::TensorShapeProto::Dimension& dim = *type.mutable_shape()->add_dim();
+    if (sizes[axis] >= 0) dim.set_dim_value(sizes[axis]);
+    if (*names[axis] != '\0') dim.set_dim_param(names[axis]);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<StockSession> StockSession::open(const std::string& model_path,
+                                                const Provider& provider,
+                                                GraphOptimizationLevel level,
+                                                const std::string& optimized_path) {
+  const OrtLibrary& ort = *provider.ort;
+  const OrtApi& api = ort.api();
+  MEMPLAN_ASSIGN_OR_RETURN(const Owned<OrtSessionOptions> options, session_options_for(provider));
+  MEMPLAN_RETURN_IF_ERROR(ort.check(api.SetSessionGraphOptimizationLevel(options.get(), level)));
+  MEMPLAN_RETURN_IF_ERROR(
+      ort.check(api.SetOptimizedModelFilePath(options.get(), optimized_path.c_str())));
+  const std::scoped_lock lock(process_locks().loading);
+  Owned<OrtSession> opened;
+  MEMPLAN_RETURN_IF_ERROR(provider.device().while_current([&]() -> absl::Status {
+    MEMPLAN_ASSIGN_OR_RETURN(opened,
+                             ort.make(api.ReleaseSession, api.CreateSession, ort.environment(),
+                                      model_path.c_str(), options.get()));
+    return absl::OkStatus();
+  }));
+  return StockSession(provider, std::move(opened));
+}
+
+absl::StatusOr<std::vector<SessionValue>> StockSession::run(
+    absl::Span<const NamedValue> inputs, const std::vector<std::string>& output_names,
+    const WaitLimit& limit) const {
+  const OrtLibrary& ort = *provider_.ort;
+  std::vector<Owned<OrtValue>> owners;
+  std::vector<const OrtValue*> values;
+  std::vector<const char*> input_names;
+  for (const NamedValue& input : inputs) {
+    MEMPLAN_ASSIGN_OR_RETURN(owners.emplace_back(), to_ort(ort, input.value));
+    values.push_back(owners.back().get());
+    input_names.push_back(input.name.c_str());
+  }
+  std::vector<const char*> names;
+  names.reserve(output_names.size());
+  for (const std::string& name : output_names) names.push_back(name.c_str());
+  MEMPLAN_ASSIGN_OR_RETURN(const Owned<OrtRunOptions> options,
+                           ort.make(ort.api().ReleaseRunOptions, ort.api().CreateRunOptions));
+  MEMPLAN_RETURN_IF_ERROR(ort.check(
+      ort.api().RunOptionsSetRunLogSeverityLevel(options.get(), ORT_LOGGING_LEVEL_FATAL)));
+  const Terminator terminator(ort, options.get(), limit);
+  std::vector<OrtValue*> made(names.size());
+  const absl::Status status = provider_.device().while_current([&] {
+    return ort.check(ort.api().Run(session_.get(), options.get(), input_names.data(), values.data(),
+                                   values.size(), names.data(), names.size(), made.data()));
+  });
+  for (OrtValue* value : made) owners.emplace_back(value, Release{ort.api().ReleaseValue});
+  MEMPLAN_RETURN_IF_ERROR(status);
+  std::vector<SessionValue> outputs;
+  for (OrtValue* value : made) {
+    MEMPLAN_ASSIGN_OR_RETURN(outputs.emplace_back(), from_ort(ort, value, copy_on_host));
+  }
+  return outputs;
+}
+
+absl::StatusOr<std::vector<onnx::ValueInfoProto>> StockSession::outputs() const {
+  const OrtLibrary& ort = *provider_.ort;
+  const OrtApi& api = ort.api();
+  std::size_t count = 0;
+  OrtAllocator* heap = nullptr;
+  MEMPLAN_RETURN_IF_ERROR(ort.check(api.SessionGetOutputCount(session_.get(), &count)));
+  MEMPLAN_RETURN_IF_ERROR(ort.check(api.GetAllocatorWithDefaultOptions(&heap)));
+  std::vector<onnx::ValueInfoProto> outputs(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    char* name = nullptr;
+    MEMPLAN_RETURN_IF_ERROR(ort.check(api.SessionGetOutputName(session_.get(), i, heap, &name)));
+    outputs[i].set_name(name);
+    heap->Free(heap, name);
+    MEMPLAN_ASSIGN_OR_RETURN(
+        const Owned<OrtTypeInfo> type,
+        ort.make(api.ReleaseTypeInfo, api.SessionGetOutputTypeInfo, session_.get(), i));
+    ONNXType kind = ONNX_TYPE_UNKNOWN;
+    MEMPLAN_RETURN_IF_ERROR(ort.check(api.GetOnnxTypeFromTypeInfo(type.get(), &kind)));
+    if (kind != ONNX_TYPE_TENSOR) continue;
+    const OrtTensorTypeAndShapeInfo* tensor = nullptr;
+    MEMPLAN_RETURN_IF_ERROR(ort.check(api.CastTypeInfoToTensorInfo(type.get(), &tensor)));
+    MEMPLAN_RETURN_IF_ERROR(
+        read_tensor_type(ort, tensor, *outputs[i].mutable_type()->mutable_tensor_type()));
+  }
+  return outputs;
+}
+
+}  // namespace memplan::session
