@@ -27,12 +27,14 @@ bool set_flags(const std::vector<TensorId>& ids, std::vector<bool>& flags) {
 }  // namespace
 
 std::uint64_t key_of(const onnx::ModelProto& bound_graph, const Provider& provider) {
+  std::map<std::string, std::string> entries = provider.config_entries;
+  entries.erase(kDrawsOtherNoise);
   return checksum_of_bytes(
       absl::StrCat(checksum_of_bytes(bound_graph.SerializeAsString()), " ", provider.ort->version(),
                    provider.device().is_cuda() ? " cuda " : " cpu ",
                    absl::StrJoin(provider.cuda_options, " ", absl::PairFormatter("=")), " ",
                    absl::StrJoin(provider.custom_op_libraries, " "),
-                   absl::StrJoin(provider.config_entries, " ", absl::PairFormatter("="))));
+                   absl::StrJoin(entries, " ", absl::PairFormatter("="))));
 }
 
 // It keeps only what confirm_order() reads.

@@ -11,6 +11,7 @@ Caller::Caller(const ArenaSet& arenas, const DeviceStream& stream, const Request
                const RunOptions& options, RequestContext context)
     : arenas_(arenas),
       stream_(stream),
+      schema_(request.plan.schema()),
       options_(options),
       slice_(context.slice),
       weights_(context.weights),
@@ -39,7 +40,18 @@ absl::Status Caller::confirm() const {
 }
 
 // One on the GPU is taken on the caller's stream, and so goes back to the pool on that.
-absl::StatusOr<DeviceTensor> Caller::allocate(DatumType dtype, ShapeView shape) const {
+absl::StatusOr<DeviceTensor> Caller::allocate(TensorId id, DatumType dtype, ShapeView shape) const {
+  for (const NamedTensor& buffer : options_.output_buffers) {
+    if (buffer.name != schema_.tensors[id].name || buffer.dtype != dtype || buffer.shape != shape)
+      continue;
+    const Device& device = stream_.device();
+    const bool is_on_gpu = device.is_cuda() && device.owns(buffer.data).value_or(false);
+    if (buffer.data == nullptr || is_on_gpu != wants_gpu_outputs_) continue;
+    MEMPLAN_ASSIGN_OR_RETURN(const Bytes bytes, tensor_bytes(dtype, shape));
+    return DeviceTensor::borrow(is_on_gpu ? device : Device::host(), const_cast<void*>(buffer.data),
+                                bytes)
+        .view(0, dtype, shape);
+  }
   if (!wants_outputs_where_they_are_made()) return allocate_on_host(dtype, shape);
   MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor output, arenas_.allocate(dtype, shape, own_stream()));
   MEMPLAN_RETURN_IF_ERROR(stream_.follow(own_stream()));
@@ -48,12 +60,12 @@ absl::StatusOr<DeviceTensor> Caller::allocate(DatumType dtype, ShapeView shape) 
 
 absl::StatusOr<DeviceTensor> Caller::allocate_output(TensorId id, DatumType dtype,
                                                      ShapeView shape) const {
-  if (slice_ == nullptr) return allocate(dtype, shape);
+  if (slice_ == nullptr) return allocate(id, dtype, shape);
   std::vector<std::int64_t> whole_shape(shape.begin(), shape.end());
   whole_shape.at(slice_->axis) = whole_shape.at(slice_->axis) / slice_->rows * slice_->all_rows;
   DeviceTensor& whole = slice_->outputs[id];
   if (!whole) {
-    MEMPLAN_ASSIGN_OR_RETURN(whole, allocate(dtype, whole_shape));
+    MEMPLAN_ASSIGN_OR_RETURN(whole, allocate(id, dtype, whole_shape));
   }
   if (whole.shape() != whole_shape) return absl::InternalError("its rows differ in shape");
   return whole.view(whole.bytes() / slice_->all_rows * slice_->first_row, dtype, shape);

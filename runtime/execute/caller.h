@@ -49,10 +49,11 @@ class Caller {
 
  private:
   Stream own_stream() const { return options_.stream.value_or(nullptr); }
-  absl::StatusOr<DeviceTensor> allocate(DatumType dtype, ShapeView shape) const;
+  absl::StatusOr<DeviceTensor> allocate(TensorId id, DatumType dtype, ShapeView shape) const;
 
   const ArenaSet& arenas_;
   const DeviceStream& stream_;
+  const DeviceResolvedMemSchema& schema_;
   const RunOptions& options_;
   RowSlice* slice_;
   const WeightWatch* weights_;

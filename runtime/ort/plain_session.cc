@@ -51,9 +51,11 @@ class FinalModelFile {
 };
 
 std::string serialized(const onnx::ModelProto& model, const Provider& provider) {
-  if (!provider.config_entries.contains(kFixesNoise)) return model.SerializeAsString();
+  const bool fixes_noise = provider.config_entries.contains(kFixesNoise);
+  const bool is_seeded = fixes_noise || provider.config_entries.contains(kDrawsOtherNoise);
+  if (!is_seeded || randomness_of(model) == Randomness::kNone) return model.SerializeAsString();
   onnx::ModelProto seeded = model;
-  seed_random_nodes(seeded);
+  seed_random_nodes(seeded, fixes_noise ? Seeds::kFixed : Seeds::kFresh);
   return seeded.SerializeAsString();
 }
 

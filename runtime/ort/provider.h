@@ -12,6 +12,8 @@ namespace memplan::session {
 
 // A config entry of memplan's own, for comparing runs. With it, sessions seed their random nodes.
 inline constexpr const char* kFixesNoise = "memplan.fixes_noise";
+// Another, for a model's further sessions. With it, they draw other numbers than its first does.
+inline constexpr const char* kDrawsOtherNoise = "memplan.draws_other_noise";
 
 // Where kernels run: the CPU provider, or the CUDA provider on `stream`.
 struct Provider {

@@ -22,19 +22,15 @@
 namespace memplan::session {
 namespace {
 
-absl::Status as_refusal(const Dispatch& dispatch, const absl::Status& status) {
-  return dispatch.most_row_bytes > 0 ? absl::OutOfRangeError(status.message()) : status;
-}
-
 // For a row, or a request without rows, that needs more than the arena on the first variant.
 absl::StatusOr<const LoadedModel*> variant_for_large(const Dispatch& dispatch, Bytes needed,
                                                      absl::Span<const NamedValue> inputs,
                                                      const RunOptions& options) {
   const LoadedModel& last = dispatch.variants.back();
-  if (dispatch.most_row_bytes == 0 ||
+  if (!dispatch.open_ranges ||
       (dispatch.variants.size() > 1 && last.signature.check(inputs, options).ok()))
     return &last;
-  if (needed <= dispatch.most_row_bytes) return &dispatch.variants.front();
+  if (needed <= dispatch.open_ranges->most_row_bytes) return &dispatch.variants.front();
   return absl::OutOfRangeError(
       absl::StrCat("the request needs an arena of ", format_bytes(needed),
                    ", and the model was compiled for smaller ones; compile it for this one"));
@@ -71,8 +67,7 @@ class RowRun {
   }
 
   // `whole_bytes` is what all the rows would need on the first variant, if that takes several.
-  absl::StatusOr<std::vector<SessionValue>> run(std::int64_t rows, std::optional<Bytes> whole_bytes,
-                                                Dispatch::Serve serve) {
+  absl::StatusOr<Dispatch::ByRows> choose(std::int64_t rows, std::optional<Bytes> whole_bytes) {
     const LoadedModel* model = &dispatch_.variants.front();
     std::int64_t at_once = whole_bytes ? rows : 1;
     for (Bytes needed = whole_bytes.value_or(0); needed > dispatch_.arena_bytes;) {
@@ -87,6 +82,13 @@ class RowRun {
       needed = trial.plan.arena_bytes();
     }
 
+    MEMPLAN_RETURN_IF_ERROR(check(*model, 0, at_once).status());
+    return Dispatch::ByRows{model, rows, at_once};
+  }
+
+  absl::StatusOr<std::vector<SessionValue>> run(const Dispatch::ByRows& choice,
+                                                Dispatch::Serve serve) {
+    const auto [model, rows, at_once] = choice;
     RowSlice slice{.all_rows = rows};
     std::vector<TensorId> output_ids;
     const bool keeps_one_size = model->provider().device().is_cuda();
@@ -125,8 +127,7 @@ class RowRun {
       part_[i].value.shape[0] = rows;
       part_[i].value.data = static_cast<const std::byte*>(whole.data) + first_row * row_bytes;
     }
-    absl::StatusOr<Request> request = model.signature.check(part_, options_);
-    return request.ok() ? std::move(request) : as_refusal(dispatch_, request.status());
+    return model.signature.check(part_, options_);
   }
 
   const Dispatch& dispatch_;
@@ -143,28 +144,38 @@ bool takes_several_rows(const LoadedModel& model, const Rows& rows) {
 
 }  // namespace
 
+absl::StatusOr<Dispatch::Choice> Dispatch::choose(absl::Span<const NamedValue> inputs,
+                                                  const RunOptions& options) const {
+  const LoadedModel& first = variants.front();
+  absl::StatusOr<Request> whole = first.signature.check(inputs, options);
+  if (whole.ok() && can_run_in_pieces(*this, *whole, options))
+    return PromptInPieces{*std::move(whole)};
+  if (whole.ok() && whole->plan.arena_bytes() <= arena_bytes)
+    return Whole{&first, *std::move(whole)};
+  if (!whole.ok() && (rows.inputs.empty() || takes_several_rows(first, rows)))
+    return whole.status();
+
+  RowRun by_rows(*this, inputs, options);
+  MEMPLAN_ASSIGN_OR_RETURN(const std::int64_t count, by_rows.count_rows());
+  if (count > 1)
+    return by_rows.choose(count,
+                          whole.ok() ? std::optional(whole->plan.arena_bytes()) : std::nullopt);
+  MEMPLAN_RETURN_IF_ERROR(whole.status());
+  MEMPLAN_ASSIGN_OR_RETURN(const LoadedModel* model,
+                           variant_for_large(*this, whole->plan.arena_bytes(), inputs, options));
+  MEMPLAN_ASSIGN_OR_RETURN(Request request, model->signature.check(inputs, options));
+  return Whole{model, std::move(request)};
+}
+
 absl::StatusOr<std::vector<SessionValue>> Dispatch::run(absl::Span<const NamedValue> inputs,
                                                         const RunOptions& options,
                                                         Serve serve) const {
-  const LoadedModel& first = variants.front();
-  const absl::StatusOr<Request> whole = first.signature.check(inputs, options);
-  if (whole.ok() && can_run_in_pieces(*this, *whole, options))
-    return run_in_pieces(*this, *whole, inputs, options, serve);
-  if (whole.ok() && whole->plan.arena_bytes() <= arena_bytes) return serve(first, *whole, nullptr);
-  if (!whole.ok() && (rows.inputs.empty() || takes_several_rows(first, rows)))
-    return as_refusal(*this, whole.status());
-
-  RowRun by_rows(*this, inputs, options);
-  const absl::StatusOr<std::int64_t> count = by_rows.count_rows();
-  if (!count.ok()) return as_refusal(*this, count.status());
-  if (*count > 1)
-    return by_rows.run(*count, whole.ok() ? std::optional(whole->plan.arena_bytes()) : std::nullopt,
-                       serve);
-  if (!whole.ok()) return as_refusal(*this, whole.status());
-  MEMPLAN_ASSIGN_OR_RETURN(const LoadedModel* model,
-                           variant_for_large(*this, whole->plan.arena_bytes(), inputs, options));
-  MEMPLAN_ASSIGN_OR_RETURN(const Request request, model->signature.check(inputs, options));
-  return serve(*model, request, nullptr);
+  MEMPLAN_ASSIGN_OR_RETURN(const Choice choice, choose(inputs, options));
+  if (const auto* whole = std::get_if<Whole>(&choice))
+    return serve(*whole->model, whole->request, nullptr);
+  if (const auto* prompt = std::get_if<PromptInPieces>(&choice))
+    return run_in_pieces(*this, prompt->whole, inputs, options, serve);
+  return RowRun(*this, inputs, options).run(std::get<ByRows>(choice), serve);
 }
 
 }  // namespace memplan::session

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <variant>
+
 #include <absl/functional/function_ref.h>
 
 #include "runtime/execute/caller.h"
@@ -14,10 +16,25 @@ struct Dispatch {
   std::vector<LoadedModel> variants;
   Rows rows = {};
   Bytes arena_bytes = INT64_MAX;
-  // As in Manifest. If it is set, every request that is refused before it runs is OutOfRange, so
-  // that the caller can tell when to compile for other sizes.
-  Bytes most_row_bytes = 0;
+  std::optional<OpenRanges> open_ranges = std::nullopt;
   Prompt prompt = {};
+
+  struct Whole {
+    const LoadedModel* model = nullptr;
+    Request request;
+  };
+  struct ByRows {
+    const LoadedModel* model = nullptr;
+    std::int64_t rows = 0;
+    std::int64_t at_once = 0;
+  };
+  struct PromptInPieces {
+    Request whole;
+  };
+  using Choice = std::variant<Whole, ByRows, PromptInPieces>;
+  // An error if no graph takes the request.
+  absl::StatusOr<Choice> choose(absl::Span<const NamedValue> inputs,
+                                const RunOptions& options) const;
 
   // Runs a checked request, or with `slice` some rows of one.
   using Serve = absl::FunctionRef<absl::StatusOr<std::vector<SessionValue>>(

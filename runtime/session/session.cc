@@ -45,12 +45,12 @@ std::shared_ptr<SessionCore> start(ArenaSet arenas, session::Dispatch dispatch,
   for (const session::LoadedModel& variant : dispatch.variants)
     std::ranges::copy(variant.programs().front()->files(), std::back_inserter(files));
   malloc_trim(0);  // Loading has freed far more than is left, and glibc would keep it.
-  // A child that cannot use it cannot free it either: that would wait for threads that it lacks.
-  const auto free_if_usable = [](SessionCore* core) {
-    if (core->is_usable()) delete core;
+  // In a forked child, freeing it would wait for threads that the child lacks.
+  const auto free_if_whole = [](SessionCore* core) {
+    if (core->can_be_freed()) delete core;
   };
   return {new SessionCore(std::move(arenas), std::move(dispatch), std::move(files), options),
-          free_if_usable};
+          free_if_whole};
 }
 
 absl::StatusOr<std::shared_ptr<SessionCore>> open_model(const ModelSource& source,
@@ -74,7 +74,7 @@ absl::StatusOr<std::shared_ptr<SessionCore>> open_version(const std::string& fol
   if (manifest.is_for_cuda && !options.device && !options.arenas) {
     MEMPLAN_ASSIGN_OR_RETURN(options.device, Device::cuda());
   }
-  const Bytes block_bytes = manifest.most_row_bytes > 0 ? 0 : manifest.bill.arena_bytes;
+  const Bytes block_bytes = manifest.open_ranges ? 0 : manifest.bill.arena_bytes;
   MEMPLAN_ASSIGN_OR_RETURN(ArenaSet arenas, arenas_for({}, block_bytes, options));
   MEMPLAN_ASSIGN_OR_RETURN(const session::Provider provider,
                            session::provider_for(arenas.device(), options));
@@ -84,7 +84,7 @@ absl::StatusOr<std::shared_ptr<SessionCore>> open_version(const std::string& fol
   if (opened.weights != nullptr) files.push_back(opened.weights);
   return start(std::move(arenas),
                {std::move(opened.variants), manifest.rows, manifest.bill.arena_bytes,
-                manifest.most_row_bytes, manifest.prompt},
+                manifest.open_ranges, manifest.prompt},
                std::move(files), options);
 }
 
@@ -156,6 +156,11 @@ absl::StatusOr<std::vector<DeviceTensor>> Session::run(absl::Span<const SessionI
     }
     return tensors;
   });
+}
+
+absl::Status Session::accepts(absl::Span<const NamedValue> inputs,
+                              const RunOptions& options) const {
+  return without_exceptions([&] { return core_->accepts(inputs, options); });
 }
 
 absl::StatusOr<State> Session::new_state(absl::Span<const StateArray> arrays) const {

@@ -20,6 +20,20 @@ absl::StatusOr<std::unique_lock<std::timed_mutex>> lock_within(std::timed_mutex&
   return std::unique_lock(mutex, std::adopt_lock);
 }
 
+session::OwnThreads threads_of(const SessionOptions& options, const Device& device) {
+  if (device.is_cuda()) return session::OwnThreads::kNeeded;
+  if (options.threads == 1) return session::OwnThreads::kNone;
+  return options.runs_after_fork ? session::OwnThreads::kOnlyHelping : session::OwnThreads::kNeeded;
+}
+
+bool overlaps(const NamedTensor& buffer, const SessionValue& value) {
+  const auto* start = static_cast<const std::byte*>(buffer.data);
+  const auto* other = static_cast<const std::byte*>(value.data);
+  return value.holds_numbers() &&
+         start < other + tensor_bytes(value.dtype, value.shape).value_or(0) &&
+         other < start + tensor_bytes(buffer.dtype, buffer.shape).value_or(0);
+}
+
 }  // namespace
 
 SessionCore::SessionCore(ArenaSet own_arenas, session::Dispatch dispatch,
@@ -28,7 +42,7 @@ SessionCore::SessionCore(ArenaSet own_arenas, session::Dispatch dispatch,
     : arenas(std::move(own_arenas)),
       dispatch_(std::move(dispatch)),
       files_(std::move(files)),
-      forks_(/*has_threads=*/options.threads != 1 || arenas.device().is_cuda()),
+      forks_(threads_of(options, arenas.device())),
       turns_(arenas.budget() ? session::turns_under(*arenas.budget()) : nullptr),
       executor_(arenas, options.cuda_graphs) {
   for (const session::LoadedModel& variant : dispatch_.variants)
@@ -41,6 +55,16 @@ SessionCore::~SessionCore() { stream().synchronize().IgnoreError(); }
 absl::StatusOr<std::vector<SessionValue>> SessionCore::run(absl::Span<const NamedValue> inputs,
                                                            const RunOptions& options) {
   MEMPLAN_RETURN_IF_ERROR(forks_.check());
+  // The plan may write an output before it has last read an input.
+  const auto overlaps_an_input = [&](const NamedTensor& buffer) {
+    return std::ranges::any_of(
+        inputs, [&](const NamedValue& input) { return overlaps(buffer, input.value); });
+  };
+  if (std::ranges::any_of(options.output_buffers, overlaps_an_input)) {
+    RunOptions apart = options;
+    std::erase_if(apart.output_buffers, overlaps_an_input);
+    return run(inputs, apart);
+  }
   const session::RunInProgress in_progress;
   // A run that may have read a file while it was being written is repeated, once that is whole
   // again.

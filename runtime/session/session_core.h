@@ -24,12 +24,15 @@ class SessionCore {
 
   absl::StatusOr<std::vector<SessionValue>> run(absl::Span<const NamedValue> inputs,
                                                 const RunOptions& options);
+  absl::Status accepts(absl::Span<const NamedValue> inputs, const RunOptions& options) const {
+    return dispatch_.choose(inputs, options).status();
+  }
   absl::StatusOr<State> new_state() const;
   absl::Status trim();
   SessionStats stats() const;
 
   const session::Signature& signature() const { return dispatch_.variants.front().signature; }
-  bool is_usable() const { return forks_.check().ok(); }
+  bool can_be_freed() const { return forks_.has_all_it_had(); }
 
   const ArenaSet arenas;
 

@@ -16,6 +16,7 @@ int latest_generation_forked_in_a_run = 0;
 
 void unlock_all() {
   process_locks().blocks.unlock();
+  process_locks().serving.unlock();
   process_locks().weights.unlock();
   process_locks().loading.unlock();
 }
@@ -24,6 +25,7 @@ ProcessLocks* start_locks() {
   const auto lock_all = [] {
     process_locks().loading.lock();
     process_locks().weights.lock();
+    process_locks().serving.lock();
     process_locks().blocks.lock();
   };
   const auto start_child = [] {
@@ -45,13 +47,17 @@ ProcessLocks& process_locks() {
 RunInProgress::RunInProgress() { ++runs_in_progress; }
 RunInProgress::~RunInProgress() { --runs_in_progress; }
 
-ForkWitness::ForkWitness(bool has_threads) : has_threads_(has_threads), generation_(generation) {
+ForkWitness::ForkWitness(OwnThreads threads) : threads_(threads), generation_(generation) {
   process_locks();
+}
+
+bool ForkWitness::has_all_it_had() const {
+  return generation_ == generation || (threads_ == OwnThreads::kNone && check().ok());
 }
 
 absl::Status ForkWitness::check() const {
   if (generation_ == generation) return absl::OkStatus();
-  if (has_threads_) {
+  if (threads_ == OwnThreads::kNeeded) {
     return refused(
         "the session was made before the process forked, and only one on the host with threads=1 "
         "survives that; make it in the child");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <mutex>
 
 #include <absl/status/status.h>
@@ -11,6 +12,7 @@ namespace memplan::session {
 struct ProcessLocks {
   std::mutex loading;  // Held while ONNX Runtime starts, or makes a session.
   std::mutex weights;  // Of the weight files' mappings and holds.
+  std::mutex serving;  // Of what each served model has learnt. Nothing waits while it is held.
   std::mutex blocks;   // Of the table of what ONNX Runtime has allocated.
 };
 ProcessLocks& process_locks();
@@ -24,15 +26,18 @@ class RunInProgress {
   ~RunInProgress();
 };
 
+// No child inherits them. A CUDA context counts as one that is needed.
+enum class OwnThreads : std::uint8_t { kNone, kOnlyHelping, kNeeded };
+
 // Tells whether something that is made now can still be used, after any forks since.
 class ForkWitness {
  public:
-  // With `has_threads`, it has threads of its own or a CUDA context, which no child inherits.
-  explicit ForkWitness(bool has_threads);
+  explicit ForkWitness(OwnThreads threads);
   absl::Status check() const;
+  bool has_all_it_had() const;
 
  private:
-  bool has_threads_;
+  OwnThreads threads_;
   int generation_;
 };
 

@@ -97,8 +97,9 @@ std::string serialize_manifest(const Manifest& manifest) {
                manifest.onnxruntime_release, manifest.block_channels, manifest.threads, weights,
                variant_list, row_dim, row_inputs, manifest.rows.most, bill.weight_bytes,
                bill.arena_bytes, bill.scratch_bytes, bill.output_bytes, bill.state_bytes,
-               manifest.most_row_bytes, prompt_inputs, prompt_mask, manifest.prompt.tokens_at_once,
-               manifest.wants_exact_products, manifest.keeps_signed_weights));
+               manifest.open_ranges.value_or(OpenRanges()).most_row_bytes, prompt_inputs,
+               prompt_mask, manifest.prompt.tokens_at_once, manifest.wants_exact_products,
+               manifest.keeps_signed_weights));
   std::string bytes(reinterpret_cast<const char*>(out.GetBufferPointer()), out.GetSize());
   seal_file(bytes, kFolderFormatVersion);
   return bytes;
@@ -121,21 +122,22 @@ absl::StatusOr<Manifest> load_manifest(const std::string& folder) {
                                  bytes->size());
   if (!stored::VerifyManifestBuffer(verifier)) return malformed();
   const stored::Manifest& own = *stored::GetManifest(bytes->data());
-  Manifest manifest{own.is_for_cuda(),
-                    own.onnxruntime_release(),
-                    own.block_channels(),
-                    own.threads(),
-                    read_file_entry(own.weights()),
-                    read_list(own.variants(), read_variant),
-                    {flatbuffers::GetString(own.row_dim()),
-                     read_list(own.row_inputs(), flatbuffers::GetString), own.most_rows()},
-                    {own.weight_bytes(), own.arena_bytes(), own.scratch_bytes(), own.output_bytes(),
-                     own.state_bytes()},
-                    own.most_row_bytes(),
-                    {read_list(own.prompt_inputs(), flatbuffers::GetString),
-                     flatbuffers::GetString(own.prompt_mask()), own.prompt_tokens_at_once()},
-                    own.wants_exact_products(),
-                    own.keeps_signed_weights()};
+  Manifest manifest{
+      own.is_for_cuda(),
+      own.onnxruntime_release(),
+      own.block_channels(),
+      own.threads(),
+      read_file_entry(own.weights()),
+      read_list(own.variants(), read_variant),
+      {flatbuffers::GetString(own.row_dim()), read_list(own.row_inputs(), flatbuffers::GetString),
+       own.most_rows()},
+      {own.weight_bytes(), own.arena_bytes(), own.scratch_bytes(), own.output_bytes(),
+       own.state_bytes()},
+      own.most_row_bytes() > 0 ? std::optional(OpenRanges{own.most_row_bytes()}) : std::nullopt,
+      {read_list(own.prompt_inputs(), flatbuffers::GetString),
+       flatbuffers::GetString(own.prompt_mask()), own.prompt_tokens_at_once()},
+      own.wants_exact_products(),
+      own.keeps_signed_weights()};
   if (!is_sound(manifest)) return malformed();
   return manifest;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -49,6 +50,12 @@ struct Prompt {
   std::int64_t tokens_at_once = 0;
 };
 
+// Ranges that reach far beyond the request that the bill is for, so that each request takes an
+// arena of its own size.
+struct OpenRanges {
+  Bytes most_row_bytes = 0;  // That a row may need, if no split graph takes it.
+};
+
 struct Manifest {
   bool is_for_cuda = false;
   int onnxruntime_release = 0;
@@ -58,14 +65,11 @@ struct Manifest {
   std::vector<Variant> variants;  // A request runs on the first that fits the arena.
   Rows rows;
   MemoryBill bill;
-  // Not 0 if the ranges were found. They then reach far beyond the request that the bill is for, so
-  // each request takes an arena of its own size. A row that no split graph takes may need this
-  // much.
-  Bytes most_row_bytes = 0;
+  std::optional<OpenRanges> open_ranges = std::nullopt;  // Set if the ranges were found.
   Prompt prompt = {};
   bool wants_exact_products = false;  // It was compiled with session.x64quantprecision.
-  bool keeps_signed_weights =
-      false;  // It has 8-bit ones, and that entry has not had them rewritten.
+  // It has signed 8-bit weights, which that entry has not had rewritten.
+  bool keeps_signed_weights = false;
 };
 
 std::string serialize_manifest(const Manifest& manifest);

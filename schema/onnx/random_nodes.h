@@ -12,8 +12,12 @@ enum class Randomness : std::uint8_t {
 };
 Randomness randomness_of(const onnx::ModelProto& model);
 
-// Gives those without a seed all the same one. A rewritten graph then draws on its first run what
-// the original does.
-void seed_random_nodes(onnx::ModelProto& model);
+enum class Seeds : std::uint8_t {
+  // Those without a seed all get the same one. A rewritten graph then draws on its first run what
+  // the original does.
+  kFixed,
+  kFresh,  // Each gets one that no other session is likely to have.
+};
+void seed_random_nodes(onnx::ModelProto& model, Seeds seeds = Seeds::kFixed);
 
 }  // namespace memplan

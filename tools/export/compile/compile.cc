@@ -273,7 +273,6 @@ class Compiler {
   }
 
   Bytes most_row_bytes() const {
-    if (!options_.finds_ranges) return 0;
     if (options_.memory && !source_model_.has_state()) return std::max(bill_.arena_bytes, room());
     if (!can_hold_two_graphs() || source_model_.rewriting != Rewriting::kAny || unsplit_)
       return kMaxBytes;
@@ -309,7 +308,9 @@ class Compiler {
                       .threads = options_.threads,
                       .rows = source_model_.rows,
                       .bill = bill_,
-                      .most_row_bytes = most_row_bytes(),
+                      .open_ranges = options_.finds_ranges
+                                         ? std::optional(OpenRanges{most_row_bytes()})
+                                         : std::nullopt,
                       .prompt = source_model_.prompt};
     MEMPLAN_RETURN_IF_ERROR(note_processor(graphs, stock_.provider, manifest));
     MEMPLAN_RETURN_IF_ERROR(write_graphs(graphs, folder, manifest));

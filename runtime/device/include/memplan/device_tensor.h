@@ -30,6 +30,8 @@ class DeviceTensor {
   DeviceTensor() = default;
   // Uninitialized uint8 in a device allocation of its own, outside any pool or budget: for weights.
   static absl::StatusOr<DeviceTensor> allocate(const Device& device, Bytes bytes);
+  // The same view of memory that stays the caller's, and must outlive the tensor and its work.
+  static DeviceTensor borrow(const Device& device, void* data, Bytes bytes);
 
   explicit operator bool() const { return storage_.get() != nullptr; }
   void* data() const { return *this ? data_ : nullptr; }

@@ -22,6 +22,10 @@ struct RunOptions {
   std::optional<Stream> stream = std::nullopt;
   // By default outputs are on the GPU if any input is.
   std::optional<bool> outputs_on_device = std::nullopt;
+  // Memory of the caller's that outputs may be written to, by name. One is passed over if its type,
+  // shape or device is not the output's, or if it overlaps an input, so compare the result's
+  // data().
+  std::vector<NamedTensor> output_buffers = {};
 };
 
 struct SessionStats {

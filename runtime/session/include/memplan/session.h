@@ -38,6 +38,8 @@ struct SessionOptions {
   bool keeps_idle_memory = false;
   // ONNX Runtime's session config entries, such as {"session.intra_op.allow_spinning", "0"}.
   std::map<std::string, std::string> config_entries = {};
+  // On the host, a forked child may then run it without its threads, as it may a stock session.
+  bool runs_after_fork = false;
 };
 
 // Dense and row-major, on the host or on the session's device. It is borrowed for the run, and
@@ -70,6 +72,9 @@ class Session {
   // The same for a model that also takes or gives strings, sequences, maps or optionals.
   absl::StatusOr<std::vector<SessionValue>> run_values(absl::Span<const NamedValue> inputs,
                                                        const RunOptions& options = {}) const;
+
+  // OK if the plan takes inputs of those names, types and shapes. It runs nothing.
+  absl::Status accepts(absl::Span<const NamedValue> inputs, const RunOptions& options = {}) const;
 
   // Given what State::arrays() gave, it goes on from there.
   absl::StatusOr<State> new_state(absl::Span<const StateArray> arrays = {}) const;
