@@ -125,16 +125,16 @@ function(memplan_executable name)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 endfunction()
 
-# Generates NAME_generated.h from PATH/NAME.fbs for a layer. Only FlatBuffers' headers are used, so
-# users of an installed memplan do not need it.
-function(memplan_flatbuffers layer path)
+# Generates NAME_generated.h from PATH/NAME.fbs for a target, with any further flags for flatc. Only
+# FlatBuffers' headers are used, so users of an installed memplan do not need it.
+function(memplan_flatbuffers target path)
   cmake_path(GET path STEM name)
   set(generated ${CMAKE_CURRENT_BINARY_DIR}/${name}_generated.h)
   add_custom_command(
     OUTPUT ${generated}
-    COMMAND flatbuffers::flatc --cpp -o ${CMAKE_CURRENT_BINARY_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/${path}
+    COMMAND flatbuffers::flatc --cpp ${ARGN} -o ${CMAKE_CURRENT_BINARY_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/${path}
     DEPENDS ${path})
-  target_sources(memplan_${layer}_layer PRIVATE ${generated})
-  target_include_directories(memplan_${layer}_layer SYSTEM PRIVATE
+  target_sources(${target} PRIVATE ${generated})
+  target_include_directories(${target} SYSTEM PRIVATE
     ${CMAKE_CURRENT_BINARY_DIR} ${MEMPLAN_FLATBUFFERS_INCLUDE_DIR})
 endfunction()

@@ -19,7 +19,7 @@ endif()
 memplan_layer(ort_facts FOLDERS ort/facts USES plan
   LINK memplan::runtime $<BUILD_INTERFACE:OnnxRuntime::headers> ${CMAKE_DL_LIBS})
 memplan_layer(ort_arena USES ort_facts LINK memplan::pack)
-memplan_flatbuffers(ort_arena ort_arena/recordings.fbs)
+memplan_flatbuffers(memplan_ort_arena_layer ort_arena/recordings.fbs)
 memplan_library(ort_arena LAYERS ort_facts ort_arena)
 
 # For programs that link ONNX Runtime.
@@ -34,5 +34,7 @@ if(MEMPLAN_BUILD_PLANNER)
   memplan_layer(bind PROTOBUF USES ort)
   memplan_layer(execute PROTOBUF USES bind)
   memplan_layer(session PROTOBUF USES execute)
-  memplan_library(session LAYERS compiled onnx ort_facts weights ort bind execute session)
+  memplan_layer(serving PROTOBUF USES session LINK absl::time)
+  memplan_flatbuffers(memplan_serving_layer ../schema/compiled/serving.fbs --gen-object-api)
+  memplan_library(session LAYERS compiled onnx ort_facts weights ort bind execute session serving)
 endif()

@@ -3,7 +3,7 @@ memplan_layer(base LINK absl::cleanup absl::status absl::statusor absl::str_form
 target_include_directories(memplan_base_layer SYSTEM PRIVATE ${MEMPLAN_FLATBUFFERS_INCLUDE_DIR})
 
 memplan_layer(plan USES base LINK absl::flat_hash_map absl::span)
-memplan_flatbuffers(plan plan/plan.fbs)
+memplan_flatbuffers(memplan_plan_layer plan/plan.fbs)
 memplan_library(schema LAYERS base plan)
 
 memplan_layer(pack USES plan LINK Threads::Threads)
@@ -15,6 +15,6 @@ if(MEMPLAN_BUILD_PLANNER)
   # It has no public interface, so the planner's library and the session's each hold its code.
   memplan_layer(onnx PROTOBUF USES plan LINK ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
   memplan_layer(compiled USES plan)
-  memplan_flatbuffers(compiled compiled/manifest.fbs)
+  memplan_flatbuffers(memplan_compiled_layer compiled/manifest.fbs)
   target_include_directories(memplan_compiled_layer SYSTEM PRIVATE ${MEMPLAN_XXHASH_INCLUDE_DIR})
 endif()

@@ -21,6 +21,7 @@ file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 memplan_executable(memplan_cli PROTOBUF FOLDERS ${CMAKE_CURRENT_SOURCE_DIR}/cli SOURCES ${cli_sources}
   USES compiled export planner report LINK memplan::export memplan::report memplan::runtime CLI11::CLI11)
 target_include_directories(memplan_cli SYSTEM PRIVATE ${MEMPLAN_BOOST_INCLUDE_DIR})
+memplan_flatbuffers(memplan_cli ../schema/compiled/serving.fbs --gen-object-api)
 target_compile_definitions(memplan_cli PRIVATE MEMPLAN_VERSION="${PROJECT_VERSION}")
 set_target_properties(memplan_cli PROPERTIES OUTPUT_NAME memplan)
 

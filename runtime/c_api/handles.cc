@@ -32,6 +32,8 @@ const char* name_of(Kind kind) {
     case Kind::kState: return "memplan_state";
     case Kind::kStateRun: return "memplan_state_run";
     case Kind::kSession: return "memplan_session";
+    case Kind::kInferenceSession: return "memplan_inference_session";
+    case Kind::kPause: return "memplan_pause";
     case Kind::kCancellation: return "memplan_cancellation";
     case Kind::kResults: return "memplan_results";
     case Kind::kOrtArena: return "memplan_ort_arena";

@@ -26,6 +26,8 @@ enum class Kind : std::uint8_t {
   kState,
   kStateRun,
   kSession,
+  kInferenceSession,
+  kPause,
   kCancellation,
   kResults,
   kOrtArena,

@@ -32,8 +32,7 @@ absl::Status read_tensor_type(const OrtLibrary& ort, const OrtTensorTypeAndShape
 
 }  // namespace
 
-absl::StatusOr<StockSession> StockSession::open(const std::string& model_path,
-                                                const Provider& provider,
+absl::StatusOr<StockSession> StockSession::open(const ModelSource& model, const Provider& provider,
                                                 GraphOptimizationLevel level,
                                                 const std::string& optimized_path) {
   const OrtLibrary& ort = *provider.ort;
@@ -45,25 +44,33 @@ absl::StatusOr<StockSession> StockSession::open(const std::string& model_path,
   const std::scoped_lock lock(process_locks().loading);
   Owned<OrtSession> opened;
   MEMPLAN_RETURN_IF_ERROR(provider.device().while_current([&]() -> absl::Status {
-    MEMPLAN_ASSIGN_OR_RETURN(opened,
-                             ort.make(api.ReleaseSession, api.CreateSession, ort.environment(),
-                                      model_path.c_str(), options.get()));
+    MEMPLAN_ASSIGN_OR_RETURN(
+        opened, model.bytes
+                    ? ort.make(api.ReleaseSession, api.CreateSessionFromArray, ort.environment(),
+                               model.bytes->data(), model.bytes->size(), options.get())
+                    : ort.make(api.ReleaseSession, api.CreateSession, ort.environment(),
+                               model.path.c_str(), options.get()));
     return absl::OkStatus();
   }));
   return StockSession(provider, std::move(opened));
 }
 
-absl::StatusOr<std::vector<SessionValue>> StockSession::run(
-    absl::Span<const NamedValue> inputs, const std::vector<std::string>& output_names,
-    const WaitLimit& limit) const {
+absl::StatusOr<std::vector<SessionValue>> StockSession::run(absl::Span<const NamedValue> inputs,
+                                                            std::vector<std::string> output_names,
+                                                            const WaitLimit& limit) const {
   const OrtLibrary& ort = *provider_.ort;
   std::vector<Owned<OrtValue>> owners;
   std::vector<const OrtValue*> values;
   std::vector<const char*> input_names;
   for (const NamedValue& input : inputs) {
+    if (input.value.kind == SessionValue::Kind::kNone) continue;
     MEMPLAN_ASSIGN_OR_RETURN(owners.emplace_back(), to_ort(ort, input.value));
     values.push_back(owners.back().get());
     input_names.push_back(input.name.c_str());
+  }
+  if (output_names.empty()) {
+    MEMPLAN_ASSIGN_OR_RETURN(const std::vector<onnx::ValueInfoProto> all, outputs());
+    for (const onnx::ValueInfoProto& output : all) output_names.push_back(output.name());
   }
   std::vector<const char*> names;
   names.reserve(output_names.size());

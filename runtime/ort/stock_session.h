@@ -8,6 +8,7 @@
 #include <memplan/session_value.h>
 
 #include "runtime/ort/provider.h"
+#include "schema/onnx/model_source.h"
 
 namespace memplan::session {
 
@@ -15,12 +16,14 @@ namespace memplan::session {
 class StockSession {
  public:
   // With `optimized_path`, ONNX Runtime saves the model there as it has optimized it.
-  static absl::StatusOr<StockSession> open(const std::string& model_path, const Provider& provider,
+  static absl::StatusOr<StockSession> open(const ModelSource& model, const Provider& provider,
                                            GraphOptimizationLevel level,
                                            const std::string& optimized_path = "");
+  // The values are on the host. Without names, it gives all outputs.
   absl::StatusOr<std::vector<SessionValue>> run(absl::Span<const NamedValue> inputs,
-                                                const std::vector<std::string>& output_names,
+                                                std::vector<std::string> output_names,
                                                 const WaitLimit& limit) const;
+  const Provider& provider() const { return provider_; }
   // As it reports them. One that is no tensor has no type.
   absl::StatusOr<std::vector<onnx::ValueInfoProto>> outputs() const;
 

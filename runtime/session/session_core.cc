@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "runtime/session/lock_within.h"
 #include "schema/base/errors.h"
 
 namespace memplan::internal {
@@ -12,13 +13,6 @@ namespace {
 // How long a run that is alone waits, before each try, for other threads to drop their outputs.
 constexpr std::array kMillisecondsBeforeTries = {0, 1, 4, 16, 64, 256};
 constexpr int kMostTriesBesideAWriter = 3;
-
-absl::StatusOr<std::unique_lock<std::timed_mutex>> lock_within(std::timed_mutex& mutex,
-                                                               const WaitLimit& limit) {
-  if (!limit.is_set()) return std::unique_lock(mutex);
-  while (!mutex.try_lock_for(std::chrono::milliseconds(1))) MEMPLAN_RETURN_IF_ERROR(limit.check());
-  return std::unique_lock(mutex, std::adopt_lock);
-}
 
 session::OwnThreads threads_of(const SessionOptions& options, const Device& device) {
   if (device.is_cuda()) return session::OwnThreads::kNeeded;
@@ -101,8 +95,8 @@ absl::StatusOr<std::vector<SessionValue>> SessionCore::run_once(absl::Span<const
   const auto serve = [&](const session::LoadedModel& model, const session::Request& request,
                          session::RowSlice* slice) -> absl::StatusOr<std::vector<SessionValue>> {
     if (arenas.device().is_cuda() && !stream_lock) {
-      MEMPLAN_ASSIGN_OR_RETURN(stream_lock,
-                               lock_within(stream_mutex_, {options.deadline, options.stop}));
+      MEMPLAN_ASSIGN_OR_RETURN(
+          stream_lock, session::lock_within(stream_mutex_, {options.deadline, options.stop}));
     }
     return executor_.run(model, request, options, counts, {slice, &weights});
   };

@@ -286,10 +286,6 @@ OTHER_VALUE = OrtValue.ortvalue_from_numpy(OTHER_WEIGHT)
             lambda folder: options(optimized_model_filepath=str(folder / "saved.onnx")),
             "optimized_model_filepath",
         ),
-        (
-            lambda folder: options(execution_mode=onnxruntime.ExecutionMode.ORT_PARALLEL),
-            "execution_mode",
-        ),
     ],
 )
 def test_option_that_no_plan_can_honour_goes_to_stock(ws, prepare, reason):
@@ -390,8 +386,7 @@ def test_memory_is_met_where_it_can_be_and_refuses_no_request(ws, caplog):
     def arena_bytes(**wishes):
         session = memplan.InferenceSession(model, options(), **wishes)
         session.run(None, feeds)
-        (planned,) = session._planned.plans.sessions()
-        return planned.arenas.stats().fallback_peak_bytes
+        return session.stats().peak_working_bytes
 
     assert arena_bytes(memory=model.stat().st_size + (1 << 20)) < 1 << 20 < arena_bytes()
 
@@ -474,9 +469,9 @@ def test_scalar_may_be_fed_as_an_array_of_one_element(ws, cache):
     assert len({path.stat().st_ino for path in cache.glob("*/plan-*/weights-*")}) == 1
 
 
-def test_exception_of_a_signal_handler_ends_compiling(ws):
+def test_exception_of_a_signal_handler_ends_compiling(ws, cache):
     def give_up(number, frame):
-        if frame.f_globals["__name__"] == "selectors":  # It waits for the compiler.
+        if frame.f_globals["__name__"] == "threading" and any(cache.glob("*/work-*/request")):
             signal.setitimer(signal.ITIMER_REAL, 0)
             raise TimeoutError
 

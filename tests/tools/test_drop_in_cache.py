@@ -53,7 +53,7 @@ def test_second_start_compiles_nothing_unless_the_options_differ(ws):
         (0, 0),
         (1, 0),
     ]
-    assert [serve(model.read_bytes()), serve(model.read_bytes())] == [(1, 0), (0, 0)]
+    assert [serve(model.read_bytes()), serve(model.read_bytes())] == [(0, 0), (0, 0)]
 
 
 def test_external_data_that_is_retrained_in_place_is_noticed(ws):
@@ -73,9 +73,9 @@ def test_external_data_outside_the_models_folder_is_not_copied(ws, cache):
     )
     (ws.folder / "inner/data").rename(ws.folder / "other")
     (ws.folder / "inner/data").symlink_to(ws.folder / "other")
-    assert (
-        "outside its folder" in ws.cli("files", "--checksums", "inner/model.onnx", status=1).stderr
-    )
+    with pytest.raises(Exception, match="data"):
+        memplan.InferenceSession(ws.folder / "inner/model.onnx", state={"x": "y"})
+    assert not any(cache.glob("*/model/data"))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-// The cache of Python's InferenceSession has a folder for each model and its settings. A session
+// The cache of InferenceSession has a folder for each model and its settings. A session
 // holds a shared lock on its own, and touches it when it starts. Nothing else there is ever
 // removed.
 
@@ -15,6 +15,7 @@
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
 #include "schema/base/text.h"
+#include "schema/compiled/cache_folder.h"
 #include "tools/cli/commands.h"
 #include "tools/export/folder_lock.h"
 
@@ -32,11 +33,6 @@ struct CacheEntry {
   Bytes bytes = 0;
   absl::Time last_used;
 };
-
-std::string variable(const char* name, const std::string& by_default) {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != '\0' ? value : by_default;
-}
 
 // Sessions may be adding and removing files meanwhile.
 Bytes bytes_in(const fs::path& folder) {
@@ -109,22 +105,32 @@ std::string cache_text(const std::string& cache, const std::vector<CacheEntry>& 
                       format_bytes(total), " of at most ", format_bytes(limit), "\n");
 }
 
+absl::StatusOr<Bytes> cache_limit() {
+  absl::StatusOr<Bytes> limit = parse_bytes(variable_or("MEMPLAN_CACHE_SIZE", kDefaultCacheSize));
+  MEMPLAN_RETURN_IF_ERROR(with_context("MEMPLAN_CACHE_SIZE", limit.status()));
+  return limit;
+}
+
 }  // namespace
 
-absl::Status manage_cache(const std::string& action, bool json) {
-  const std::string cache = variable(
-      "MEMPLAN_CACHE", variable("XDG_CACHE_HOME", variable("HOME", "") + "/.cache") + "/memplan");
-  const absl::StatusOr<Bytes> limit =
-      parse_bytes(variable("MEMPLAN_CACHE_SIZE", kDefaultCacheSize));
-  MEMPLAN_RETURN_IF_ERROR(with_context("MEMPLAN_CACHE_SIZE", limit.status()));
+absl::Status trim_cache(const std::string& cache) {
+  MEMPLAN_ASSIGN_OR_RETURN(const Bytes limit, cache_limit());
   std::vector<CacheEntry> entries = entries_in(cache);
-  if (action == "trim") shrink_to(*limit, kMostCacheEntries, entries);
+  shrink_to(limit, kMostCacheEntries, entries);
+  return absl::OkStatus();
+}
+
+absl::Status manage_cache(const std::string& action, bool json) {
+  const std::string cache = cache_folder();
+  MEMPLAN_ASSIGN_OR_RETURN(const Bytes limit, cache_limit());
+  if (action == "trim") MEMPLAN_RETURN_IF_ERROR(trim_cache(cache));
+  std::vector<CacheEntry> entries = entries_in(cache);
   if (action == "clear") {
     shrink_to(0, 0, entries);
     if (!entries.empty())
       warn({absl::StrCat(entries.size(), " model(s) are being served, and stay")});
   }
-  print(json ? cache_json(cache, entries, *limit) : cache_text(cache, entries, *limit));
+  print(json ? cache_json(cache, entries, limit) : cache_text(cache, entries, limit));
   return absl::OkStatus();
 }
 

@@ -21,9 +21,11 @@ void warn(const std::vector<std::string>& warnings);
 absl::Status claim_output(const std::string& output, const std::vector<std::string>& inputs);
 
 absl::Status list_files(const std::string& model);
-absl::Status list_checksums(const std::string& model);
 // `action` is "list", "trim" or "clear".
 absl::Status manage_cache(const std::string& action, bool json);
+absl::Status trim_cache(const std::string& cache);
+// For a serving process, whose job is the file on standard input. The answer is appended to it.
+absl::Status do_job();
 
 struct PlanArguments {
   std::string model;
@@ -52,6 +54,7 @@ struct CompileArguments {
   bool json = false;
 };
 absl::Status compile(const CompileArguments& arguments);
+absl::Status missed_memory(const CompileResult& result, Bytes memory);
 
 struct ResolveArguments {
   std::string plan_file;

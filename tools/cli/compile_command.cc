@@ -25,6 +25,8 @@ DeviceResolvedMemSchema plan_of_one_row(const CompiledModel& compiled) {
   return memplan::resolve(plan, sizes).value_or(plan);
 }
 
+}  // namespace
+
 absl::Status missed_memory(const CompileResult& result, Bytes memory) {
   const MemoryBill& bill = result.compiled.bill;
   std::string text = absl::StrCat(
@@ -47,8 +49,6 @@ absl::Status missed_memory(const CompileResult& result, Bytes memory) {
   return over_budget(absl::StrCat(
       text, absl::StripTrailingAsciiWhitespace(report::peak_text(plan, largest_profile(plan)))));
 }
-
-}  // namespace
 
 absl::Status compile(const CompileArguments& arguments) {
   MEMPLAN_ASSIGN_OR_RETURN(

@@ -7,7 +7,6 @@
 #include "planner/model/user_text.h"
 #include "schema/base/errors.h"
 #include "tools/cli/commands.h"
-#include "tools/export/interface_models.h"
 
 namespace memplan::cli {
 namespace {
@@ -103,7 +102,7 @@ class CommandLine {
     add_pack();
     add_files();
     add_cache();
-    add_interface();
+    add_job();
   }
 
   int run(int argc, char** argv) {
@@ -338,36 +337,22 @@ class CommandLine {
   }
 
   void add_files() {
-    CLI::App& command = add_command(
-        "files", "List a model's file and its external data, as JSON", "bert.onnx", [this] {
-          return lists_checksums_ ? list_checksums(other_file_) : list_files(other_file_);
-        });
+    CLI::App& command = add_command("files", "List a model's file and its external data, as JSON",
+                                    "bert.onnx", [this] { return list_files(other_file_); });
     command.add_option("MODEL", other_file_)->required();
-    command.add_flag("--checksums", lists_checksums_,
-                     "Give each file's name in the model's folder, size and checksum");
   }
 
   void add_cache() {
-    CLI::App& command =
-        add_command("cache", "List or clear what Python's InferenceSession has compiled", "clear",
-                    [this] { return manage_cache(cache_action_, json_); });
+    CLI::App& command = add_command("cache", "List or clear what InferenceSession has compiled",
+                                    "clear", [this] { return manage_cache(cache_action_, json_); });
     command
         .add_option("ACTION", cache_action_, "list, clear, or trim to $MEMPLAN_CACHE_SIZE (list)")
         ->check(CLI::IsMember({"list", "clear", "trim"}));
     command.add_flag("--json", json_, "Print what is left as JSON");
   }
 
-  // Python's InferenceSession alone runs it, so the help leaves it out.
-  void add_interface() {
-    CLI::App& command = add_command(
-        "interface", "Write models with a model's inputs and outputs", "bert.onnx -o .", [this] {
-          return write_interface_models(compile_.model, compile_.output, compile_.options);
-        });
-    command.group("");
-    command.add_option("MODEL", compile_.model)->required();
-    command.add_option("-o,--output", compile_.output)->required();
-    add_stock_options(command, compile_.options);
-  }
+  // Only an InferenceSession runs it, so the help leaves it out.
+  void add_job() { add_command("job", "Work for a serving process", "", do_job).group(""); }
 
   void add_plan_readers() {
     CLI::App& show = add_command("inspect", "Show a plan", "bert.memplan --json",
@@ -450,7 +435,6 @@ class CommandLine {
   std::optional<int> profile_;
   bool json_ = false;
   bool runs_ = false;
-  bool lists_checksums_ = false;
   std::string cache_action_ = "list";
 };
 

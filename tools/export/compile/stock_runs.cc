@@ -31,7 +31,7 @@ absl::StatusOr<std::string> fuse_model(const std::string& model_path, const Stoc
   if (!fuses_attention) entries["optimization.disable_specified_optimizers"] = "AttentionFusion";
   MEMPLAN_RETURN_IF_ERROR(
       with_context("ONNX Runtime cannot load it",
-                   session::StockSession::open(model_path, saving, stock.level, path).status()));
+                   session::StockSession::open({model_path}, saving, stock.level, path).status()));
   MEMPLAN_ASSIGN_OR_RETURN(const std::string saved, read_file(path));
   onnx::ModelProto fused;
   if (fused.ParseFromString(saved) && repair_saved_subgraphs(*fused.mutable_graph()))

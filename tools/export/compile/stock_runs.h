@@ -19,7 +19,7 @@ struct StockOptions {
   GraphOptimizationLevel level = ORT_ENABLE_ALL;
 
   absl::StatusOr<session::StockSession> open(const std::string& model_path) const {
-    return session::StockSession::open(model_path, provider, level);
+    return session::StockSession::open({model_path}, provider, level);
   }
 };
 

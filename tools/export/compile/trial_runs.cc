@@ -194,7 +194,7 @@ class Trials {
     const session::Provider cpu{provider.ort, *DeviceStream::create(Device::host()),
                                 provider.threads, provider.custom_op_libraries};
     MEMPLAN_ASSIGN_OR_RETURN(const StockSession session,
-                             StockSession::open(reference_path_, cpu, level));
+                             StockSession::open({reference_path_}, cpu, level));
     return run_stock(session, sample, names);
   }
 

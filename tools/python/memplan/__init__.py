@@ -26,7 +26,8 @@ from ._pools import (
     PoolStatistics,
 )
 from ._record import record
-from ._session import Cancellation, Session, SessionStats
+from ._running import Cancellation
+from ._session import Session, SessionStats
 from ._split import SplitRegion, SplitResult, split
 from ._state import State, StateRun
 from ._tensor import DeviceTensor

@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NoReturn
 
@@ -17,6 +17,8 @@ _OVER_BUDGET = 3
 
 class MemplanError(Exception):
     """Bad input or a failed check, with the command line's message."""
+
+    _code = 0  # That of the C interface, if it came from there.
 
 
 class BudgetError(MemplanError):
@@ -73,8 +75,9 @@ def _cuda_folders() -> list[str]:
     return list(dict.fromkeys(re.findall(r" (/.*/nvidia/.*)/lib[^/]*\.so[.\d]*$", mapped, re.M)))
 
 
-def _environment() -> dict[str, str]:
-    variables = dict(os.environ)
+def variables_for_executable() -> dict[str, str]:
+    """What it needs beside this process's own, to find the same ONNX Runtime and CUDA."""
+    variables = {}
     if library := onnxruntime_library():
         variables["MEMPLAN_ONNXRUNTIME"] = library
     if folders := _cuda_folders():
@@ -89,18 +92,15 @@ def argument(path: PathLike) -> str:
     return f"./{text}" if text.startswith("-") else text
 
 
-def run_executable(
-    arguments: Iterable[str], variables: Mapping[str, str] | None = None, is_private: bool = False
-) -> tuple[str, list[str]]:
-    """Returns standard output and the warnings. `is_private` keeps its files from others."""
+def run_executable(arguments: Iterable[str]) -> tuple[str, list[str]]:
+    """Returns standard output and the warnings."""
     done = subprocess.run(
         [executable(), *arguments],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         encoding="utf-8",
         errors="replace",
-        env={**_environment(), **(variables or {})},
-        umask=0o077 if is_private else -1,
+        env={**os.environ, **variables_for_executable()},
         check=False,
     )
     # A message starts at the margin, and its further lines are indented.
@@ -126,4 +126,6 @@ def execute(*arguments: str) -> str:
 
 
 def main() -> NoReturn:
-    os.execve(executable(), ["memplan", *sys.argv[1:]], _environment())
+    os.execve(
+        executable(), ["memplan", *sys.argv[1:]], {**os.environ, **variables_for_executable()}
+    )

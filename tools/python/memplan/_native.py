@@ -38,10 +38,6 @@ class _OutOfMemoryError(MemplanError, MemoryError):
     pass
 
 
-class OutOfRangeError(MemplanError):
-    pass
-
-
 class CancelledError(MemplanError):
     """A run was ended by its Cancellation."""
 
@@ -50,7 +46,6 @@ def _error_type(code: int) -> type[MemplanError]:
     return {
         _structs.CANCELLED: CancelledError,
         _structs.DEADLINE_EXCEEDED: _TimedOutError,
-        _structs.OUT_OF_RANGE: OutOfRangeError,
         _structs.RESOURCE_EXHAUSTED: _OutOfMemoryError,
     }.get(code, MemplanError)
 
@@ -78,8 +73,12 @@ def bridge() -> ctypes.PyDLL:
 def call(name: str, *arguments: Any) -> None:
     if failure := function(name)(*arguments):
         status = Handle(failure)
-        message = function("status_message", c_char_p)(status).decode(errors="replace")
-        raise _error_type(function("status_code", ctypes.c_int32)(status))(message)
+        code = function("status_code", ctypes.c_int32)(status)
+        error = _error_type(code)(
+            function("status_message", c_char_p)(status).decode(errors="replace")
+        )
+        error._code = code
+        raise error
 
 
 class Handle:
@@ -147,6 +146,11 @@ def text(name: str) -> bytes:
     if "\0" in name:
         raise MemplanError(f"{name!r} has a null character")
     return name.encode(errors="surrogateescape")
+
+
+def texts(each_text: Iterable[str]) -> tuple[Any, int]:
+    encoded = [text(each) for each in each_text]
+    return (c_char_p * len(encoded))(*encoded), len(encoded)
 
 
 def address_of(data: bytes) -> c_void_p:

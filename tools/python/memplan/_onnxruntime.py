@@ -1,26 +1,35 @@
 """The way into the ONNX Runtime that Python's `onnxruntime` module has loaded."""
 
+import contextlib
 import functools
 import importlib
 import os
 import threading
+from collections.abc import Iterator
 from ctypes import c_void_p
 from typing import Any
 
 from ._executable import MemplanError, library_path
-from ._native import bridge
+from ._native import bridge, create
 
 OLDEST = (1, 23)
 SHRINK = "memory.enable_memory_arena_shrinkage"
 
-# Held while an allocator is registered in the module's environment, since a session that is made
-# meanwhile would take it. A child of fork() must find it free.
-registration_lock = threading.Lock()
+# A child of fork() must find it free. It comes before the C library's lock, since a fork waits for
+# that one without letting Python's threads run.
+_registration = threading.Lock()
 os.register_at_fork(
-    before=registration_lock.acquire,
-    after_in_parent=registration_lock.release,
-    after_in_child=registration_lock.release,
+    before=_registration.acquire,
+    after_in_parent=_registration.release,
+    after_in_child=_registration.release,
 )
+
+
+@contextlib.contextmanager
+def registering() -> Iterator[None]:
+    """For an allocator in the module's environment, which a session made meanwhile would take."""
+    with _registration, create("binding_pause_opening"):
+        yield
 
 
 def module() -> Any:

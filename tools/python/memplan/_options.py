@@ -28,12 +28,12 @@ def _size(size: Size) -> str:
     return f"{size[0]}..{size[1]}" if isinstance(size, tuple | list) else str(size)
 
 
-def _bindings(dims: Mapping[str, Size]) -> str:
+def bindings(dims: Mapping[str, Size]) -> str:
     return ",".join(f"{name}={_size(size)}" for name, size in dims.items())
 
 
 def dim_flags(dims: Mapping[str, Size] | None) -> list[str]:
-    return [f"--dim={_bindings(dims)}"] if dims else []
+    return [f"--dim={bindings(dims)}"] if dims else []
 
 
 def _shape_flags(shapes: Mapping[str, Sequence[Size]]) -> list[str]:
@@ -69,7 +69,7 @@ def _pairs(flag: str) -> Speller:
 
 def _profile_flags(profiles: Iterable[Mapping[str, Size]]) -> list[str]:
     each = [profiles] if isinstance(profiles, Mapping) else profiles
-    return [f"--profile={_bindings(profile)}" for profile in each]
+    return [f"--profile={bindings(profile)}" for profile in each]
 
 
 def _engine_flags(engine: PathLike) -> list[str]:

@@ -146,7 +146,7 @@ class OrtArena:
     ) -> Any:
         options = options or _onnxruntime.module().SessionOptions()
         _use_environments_allocator(options)
-        with _onnxruntime.registration_lock:
+        with _onnxruntime.registering():
             before = options.enable_mem_pattern, options.enable_mem_reuse
             call("ort_arena_register", self._handle, 1)
             try:
@@ -177,7 +177,7 @@ class OrtArena:
     ) -> Any:
         """An onnxruntime.InferenceSession whose runs are served from the arena."""
         source, problems = source_of(model), []
-        with _onnxruntime.registration_lock:
+        with _onnxruntime.registering():
             recorded = self._find_recording(facts_of(source, session_options, providers, False))
             reuses = recorded is not None and not self._describe(recorded, None).has_no_buffer_reuse
             if recorded is not None:

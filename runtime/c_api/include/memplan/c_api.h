@@ -40,6 +40,8 @@ typedef struct memplan_optimizer memplan_optimizer;
 typedef struct memplan_state memplan_state;
 typedef struct memplan_state_run memplan_state_run;
 typedef struct memplan_session memplan_session;
+typedef struct memplan_inference_session memplan_inference_session;
+typedef struct memplan_pause memplan_pause;
 typedef struct memplan_cancellation memplan_cancellation;
 typedef struct memplan_results memplan_results;
 typedef struct memplan_ort_arena memplan_ort_arena;
@@ -462,6 +464,10 @@ typedef struct memplan_run_options {
    * one. With NULL, the run follows the default stream, and has ended when the call returns. */
   void* stream;
   int64_t output_place; /* By default outputs are on the GPU if any input is. */
+  /* Memory that outputs may be written to, by name. One is passed over if its type, shape or device
+   * is not the output's, or if it overlaps an input, so compare the result's address. */
+  const memplan_input* output_buffers;
+  size_t output_buffer_count;
 } memplan_run_options;
 
 typedef struct memplan_session_info {
@@ -496,6 +502,7 @@ memplan_status* memplan_session_run_values(
     const memplan_session* session, const char* const* input_names, const memplan_value* inputs,
     size_t input_count, const char* const* output_names, size_t output_count,
     const memplan_run_options* options, const memplan_value** outputs, memplan_results** results);
+memplan_status* memplan_results_count(const memplan_results* results, int64_t* count);
 /* An output that is a tensor of numbers, to keep after the results are freed. */
 memplan_status* memplan_results_tensor(const memplan_results* results, size_t index,
                                        memplan_tensor** tensor);
@@ -511,6 +518,95 @@ memplan_status* memplan_session_trim(const memplan_session* session);
 memplan_status* memplan_session_describe(const memplan_session* session,
                                          memplan_session_info* info);
 memplan_status* memplan_session_arenas(const memplan_session* session, memplan_arena_set** set);
+
+/* Any ONNX model at any size, compiled by itself: InferenceSession. */
+
+typedef struct memplan_inference_options {
+  size_t struct_size;
+  const memplan_session_options* session; /* It has no `arenas`. Its `model_bytes` are copied. */
+  const int64_t* optimization_level;      /* ONNX Runtime's; by default all. */
+  const char* const* dims;                /* These three are as for `memplan compile`. */
+  size_t dim_count;
+  const char* const* state;
+  size_t state_count;
+  const char* memory;
+  int64_t trims_after_long_runs;
+  const char* executable;                  /* The compiler. */
+  const char* const* compiler_environment; /* NAME=VALUE, beside the process's own. */
+  size_t compiler_variable_count;
+} memplan_inference_options;
+
+/* Its texts last until the thread next describes a session. */
+typedef struct memplan_inference_info {
+  size_t struct_size;
+  int64_t runs;
+  int64_t stock_runs;
+  int64_t compilations;
+  const char* stock_reason;
+  int64_t peak_working_bytes;
+} memplan_inference_info;
+
+memplan_status* memplan_inference_create(const char* model_path,
+                                         const memplan_inference_options* options,
+                                         memplan_inference_session** session);
+/* These two are as a memplan_session's. A request that no plan takes yet waits for the compiler. */
+memplan_status* memplan_inference_run(const memplan_inference_session* session,
+                                      const memplan_input* inputs, size_t input_count,
+                                      const char* const* output_names, size_t output_count,
+                                      const memplan_run_options* options, memplan_tensor** outputs);
+memplan_status* memplan_inference_run_values(const memplan_inference_session* session,
+                                             const char* const* input_names,
+                                             const memplan_value* inputs, size_t input_count,
+                                             const char* const* output_names, size_t output_count,
+                                             const memplan_run_options* options,
+                                             const memplan_value** outputs,
+                                             memplan_results** results);
+memplan_status* memplan_inference_new_state(const memplan_inference_session* session,
+                                            memplan_state** state);
+memplan_status* memplan_inference_trim(const memplan_inference_session* session);
+memplan_status* memplan_inference_describe(const memplan_inference_session* session,
+                                           memplan_inference_info* info);
+
+/* The steps of those, for a binding that has a stock session of its own, as Python's has. They are
+ * no part of the lasting interface. MEMPLAN_UNIMPLEMENTED says that stock must serve, and why. */
+
+typedef struct memplan_binding_info {
+  size_t struct_size;
+  int64_t is_small;     /* Stock is then opened at once, and serves the small requests. */
+  int64_t is_unchanged; /* Whether the model's file still is as it was read. */
+  const char* cache_folder;
+} memplan_binding_info;
+
+/* It compiles nothing yet, and borrows the bytes of a model in memory. */
+memplan_status* memplan_binding_create(const char* model_path,
+                                       const memplan_inference_options* options,
+                                       memplan_inference_session** session);
+memplan_status* memplan_binding_describe(const memplan_inference_session* session,
+                                         memplan_binding_info* info);
+/* Puts models that have only the inputs and outputs into the cache folder. */
+memplan_status* memplan_binding_write_interface(const memplan_inference_session* session,
+                                                const memplan_cancellation* cancellation);
+/* If the bill is over `memory`, `missed` gets its total and that limit. */
+memplan_status* memplan_binding_start(const memplan_inference_session* session,
+                                      const memplan_cancellation* cancellation, int64_t* missed);
+/* It reads only the inputs' names and shapes. */
+memplan_status* memplan_binding_check_size(const memplan_inference_session* session,
+                                           const memplan_input* inputs, size_t input_count);
+/* Unless it `may_prepare`, it gives MEMPLAN_UNAVAILABLE where no open plan takes the request. */
+memplan_status* memplan_binding_run(const memplan_inference_session* session, int64_t may_prepare,
+                                    const char* const* input_names, const memplan_value* inputs,
+                                    size_t input_count, const char* const* output_names,
+                                    size_t output_count, const memplan_run_options* options,
+                                    const memplan_value** outputs, memplan_results** results);
+/* NULL if there is none. */
+memplan_status* memplan_binding_take_warning(const memplan_inference_session* session);
+/* A file with the model as it was read. The text lasts as those of memplan_inference_info do. */
+memplan_status* memplan_binding_model_path(const memplan_inference_session* session,
+                                           const char** path);
+memplan_status* memplan_binding_count_stock_run(const memplan_inference_session* session,
+                                                const char* reason);
+/* No session is opened until this thread frees the handle. */
+memplan_status* memplan_binding_pause_opening(memplan_pause** pause);
 
 /* An allocator for stock ONNX Runtime: OrtArena. A library that was built without ONNX Runtime's
  * headers lacks these functions. */

@@ -10,27 +10,13 @@ from typing import Any
 
 import onnxruntime
 
-from .._executable import run_executable
 from .._onnxruntime import stock_classes
-from .._options import CompileOptions, flags_of
-from .cache import Entry
-from .model_copy import ModelCopy
 from .requests import Feeds, is_tensor
 from .settings import Settings
 from .unplanned import UnplannedError
 
 _MODELS = ("inputs.onnx", "outputs.onnx", "probe.onnx")
-
-
-def _write_models(entry: Entry, model: ModelCopy, settings: Settings) -> None:
-    with entry.writing() as work:
-        if all(map(entry.read, _MODELS)):
-            return
-        flags = flags_of(CompileOptions, settings.for_compiling(), str(work))
-        command = ["interface", model.checked_path(work), "-o", str(work), *flags]
-        run_executable(command, is_private=True)
-        for name in _MODELS:
-            entry.write(name, (work / name).read_bytes(), work)
+_OWN_TYPES = {"tensor(float)": "tensor(float32)", "tensor(double)": "tensor(float64)"}
 
 
 def _open(model: Path, options: Any, providers: Any) -> Any:
@@ -55,10 +41,8 @@ def _plain_options() -> Any:
 class Interface:
     """`options` are the user's. Python cannot read all of them, so a probe shows what they do."""
 
-    def __init__(self, entry: Entry, model: ModelCopy, settings: Settings, options: Any) -> None:
-        if not all(map(entry.read, _MODELS)):
-            _write_models(entry, model, settings)
-        inputs, outputs, probe = (entry.folder / name for name in _MODELS)
+    def __init__(self, folder: Path, settings: Settings, options: Any) -> None:
+        inputs, outputs, probe = (folder / name for name in _MODELS)
         try:
             self.inputs = _open(inputs, _plain_options(), settings.providers)
             self.outputs = _open(outputs, _plain_options(), settings.providers)
@@ -73,6 +57,7 @@ class Interface:
         if [x.shape for x in declared[:count]] != [x.shape for x in probed.get_inputs()]:
             raise UnplannedError("the session options override a free dimension")
         self.inputs._inputs_meta, self.with_defaults = declared[:count], declared[count:]
+        self._types = {x.name: _OWN_TYPES.get(x.type, x.type) for x in declared}
         self._output_names = frozenset(output.name for output in self.outputs.get_outputs())
 
     @staticmethod
@@ -86,6 +71,9 @@ class Interface:
         if any(weight.size for weight in weights):
             raise replaces_weights
         return probed
+
+    def type_of(self, name: str) -> str:
+        return str(self._types.get(name, ""))
 
     def check_outputs(self, names: Any) -> None:
         if not isinstance(names, list | tuple | None) or not _are_texts(names or ()):

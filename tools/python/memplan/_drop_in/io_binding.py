@@ -2,19 +2,22 @@
 
 It keeps the calls that bound each name, and repeats them on real bindings: one of the stock
 session, or a pair of the interface's. For a plan, the first of the pair gives the bound inputs
-back, without copying them. The second copies the plan's results to wherever the outputs are bound.
+back, without copying them. The second copies the plan's results to wherever the outputs are bound,
+unless they were written there.
 """
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any
 
 import numpy
 from onnxruntime.capi.onnxruntime_inference_collection import IOBinding as StockBinding
 
+from .._executable import MemplanError
 from .._tensor import DeviceTensor, dtype_number
 from .interface import Interface
-from .planned_model import PlannedModel
 from .requests import Shape, Shapes, shape_of
+from .served_model import ServedModel, describe_tensor
 from .unplanned import UnplannedError
 
 
@@ -25,12 +28,20 @@ class _Bound:
     device: str = "cpu"
     shape: Shape = ()
     address: int | None = None
+    dtype: int = 0
 
     @classmethod
     def to_value(cls, method: str, name: str, value: Any) -> "_Bound":
         if not value.is_tensor():
             return cls(method, (name, value))
-        return cls(method, (name, value), value.device_name(), shape_of(value), value.data_ptr())
+        return cls(
+            method,
+            (name, value),
+            value.device_name(),
+            shape_of(value),
+            value.data_ptr(),
+            value.element_type(),
+        )
 
     def repeat_on(self, binding: Any) -> None:
         getattr(binding, self.method)(*self.arguments)
@@ -40,6 +51,17 @@ class _Bound:
 class _RealBindings:
     inputs: Any
     outputs: Any
+
+
+def _number_of(element_type: Any) -> int:
+    """0 for what ONNX Runtime will refuse, or has no use for."""
+    with contextlib.suppress(TypeError, MemplanError):
+        return (
+            element_type
+            if isinstance(element_type, int)
+            else dtype_number(numpy.dtype(element_type))
+        )
+    return 0
 
 
 def _bind_result(binding: Any, name: str, result: Any) -> None:
@@ -59,12 +81,12 @@ class IOBinding(StockBinding):  # type: ignore[misc]
         return super().__new__(cls) if is_planned else StockBinding(session)
 
     def __init__(self, session: Any) -> None:
-        self.model: PlannedModel = session._planned
+        self.model: ServedModel = session._planned
         self._inputs: dict[str, _Bound] = {}
         self._outputs: dict[str, _Bound] = {}
         self._real: dict[str, _RealBindings] = {}
         # One is made at once, so that a wrong call fails where it would in ONNX Runtime.
-        if self.model.small_requests is None:
+        if not self.model.is_small:
             self._latest = self._on_interface(self.model.interface())
         else:
             self._latest = self._on_stock(session)
@@ -142,7 +164,17 @@ class IOBinding(StockBinding):  # type: ignore[misc]
     ) -> None:
         own_shape = None if shape is None else tuple(shape)
         arguments = (name, device_type, device_id, element_type, own_shape, buffer_ptr)
-        self._bind_output(name, _Bound("bind_output", arguments, device_type, address=buffer_ptr))
+        self._bind_output(
+            name,
+            _Bound(
+                "bind_output",
+                arguments,
+                device_type,
+                own_shape or (),
+                buffer_ptr,
+                _number_of(element_type),
+            ),
+        )
 
     def bind_ortvalue_output(self, name: str, ortvalue: Any) -> None:
         self._bind_output(name, _Bound.to_value("bind_ortvalue_output", name, ortvalue))
@@ -168,12 +200,12 @@ class IOBinding(StockBinding):  # type: ignore[misc]
         interface = self.model.interface()
         if any(value.name not in self._inputs for value in interface.inputs.get_inputs()):
             raise UnplannedError("an input is not bound")
-        addresses = {bound.address for bound in self._inputs.values()} - {None, 0}
-        if any(bound.address in addresses for bound in self._outputs.values()):
-            raise UnplannedError("an output is bound to an input's memory")
         real = self._on_interface(interface)
         on_device = any(bound.device != "cpu" for bound in self._outputs.values())
-        results = self.model.run(None, self._bound_feeds(real.inputs), run_options, on_device)
+        feeds, buffers = self._bound_feeds(real.inputs), self._output_buffers(interface)
+        results = self.model.run(
+            None, feeds, run_options, outputs_on_device=on_device, output_buffers=buffers
+        )
         try:
             for value, result in zip(interface.outputs.get_inputs(), results, strict=True):
                 _bind_result(real.outputs, value.name, result)
@@ -181,6 +213,14 @@ class IOBinding(StockBinding):  # type: ignore[misc]
         finally:
             real.outputs.clear_binding_inputs()
         self._latest = real
+
+    def _output_buffers(self, interface: Interface) -> list[Any]:
+        """A result that is there already is then not copied."""
+        return [
+            describe_tensor(output.name, bound.shape, bound.dtype, bound.address)
+            for output in interface.outputs.get_outputs()
+            if (bound := self._outputs.get(output.name)) and bound.address
+        ]
 
     def _bound_feeds(self, binding: Any) -> dict[str, Any]:
         if not self._inputs:

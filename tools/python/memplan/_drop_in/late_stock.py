@@ -7,16 +7,16 @@ import weakref
 from typing import Any
 
 from .._onnxruntime import stock_classes
-from .planned_model import PlannedModel
+from .served_model import ServedModel
 
-_SECONDS_KEPT_FOR_ERRORS = 5
+_SECONDS_KEPT_FOR_ERRORS = 5  # So that a burst of wrong requests opens it once.
 
 
 class LateStock:
     """A wrong request must get stock's own error. A session that has given only errors is closed
     again, since one such request should not cost a server the weights for good."""
 
-    def __init__(self, model: PlannedModel, has_fallback: bool) -> None:
+    def __init__(self, model: ServedModel, has_fallback: bool) -> None:
         self._model, self._has_fallback = model, has_fallback
         self._session: Any = None
         self._is_needed = False
@@ -28,7 +28,7 @@ class LateStock:
                 return session
             model = self._model
             session = self._session = stock_classes().InferenceSession(
-                model.copy.for_stock(),
+                model.for_stock(),
                 model.options,
                 model.settings.providers or None,
                 enable_fallback=self._has_fallback,

@@ -8,7 +8,7 @@ from typing import Any
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 from .._native import CancelledError
-from .._session import Cancellation
+from .._running import Cancellation
 
 _SECONDS_BETWEEN_LOOKS = 0.005
 _TERMINATED = "[ONNXRuntimeError] : 1 : FAIL : Exiting due to terminate flag being set to true."

@@ -24,8 +24,8 @@ from .._options import CompileOptions, Size
 from .._state import State
 from .io_binding import IOBinding
 from .late_stock import LateStock
-from .planned_model import PlannedModel
 from .requests import Feeds, shapes_of
+from .served_model import ServedModel
 from .settings import read_settings
 from .unplanned import UnplannedError
 
@@ -34,7 +34,6 @@ _Stock: Any = stock_classes.InferenceSession
 Result = TypeVar("Result")
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-_TOO_SMALL = "the model and the request are too small to gain from a plan"
 # What the interface knows as well as a stock session would.
 _DESCRIBED = "_inputs_meta _model_meta _providers _provider_options _fallback_providers".split()
 
@@ -45,6 +44,7 @@ class InferenceStats:
     stock_runs: int  # Those that no plan served.
     compilations: int
     stock_reason: str | None  # Why the first of those was not.
+    peak_working_bytes: int = 0  # Of the plans that are open.
 
 
 def _checked_size(size: float | str) -> int | str:
@@ -94,8 +94,7 @@ class InferenceSession(_Stock):  # type: ignore[misc]
             self._compile_options["memory"] = _checked_size(memory)
         if state:
             self._compile_options["state"] = state
-        self._planned_runs = self._stock_runs = 0
-        self._stock_reason: str | None = None
+        self._has_warned = False
         self._workers: dict[int, ThreadPoolExecutor] = {}  # A child of fork() needs its own.
         super().__init__(path_or_bytes, sess_options, providers, provider_options, **kwargs)
 
@@ -103,17 +102,18 @@ class InferenceSession(_Stock):  # type: ignore[misc]
     def _create_inference_session(
         self, providers: Any, provider_options: Any, disabled_optimizers: Any = None
     ) -> None:
-        self._planned: PlannedModel | None = None
+        self._planned: ServedModel | None = None
         self._late_stock: LateStock | None = None
         self._why_only_stock = ""
+        self._only_stock_runs = 0
         try:
             if disabled_optimizers or self._read_config_from_model:
                 raise UnplannedError("disabled_optimizers or read_config_from_model is set")
             options = self._sess_options or onnxruntime.SessionOptions()
             settings = read_settings(options, providers, provider_options)
             model = self._model_path or self._model_bytes or b""
-            planned = PlannedModel(model, settings, options, self._compile_options)
-            if planned.small_requests is None:
+            planned = ServedModel(model, settings, options, self._compile_options)
+            if not planned.is_small:
                 self._stand_in_for_stock(planned)
                 return
         except UnplannedError as reason:
@@ -121,16 +121,16 @@ class InferenceSession(_Stock):  # type: ignore[misc]
         super()._create_inference_session(providers, provider_options, disabled_optimizers)
         if planned is None and "state" in self._compile_options:
             raise MemplanError(f"a state needs a plan, and {self._why_only_stock}")
-        if planned is not None and planned.source.has_been_replaced():
+        if planned is not None and planned.has_been_replaced():
             planned, self._why_only_stock = None, "the model was replaced while it was opened"
         if planned is not None:
             planned.options = self._sess_options
         self._planned = planned
 
-    def _stand_in_for_stock(self, planned: PlannedModel) -> None:
+    def _stand_in_for_stock(self, planned: ServedModel) -> None:
         interface = planned.interface()
         planned.options = interface.options
-        planned.plans.start()
+        planned.start()
         own = {name: getattr(interface.inputs, name) for name in _DESCRIBED}
         own["_outputs_meta"] = interface.outputs.get_outputs()
         own["_overridable_initializers"] = interface.with_defaults
@@ -150,18 +150,19 @@ class InferenceSession(_Stock):  # type: ignore[misc]
         late.keep(session := late.open())
         return getattr(session, name)
 
-    def _on_stock(self, reason: str | UnplannedError, call: Callable[[Any], Result]) -> Result:
+    def _on_stock(self, reason: str, call: Callable[[Any], Result]) -> Result:
         """`call` gets a session to use the stock class's methods on."""
         late = self._late_stock
         session = self if late is None else late.open()
         result = call(session)
         if late is not None:
             late.keep(session)
-        if isinstance(reason, UnplannedError):
-            reason.remember()
-        self._stock_runs += 1
-        if self._stock_reason is None:
-            self._stock_reason = str(reason)
+        if self._planned is None:
+            self._only_stock_runs += 1
+        else:
+            self._planned.count_stock_run(reason)
+        if not self._has_warned:
+            self._has_warned = True
             name = self._model_path or "a model in memory"
             _log.warning("memplan: stock ONNX Runtime serves a request to %s: %s", name, reason)
         return result
@@ -171,28 +172,25 @@ class InferenceSession(_Stock):  # type: ignore[misc]
         planned = self._planned
         if planned is None:
             return self._why_only_stock
-        if planned.small_requests is None:
+        if not planned.is_small:
             return None
         try:
             shapes = shapes_of(feeds)
         except Exception:  # ONNX Runtime will say what is wrong with them, if anything is.
             return "its inputs are not all tensors"
-        return _TOO_SMALL if shapes in planned.small_requests else None
+        return planned.why_too_small(shapes)
 
     def _serve(
         self,
-        reason: str | UnplannedError | None,
-        from_plan: Callable[[PlannedModel], Result],
+        reason: str | None,
+        from_plan: Callable[[ServedModel], Result],
         on_stock: Callable[[Any], Result],
     ) -> Result:
         if reason is None and self._planned is not None:
             try:
-                result = from_plan(self._planned)
+                return from_plan(self._planned)
             except UnplannedError as unplanned:
-                reason = unplanned.with_traceback(None)
-            else:
-                self._planned_runs += 1
-                return result
+                reason = str(unplanned)
         return self._on_stock(reason or "", on_stock)
 
     @_own_sessions_only
@@ -205,9 +203,10 @@ class InferenceSession(_Stock):  # type: ignore[misc]
         state: State | None = None,
     ) -> Any:
         if state is not None:
-            outputs = self._with_state().run(output_names, input_feed, state=state)
-            self._planned_runs += 1
-            return outputs
+            try:
+                return self._with_state().run(output_names, input_feed, run_options, state=state)
+            except UnplannedError as error:
+                raise MemplanError(str(error)) from None
         return self._serve(
             self._reason_for_stock(input_feed),
             lambda planned: planned.run(output_names, input_feed, run_options),
@@ -266,9 +265,9 @@ class InferenceSession(_Stock):  # type: ignore[misc]
             return
         if iobinding.model is not self._planned:
             raise ValueError("IOBinding must be used with the session that created it.")
-        small = iobinding.model.small_requests
+        model = iobinding.model
         self._serve(
-            _TOO_SMALL if small is not None and iobinding.input_shapes() in small else None,
+            model.why_too_small(iobinding.input_shapes()) if model.is_small else None,
             lambda _: iobinding.run_from_plan(run_options),
             lambda s: _Stock.run_with_iobinding(s, iobinding.for_stock(s), run_options),
         )
@@ -283,15 +282,17 @@ class InferenceSession(_Stock):  # type: ignore[misc]
         """Profiling needs a stock session, so there is none to end without one."""
         return "" if self._late_stock is not None else super().end_profiling()
 
-    def _with_state(self) -> Any:
+    def _with_state(self) -> ServedModel:
         if self._planned is None or "state" not in self._compile_options:
             raise MemplanError(
                 'the session was made without a state, such as state={"past": "present"}'
             )
-        return self._planned.plans.given
+        return self._planned
 
     def new_state(self, arrays: Feeds | None = None) -> State:
-        state: State = self._with_state().new_state(arrays)
+        state = self._with_state().new_state()
+        if arrays:
+            state.load(arrays)
         return state
 
     def trim(self) -> None:
@@ -300,6 +301,11 @@ class InferenceSession(_Stock):  # type: ignore[misc]
             self._planned.trim()
 
     def stats(self) -> InferenceStats:
-        compilations = 0 if self._planned is None else self._planned.plans.compilations
-        runs = self._planned_runs + self._stock_runs
-        return InferenceStats(runs, self._stock_runs, compilations, self._stock_reason)
+        if self._planned is None:
+            runs = self._only_stock_runs
+            return InferenceStats(runs, runs, 0, self._why_only_stock if runs else None)
+        own = self._planned.stats()
+        reason = own.stock_reason.decode(errors="replace") if own.stock_runs else None
+        return InferenceStats(
+            own.runs, own.stock_runs, own.compilations, reason, own.peak_working_bytes
+        )

@@ -1,19 +1,16 @@
 """What a session's options and providers mean for compiling, and for a plan's Session."""
 
-import os
 import re
 from ctypes import py_object
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import onnxruntime
 from onnxruntime.capi.onnxruntime_inference_collection import check_and_normalize_provider_args
 
 from .. import _onnxruntime
-from .._executable import executable, library_path, onnxruntime_library
+from .._executable import library_path
 from .._native import bridge
-from .._options import CompileOptions
 from .unplanned import UnplannedError
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -25,6 +22,7 @@ _PASSED_ENTRIES = re.compile(
     r"|session\.((intra|inter)_op\..*|force_spinning_stop|dynamic_block_base|set_denormal_as_zero"
     r"|disable_prepacking|.*qdq.*|x64quantprecision|use_device_allocator_for_initializers)"
 )
+_SHARED_ALLOCATOR = "session.use_env_allocators"  # A plan takes its place.
 # A plan replaces the provider's arena, and does its own copying.
 _REPLACED_CUDA_OPTIONS = {"arena_extend_strategy", "do_copy_in_default_stream"}
 
@@ -42,35 +40,6 @@ class Settings:
     def is_cuda(self) -> bool:
         return self.device != "cpu"
 
-    def for_compiling(self) -> CompileOptions:
-        return CompileOptions(
-            device=self.device,
-            cuda_options=self.cuda_options,
-            threads=self.threads,
-            optimization_level=self.optimization_level,
-            config_entries=self.config_entries,
-        )
-
-    def surroundings(self) -> list[object]:
-        """All else that a compiled folder depends on: the versions and the processors."""
-        files = [Path(executable()), Path(onnxruntime_library() or executable())]
-        with Path("/proc/cpuinfo").open() as processors:
-            first = processors.read(8192).partition("\n\n")[0]
-        facts: list[object] = [
-            [(file.stat().st_size, file.stat().st_mtime_ns) for file in files],
-            onnxruntime.__version__,
-            onnxruntime.get_build_info(),
-            re.findall(
-                r"^(?:vendor_id|model|cpu family|flags|Features|CPU part)\s*:.*", first, re.M
-            ),
-            self.threads or os.cpu_count(),
-        ]
-        if self.is_cuda:
-            gpus = sorted(Path("/proc/driver/nvidia/gpus").glob("*/information"))
-            facts += [gpu.read_text().partition("\n")[0] for gpu in gpus]
-            facts.append(os.getenv("CUDA_VISIBLE_DEVICES"))
-        return facts
-
 
 def _config_entries(options: Any) -> dict[str, str]:
     read = bridge().memplan_python_config_entries
@@ -83,7 +52,6 @@ def _check_options(options: Any) -> None:
     needs_stock = {
         "enable_profiling": options.enable_profiling,
         "optimized_model_filepath": options.optimized_model_filepath,
-        "execution_mode": options.execution_mode != onnxruntime.ExecutionMode.ORT_SEQUENTIAL,
         "use_deterministic_compute": options.use_deterministic_compute,
         "use_per_session_threads": not options.use_per_session_threads,
         "add_provider": options.has_providers(),
@@ -108,12 +76,15 @@ def _providers(providers: Any, provider_options: Any) -> list[tuple[str, dict[st
 
 
 def read_settings(options: Any, providers: Any, provider_options: Any) -> Settings:
+    if not library_path("libmemplan.so.1").exists():
+        raise UnplannedError("the package lacks its libraries, as in a frozen or zipped program")
     if not _onnxruntime.is_reachable(onnxruntime):
         raise UnplannedError(f"onnxruntime {onnxruntime.__version__} is older than 1.23")
     if not isinstance(options, onnxruntime.SessionOptions):
         raise UnplannedError("the options are no SessionOptions")
     _check_options(options)
     entries = _config_entries(options)
+    entries.pop(_SHARED_ALLOCATOR, None)
     for key in entries:
         if not _PASSED_ENTRIES.fullmatch(key):
             raise UnplannedError(f"the config entry {key} is set")

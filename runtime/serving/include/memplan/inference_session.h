@@ -1,0 +1,65 @@
+#pragma once
+
+#include <memplan/session.h>
+
+namespace memplan {
+
+struct MissedMemory {
+  Bytes total_bytes = 0;  // Of the lowest bill that was found.
+  Bytes memory_bytes = 0;
+};
+
+struct InferenceOptions {
+  SessionOptions session = {};  // For each plan, and for stock ONNX Runtime. It has no `arenas`.
+  int optimization_level = 99;  // ONNX Runtime's GraphOptimizationLevel; by default all.
+
+  // As for `memplan compile`. With `dims` or `state`, it compiles when it is made.
+  std::vector<std::string> dims = {};
+  std::vector<std::string> state = {};
+  std::string memory = {};
+  MissedMemory* missed_memory = nullptr;  // Is told, if that fails for `memory`.
+
+  bool trims_after_long_runs = false;
+  // The compiler. By default $MEMPLAN_EXECUTABLE, or else the one that was installed with this
+  // code.
+  std::string executable = {};
+  std::vector<std::string> compiler_environment = {};  // NAME=VALUE, beside the process's own.
+};
+
+struct InferenceStats {
+  std::int64_t runs = 0;
+  std::int64_t stock_runs = 0;  // Those that no plan served.
+  std::int64_t compilations = 0;
+  std::string stock_reason;      // Why the first of those was not.
+  Bytes peak_working_bytes = 0;  // Of the plans that are open.
+};
+
+namespace serving {
+class ServedModel;
+}
+
+// Serves any ONNX model at any size. It compiles the model by itself in another process, keeps the
+// result in a cache, and leaves to stock ONNX Runtime what no plan can serve. Thread-safe, and
+// copies share everything.
+class InferenceSession {
+ public:
+  static absl::StatusOr<InferenceSession> create(const std::string& model_path,
+                                                 const InferenceOptions& options = {});
+  static absl::StatusOr<InferenceSession> create_in_memory(absl::string_view model_bytes,
+                                                           const InferenceOptions& options = {});
+
+  // A request that no plan takes yet waits for the compiler, within its deadline.
+  absl::StatusOr<std::vector<SessionValue>> run(absl::Span<const NamedValue> inputs,
+                                                const RunOptions& options = {}) const;
+
+  absl::StatusOr<State> new_state() const;  // If it was made with `state`.
+  absl::Status trim() const;
+  InferenceStats stats() const;
+
+ private:
+  explicit InferenceSession(std::shared_ptr<serving::ServedModel> model)
+      : model_(std::move(model)) {}
+  std::shared_ptr<serving::ServedModel> model_;
+};
+
+}  // namespace memplan
