@@ -33,12 +33,6 @@ std::pair<ModelSource, InferenceOptions> model_and_options(
   return {{.bytes = bytes}, std::move(own)};
 }
 
-const char* lasting_text(std::string text) {
-  thread_local std::string kept;
-  kept = std::move(text);
-  return kept.c_str();
-}
-
 serving::ServedModel& plannable(const memplan_inference_session* session) {
   must(value_of(session)->plannable());
   return *value_of(session);
@@ -105,7 +99,7 @@ memplan_status* memplan_inference_describe(const memplan_inference_session* sess
     fill(info, {.runs = stats.runs,
                 .stock_runs = stats.stock_runs,
                 .compilations = stats.compilations,
-                .stock_reason = lasting_text(stats.stock_reason),
+                .stock_reason = stats.stock_reason.empty() ? "" : stats.stock_reason.data(),
                 .peak_working_bytes = stats.peak_working_bytes});
   });
 }
@@ -127,7 +121,7 @@ memplan_status* memplan_binding_describe(const memplan_inference_session* sessio
     const serving::CachedModel& model = plannable(session).cached();
     fill(info, {.is_small = model.is_small() ? 1 : 0,
                 .is_unchanged = model.files().is_unchanged() ? 1 : 0,
-                .cache_folder = lasting_text(model.entry().folder())});
+                .cache_folder = model.entry().folder().c_str()});
   });
 }
 
@@ -182,9 +176,8 @@ memplan_status* memplan_binding_take_warning(const memplan_inference_session* se
 memplan_status* memplan_binding_model_path(const memplan_inference_session* session,
                                            const char** path) {
   return guarded([&] {
-    const serving::CachedModel& model = plannable(session).cached();
     *required(path, "the place for the result") =
-        lasting_text(must(model.files().intact_path(model.entry())));
+        must(plannable(session).cached().intact_path())->c_str();
   });
 }
 

@@ -11,6 +11,7 @@
 #include "runtime/ort/ort_library.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
+#include "schema/base/text.h"
 #include "schema/compiled/cache_folder.h"
 #include "schema/compiled/message_bytes.h"
 
@@ -101,6 +102,7 @@ bool CachedModel::is_small() const {
 absl::Status CachedModel::enter(const Path& cache) {
   MEMPLAN_ASSIGN_OR_RETURN(const std::string key, key_of(files_, options_));
   entry_ = std::make_unique<CacheEntry>(cache, key);
+  copy_ = files_.copy_in(*entry_);
   if (is_small()) return absl::OkStatus();
   MEMPLAN_RETURN_IF_ERROR(entry_->hold());
   if (files_.seems_copied(*entry_)) return absl::OkStatus();
@@ -108,10 +110,18 @@ absl::Status CachedModel::enter(const Path& cache) {
                              [&](const Path& work) { return files_.ensure_copy(*entry_, work); });
 }
 
+absl::StatusOr<const Path*> CachedModel::intact_path() const {
+  if (files_.lies_in(copy_.parent_path())) return &copy_;
+  if (!files_.path().empty() && files_.lies_in(files_.path().parent_path())) return &files_.path();
+  return refused(printable(files_.name()),
+                 " has changed since the session was made, and its copy in ",
+                 printable(entry_->folder().string()), " is gone or damaged; make a new session");
+}
+
 absl::StatusOr<message::AnswerT> CachedModel::do_job(message::JobT job, const Path& work,
                                                      const WaitLimit& limit) const {
   MEMPLAN_RETURN_IF_ERROR(files_.ensure_copy(*entry_, work));
-  job.model = files_.copy_in(*entry_);
+  job.model = copy_;
   job.model_name = files_.name();
   job.cache = entry_->folder().parent_path();
   return ask_compiler(job, options_, limit);

@@ -27,6 +27,9 @@ class CachedModel {
   // Whether stock ONNX Runtime holds it in about the memory that a Session takes itself.
   bool is_small() const;
 
+  // The model's copy or its original, whichever is as it was read.
+  absl::StatusOr<const Path*> intact_path() const;
+
   // For the entry's writer. It gives the job the model's copy, and has the cache trimmed
   // afterwards.
   absl::StatusOr<message::AnswerT> do_job(message::JobT job, const Path& work,
@@ -42,6 +45,7 @@ class CachedModel {
   const ModelFiles files_;
   const InferenceOptions options_;
   std::unique_ptr<CacheEntry> entry_;
+  Path copy_;
   Path own_cache_;     // A temporary one, if the user's cannot be used.
   pid_t process_ = 0;  // That made that.
 };

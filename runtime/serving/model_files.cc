@@ -109,11 +109,4 @@ absl::Status ModelFiles::ensure_copy(const CacheEntry& entry, const Path& work) 
   return write_private_file(entry.folder() / "source", {name()});
 }
 
-absl::StatusOr<Path> ModelFiles::intact_path(const CacheEntry& entry) const {
-  if (lies_in(entry.folder() / "model")) return copy_in(entry);
-  if (!path_.empty() && lies_in(path_.parent_path())) return path_;
-  return refused(printable(name()), " has changed since the session was made, and its copy in ",
-                 printable(entry.folder().string()), " is gone or damaged; make a new session");
-}
-
 }  // namespace memplan::serving

@@ -18,7 +18,8 @@ class ModelFiles {
   std::string key() const;  // Of all its contents.
   std::string name() const { return path_.empty() ? "a model in memory" : path_.string(); }
   const Path& path() const { return path_; }  // Empty for a model in memory.
-  bool is_unchanged() const;                  // By the times of its own file.
+  bool lies_in(const Path& folder) const;
+  bool is_unchanged() const;  // By the times of its own file.
 
   Path copy_in(const CacheEntry& entry) const {
     return entry.folder() / "model" / files_.front().name;
@@ -26,12 +27,9 @@ class ModelFiles {
   bool seems_copied(const CacheEntry& entry) const;  // By their sizes.
   // For the entry's writer. A copy that is missing or damaged is made again.
   absl::Status ensure_copy(const CacheEntry& entry, const Path& work) const;
-  // The copy or the original, whichever is intact.
-  absl::StatusOr<Path> intact_path(const CacheEntry& entry) const;
 
  private:
   ModelFiles() = default;
-  bool lies_in(const Path& folder) const;
 
   Path path_;
   absl::string_view bytes_;

@@ -107,7 +107,8 @@ absl::StatusOr<std::shared_ptr<const session::StockSession>> ServedModel::open_s
 
   ModelSource source = source_;
   if (plannable_.ok() && !source.bytes) {
-    MEMPLAN_ASSIGN_OR_RETURN(source.path, cached_->files().intact_path(cached_->entry()));
+    MEMPLAN_ASSIGN_OR_RETURN(const Path* intact, cached_->intact_path());
+    source.path = *intact;
   }
   const SessionOptions& own = options_.session;
   MEMPLAN_ASSIGN_OR_RETURN(const session::Provider provider,
@@ -164,7 +165,7 @@ InferenceStats ServedModel::stats() {
   const std::scoped_lock lock(session::process_locks().serving);
   stats.runs = planned_runs_ + stock_runs_;
   stats.stock_runs = stock_runs_;
-  stats.stock_reason = stock_reason_;
+  if (stock_runs_ > 0) stats.stock_reason = stock_reason_;
   return stats;
 }
 

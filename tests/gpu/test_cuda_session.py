@@ -1,6 +1,7 @@
 """A CNN and other plain graphs, through each way into a Session on CUDA."""
 
 import memplan
+import numpy as np
 import onnxruntime
 import pytest
 from support.cuda.sessions import (
@@ -123,3 +124,24 @@ def test_drop_in_compiles_for_cuda_and_serves_arrays_and_bindings():
         assert {value.device_name() for value in binding.get_outputs()} == {"cuda"}
         assert_same(binding.copy_outputs_to_cpu(), expected)
     assert (session.stats().compilations, session.stats().stock_runs) == (1, 0)
+
+
+@pytest.mark.parametrize("way", ["array", "value", "address"])
+def test_drop_in_reads_a_host_input_when_it_is_bound(way):
+    session = memplan.InferenceSession(
+        CNN, providers=[("CUDAExecutionProvider", EXACT)], memory="1GiB"
+    )
+    image, binding = floats(2, 3, 32, 32), session.io_binding()
+    expected = session.run(None, {"image": image})
+    if way == "array":
+        binding.bind_cpu_input("image", image)
+    elif way == "value":
+        binding.bind_ortvalue_input("image", onnxruntime.OrtValue.ortvalue_from_numpy(image))
+    else:
+        binding.bind_input("image", "cpu", 0, np.float32, image.shape, image.ctypes.data)
+    image[...] = 0
+    for output in session.get_outputs():
+        binding.bind_output(output.name)
+    session.run_with_iobinding(binding)
+    assert_same(binding.copy_outputs_to_cpu(), expected)
+    assert session.stats().stock_runs == 0

@@ -273,7 +273,6 @@ OTHER_VALUE = OrtValue.ortvalue_from_numpy(OTHER_WEIGHT)
             ),
             "weights of their own",
         ),
-        (with_call("add_free_dimension_override_by_name", "n", 3), "free dimension"),
         (
             with_call("add_session_config_entry", "session.strict_shape_type_inference", "1"),
             "strict_shape",

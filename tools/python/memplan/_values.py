@@ -50,6 +50,11 @@ def _numpy_type(name: str) -> tuple[Any, int]:
         raise MemplanError(f"it is {name}, which NumPy lacks; install ml_dtypes") from None
 
 
+def element_bits(dtype: int) -> int:
+    name = dtype_names()[dtype]
+    return _NARROW_TYPES[name][1] if name in _NARROW_TYPES else _numpy_type(name)[1]
+
+
 @functools.cache
 def onnx_type(kind: Any) -> tuple[int, int]:
     """The reverse: ONNX's number for a NumPy type, and its bits."""

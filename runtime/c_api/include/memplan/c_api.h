@@ -536,13 +536,12 @@ typedef struct memplan_inference_options {
   size_t compiler_variable_count;
 } memplan_inference_options;
 
-/* Its texts last until the thread next describes a session. */
 typedef struct memplan_inference_info {
   size_t struct_size;
   int64_t runs;
   int64_t stock_runs;
   int64_t compilations;
-  const char* stock_reason;
+  const char* stock_reason; /* It lasts as long as the session. */
   int64_t peak_working_bytes;
 } memplan_inference_info;
 
@@ -600,7 +599,7 @@ memplan_status* memplan_binding_run(const memplan_inference_session* session, in
                                     const memplan_value** outputs, memplan_results** results);
 /* NULL if there is none. */
 memplan_status* memplan_binding_take_warning(const memplan_inference_session* session);
-/* A file with the model as it was read. The text lasts as those of memplan_inference_info do. */
+/* A file with the model as it was read. The text lasts as long as the session. */
 memplan_status* memplan_binding_model_path(const memplan_inference_session* session,
                                            const char** path);
 memplan_status* memplan_binding_count_stock_run(const memplan_inference_session* session,

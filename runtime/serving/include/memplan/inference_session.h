@@ -30,7 +30,8 @@ struct InferenceStats {
   std::int64_t runs = 0;
   std::int64_t stock_runs = 0;  // Those that no plan served.
   std::int64_t compilations = 0;
-  std::string stock_reason;      // Why the first of those was not.
+  absl::string_view stock_reason =
+      {};                        // Why the first of those was not. It lasts as the session does.
   Bytes peak_working_bytes = 0;  // Of the plans that are open.
 };
 

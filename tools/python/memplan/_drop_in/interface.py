@@ -4,7 +4,7 @@ They hold no weights. Through them ONNX Runtime itself describes the model, chec
 feeds, and fills an IOBinding, so the types, the errors and their messages are its own.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +29,19 @@ def _are_texts(names: Iterable[object]) -> bool:
     return all(isinstance(name, str) for name in names)
 
 
-def _plain_options() -> Any:
+def _find_overrides(declared: list[Any], probed: list[Any]) -> dict[str, int]:
+    return {
+        dim: size
+        for own, other in zip(declared, probed, strict=True)
+        for dim, size in zip(own.shape, other.shape, strict=True)
+        if isinstance(dim, str) and isinstance(size, int)
+    }
+
+
+def _plain_options(overrides: Mapping[str, int] | None = None) -> Any:
     options = onnxruntime.SessionOptions()
+    for dim, size in (overrides or {}).items():
+        options.add_free_dimension_override_by_name(dim, size)
     options.intra_op_num_threads = 1
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -43,19 +54,22 @@ class Interface:
 
     def __init__(self, folder: Path, settings: Settings, options: Any) -> None:
         inputs, outputs, probe = (folder / name for name in _MODELS)
+        probed = self._probe(probe, options)
+        self.options = probed.get_session_options()  # A copy, as a stock session takes one.
+        count = len(probed.get_inputs())
         try:
             self.inputs = _open(inputs, _plain_options(), settings.providers)
-            self.outputs = _open(outputs, _plain_options(), settings.providers)
+            self._overrides = _find_overrides(self.inputs.get_inputs()[:count], probed.get_inputs())
+            if self._overrides:
+                self.inputs = _open(inputs, _plain_options(self._overrides), settings.providers)
+            self.outputs = _open(outputs, _plain_options(self._overrides), settings.providers)
         except Exception as error:  # ONNX Runtime's errors have no class in common.
             raise UnplannedError(error) from None
         if settings.is_cuda and "CUDAExecutionProvider" not in self.inputs.get_providers():
             raise UnplannedError("ONNX Runtime could not start its CUDA provider")
-        probed = self._probe(probe, options)
-        self.options = probed.get_session_options()  # A copy, as a stock session takes one.
-
-        declared, count = self.inputs.get_inputs(), len(probed.get_inputs())
+        declared = self.inputs.get_inputs()
         if [x.shape for x in declared[:count]] != [x.shape for x in probed.get_inputs()]:
-            raise UnplannedError("the session options override a free dimension")
+            raise UnplannedError("the session options override a free dimension by its denotation")
         self.inputs._inputs_meta, self.with_defaults = declared[:count], declared[count:]
         self._types = {x.name: _OWN_TYPES.get(x.type, x.type) for x in declared}
         self._output_names = frozenset(output.name for output in self.outputs.get_outputs())
@@ -82,8 +96,9 @@ class Interface:
             self.outputs._sess.run(names, {}, None)
 
     def as_tensors(self, feeds: Feeds) -> Feeds:
+        """A plan knows nothing of the overridden dims, so only ONNX Runtime can refuse others."""
         is_plain = all(map(is_tensor, feeds.values())) and _are_texts(feeds)
-        return feeds if is_plain else self.convert(feeds)
+        return feeds if is_plain and not self._overrides else self.convert(feeds)
 
     def convert(self, feeds: Feeds) -> Feeds:
         """Raises what ONNX Runtime does for a wrong name, type or shape."""

@@ -7,6 +7,9 @@ unless they were written there.
 """
 
 import contextlib
+import ctypes
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +17,7 @@ import numpy
 from onnxruntime.capi.onnxruntime_inference_collection import IOBinding as StockBinding
 
 from .._executable import MemplanError
+from .._native import address_of
 from .._tensor import DeviceTensor, dtype_number
 from .interface import Interface
 from .requests import Shape, Shapes, shape_of
@@ -29,6 +33,7 @@ class _Bound:
     shape: Shape = ()
     address: int | None = None
     dtype: int = 0
+    owner: object = None  # Of the memory at the address, if that is a copy.
 
     @classmethod
     def to_value(cls, method: str, name: str, value: Any) -> "_Bound":
@@ -62,6 +67,12 @@ def _number_of(element_type: Any) -> int:
             else dtype_number(numpy.dtype(element_type))
         )
     return 0
+
+
+def _bytes_of(dtype: int, shape: Sequence[int]) -> int:
+    from .._values import element_bits  # It needs the C library, which a frozen program may lack.
+
+    return (math.prod(shape) * element_bits(dtype) + 7) // 8
 
 
 def _bind_result(binding: Any, name: str, result: Any) -> None:
@@ -129,8 +140,12 @@ class IOBinding(StockBinding):  # type: ignore[misc]
             bound.repeat_on(real.outputs)
         self._outputs[name] = bound
 
+    def _reads_when_bound(self, device: str) -> bool:
+        """ONNX Runtime copies such an input to the GPU at once, so the caller may then change it."""
+        return self.model.settings.is_cuda and device == "cpu"
+
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
-        is_copied_now = self.model.settings.is_cuda and isinstance(arr_on_cpu, numpy.ndarray)
+        is_copied_now = self._reads_when_bound("cpu") and isinstance(arr_on_cpu, numpy.ndarray)
         array = arr_on_cpu.copy() if is_copied_now else arr_on_cpu
         address = array.ctypes.data if isinstance(array, numpy.ndarray) else None
         shape = getattr(array, "shape", ())
@@ -145,12 +160,20 @@ class IOBinding(StockBinding):  # type: ignore[misc]
         shape: Any,
         buffer_ptr: int,
     ) -> None:
+        copy = None
+        if self._reads_when_bound(device_type) and (dtype := _number_of(element_type)):
+            copy = ctypes.string_at(buffer_ptr, _bytes_of(dtype, shape))
+            buffer_ptr = address_of(copy).value or 0
         arguments = (name, device_type, device_id, element_type, tuple(shape), buffer_ptr)
         self._bind_input(
-            name, _Bound("bind_input", arguments, device_type, tuple(shape), buffer_ptr)
+            name, _Bound("bind_input", arguments, device_type, tuple(shape), buffer_ptr, owner=copy)
         )
 
     def bind_ortvalue_input(self, name: str, ortvalue: Any) -> None:
+        if ortvalue.is_tensor() and self._reads_when_bound(ortvalue.device_name()):
+            shape, address = ortvalue.shape(), ortvalue.data_ptr()
+            self.bind_input(name, "cpu", 0, ortvalue.element_type(), shape, address)
+            return
         self._bind_input(name, _Bound.to_value("bind_ortvalue_input", name, ortvalue))
 
     def bind_output(

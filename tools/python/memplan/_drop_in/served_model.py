@@ -67,7 +67,7 @@ def _create(model: str | bytes, settings: Settings, given: CompileOptions, trims
     path = None if isinstance(model, bytes) else text(model)
     try:
         return create("binding_create", path, byref(options))
-    except MemplanError as error:
+    except (MemplanError, OSError) as error:  # The second, if the library cannot be loaded.
         raise UnplannedError(error) from None
 
 
