@@ -371,4 +371,9 @@ absl::StatusOr<PlanResult> run_pipeline(const ShapeInference& inference,
   return Pipeline(inference, options, purpose).run(profiles, distrusted);
 }
 
+absl::StatusOr<ShapeInference> inference_for(Model model, const PlanOptions& sizes) {
+  MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims profiles, profiles_of(sizes));
+  return prepare_inference(std::move(model), profiles, sizes);
+}
+
 }  // namespace memplan

@@ -30,4 +30,7 @@ absl::StatusOr<PlanResult> run_pipeline(const ShapeInference& inference,
                                         Purpose purpose,
                                         std::set<std::string>* distrusted = nullptr);
 
+// For the profiles that `sizes` gives.
+absl::StatusOr<ShapeInference> inference_for(Model model, const PlanOptions& sizes);
+
 }  // namespace memplan

@@ -95,9 +95,9 @@ def test_operators_are_named_only_where_they_are_known_or_written():
         "planner/split/node_writer",
         "planner/split/region_writer.cc",
         "planner/split/rewrite.cc",
+        "planner/split_stages.cc",
         "runtime/ort/processor_traits.cc",
         "runtime/execute/run_tensors.cc",
-        "tools/export/compile/split_stages.cc",
     )
     names = "|".join(schema.name for schema in onnx.defs.get_all_schemas())
     named = re.compile(rf'(?<!set_op_type\()"({names})"')

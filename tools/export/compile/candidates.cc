@@ -5,15 +5,16 @@
 #include <set>
 
 #include "planner/find_split.h"
+#include "planner/split/fixed_shapes.h"
+#include "planner/split/unfuse.h"
+#include "planner/split_stages.h"
+#include "runtime/bind/stage_rounding.h"
 #include "schema/base/errors.h"
 #include "schema/onnx/write_model.h"
 #include "schema/plan/choose_profile.h"
 #include "schema/plan/stages.h"
-#include "tools/export/compile/fixed_shapes.h"
 #include "tools/export/compile/scratch.h"
-#include "tools/export/compile/split_stages.h"
 #include "tools/export/compile/trial_runs.h"
-#include "tools/export/compile/unfuse.h"
 
 namespace memplan::compiling {
 namespace {
@@ -27,7 +28,7 @@ absl::StatusOr<Model> changed(onnx::ModelProto proto, const Model& model) {
 
 // A Session lets an empty input past the ranges if only subgraphs read it. A rewriting holds only
 // within the ranges, so it must not take away the last reader that keeps an input there.
-bool keeps_inputs_in_range(const Graph& source_model, const Graph& rewritten) {
+bool keeps_inputs_in_range(const Graph& original, const Graph& rewritten) {
   const auto names_of = [](const Graph& graph) {
     const std::vector<bool> is_branch_input = find_branch_inputs(graph.tensors, graph.nodes);
     std::set<std::string> names;
@@ -36,7 +37,7 @@ bool keeps_inputs_in_range(const Graph& source_model, const Graph& rewritten) {
     }
     return names;
   };
-  return std::ranges::includes(names_of(source_model), names_of(rewritten));
+  return std::ranges::includes(names_of(original), names_of(rewritten));
 }
 
 }  // namespace
@@ -54,7 +55,7 @@ absl::StatusOr<Model> CandidateMaker::with_fixed_shapes(const Model& model,
   MEMPLAN_ASSIGN_OR_RETURN(const ShapeInference inference, inference_for(model, sizes));
   MEMPLAN_ASSIGN_OR_RETURN(const SymbolicShapes symbolic, checked_shapes(inference, sizes));
   onnx::ModelProto proto = *model.proto;
-  if (!fix_shape_arithmetic(inference.model(), symbolic.shapes, proto)) return model;
+  if (!split::fix_shape_arithmetic(inference.model(), symbolic.shapes, proto)) return model;
   MEMPLAN_ASSIGN_OR_RETURN(Model fixed, changed(std::move(proto), model));
   if (!keeps_inputs_in_range(model.graph, fixed.graph)) return model;
   return fixed;
@@ -116,6 +117,9 @@ absl::StatusOr<Candidate> CandidateMaker::whole() {
 
 absl::StatusOr<std::optional<Candidate>> CandidateMaker::with_stages_in_pieces(
     Bytes least_bytes, std::vector<std::string>& warnings) {
+  const auto runs_in_stages = [&](const DeviceResolvedMemSchema& plan) {
+    return session::runs_in_stages(plan, stock_.provider.device());
+  };
   const auto confirm = [&](const FoundSplit& stage, DimSize least) {
     report_("comparing a stage in pieces");
     const absl::Status status = compare_stage(stage, least, stock_, folder_);
@@ -125,10 +129,9 @@ absl::StatusOr<std::optional<Candidate>> CandidateMaker::with_stages_in_pieces(
   };
   MEMPLAN_ASSIGN_OR_RETURN(const Model model,
                            with_fixed_shapes(source_model_.inference.model(), source_model_.sizes));
-  MEMPLAN_ASSIGN_OR_RETURN(
-      const std::optional<Model> split,
-      split_later_stages(model, source_model_.sizes, source_model_.focus, least_bytes,
-                         stock_.provider.device(), confirm, report_));
+  MEMPLAN_ASSIGN_OR_RETURN(const std::optional<Model> split,
+                           split_later_stages(model, source_model_.sizes, source_model_.focus,
+                                              least_bytes, runs_in_stages, confirm, report_));
   if (!split) return std::nullopt;
   MEMPLAN_ASSIGN_OR_RETURN(Candidate made,
                            finish(*split, source_model_.sizes, /*fuses_attention=*/true));
@@ -146,7 +149,7 @@ absl::StatusOr<std::optional<Candidate>> CandidateMaker::in_pieces(std::optional
     MEMPLAN_ASSIGN_OR_RETURN(const ShapeInference inference, inference_for(model, sizes));
     MEMPLAN_ASSIGN_OR_RETURN(const SymbolicShapes symbolic, checked_shapes(inference, sizes));
     MEMPLAN_ASSIGN_OR_RETURN(onnx::ModelProto unfused,
-                             unfuse_attention(inference.model(), symbolic.shapes));
+                             split::unfuse_attention(inference.model(), symbolic.shapes));
     MEMPLAN_ASSIGN_OR_RETURN(model, changed(std::move(unfused), model));
   }
   // ONNX Runtime will fold what `fold` would.

@@ -29,6 +29,9 @@ class CandidateMaker {
         folder_(std::move(folder)),
         report_(std::move(report)) {}
 
+  const SourceModel& source_model() const { return source_model_; }
+  bool is_for_cuda() const { return stock_.provider.device().is_cuda(); }
+
   absl::StatusOr<Candidate> whole();
   // The same with the stages in pieces whose size the data decides, where their arena is over
   // `least_bytes`. Nothing if there are none. `warnings` gets those whose pieces were not

@@ -119,11 +119,6 @@ absl::StatusOr<SourceModel> read_with(const Model& model, const std::vector<std:
 
 }  // namespace
 
-absl::StatusOr<ShapeInference> inference_for(Model model, const PlanOptions& sizes) {
-  MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims profiles, profiles_of(sizes));
-  return prepare_inference(std::move(model), profiles, sizes);
-}
-
 absl::StatusOr<SymbolicShapes> checked_shapes(const ShapeInference& inference,
                                               const PlanOptions& sizes) {
   MEMPLAN_ASSIGN_OR_RETURN(

@@ -8,6 +8,7 @@
 #include <memplan/session.h>
 
 #include "planner/advice/found_ranges.h"
+#include "planner/pipeline.h"
 #include "planner/shapes/symbolic_shapes.h"
 #include "planner/verify/verify_plan.h"
 #include "schema/compiled/manifest.h"
@@ -93,7 +94,6 @@ std::string describe_amplifier(const Model& model, const DeviceResolvedMemSchema
 // Those of the first profile, with their formulas checked.
 absl::StatusOr<SymbolicShapes> checked_shapes(const ShapeInference& inference,
                                               const PlanOptions& sizes);
-absl::StatusOr<ShapeInference> inference_for(Model model, const PlanOptions& sizes);
 
 // The independent dims of the plan's first profile, at the point.
 std::vector<DimSize> sizes_at(const DimPoint& point, const DeviceResolvedMemSchema& plan);

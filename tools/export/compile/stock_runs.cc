@@ -1,9 +1,9 @@
 #include "tools/export/compile/stock_runs.h"
 
+#include "planner/split/saved_subgraphs.h"
 #include "runtime/session/provider_for.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
-#include "tools/export/compile/saved_subgraphs.h"
 
 namespace memplan::compiling {
 
@@ -34,7 +34,7 @@ absl::StatusOr<std::string> fuse_model(const std::string& model_path, const Stoc
                    session::StockSession::open({model_path}, saving, stock.level, path).status()));
   MEMPLAN_ASSIGN_OR_RETURN(const std::string saved, read_file(path));
   onnx::ModelProto fused;
-  if (fused.ParseFromString(saved) && repair_saved_subgraphs(*fused.mutable_graph()))
+  if (fused.ParseFromString(saved) && split::repair_saved_subgraphs(*fused.mutable_graph()))
     MEMPLAN_RETURN_IF_ERROR(write_file_atomically(path, fused.SerializeAsString()));
   return path;
 }

@@ -1,10 +1,10 @@
-#include "tools/export/compile/saved_subgraphs.h"
+#include "planner/split/saved_subgraphs.h"
 
 #include <map>
 #include <set>
 #include <string>
 
-namespace memplan::compiling {
+namespace memplan::split {
 namespace {
 
 // A subgraph's initializers are saved first as they were and then as they are to be. Deeper down,
@@ -55,4 +55,4 @@ bool repair(onnx::GraphProto& graph, std::map<std::string, std::string> scope) {
 
 bool repair_saved_subgraphs(onnx::GraphProto& graph) { return repair(graph, {}); }
 
-}  // namespace memplan::compiling
+}  // namespace memplan::split

@@ -1,11 +1,11 @@
-#include "tools/export/compile/fixed_shapes.h"
+#include "planner/split/fixed_shapes.h"
 
 #include <algorithm>
 #include <ranges>
 
 #include "schema/onnx/constant_node.h"
 
-namespace memplan::compiling {
+namespace memplan::split {
 namespace {
 
 bool is_fixed_integers(const TensorShape& shape) {
@@ -59,4 +59,4 @@ bool fix_shape_arithmetic(const Model& model, const Shapes& shapes, onnx::ModelP
   return has_fixed_any;
 }
 
-}  // namespace memplan::compiling
+}  // namespace memplan::split

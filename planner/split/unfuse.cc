@@ -1,4 +1,4 @@
-#include "tools/export/compile/unfuse.h"
+#include "planner/split/unfuse.h"
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
@@ -7,7 +7,7 @@
 
 #include "planner/operators/unfused_attention.h"
 
-namespace memplan::compiling {
+namespace memplan::split {
 
 absl::StatusOr<onnx::ModelProto> unfuse_attention(const Model& model, const Shapes& shapes) {
   onnx::ModelProto proto = *model.proto;
@@ -37,4 +37,4 @@ absl::StatusOr<onnx::ModelProto> unfuse_attention(const Model& model, const Shap
   return proto;
 }
 
-}  // namespace memplan::compiling
+}  // namespace memplan::split

@@ -5,9 +5,9 @@
 
 #include "planner/model/model.h"
 
-namespace memplan::compiling {
+namespace memplan::split {
 
 // The model with its fused attention written out, where that is known to give the same result.
 absl::StatusOr<onnx::ModelProto> unfuse_attention(const Model& model, const Shapes& shapes);
 
-}  // namespace memplan::compiling
+}  // namespace memplan::split

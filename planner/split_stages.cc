@@ -8,7 +8,7 @@
 // Ranges that were found reach so far that the wrong tensors would seem largest at their top. The
 // pieces are then for the lower part of them, and the If checks that too.
 
-#include "tools/export/compile/split_stages.h"
+#include "planner/split_stages.h"
 
 #include <algorithm>
 #include <ranges>
@@ -19,13 +19,13 @@
 #include "planner/options.h"
 #include "planner/pipeline.h"
 #include "planner/split/amplified_rounding.h"
-#include "runtime/bind/stage_rounding.h"
 #include "schema/base/errors.h"
 #include "schema/onnx/constant_node.h"
 #include "schema/onnx/expanded_model.h"
 #include "schema/plan/choose_profile.h"
+#include "schema/plan/profile_resolver.h"
 
-namespace memplan::compiling {
+namespace memplan {
 namespace {
 
 using NameSet = absl::flat_hash_set<std::string>;
@@ -34,7 +34,7 @@ constexpr std::int64_t kWidthOfRange = 4096;
 // At the top of so wide a range, any number of pieces would seem cheap. Further down they are not.
 constexpr Bytes kWantedReduction = 7;
 constexpr double kMostExtraWorkOfAStage = 0.1;
-constexpr double kMostShareAfterSplitting = 0.7;
+constexpr double kMostShareAfterSplitting = 0.7;  // A smaller gain does not pay for the If.
 
 constexpr std::int64_t kLeastTopAroundFocus = 4096;
 constexpr std::int64_t kReachAroundFocus = 4;
@@ -82,17 +82,17 @@ struct SplitRange {
 
 std::optional<SplitRange> range_to_split(const Stage& stage, Bytes least_bytes) {
   const Profile& own = stage.plan.profiles.front();
-  const absl::StatusOr<Resolver> resolver = Resolver::create(stage.plan);
-  if (stage.data_dims.size() != 1 || stage.plan.inner_nodes > 0 || !resolver.ok())
+  if (stage.data_dims.size() != 1 || stage.plan.inner_nodes > 0 || !own.formulas)
     return std::nullopt;
+  const ProfileResolver resolver(stage.plan, own);
   const auto dim = std::ranges::find(own.dims, stage.data_dims.front(), &DimRange::name);
   std::vector<DimSize> sizes;
   sizes.reserve(own.dims.size());
   for (const DimRange& each : own.dims) sizes.push_back({each.name, each.max});
   std::int64_t& size = sizes[dim - own.dims.begin()].size;
-  const auto arena_bytes = [&] {
-    const absl::StatusOr<ResolvedPlan> plan = resolver->resolve(sizes);
-    return plan.ok() ? plan->arena_bytes() : 0;
+  const auto arena_bytes = [&]() -> Bytes {
+    if (!choose_profile(stage.plan, sizes).ok()) return 0;
+    return resolver.resolve(sizes).value_or(ResolvedSizes()).arena_bytes;
   };
   for (size = 1; size < dim->max && arena_bytes() < least_bytes;) size *= 2;
   if (size >= dim->max) return std::nullopt;
@@ -226,7 +226,8 @@ class Splicer {
 
 absl::StatusOr<std::optional<Model>> split_later_stages(const Model& model, PlanOptions sizes,
                                                         const DimValues& focus, Bytes least_bytes,
-                                                        const Device& device, ConfirmPieces confirm,
+                                                        RunsInStages runs_in_stages,
+                                                        ConfirmPieces confirm,
                                                         const Progress& report) {
   const std::vector<AxisRange> narrowed = narrow_to_focus(focus, sizes);
   MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims profiles, profiles_of(sizes));
@@ -234,7 +235,7 @@ absl::StatusOr<std::optional<Model>> split_later_stages(const Model& model, Plan
   MEMPLAN_ASSIGN_OR_RETURN(const PlanResult planned,
                            run_pipeline(inference, profiles, sizes, Purpose::kFinal));
   // The If would round float16 wherever the stage does.
-  if (profiles.size() > 1 || !session::runs_in_stages(planned.schema, device)) return std::nullopt;
+  if (profiles.size() > 1 || !runs_in_stages(planned.schema)) return std::nullopt;
   const Profile& profile = planned.schema.profiles.front();
   MEMPLAN_ASSIGN_OR_RETURN(const auto whole, ExpandedModel::of(*model.proto));
   std::optional<Splicer> splicer;
@@ -272,4 +273,4 @@ absl::StatusOr<std::optional<Model>> split_later_stages(const Model& model, Plan
   return splicer->finish(model.source);
 }
 
-}  // namespace memplan::compiling
+}  // namespace memplan

@@ -1,0 +1,64 @@
+#include "tools/export/compile/try_folder.h"
+
+#include "runtime/session/open_folder.h"
+#include "schema/base/errors.h"
+#include "tools/export/compile/samples.h"
+
+namespace memplan::compiling {
+namespace {
+
+// Gives the manifest its confirmations. Returns the most that a run copies of its State.
+absl::StatusOr<Bytes> confirm_graphs(const std::string& folder, Manifest& manifest,
+                                     const SourceModel& source_model, const StockOptions& stock) {
+  MEMPLAN_ASSIGN_OR_RETURN(
+      const session::OpenFolder opened,
+      session::open_folder(folder, Manifest(manifest), stock.provider, &manifest));
+  const session::LoadedModel& model = opened.variants.front();
+  if (!source_model.has_state() || model.program == nullptr) return 0;
+  MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema plan,
+                           source_model.at_focus(model.resolver.schema()));
+  Bytes most = 0;
+  for (std::size_t profile = 0; profile < plan.profiles.size(); ++profile) {
+    Bytes bytes = 0;
+    for (const TensorId id : model.program->profiles()[profile].cache_writers.backed_up)
+      bytes += plan.profiles[profile].tensors[id].bytes;
+    most = std::max(most, bytes);
+  }
+  return most;
+}
+
+}  // namespace
+
+absl::StatusOr<TriedFolder> write_and_try(const FolderPlan& plan, const MemoryBill& bill,
+                                          const SourceModel& source_model, const CompileJob& job) {
+  const auto& [options, stock, staging, report] = job;
+  report("writing the folder");
+  const std::string folder = staging.start_result();
+  Manifest manifest{.is_for_cuda = stock.provider.device().is_cuda(),
+                    .onnxruntime_release = stock.provider.ort->release(),
+                    .threads = options.threads,
+                    .rows = source_model.rows,
+                    .bill = bill,
+                    .open_ranges = plan.open_ranges,
+                    .prompt = source_model.prompt};
+  manifest.bill.arena_bytes = plan.arena_bytes;
+  MEMPLAN_RETURN_IF_ERROR(note_processor(plan.graphs, stock.provider, manifest));
+  MEMPLAN_RETURN_IF_ERROR(write_graphs(plan.graphs, folder, manifest));
+  MEMPLAN_ASSIGN_OR_RETURN(const Bytes backup_bytes,
+                           confirm_graphs(folder, manifest, source_model, stock));
+  MEMPLAN_RETURN_IF_ERROR(write_manifest(manifest, folder));
+
+  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<Sample> samples,
+                           samples_for(source_model, options.data_folder, plan.rows_at_once));
+  MEMPLAN_ASSIGN_OR_RETURN(TrialRuns trials, run_trials({folder, staging.scratch()}, source_model,
+                                                        samples, stock, report));
+  const Bytes arena_in_pool = plan.open_ranges ? plan.arena_bytes : 0;
+  manifest.bill.scratch_bytes =
+      std::max<Bytes>(trials.scratch_bytes - arena_in_pool, 0) + backup_bytes;
+  manifest.bill.output_bytes = std::max(bill.output_bytes, trials.output_bytes);
+  MEMPLAN_RETURN_IF_ERROR(write_manifest(manifest, folder));
+  MEMPLAN_ASSIGN_OR_RETURN(CompiledModel compiled, describe_compiled(folder));
+  return TriedFolder{std::move(compiled), std::move(trials)};
+}
+
+}  // namespace memplan::compiling

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "tools/export/compile/choose_graphs.h"
+#include "tools/export/compile/staging_folder.h"
+#include "tools/export/compile/trial_runs.h"
+
+namespace memplan::compiling {
+
+// What stays the same throughout one compilation.
+struct CompileJob {
+  const CompileOptions& options;
+  const StockOptions& stock;
+  const StagingFolder& staging;
+  const Progress& report;
+};
+
+struct TriedFolder {
+  CompiledModel compiled;  // With the bill that the runs have completed.
+  TrialRuns trials;
+};
+
+// Writes the folder, not yet in its place, and has it serve some requests beside the original.
+absl::StatusOr<TriedFolder> write_and_try(const FolderPlan& plan, const MemoryBill& bill,
+                                          const SourceModel& source_model, const CompileJob& job);
+
+}  // namespace memplan::compiling
