@@ -2,16 +2,12 @@
 
 #include <malloc.h>
 
-#include <thread>
-
 #include "runtime/session/lock_within.h"
 #include "schema/base/errors.h"
 
 namespace memplan::internal {
 namespace {
 
-// How long a run that is alone waits, before each try, for other threads to drop their outputs.
-constexpr std::array kMillisecondsBeforeTries = {0, 1, 4, 16, 64, 256};
 constexpr int kMostTriesBesideAWriter = 3;
 
 session::OwnThreads threads_of(const SessionOptions& options, const Device& device) {
@@ -37,7 +33,7 @@ SessionCore::SessionCore(ArenaSet own_arenas, session::Dispatch dispatch,
       dispatch_(std::move(dispatch)),
       files_(std::move(files)),
       forks_(threads_of(options, arenas.device())),
-      turns_(arenas.budget() ? session::turns_under(*arenas.budget()) : nullptr),
+      queue_(arenas.budget() ? session::queue_of(*arenas.budget()) : nullptr),
       executor_(arenas, options.cuda_graphs) {
   for (const session::LoadedModel& variant : dispatch_.variants)
     unbound_tensors_ = std::max(unbound_tensors_, variant.unbound_tensors());
@@ -63,28 +59,12 @@ absl::StatusOr<std::vector<SessionValue>> SessionCore::run(absl::Span<const Name
   // A run that may have read a file while it was being written is repeated, once that is whole
   // again.
   for (int tries = 1;; ++tries) {
-    auto outputs =
-        turns_ != nullptr ? run_under_budget(inputs, options) : run_once(inputs, options);
+    const auto once = [&] { return run_once(inputs, options); };
+    auto outputs = queue_ != nullptr
+                       ? session::run_when_admitted(queue_, {options.deadline, options.stop}, once)
+                       : once();
     if (!absl::IsAborted(outputs.status()) || tries == kMostTriesBesideAWriter) return outputs;
   }
-}
-
-// A run that finds the budget full is tried again alone.
-absl::StatusOr<std::vector<SessionValue>> SessionCore::run_under_budget(
-    absl::Span<const NamedValue> inputs, const RunOptions& options) {
-  const WaitLimit limit{options.deadline, options.stop};
-  session::BudgetTurn turn(*turns_);
-  MEMPLAN_RETURN_IF_ERROR(turn.go_with_others(limit));
-  auto outputs = run_once(inputs, options);
-  if (!absl::IsResourceExhausted(outputs.status()) || !turn.has_company()) return outputs;
-  MEMPLAN_RETURN_IF_ERROR(turn.go_alone(limit));
-  for (const int milliseconds : kMillisecondsBeforeTries) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
-    MEMPLAN_RETURN_IF_ERROR(limit.check());
-    auto again = run_once(inputs, options);
-    if (!absl::IsResourceExhausted(again.status())) return again;
-  }
-  return outputs;
 }
 
 absl::StatusOr<std::vector<SessionValue>> SessionCore::run_once(absl::Span<const NamedValue> inputs,

@@ -6,7 +6,7 @@
 #include <memplan/session.h>
 
 #include "runtime/execute/executor.h"
-#include "runtime/session/budget_turn.h"
+#include "runtime/session/admission.h"
 #include "runtime/session/dispatch.h"
 #include "runtime/weights/process_locks.h"
 
@@ -38,15 +38,13 @@ class SessionCore {
 
  private:
   const DeviceStream& stream() const { return dispatch_.variants.front().provider().stream; }
-  absl::StatusOr<std::vector<SessionValue>> run_under_budget(absl::Span<const NamedValue> inputs,
-                                                             const RunOptions& options);
   absl::StatusOr<std::vector<SessionValue>> run_once(absl::Span<const NamedValue> inputs,
                                                      const RunOptions& options);
 
   const session::Dispatch dispatch_;
   const std::vector<std::shared_ptr<session::WeightFile>> files_;
   const session::ForkWitness forks_;
-  const std::shared_ptr<session::BudgetTurns> turns_;  // Null without a budget.
+  const std::shared_ptr<session::AdmissionQueue> queue_;  // Null without a budget.
   // On CUDA one run at a time queues work, since a capture must have the stream to itself, and the
   // provider's cuDNN handle is not for two threads.
   std::timed_mutex stream_mutex_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 
 #include <absl/container/inlined_vector.h>
@@ -48,6 +49,9 @@ class DeviceTensor {
 
   // Some of its bytes as another tensor, which shares the memory.
   absl::StatusOr<DeviceTensor> view(Bytes offset, DatumType dtype, ShapeView shape) const;
+
+  // The same tensor. Once that and its copies are gone, it lets go of this one, and calls `notify`.
+  DeviceTensor watched(std::function<void()> notify) const;
 
   // Keeps the memory from being freed or given to another owner until the work now queued on
   // `stream` has run. While the stream is capturing: until the graph and its instances are

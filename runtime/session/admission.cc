@@ -1,0 +1,148 @@
+// Lets requests in under a budget, in the order in which they came.
+//
+// They run side by side. One that finds the budget full goes back to the head of the queue, behind
+// others like it, and runs alone once those before it have ended. What may still be in its way is
+// the outputs that other threads have been given. So while there are any, it tries again each time
+// that one is dropped.
+
+#include "runtime/session/admission.h"
+
+#include <unistd.h>
+
+#include <condition_variable>
+#include <list>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include <absl/cleanup/cleanup.h>
+
+#include "runtime/weights/process_locks.h"
+#include "schema/base/errors.h"
+
+namespace memplan::session {
+namespace {
+
+// A caller may keep its outputs for good, and nothing tells whether it will.
+constexpr std::chrono::milliseconds kLongestWaitForADrop(500);
+
+enum class Company : std::uint8_t { kAny, kNone };
+
+}  // namespace
+
+class AdmissionQueue {
+ public:
+  explicit AdmissionQueue(MemoryBudget own) : budget(std::move(own)) {}
+
+  absl::Status enter(Company company, const WaitLimit& limit) {
+    std::unique_lock lock(mutex_);
+    const bool is_alone = company == Company::kNone;
+    const auto ticket = waiting_.insert(
+        is_alone ? std::ranges::find(waiting_, Company::kAny) : waiting_.end(), company);
+    const bool is_admitted = changed_.wait_until(lock, limit.stop, limit.deadline, [&] {
+      return ticket == waiting_.begin() && (is_alone ? running_ == 0 : !has_one_alone_);
+    });
+    waiting_.erase(ticket);
+    changed_.notify_all();
+    if (!is_admitted) return limit.check();
+    ++running_;
+    has_one_alone_ = is_alone;
+    return absl::OkStatus();
+  }
+
+  void leave() {
+    const std::scoped_lock lock(mutex_);
+    --running_;
+    has_one_alone_ = false;
+    changed_.notify_all();
+  }
+
+  void note_output(std::thread::id owner) {
+    const std::scoped_lock lock(mutex_);
+    ++live_outputs_[owner];
+  }
+
+  void note_drop(std::thread::id owner) {
+    if (process != getpid()) return;
+    const std::scoped_lock lock(mutex_);
+    if (--live_outputs_[owner] == 0) live_outputs_.erase(owner);
+    ++drops_;
+    changed_.notify_all();
+  }
+
+  std::int64_t drops() {
+    const std::scoped_lock lock(mutex_);
+    return drops_;
+  }
+
+  // Whether there have been more than `seen`. It waits only while another thread has outputs.
+  bool wait_for_drop(std::int64_t seen, const WaitLimit& limit) {
+    std::unique_lock lock(mutex_);
+    const auto deadline =
+        std::min(limit.deadline, std::chrono::steady_clock::now() + kLongestWaitForADrop);
+    changed_.wait_until(lock, limit.stop, deadline, [&] {
+      return drops_ != seen ||
+             live_outputs_.size() == live_outputs_.count(std::this_thread::get_id());
+    });
+    return drops_ != seen;
+  }
+
+  const MemoryBudget budget;
+  const pid_t process = getpid();  // A child of fork() must not wait for its parent's runs.
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  std::list<Company> waiting_;
+  int running_ = 0;
+  bool has_one_alone_ = false;
+  std::map<std::thread::id, std::int64_t> live_outputs_;
+  std::int64_t drops_ = 0;
+};
+
+std::shared_ptr<AdmissionQueue> queue_of(const MemoryBudget& budget) {
+  const std::scoped_lock lock(process_locks().loading);
+  static auto* const all = new std::vector<std::weak_ptr<AdmissionQueue>>();
+  std::erase_if(*all, [](const auto& queue) { return queue.expired(); });
+  for (const auto& known : *all) {
+    auto queue = known.lock();
+    if (queue != nullptr && queue->budget == budget && queue->process == getpid()) return queue;
+  }
+  auto queue = std::make_shared<AdmissionQueue>(budget);
+  all->push_back(queue);
+  return queue;
+}
+
+namespace {
+
+Outputs run_admitted(const std::shared_ptr<AdmissionQueue>& queue, Company company,
+                     const WaitLimit& limit, absl::FunctionRef<Outputs()> run) {
+  MEMPLAN_RETURN_IF_ERROR(queue->enter(company, limit));
+  const absl::Cleanup leave = [&] { queue->leave(); };
+  std::int64_t drops = queue->drops();
+  Outputs outputs = run();
+  while (company == Company::kNone && absl::IsResourceExhausted(outputs.status()) &&
+         queue->wait_for_drop(drops, limit)) {
+    drops = queue->drops();
+    outputs = run();
+  }
+  if (!outputs.ok()) return outputs;
+  const std::thread::id owner = std::this_thread::get_id();
+  for (SessionValue& output : *outputs) {
+    if (!output.owner) continue;
+    output.owner = output.owner.watched([queue, owner] { queue->note_drop(owner); });
+    queue->note_output(owner);
+  }
+  return outputs;
+}
+
+}  // namespace
+
+Outputs run_when_admitted(const std::shared_ptr<AdmissionQueue>& queue, const WaitLimit& limit,
+                          absl::FunctionRef<Outputs()> run) {
+  Outputs outputs = run_admitted(queue, Company::kAny, limit, run);
+  if (!absl::IsResourceExhausted(outputs.status())) return outputs;
+  return run_admitted(queue, Company::kNone, limit, run);
+}
+
+}  // namespace memplan::session
