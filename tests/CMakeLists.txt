@@ -39,20 +39,20 @@ set_target_properties(cuda_stand_in PROPERTIES POSITION_INDEPENDENT_CODE ON
   ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 memplan_test(schema_tests LABEL schema SOURCES schema/schema_test.cc LINK memplan::schema)
-memplan_test(arena_tests THREADS LABEL arena SOURCES runtime/arena_test.cc runtime/lease_test.cc
-  LINK fake_cudart dlpack::dlpack)
+memplan_test(arena_tests THREADS LABEL arena SOURCES runtime/arena/arena_test.cc
+  runtime/arena/lease_test.cc LINK fake_cudart dlpack::dlpack)
+memplan_test(state_tests THREADS LABEL state
+  SOURCES runtime/arena/server_test.cc runtime/state/state_test.cc LINK fake_cudart)
 memplan_test(pool_tests THREADS LABEL pools
-  SOURCES runtime/device_stream_test.cc runtime/idle_memory_test.cc runtime/pools_test.cc
-    runtime/streams_test.cc
+  SOURCES runtime/pools/device_stream_test.cc runtime/pools/idle_memory_test.cc
+    runtime/pools/pools_test.cc runtime/pools/streams_test.cc
   LINK fake_cudart)
-memplan_test(serving_tests THREADS LABEL serving SOURCES runtime/serving_test.cc runtime/state_test.cc
-  LINK fake_cudart)
-memplan_test(c_api_tests THREADS LABEL c_api SOURCES runtime/c_api_test.cc
+memplan_test(c_api_tests THREADS LABEL c_api SOURCES runtime/c_api/c_api_test.cc
   LINK fake_cudart memplan::c_entries)
 memplan_test(gpu_tests LABEL gpu SOURCES gpu/gpu_test.cc LINK memplan::runtime Cudart::cudart)
 if(OnnxRuntime_FOUND)
   memplan_test(ort_tests THREADS LABEL ort_arena
-    SOURCES runtime/ort_arena_test.cc runtime/ort_streams_test.cc
+    SOURCES runtime/ort_arena/ort_arena_test.cc runtime/ort_arena/ort_streams_test.cc
     LINK fake_cudart memplan::onnxruntime)
 endif()
 
@@ -71,6 +71,12 @@ memplan_test(planner_tests LABEL planner
   LINK memplan::export)
 target_compile_definitions(planner_tests PRIVATE
   MEMPLAN_ONNX_NODE_TESTS="${onnx_package}/backend/test/data/node")
+
+memplan_test(session_tests THREADS LABEL session
+  SOURCES runtime/session/admission_test.cc runtime/session/session_test.cc
+    runtime/serving/inference_session_test.cc
+  LINK memplan::session)
+target_compile_definitions(session_tests PRIVATE MEMPLAN_CLI="${PROJECT_BINARY_DIR}/bin/memplan")
 
 add_library(custom_ops MODULE support/custom_ops.cc)
 memplan_configure(custom_ops)

@@ -63,7 +63,7 @@ def test_compiling_again_leaves_a_running_session_as_it_was(ws):
 def test_failure_keeps_the_earlier_folder(ws):
     folder = ws.folder / "compiled"
     expected = compile_into(folder, layer(floats(64, 64)))
-    with pytest.raises(memplan.MemplanError, match="n"):
+    with pytest.raises(memplan.MemplanError, match="unbound dims: n"):
         memplan.compile(layer(floats(64, 64)), folder)
     assert_same(memplan.Session(folder).run(None, FEEDS), expected)
     assert list(ws.folder.iterdir()) == [folder]

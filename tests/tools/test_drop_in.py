@@ -175,7 +175,7 @@ def test_binding_serves_arrays_values_and_addresses(ws, width):
     assert_same(binding.copy_outputs_to_cpu(), theirs.run(["y"], {"x": x[:1]}))
     assert ours.stats().stock_runs == (width == SMALL)
     binding.clear_binding_inputs()
-    assert "x" in failure_of(ours.run_with_iobinding, binding)[1]
+    assert "Missing Input: x" in failure_of(ours.run_with_iobinding, binding)[1]
 
 
 def test_binding_of_the_stock_class_works_too(pair):
@@ -199,7 +199,11 @@ def test_run_async_calls_back_with_outputs_or_an_error(pair):
     assert "invalid dimensions" in answers.get(timeout=60)[2]
 
 
-def test_terminate_ends_a_run_before_it_starts_and_midway(pair):
+LOOP = """(float[4] x, int64 trips) => (float[4] y) { y = Loop(trips, "", x) <body = step (int64 i, bool go, float[4] h)
+    => (bool more, float[4] next) { more = Identity(go)  next = Tanh(h) }> }"""
+
+
+def test_terminate_ends_a_run_before_it_starts_and_midway(pair, ws):
     ours, theirs = pair
     running = onnxruntime.RunOptions()
     ours.run(None, rows(2), running)
@@ -208,8 +212,12 @@ def test_terminate_ends_a_run_before_it_starts_and_midway(pair):
         theirs.run, None, rows(2), running
     )
     running.terminate = False
+    endless = memplan.InferenceSession(ws.write(LOOP), options(), memory="1GiB")
+    endless.run(None, {"x": floats(4), "trips": np.array(2)})
     threading.Timer(0.05, setattr, [running, "terminate", True]).start()
-    assert "terminate flag" in failure_of(ours.run, None, rows(16_000), running)[1]
+    feeds = {"x": floats(4), "trips": np.array(1 << 60)}
+    assert "terminate flag" in failure_of(endless.run, None, feeds, running)[1]
+    assert not holds_stock(endless)
     assert not holds_stock(ours)
 
 

@@ -123,8 +123,7 @@ def test_memory_follows_the_request_and_a_far_larger_row_is_compiled_for(ws):
         feeds = {"x": floats(1, 3, size, size)}
         assert_same(session.run(None, feeds), stock(ws.model).run(None, feeds))
         assert (session.stats().compilations, session.stats().stock_runs) == (compilations, 0)
-        planned = next(iter(session._planned.plans._open.values()))
-        peaks.append(planned.arenas.stats().fallback_peak_bytes)
+        peaks.append(session.stats().peak_working_bytes)
     assert peaks[1] < 2 << 20
     assert peaks[3] < 64 * 4 * 1024**2 / 2  # Half of one tensor.
 
