@@ -19,7 +19,8 @@ namespace memplan::serving {
 namespace {
 
 constexpr Bytes kLeastWeightsToMap = Bytes{4} << 20;
-constexpr std::array kInterfaceModels = {"inputs.onnx", "outputs.onnx", "probe.onnx"};
+constexpr std::array kInterfaceModels = {"inputs.onnx", "outputs.onnx", "probe.onnx",
+                                         "results.onnx"};
 
 // The lines of the first record that start with any of those.
 std::string lines_of(const Path& file, std::initializer_list<const char*> starts) {

@@ -9,7 +9,8 @@ namespace memplan::serving {
 // The Sessions that are open on a model's folders. Thread-safe, also across a fork.
 class Plans {
  public:
-  explicit Plans(const CachedModel& model) : model_(model), folders_(model) {}
+  explicit Plans(const CachedModel& model)
+      : model_(model), folders_(model), has_opened_one_(model.is_small()) {}
 
   // Opens what is likely to serve the first request, and compiles for the user's dims and state.
   absl::Status start(const WaitLimit& limit, MissedMemory* missed);
@@ -44,7 +45,7 @@ class Plans {
 
   const CachedModel& model_;
   CompiledFolders folders_;
-  bool has_opened_one_ = false;
+  bool has_opened_one_;  // A small model has a stock session from the start.
 
   // These are under ProcessLocks::serving.
   pid_t process_ = 0;  // That has opened the list.

@@ -55,7 +55,9 @@ absl::Status ServedModel::start(const WaitLimit& limit, MissedMemory* missed) {
 }
 
 absl::Status ServedModel::check_size(absl::Span<const NamedValue> inputs) {
-  if (!small_requests_ || !small_requests_->has(shapes_of(inputs))) return absl::OkStatus();
+  const absl::StatusOr<bool> is_small =
+      small_requests_ ? small_requests_->has(shapes_of(inputs)) : false;
+  if (!is_small.value_or(false)) return unless_given_up(is_small.status());
   return left_to_stock("the model and the request are too small to gain from a plan");
 }
 

@@ -67,16 +67,15 @@ absl::StatusOr<Bytes> SmallRequests::ask_for_arena(const Shapes& shapes) const {
   return answer.needed_bytes;
 }
 
-bool SmallRequests::has(const Shapes& shapes) {
+absl::StatusOr<bool> SmallRequests::has(const Shapes& shapes) {
   if (const std::optional<bool> is_small = decide_by_those_near(shapes)) return *is_small;
-  if (++questions_ > kMostAnswers) return true;
-  const absl::StatusOr<Bytes> arena = ask_for_arena(shapes);
-  if (!arena.ok()) return true;
-  const Note answer{shapes, *arena};
+  if (++questions_ > kMostAnswers) return refused("the model has met too many kinds of request");
+  MEMPLAN_ASSIGN_OR_RETURN(const Bytes arena, ask_for_arena(shapes));
+  const Note answer{shapes, arena};
   model_.entry().add_note(kArenas, answer, kMostAnswers);
   const std::scoped_lock lock(session::process_locks().serving);
   answers_.push_back(answer);
-  return static_cast<double>(*arena) < kLeastArenaToPlan;
+  return static_cast<double>(arena) < kLeastArenaToPlan;
 }
 
 }  // namespace memplan::serving

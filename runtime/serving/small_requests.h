@@ -8,7 +8,7 @@ namespace memplan::serving {
 class SmallRequests {
  public:
   explicit SmallRequests(const CachedModel& model);
-  bool has(const Shapes& shapes);
+  absl::StatusOr<bool> has(const Shapes& shapes);
 
  private:
   std::optional<bool> decide_by_those_near(const Shapes& shapes) const;

@@ -128,6 +128,11 @@ absl::Status write_interface_models(const std::string& model_path, const std::st
       write_file_atomically(folder + "/inputs.onnx", inputs.SerializeAsString()));
   MEMPLAN_RETURN_IF_ERROR(
       write_file_atomically(folder + "/outputs.onnx", outputs.SerializeAsString()));
+  onnx::ModelProto results = empty_model();
+  results.mutable_graph()->mutable_input()->Assign(inferred.begin(), inferred.end());
+  *results.mutable_graph()->mutable_output() = results.graph().input();
+  MEMPLAN_RETURN_IF_ERROR(
+      write_file_atomically(folder + "/results.onnx", results.SerializeAsString()));
   return write_file_atomically(folder + "/" + kProbeName, probe_model(model).SerializeAsString());
 }
 

@@ -15,7 +15,7 @@ from .requests import Feeds, is_tensor
 from .settings import Settings
 from .unplanned import UnplannedError
 
-_MODELS = ("inputs.onnx", "outputs.onnx", "probe.onnx")
+_MODELS = ("inputs.onnx", "outputs.onnx", "probe.onnx", "results.onnx")
 _OWN_TYPES = {"tensor(float)": "tensor(float32)", "tensor(double)": "tensor(float64)"}
 
 
@@ -53,16 +53,19 @@ class Interface:
     """`options` are the user's. Python cannot read all of them, so a probe shows what they do."""
 
     def __init__(self, folder: Path, settings: Settings, options: Any) -> None:
-        inputs, outputs, probe = (folder / name for name in _MODELS)
+        inputs, outputs, probe, results = (folder / name for name in _MODELS)
         probed = self._probe(probe, options)
         self.options = probed.get_session_options()  # A copy, as a stock session takes one.
         count = len(probed.get_inputs())
         try:
             self.inputs = _open(inputs, _plain_options(), settings.providers)
             self._overrides = _find_overrides(self.inputs.get_inputs()[:count], probed.get_inputs())
+            self.outputs = _open(outputs, _plain_options(), settings.providers)
+            self.declared_outputs = self.outputs.get_outputs()
             if self._overrides:
-                self.inputs = _open(inputs, _plain_options(self._overrides), settings.providers)
-            self.outputs = _open(outputs, _plain_options(self._overrides), settings.providers)
+                overridden = _plain_options(self._overrides)
+                self.inputs = _open(inputs, overridden, settings.providers)
+                self.declared_outputs = _open(results, overridden, None).get_inputs()
         except Exception as error:  # ONNX Runtime's errors have no class in common.
             raise UnplannedError(error) from None
         if settings.is_cuda and "CUDAExecutionProvider" not in self.inputs.get_providers():

@@ -132,7 +132,7 @@ class InferenceSession(_Stock):  # type: ignore[misc]
         planned.options = interface.options
         planned.start()
         own = {name: getattr(interface.inputs, name) for name in _DESCRIBED}
-        own["_outputs_meta"] = interface.outputs.get_outputs()
+        own["_outputs_meta"] = interface.declared_outputs
         own["_overridable_initializers"] = interface.with_defaults
         own["_sess_options"] = interface.options
         # The rest of what a stock session has is left to __getattr__.

@@ -76,8 +76,9 @@ def _providers(providers: Any, provider_options: Any) -> list[tuple[str, dict[st
 
 
 def read_settings(options: Any, providers: Any, provider_options: Any) -> Settings:
-    if not library_path("libmemplan.so.1").exists():
-        raise UnplannedError("the package lacks its libraries, as in a frozen or zipped program")
+    for library in map(library_path, ("libmemplan.so.1", "libmemplan_python.so")):
+        if not library.exists():
+            raise UnplannedError(f"{library} is missing, as it may be in a frozen program")
     if not _onnxruntime.is_reachable(onnxruntime):
         raise UnplannedError(f"onnxruntime {onnxruntime.__version__} is older than 1.23")
     if not isinstance(options, onnxruntime.SessionOptions):
