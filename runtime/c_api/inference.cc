@@ -28,9 +28,10 @@ std::pair<ModelSource, InferenceOptions> model_and_options(
           texts_of(given.compiler_environment, given.compiler_variable_count, "a variable")};
   if (given.optimization_level != nullptr)
     own.optimization_level = small_count(*given.optimization_level, "optimization_level");
-  if (session.model_bytes == nullptr) return {{required(model_path, "the path")}, std::move(own)};
+  if (session.model_bytes == nullptr)
+    return {ModelSource{required(model_path, "the path")}, std::move(own)};
   const absl::string_view bytes(static_cast<const char*>(session.model_bytes), session.model_size);
-  return {{.bytes = bytes}, std::move(own)};
+  return {ModelSource{.bytes = bytes}, std::move(own)};
 }
 
 serving::ServedModel& plannable(const memplan_inference_session* session) {

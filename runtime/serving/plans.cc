@@ -152,7 +152,7 @@ absl::StatusOr<Session> Plans::prepare(absl::Span<const NamedValue> inputs,
   if (std::optional<Session> session = find(inputs, options)) return *std::move(session);
   absl::StatusOr<Session> session = open_or_compile(inputs, options);
   if (session.ok()) return session;
-  const absl::Status status = unless_given_up(session.status());
+  absl::Status status = unless_given_up(session.status());
   const std::scoped_lock lock(serving_lock());
   if (doubtful_.size() >= kMostRemembered) doubtful_.clear();
   if (is_left_to_stock(status)) doubtful_[std::string(status.message())] = shapes;

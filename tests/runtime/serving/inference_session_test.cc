@@ -7,6 +7,7 @@
 
 #include "schema/base/files.h"
 #include "schema/compiled/cache_folder.h"
+#include "tests/support/floats.h"
 #include "tests/support/status.h"
 
 namespace memplan::test {
@@ -43,9 +44,7 @@ class Inference : public testing::Test {
         {{"tokens", {.dtype = DatumType::kInt64, .shape = {rows, kLength}, .data = tokens.data()}}},
         run);
     if (!outputs.ok()) return outputs.status();
-    const DeviceTensor& hidden = outputs->front().owner;
-    return std::vector(hidden.data_as<float>(),
-                       hidden.data_as<float>() + hidden.bytes() / sizeof(float));
+    return floats_of(outputs->front().owner);
   }
 
   static void expect_near(const std::vector<float>& own, const std::vector<float>& stocks) {

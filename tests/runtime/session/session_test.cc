@@ -5,6 +5,7 @@
 
 #include <gtest/gtest.h>
 
+#include "tests/support/floats.h"
 #include "tests/support/status.h"
 
 namespace memplan::test {
@@ -28,10 +29,6 @@ struct Request {
   std::vector<std::int64_t> shape;
   std::vector<float> x;
 };
-
-std::vector<float> floats_of(const DeviceTensor& tensor) {
-  return {tensor.data_as<float>(), tensor.data_as<float>() + tensor.bytes() / sizeof(float)};
-}
 
 TEST(Session, AcceptsJustWhatItServesAndRunsNothingToTell) {
   const Session session = must(Session::create(kFolder));

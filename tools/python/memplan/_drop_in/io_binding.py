@@ -141,7 +141,7 @@ class IOBinding(StockBinding):  # type: ignore[misc]
         self._outputs[name] = bound
 
     def _reads_when_bound(self, device: str) -> bool:
-        """ONNX Runtime copies such an input to the GPU at once, so the caller may then change it."""
+        """Stock copies such an input to the GPU at once, so the caller may then change it."""
         return self.model.settings.is_cuda and device == "cpu"
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
