@@ -1,3 +1,6 @@
+// memplan_inference_* serve a model from start to end. memplan_binding_* are the same steps one by
+// one, for a caller that keeps the stock session itself.
+
 #include "runtime/c_api/run_arguments.h"
 #include "runtime/serving/served_model.h"
 #include "runtime/serving/verdicts.h"
@@ -34,6 +37,7 @@ std::pair<ModelSource, InferenceOptions> model_and_options(
   return {ModelSource{.bytes = bytes}, std::move(own)};
 }
 
+// A session of memplan_inference_create may have no plans at all.
 serving::ServedModel& plannable(const memplan_inference_session* session) {
   must(value_of(session)->plannable());
   return *value_of(session);

@@ -120,12 +120,13 @@ absl::StatusOr<Session> Plans::given(const WaitLimit& limit) {
 }
 
 absl::StatusOr<Session> Plans::open_or_compile(absl::Span<const NamedValue> inputs,
-                                               const RunOptions& options) {
+                                               const RunOptions& options, Failure& failure) {
   MEMPLAN_RETURN_IF_ERROR(model_.entry().hold());
   std::set<std::string> tried;
   for (const OpenList list = open_list(); const Open& plan : *list) tried.insert(plan.name);
   CompiledFolders::Compiled compiled;
   while (true) {
+    failure.is_of_compiling = false;
     for (const std::string& name : folders_.names()) {
       if (!tried.insert(name).second) continue;
       MEMPLAN_ASSIGN_OR_RETURN(const std::optional<Session> session, open(name));
@@ -133,6 +134,7 @@ absl::StatusOr<Session> Plans::open_or_compile(absl::Span<const NamedValue> inpu
       keep({name, *session}, compiled.replaced);
       return *session;
     }
+    failure.is_of_compiling = true;
     if (!compiled.name.empty())
       return refused("the plan that was compiled for it does not take it");
     MEMPLAN_ASSIGN_OR_RETURN(compiled,
@@ -150,12 +152,13 @@ absl::StatusOr<Session> Plans::prepare(absl::Span<const NamedValue> inputs,
   MEMPLAN_ASSIGN_OR_RETURN(const auto turn, take_turn({options.deadline, options.stop}));
   take_over_from_parent();
   if (std::optional<Session> session = find(inputs, options)) return *std::move(session);
-  absl::StatusOr<Session> session = open_or_compile(inputs, options);
+  Failure failure{shapes};
+  absl::StatusOr<Session> session = open_or_compile(inputs, options, failure);
   if (session.ok()) return session;
   absl::Status status = unless_given_up(session.status());
   const std::scoped_lock lock(serving_lock());
   if (doubtful_.size() >= kMostRemembered) doubtful_.clear();
-  if (is_left_to_stock(status)) doubtful_[std::string(status.message())] = shapes;
+  if (is_left_to_stock(status)) doubtful_[std::string(status.message())] = std::move(failure);
   return status;
 }
 
@@ -163,9 +166,9 @@ void Plans::confirm_failure(const std::string& reason) {
   std::unique_lock lock(serving_lock());
   const auto failure = doubtful_.extract(reason);
   if (!failure) return;
-  if (refused_.size() < kMostRemembered) refused_[failure.mapped()] = reason;
+  if (refused_.size() < kMostRemembered) refused_[failure.mapped().shapes] = reason;
   lock.unlock();
-  folders_.remember_failure(failure.mapped(), reason);
+  if (failure.mapped().is_of_compiling) folders_.remember_failure(failure.mapped().shapes, reason);
 }
 
 std::optional<std::string> Plans::take_warning() {

@@ -31,6 +31,10 @@ class Plans {
     std::string name;
     Session session;
   };
+  struct Failure {
+    Shapes shapes;
+    bool is_of_compiling = false;  // Any other may be this process's own.
+  };
   using OpenList = std::shared_ptr<const std::vector<Open>>;
 
   OpenList open_list();
@@ -41,7 +45,7 @@ class Plans {
   void keep(const Open& plan, const std::vector<std::string>& replaced);
   absl::StatusOr<Session> open_given(const WaitLimit& limit, MissedMemory* missed);
   absl::StatusOr<Session> open_or_compile(absl::Span<const NamedValue> inputs,
-                                          const RunOptions& options);
+                                          const RunOptions& options, Failure& failure);
 
   const CachedModel& model_;
   CompiledFolders folders_;
@@ -52,7 +56,7 @@ class Plans {
   OpenList open_ = std::make_shared<std::vector<Open>>();
   std::vector<Open> inherited_;  // From the parent of a fork, and so without their threads.
   std::map<pid_t, std::timed_mutex> turns_;  // A fork may come during another thread's turn.
-  std::map<std::string, Shapes> doubtful_;   // By the reason for which compiling failed.
+  std::map<std::string, Failure> doubtful_;  // By their reasons.
   std::map<Shapes, std::string> refused_;
   std::vector<std::string> warnings_;
 };

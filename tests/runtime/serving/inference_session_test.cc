@@ -133,6 +133,8 @@ TEST_F(Inference, FolderThatOneProcessCannotOpenStaysForTheOthers) {
   const auto failing = must(InferenceSession::create(kEncoder, unfit));
   must(encode(failing, 2));
   EXPECT_EQ(failing.stats().stock_runs, 1);
+  for (const fs::path& entry : fs::directory_iterator(cache_))
+    EXPECT_FALSE(fs::exists(entry / "failures"));
 
   const auto other = must(InferenceSession::create(kEncoder, options()));
   must(encode(other, 2));
