@@ -39,9 +39,14 @@ class AdmissionQueue {
     const bool is_alone = company == Company::kNone;
     const auto ticket = waiting_.insert(
         is_alone ? std::ranges::find(waiting_, Company::kAny) : waiting_.end(), company);
-    const bool is_admitted = changed_.wait_until(lock, limit.stop, limit.deadline, [&] {
+    const auto is_its_turn = [&] {
       return ticket == waiting_.begin() && (is_alone ? running_ == 0 : !has_one_alone_);
-    });
+    };
+    // The standard library may convert a deadline to another clock, where the latest overflows.
+    const bool is_admitted =
+        limit.deadline == WaitLimit().deadline
+            ? changed_.wait(lock, limit.stop, is_its_turn)
+            : changed_.wait_until(lock, limit.stop, limit.deadline, is_its_turn);
     waiting_.erase(ticket);
     changed_.notify_all();
     if (!is_admitted) return limit.check();
