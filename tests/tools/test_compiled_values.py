@@ -11,7 +11,7 @@ from support.drop_in import options
 from support.serving import assert_same, floats, stock
 from support.workspace import parse
 
-pytestmark = pytest.mark.in_process
+pytestmark = [pytest.mark.in_process, pytest.mark.unsanitized]
 
 DIMS = {"batch": (1, 4), "seq": (1, 2048)}
 QUANTIZE = "u = QuantizeLinear(a, scale, middle)  b = DequantizeLinear(u, scale, middle)"
