@@ -38,7 +38,7 @@ namespace memplan::session {
 namespace {
 
 constexpr std::chrono::seconds kTimeBetweenTriesToHold(1);
-constexpr int kMostTriesToCopy = 3;
+constexpr int kMostTriesBesideTouch = 5;
 constexpr std::uint64_t kNoStamp = 0;  // So that only the checksum can vouch for the file.
 
 // A page more than the file, since kernels read whole vectors, also past a tensor's end.
@@ -179,20 +179,22 @@ void WeightFile::on_fork() {
   next_try_to_hold_ = Clock::time_point();
 }
 
+// A checksum counts only if the file's times have stood still meanwhile, and `touch` moves them.
 bool WeightFile::has_loaded_contents() {
-  const std::uint64_t now = stamp();
-  if (now == right_stamp_) return true;
-  if (now == wrong_stamp_) return false;
-  if (guard_ != Guard::kCopies) ++changes_;
-  const bool is_right = lseek(descriptor_, 0, SEEK_END) == as_opened_.st_size &&
-                        checksum_of_file(descriptor_, path_).value_or(~*checksum_) == *checksum_ &&
-                        stamp() == now;
-  if (is_right) {
-    right_stamp_ = now;
-  } else {
-    wrong_stamp_ = now;
+  for (int tries = 0; tries < kMostTriesBesideTouch; ++tries) {
+    const std::uint64_t now = stamp();
+    if (now == right_stamp_) return true;
+    if (now == wrong_stamp_) return false;
+    if (guard_ != Guard::kCopies) ++changes_;
+    const bool is_right = lseek(descriptor_, 0, SEEK_END) == as_opened_.st_size &&
+                          checksum_of_file(descriptor_, path_).value_or(~*checksum_) == *checksum_;
+    if (!is_right) {
+      wrong_stamp_ = now;
+      return false;
+    }
+    if (stamp() == now) right_stamp_ = now;
   }
-  return is_right;
+  return stamp() == right_stamp_;
 }
 
 // The hold may have run out already, so no copy is used unless the file is still as it was.
@@ -214,7 +216,7 @@ bool WeightFile::map_ranges() {
 // `touch` does not wait, and changes the file's times in the middle of the first try.
 void WeightFile::make_copies() {
   bool is_copied = ranges_.empty();
-  for (int tries = 0; !is_copied && tries < kMostTriesToCopy && has_loaded_contents(); ++tries)
+  for (int tries = 0; !is_copied && tries < kMostTriesBesideTouch && has_loaded_contents(); ++tries)
     is_copied = copy_ranges();
   guard_ = is_copied ? Guard::kCopies : Guard::kWatching;
   if (is_copied) right_stamp_ = kNoStamp;

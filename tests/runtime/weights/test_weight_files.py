@@ -111,10 +111,11 @@ def test_same_contents_lose_no_request_and_are_shared_again(served, command):
         with subprocess.Popen([*command, served.file], cwd=served.ws.folder) as writer:
             while writer.poll() is None:
                 served.check()
+        served.check()  # It waits for a copy that is being made.
         gives_up = time.monotonic() + 60
-        while not served.is_mapped_whole() and time.monotonic() < gives_up:
+        while not served.is_mapped_whole():
+            assert time.monotonic() < gives_up
             served.check()
-        assert served.is_mapped_whole()
     served.write_others()
     served.check()
 
