@@ -46,6 +46,12 @@ session = memplan.InferenceSession("model.onnx")
 (first := threading.Thread(target=serve, args=[session])).start()
 while first.is_alive() and not glob.glob("cache/*/work-*/request"): pass
 in_child(lambda: serve(session))""",
+    "forks while another thread opens a session": """
+import glob
+(first := threading.Thread(target=memplan.InferenceSession, args=["model.onnx"])).start()
+while first.is_alive() and not glob.glob("cache/*/model"): pass
+while first.is_alive() and not glob.glob("cache/*/work-*"): pass
+in_child(lambda: serve(memplan.InferenceSession("model.onnx")))""",
     "gives up root in a worker": """
 serve(session := memplan.InferenceSession("model.onnx"))
 in_child(lambda: (os.getuid() or os.setuid(65534), serve(session)))""",

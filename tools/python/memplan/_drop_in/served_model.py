@@ -1,6 +1,5 @@
 """The C library's serving core, for one model. It has the cache, the plans and the statistics."""
 
-import functools
 import logging
 import threading
 from collections.abc import Callable, Sequence
@@ -84,6 +83,7 @@ class ServedModel:
         trims = not (options.enable_cpu_mem_arena or settings.is_cuda)
         self._handle = _create(model, settings, given, trims)
         self.is_small = bool(self._info().is_small)
+        self._interface_or_reason: Interface | str | None = None
         self._why_too_small: dict[Shapes, str | None] = {}
 
     def _info(self) -> Any:
@@ -104,8 +104,7 @@ class ServedModel:
         call("binding_model_path", self._handle, byref(path := c_char_p()))
         return from_text(path.value or b"")
 
-    @functools.cached_property
-    def _interface_or_reason(self) -> Interface | str:
+    def _open_interface(self) -> Interface | str:
         try:
             self._wait_for("binding_write_interface")
             folder = Path(from_text(self._info().cache_folder))
@@ -114,6 +113,9 @@ class ServedModel:
             return str(error)
 
     def interface(self) -> Interface:
+        # Before Python 3.12 a cached_property has one lock for all objects, which a fork may copy.
+        if self._interface_or_reason is None:
+            self._interface_or_reason = self._open_interface()
         if isinstance(found := self._interface_or_reason, str):
             raise UnplannedError(found)
         return found
