@@ -9,6 +9,7 @@
 #include <absl/strings/str_join.h>
 
 #include "runtime/ort/ort_library.h"
+#include "runtime/weights/process_locks.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
 #include "schema/base/text.h"
@@ -77,9 +78,12 @@ absl::StatusOr<std::string> key_of(const ModelFiles& files, const InferenceOptio
 
 absl::StatusOr<std::unique_ptr<CachedModel>> CachedModel::open(const ModelSource& source,
                                                                const InferenceOptions& options) {
+  std::shared_lock no_fork(session::process_locks().opening);
   MEMPLAN_ASSIGN_OR_RETURN(ModelFiles files, ModelFiles::read(source));
+  MEMPLAN_ASSIGN_OR_RETURN(const std::string key, key_of(files, options));
+  no_fork.unlock();
   std::unique_ptr<CachedModel> model(new CachedModel(std::move(files), options));
-  const absl::Status entered = model->enter(cache_folder());
+  const absl::Status entered = model->enter(cache_folder(), key);
   if (entered.ok()) return model;
   // To compile at every start is worse than stock, unless the user has asked for a plan.
   if (!asks_for_a_plan(options)) return with_context("the cache cannot be used", entered);
@@ -87,7 +91,7 @@ absl::StatusOr<std::unique_ptr<CachedModel>> CachedModel::open(const ModelSource
   if (mkdtemp(own.data()) == nullptr) return file_error("make", own);
   model->own_cache_ = own;
   model->process_ = getpid();
-  MEMPLAN_RETURN_IF_ERROR(model->enter(own));
+  MEMPLAN_RETURN_IF_ERROR(model->enter(own, key));
   return model;
 }
 
@@ -100,8 +104,7 @@ bool CachedModel::is_small() const {
   return files_.bytes() < kLeastWeightsToMap && !asks_for_a_plan(options_);
 }
 
-absl::Status CachedModel::enter(const Path& cache) {
-  MEMPLAN_ASSIGN_OR_RETURN(const std::string key, key_of(files_, options_));
+absl::Status CachedModel::enter(const Path& cache, const std::string& key) {
   entry_ = std::make_unique<CacheEntry>(cache, key);
   copy_ = files_.copy_in(*entry_);
   if (is_small()) return absl::OkStatus();

@@ -40,7 +40,7 @@ class CachedModel {
  private:
   CachedModel(ModelFiles files, InferenceOptions options)
       : files_(std::move(files)), options_(std::move(options)) {}
-  absl::Status enter(const Path& cache);
+  absl::Status enter(const Path& cache, const std::string& key);
 
   const ModelFiles files_;
   const InferenceOptions options_;

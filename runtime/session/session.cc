@@ -56,6 +56,7 @@ std::shared_ptr<SessionCore> start(ArenaSet arenas, session::Dispatch dispatch,
 absl::StatusOr<std::shared_ptr<SessionCore>> open_model(const ModelSource& source,
                                                         const DeviceResolvedMemSchema& plan,
                                                         const SessionOptions& options) {
+  const std::shared_lock no_fork(session::process_locks().opening);
   MEMPLAN_ASSIGN_OR_RETURN(ArenaSet arenas, arenas_for({plan}, 0, options));
   MEMPLAN_ASSIGN_OR_RETURN(const Resolver resolver, arenas.resolver(plan));
   MEMPLAN_ASSIGN_OR_RETURN(const session::Provider provider,
@@ -92,6 +93,7 @@ absl::StatusOr<std::shared_ptr<SessionCore>> open_version(const std::string& fol
 absl::StatusOr<std::shared_ptr<SessionCore>> open_compiled(const std::string& folder,
                                                            const SessionOptions& options) {
   constexpr int kMostTries = 3;
+  const std::shared_lock no_fork(session::process_locks().opening);
   MEMPLAN_ASSIGN_OR_RETURN(Manifest manifest, load_manifest(folder));
   for (int tries = 1;; ++tries) {
     auto core = open_version(folder, manifest, options);

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <memory>
 
 #include "schema/base/errors.h"
 
@@ -14,7 +15,7 @@ std::atomic<int> runs_in_progress = 0;
 int generation = 0;
 int latest_generation_forked_in_a_run = 0;
 
-void unlock_all() {
+void unlock_mutexes() {
   process_locks().blocks.unlock();
   process_locks().serving.unlock();
   process_locks().weights.unlock();
@@ -23,6 +24,7 @@ void unlock_all() {
 
 ProcessLocks* start_locks() {
   const auto lock_all = [] {
+    process_locks().opening.lock();
     process_locks().loading.lock();
     process_locks().weights.lock();
     process_locks().serving.lock();
@@ -31,11 +33,19 @@ ProcessLocks* start_locks() {
   const auto start_child = [] {
     ++generation;
     if (runs_in_progress.exchange(0) > 0) latest_generation_forked_in_a_run = generation;
-    unlock_all();
+    unlock_mutexes();
+    std::construct_at(&process_locks().opening);  // It knows its owner by an id that has changed.
   };
-  pthread_atfork(lock_all, unlock_all, start_child);
+  const auto resume_parent = [] {
+    unlock_mutexes();
+    process_locks().opening.unlock();
+  };
+  pthread_atfork(lock_all, resume_parent, start_child);
   return new ProcessLocks();
 }
+
+// So that no fork comes while they are being made.
+[[gnu::constructor]] void start_locks_on_loading() { process_locks(); }
 
 }  // namespace
 

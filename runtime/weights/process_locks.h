@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <mutex>
+#include <shared_mutex>
 
 #include <absl/status/status.h>
 
@@ -10,6 +11,9 @@ namespace memplan::session {
 
 // All are taken before a fork, in this order, so that the child finds them free.
 struct ProcessLocks {
+  // Shared while a model is read or opened. Libraries then set things up on first use, and a child
+  // would wait for ever for one that was half done.
+  std::shared_mutex opening;
   std::mutex loading;  // Held while ONNX Runtime starts, or makes a session.
   std::mutex weights;  // Of the weight files' mappings and holds.
   std::mutex serving;  // Of what each served model has learnt. Nothing waits while it is held.

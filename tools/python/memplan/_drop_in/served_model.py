@@ -1,5 +1,7 @@
 """The C library's serving core, for one model. It has the cache, the plans and the statistics."""
 
+import contextlib
+import importlib
 import logging
 import threading
 from collections.abc import Callable, Sequence
@@ -28,6 +30,10 @@ _log = logging.getLogger("memplan")
 Result = TypeVar("Result")
 
 _MOST_REMEMBERED = 4096
+
+# Now, and not on first use: a child that is forked during another thread's import waits for ever.
+with contextlib.suppress(OSError):  # A frozen program may lack the C library.
+    importlib.import_module(".._values", __package__)
 
 
 def _interruptibly(wait: Callable[[], Result], cancellation: Cancellation) -> Result:
