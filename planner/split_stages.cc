@@ -30,6 +30,7 @@ namespace {
 
 using NameSet = absl::flat_hash_set<std::string>;
 
+// A stage in pieces serves sizes up to this many times the one from which it is split.
 constexpr std::int64_t kWidthOfRange = 4096;
 // At the top of so wide a range, any number of pieces would seem cheap. Further down they are not.
 constexpr Bytes kWantedReduction = 7;

@@ -21,7 +21,6 @@
 #include "planner/shapes/call.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
-#include "schema/plan/describe.h"
 
 namespace memplan {
 namespace {

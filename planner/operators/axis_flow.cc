@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "planner/operators/row.h"
-#include "planner/symbolic/bounds.h"
 #include "schema/onnx/proto_walk.h"
 
 namespace memplan {

@@ -1,6 +1,5 @@
 #include "planner/shapes/collect_shapes.h"
 
-#include "schema/base/errors.h"
 #include "schema/base/text.h"
 
 namespace memplan {

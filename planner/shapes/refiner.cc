@@ -4,7 +4,6 @@
 
 #include "planner/shapes/interpreter.h"
 #include "planner/symbolic/bounds.h"
-#include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/plan/describe.h"
 

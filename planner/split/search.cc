@@ -24,6 +24,7 @@
 namespace memplan::split {
 namespace {
 
+// These bound the time of a search. A later round splits within the pieces of the one before.
 constexpr int kMostRounds = 3;
 constexpr int kMostTrialsOfARound = 4;
 constexpr int kMostRewritesOfATrial = 12;

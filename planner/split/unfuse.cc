@@ -2,7 +2,6 @@
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/strip.h>
 #include <onnx/defs/parser.h>
 
 #include "planner/operators/unfused_attention.h"

@@ -11,6 +11,7 @@
 namespace memplan::internal {
 namespace {
 
+// So that small tensors do not each cost a call to the device.
 constexpr Bytes kSmallestSegment = Bytes{64} << 10;
 using OnShortage = Allocation::OnShortage;
 

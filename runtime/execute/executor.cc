@@ -34,25 +34,4 @@ void Executor::trim() {
   arenas_.trim();
 }
 
-absl::StatusOr<ScratchUse> measure_scratch_use(const LoadedModel& model,
-                                               absl::Span<const NamedValue> inputs,
-                                               const WaitLimit& limit) {
-  MEMPLAN_ASSIGN_OR_RETURN(const Request request, model.signature.check(inputs, {}));
-  MEMPLAN_ASSIGN_OR_RETURN(const ArenaSet arenas,
-                           ArenaSet::create({}, {.device = model.provider().device(),
-                                                 .min_block_bytes = request.plan.arena_bytes()}));
-  ScratchUse use{std::vector<Bytes>(model.resolver.schema().nodes.size())};
-  SessionStats counts;
-  MEMPLAN_ASSIGN_OR_RETURN(
-      const std::vector<SessionValue> outputs,
-      Executor(arenas, /*replays_graphs=*/false)
-          .run(model, request, {.deadline = limit.deadline, .stop = limit.stop}, counts,
-               {.scratch_peaks = &use.by_node}));
-  Bytes other = arenas.stats().fallback_peak_bytes;
-  if (!use.by_node.empty()) other -= std::ranges::max(use.by_node);
-  for (const SessionValue& output : outputs) other -= output.owner.bytes();
-  use.other_bytes = std::max<Bytes>(other, 0);
-  return use;
-}
-
 }  // namespace memplan::session

@@ -25,15 +25,4 @@ class Executor {
   std::int64_t stages_on_stream_ = 0;
 };
 
-// What one run of a graph without stages took from the pool.
-struct ScratchUse {
-  std::vector<Bytes> by_node;
-  Bytes other_bytes = 0;  // Without the outputs, and without that scratch.
-};
-
-// It runs in an arena just as large as it needs, so the gaps are those that a server has.
-absl::StatusOr<ScratchUse> measure_scratch_use(const LoadedModel& model,
-                                               absl::Span<const NamedValue> inputs,
-                                               const WaitLimit& limit);
-
 }  // namespace memplan::session

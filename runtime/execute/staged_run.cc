@@ -13,7 +13,6 @@
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/plan/describe.h"
-#include "schema/plan/stages.h"
 
 namespace memplan::session {
 namespace {

@@ -8,7 +8,6 @@
 #include "runtime/weights/process_locks.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
-#include "schema/base/text.h"
 #include "schema/onnx/random_nodes.h"
 
 namespace memplan::session {

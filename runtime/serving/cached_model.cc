@@ -9,6 +9,7 @@
 #include <absl/strings/str_join.h>
 
 #include "runtime/ort/ort_library.h"
+#include "runtime/session/provider_for.h"
 #include "runtime/weights/process_locks.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
@@ -53,10 +54,7 @@ std::string describe_release(const Path& file) {
 // All that a compiled folder depends on.
 absl::StatusOr<std::string> key_of(const ModelFiles& files, const InferenceOptions& options) {
   const SessionOptions& session = options.session;
-  MEMPLAN_ASSIGN_OR_RETURN(const session::OrtLibrary* ort,
-                           session.onnxruntime_api != nullptr
-                               ? session::OrtLibrary::of(session.onnxruntime_api)
-                               : session::OrtLibrary::open(session.onnxruntime));
+  MEMPLAN_ASSIGN_OR_RETURN(const session::OrtLibrary* ort, session::library_for(session));
   message::JobT job = job_for(message::Task_Compile, options);
   job.dims = options.dims;
   job.state = options.state;

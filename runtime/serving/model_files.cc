@@ -7,23 +7,13 @@
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/onnx/external_files.h"
+#include "schema/onnx/tensor_data.h"
 #include "schema/onnx/weightless_parser.h"
 
 namespace memplan::serving {
 namespace {
 
 namespace fs = std::filesystem;
-
-// As ONNX Runtime has it, so that a model cannot have any other file copied.
-bool lies_beside(const Path& model, const Path& location) {
-  const auto is_within = [&](const Path& folder) {
-    return *fs::canonical(model.parent_path() / location).lexically_relative(folder).begin() !=
-           "..";
-  };
-  return location.is_relative() && std::ranges::count(location, "..") == 0 &&
-         (is_within(fs::canonical(model.parent_path())) ||
-          is_within(fs::canonical(model).parent_path()));
-}
 
 }  // namespace
 
@@ -52,7 +42,8 @@ absl::StatusOr<ModelFiles> ModelFiles::read(const ModelSource& source) {
   std::vector<std::string> names = {model.path_.filename()};
   for (const std::string* location : locations) {
     if (std::ranges::count(names, *location) > 0) continue;
-    if (!lies_beside(model.path_, *location))
+    MEMPLAN_RETURN_IF_ERROR(find_external_file(*location, {model.path_}).status());
+    if (std::ranges::count(Path(*location), "..") > 0 || Path(*location).is_absolute())
       return invalid("its external data ", quote(*location), " is outside its folder");
     names.push_back(*location);
   }

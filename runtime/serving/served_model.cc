@@ -112,9 +112,9 @@ absl::StatusOr<std::shared_ptr<const session::StockSession>> ServedModel::open_s
     MEMPLAN_ASSIGN_OR_RETURN(const Path* intact, cached_->intact_path());
     source.path = *intact;
   }
-  const SessionOptions& own = options_.session;
+
   MEMPLAN_ASSIGN_OR_RETURN(const session::Provider provider,
-                           session::provider_for(own.device.value_or(Device::host()), own));
+                           session::provider_for(options_.session));
   MEMPLAN_ASSIGN_OR_RETURN(
       session::StockSession opened,
       session::StockSession::open(

@@ -4,13 +4,21 @@
 
 namespace memplan::session {
 
-absl::StatusOr<Provider> provider_for(const Device& device, const SessionOptions& options) {
+absl::StatusOr<const OrtLibrary*> library_for(const SessionOptions& options) {
+  return options.onnxruntime_api != nullptr ? OrtLibrary::of(options.onnxruntime_api)
+                                            : OrtLibrary::open(options.onnxruntime);
+}
+
+Device device_for(const SessionOptions& options) {
+  return options.arenas ? options.arenas->device() : options.device.value_or(Device::host());
+}
+
+absl::StatusOr<Provider> provider_for(const SessionOptions& options) {
+  const Device device = device_for(options);
   if (options.threads < 0) return invalid("a session cannot have ", options.threads, " threads");
   if (!device.is_cuda() && (options.cuda_graphs || !options.cuda_options.empty()))
     return invalid("CUDA graphs and CUDA options are for a session on CUDA, not on the host");
-  MEMPLAN_ASSIGN_OR_RETURN(const OrtLibrary* ort, options.onnxruntime_api != nullptr
-                                                      ? OrtLibrary::of(options.onnxruntime_api)
-                                                      : OrtLibrary::open(options.onnxruntime));
+  MEMPLAN_ASSIGN_OR_RETURN(const OrtLibrary* ort, library_for(options));
   MEMPLAN_ASSIGN_OR_RETURN(DeviceStream stream, DeviceStream::create(device));
   return Provider{ort,
                   std::move(stream),

@@ -6,6 +6,8 @@
 
 namespace memplan::session {
 
-absl::StatusOr<Provider> provider_for(const Device& device, const SessionOptions& options);
+absl::StatusOr<const OrtLibrary*> library_for(const SessionOptions& options);
+Device device_for(const SessionOptions& options);
+absl::StatusOr<Provider> provider_for(const SessionOptions& options);
 
 }  // namespace memplan::session

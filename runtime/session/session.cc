@@ -59,8 +59,7 @@ absl::StatusOr<std::shared_ptr<SessionCore>> open_model(const ModelSource& sourc
   const std::shared_lock no_fork(session::process_locks().opening);
   MEMPLAN_ASSIGN_OR_RETURN(ArenaSet arenas, arenas_for({plan}, 0, options));
   MEMPLAN_ASSIGN_OR_RETURN(const Resolver resolver, arenas.resolver(plan));
-  MEMPLAN_ASSIGN_OR_RETURN(const session::Provider provider,
-                           session::provider_for(arenas.device(), options));
+  MEMPLAN_ASSIGN_OR_RETURN(const session::Provider provider, session::provider_for(options));
   MEMPLAN_ASSIGN_OR_RETURN(session::LoadedModel model,
                            session::load_model(source, resolver, provider));
   session::Dispatch dispatch;
@@ -77,8 +76,7 @@ absl::StatusOr<std::shared_ptr<SessionCore>> open_version(const std::string& fol
   }
   const Bytes block_bytes = manifest.open_ranges ? 0 : manifest.bill.arena_bytes;
   MEMPLAN_ASSIGN_OR_RETURN(ArenaSet arenas, arenas_for({}, block_bytes, options));
-  MEMPLAN_ASSIGN_OR_RETURN(const session::Provider provider,
-                           session::provider_for(arenas.device(), options));
+  MEMPLAN_ASSIGN_OR_RETURN(const session::Provider provider, session::provider_for(options));
   MEMPLAN_ASSIGN_OR_RETURN(session::OpenFolder opened,
                            session::open_folder(folder, manifest, provider));
   std::vector<std::shared_ptr<session::WeightFile>> files;

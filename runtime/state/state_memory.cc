@@ -19,7 +19,6 @@
 #include <ranges>
 
 #include "runtime/device/owned_storage.h"
-#include "schema/plan/arithmetic.h"
 
 namespace memplan::internal {
 namespace {

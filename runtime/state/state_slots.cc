@@ -16,7 +16,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
 #include "schema/base/errors.h"
 #include "schema/base/text.h"

@@ -7,7 +7,6 @@
 
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
-#include "schema/base/text.h"
 #include "schema/plan/arithmetic.h"
 #include "schema/plan/file_header.h"
 

@@ -5,7 +5,6 @@
 
 #include <iostream>
 
-#include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
 #include "planner/model/user_text.h"

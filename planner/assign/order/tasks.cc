@@ -1,7 +1,5 @@
 #include "planner/assign/order/tasks.h"
 
-#include <iterator>
-
 namespace memplan::order {
 namespace {
 

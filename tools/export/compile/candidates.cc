@@ -8,7 +8,6 @@
 #include "planner/split/fixed_shapes.h"
 #include "planner/split/unfuse.h"
 #include "planner/split_stages.h"
-#include "runtime/bind/stage_rounding.h"
 #include "schema/base/errors.h"
 #include "schema/onnx/write_model.h"
 #include "schema/plan/choose_profile.h"

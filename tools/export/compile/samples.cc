@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/ort/ort_values.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
-#include "schema/plan/made_up_data.h"
 #include "tools/export/running/test_data.h"
 
 namespace memplan::compiling {
@@ -26,8 +24,7 @@ absl::StatusOr<Sample> made_up_like(const Sample& real) {
       .label = real.label + ", with made-up values", .is_made_up = true, .may_be_invalid = true};
   for (const auto& [name, value] : real.inputs) {
     MEMPLAN_ASSIGN_OR_RETURN(const DeviceTensor tensor,
-                             session::allocate_on_host(value.dtype, value.shape));
-    std::ranges::copy(made_up_input(name, value.dtype, value.shape), tensor.data_as<char>());
+                             running::seeded_input(name, value.dtype, value.shape));
     sample.inputs.push_back({name, SessionValue::of(tensor)});
   }
   return sample;

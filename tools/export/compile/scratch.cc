@@ -10,12 +10,10 @@
 #include "tools/export/compile/scratch.h"
 
 #include <cmath>
-#include <filesystem>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_join.h>
 
-#include "runtime/execute/executor.h"
 #include "schema/base/errors.h"
 
 namespace memplan::compiling {
@@ -26,13 +24,13 @@ constexpr double kMostExtrapolation = 8;  // Found ranges go far beyond where it
 constexpr double kRoomOfACache = 1.0625;  // Its scores are as long as it is, with its spare tokens.
 constexpr std::int64_t kDenominator = 1 << 16;
 
-absl::StatusOr<session::ScratchUse> run_once(const session::LoadedModel& model,
+absl::StatusOr<session::ScratchUse> run_once(const session::ScratchMeter& meter,
                                              const SourceModel& source_model,
                                              const DimPoint& point) {
   MEMPLAN_ASSIGN_OR_RETURN(const Sample sample, source_model.made_up_sample(point));
   session::ScratchUse use;
   MEMPLAN_RETURN_IF_ERROR(source_model.watchdog->watch([&](const WaitLimit& limit) -> absl::Status {
-    MEMPLAN_ASSIGN_OR_RETURN(use, session::measure_scratch_use(model, sample.inputs, limit));
+    MEMPLAN_ASSIGN_OR_RETURN(use, meter(sample.inputs, limit));
     return absl::OkStatus();
   }));
   return use;
@@ -86,7 +84,7 @@ std::optional<std::string> workspace_of(NodeId node, Bytes at_top,
                       ")");
 }
 
-std::vector<Neighbour> run_neighbours(const session::LoadedModel& model,
+std::vector<Neighbour> run_neighbours(const session::ScratchMeter& meter,
                                       const SourceModel& source_model, const DimPoint& top) {
   std::vector<Neighbour> neighbours;
   for (const auto& [name, size] : sizes_at(top, source_model.plan)) {
@@ -95,7 +93,7 @@ std::vector<Neighbour> run_neighbours(const session::LoadedModel& model,
     values[name] = other;
     const std::optional<DimPoint> point = size > 0 ? source_model.point_at(values) : std::nullopt;
     if (!point) continue;
-    absl::StatusOr<session::ScratchUse> run = run_once(model, source_model, *point);
+    absl::StatusOr<session::ScratchUse> run = run_once(meter, source_model, *point);
     if (run.ok())
       neighbours.push_back({std::string(name), static_cast<double>(size),
                             static_cast<double>(other), std::move(run->by_node)});
@@ -109,16 +107,14 @@ absl::StatusOr<MeasuredScratch> measure_scratch(const FusedGraph& graph,
                                                 const SourceModel& source_model,
                                                 const DimPoint& top,
                                                 const session::Provider& provider) {
-  MEMPLAN_ASSIGN_OR_RETURN(const Resolver resolver, Resolver::create(graph.plan));
-  const std::string folder = std::filesystem::path(graph.model.source.path).parent_path();
-  MEMPLAN_ASSIGN_OR_RETURN(const session::LoadedModel model,
-                           session::load_model(graph.model.source, resolver, provider,
-                                               {.compiled = {folder}, .ignores_stages = true}));
+  MEMPLAN_ASSIGN_OR_RETURN(
+      const session::ScratchMeter meter,
+      session::open_scratch_meter(graph.model.source.path, graph.plan, provider));
   std::vector<DimPoint> points = source_model.points_beside(top);
   points.insert(points.begin(), top);
   absl::StatusOr<session::ScratchUse> run;
   const auto measured_at = std::ranges::find_if(points, [&](const DimPoint& point) {
-    run = run_once(model, source_model, point);
+    run = run_once(meter, source_model, point);
     return run.ok();
   });
   if (!run.ok()) return MeasuredScratch();
@@ -126,7 +122,7 @@ absl::StatusOr<MeasuredScratch> measure_scratch(const FusedGraph& graph,
   MeasuredScratch measured{.unplanned_bytes = run->other_bytes};
   if (std::ranges::none_of(run->by_node, [](Bytes bytes) { return bytes >= kLeastScratchToPlan; }))
     return measured;
-  const std::vector<Neighbour> neighbours = run_neighbours(model, source_model, *measured_at);
+  const std::vector<Neighbour> neighbours = run_neighbours(meter, source_model, *measured_at);
   std::vector<std::string> entries;
   Bytes left_out = 0;
   for (NodeId node = 0; node < std::ssize(run->by_node); ++node) {

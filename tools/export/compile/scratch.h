@@ -1,6 +1,5 @@
 #pragma once
 
-#include "runtime/ort/provider.h"
 #include "tools/export/compile/source_model.h"
 #include "tools/export/compile/write_folder.h"
 

@@ -1,20 +1,16 @@
 #include "tools/export/compile/stock_runs.h"
 
 #include "planner/split/saved_subgraphs.h"
-#include "runtime/session/provider_for.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
+#include "tools/export/running/kernel_options.h"
 
 namespace memplan::compiling {
 
 absl::StatusOr<StockOptions> StockOptions::of(const CompileOptions& options) {
-  MEMPLAN_ASSIGN_OR_RETURN(const Device device, Device::named(options.kernels.device));
-  SessionOptions serving{.threads = options.threads,
-                         .device = device,
-                         .custom_op_libraries = options.kernels.custom_op_libraries,
-                         .cuda_options = options.kernels.cuda_options,
-                         .config_entries = options.kernels.config_entries};
-  MEMPLAN_ASSIGN_OR_RETURN(session::Provider provider, session::provider_for(device, serving));
+  MEMPLAN_ASSIGN_OR_RETURN(SessionOptions serving,
+                           running::session_options_of(options.kernels, options.threads));
+  MEMPLAN_ASSIGN_OR_RETURN(session::Provider provider, session::provider_for(serving));
   return StockOptions{std::move(serving), std::move(provider),
                       static_cast<GraphOptimizationLevel>(options.optimization_level)};
 }

@@ -6,6 +6,7 @@
 #include <memplan/session.h>
 
 #include "runtime/ort/stock_session.h"
+#include "runtime/session/for_compiler.h"
 
 // What compiling has stock ONNX Runtime do.
 namespace memplan::compiling {

@@ -1,6 +1,5 @@
 #include "tools/export/compile/try_folder.h"
 
-#include "runtime/session/open_folder.h"
 #include "schema/base/errors.h"
 #include "tools/export/compile/samples.h"
 
@@ -9,19 +8,16 @@ namespace {
 
 // Gives the manifest its confirmations. Returns the most that a run copies of its State.
 absl::StatusOr<Bytes> confirm_graphs(const std::string& folder, Manifest& manifest,
-                                     const SourceModel& source_model, const StockOptions& stock) {
-  MEMPLAN_ASSIGN_OR_RETURN(
-      const session::OpenFolder opened,
-      session::open_folder(folder, Manifest(manifest), stock.provider, &manifest));
-  const session::LoadedModel& model = opened.variants.front();
-  if (!source_model.has_state() || model.program == nullptr) return 0;
-  MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema plan,
-                           source_model.at_focus(model.resolver.schema()));
+                                     const FusedGraph& first, const SourceModel& source_model,
+                                     const StockOptions& stock) {
+  MEMPLAN_ASSIGN_OR_RETURN(const auto backed_up,
+                           session::confirm_graphs(folder, manifest, stock.provider));
+  if (!source_model.has_state() || backed_up.empty()) return 0;
+  MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema plan, source_model.at_focus(first.plan));
   Bytes most = 0;
   for (std::size_t profile = 0; profile < plan.profiles.size(); ++profile) {
     Bytes bytes = 0;
-    for (const TensorId id : model.program->profiles()[profile].cache_writers.backed_up)
-      bytes += plan.profiles[profile].tensors[id].bytes;
+    for (const TensorId id : backed_up[profile]) bytes += plan.profiles[profile].tensors[id].bytes;
     most = std::max(most, bytes);
   }
   return most;
@@ -44,8 +40,9 @@ absl::StatusOr<TriedFolder> write_and_try(const FolderPlan& plan, const MemoryBi
   manifest.bill.arena_bytes = plan.arena_bytes;
   MEMPLAN_RETURN_IF_ERROR(note_processor(plan.graphs, stock.provider, manifest));
   MEMPLAN_RETURN_IF_ERROR(write_graphs(plan.graphs, folder, manifest));
-  MEMPLAN_ASSIGN_OR_RETURN(const Bytes backup_bytes,
-                           confirm_graphs(folder, manifest, source_model, stock));
+  MEMPLAN_ASSIGN_OR_RETURN(
+      const Bytes backup_bytes,
+      confirm_graphs(folder, manifest, *plan.graphs.front(), source_model, stock));
   MEMPLAN_RETURN_IF_ERROR(write_manifest(manifest, folder));
 
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<Sample> samples,

@@ -18,7 +18,6 @@
 #include <absl/strings/str_split.h>
 
 #include "runtime/ort/kernel_facts.h"
-#include "runtime/ort/processor_traits.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
 #include "schema/onnx/external_files.h"

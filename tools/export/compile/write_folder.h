@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "planner/model/model.h"
-#include "runtime/ort/provider.h"
+#include "runtime/session/for_compiler.h"
 #include "schema/compiled/manifest.h"
 
 namespace memplan::compiling {

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "runtime/session/provider_for.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
-#include "schema/onnx/proto_walk.h"
 #include "schema/plan/made_up_data.h"
+#include "tools/export/running/kernel_options.h"
 #include "tools/export/running/private_plan.h"
 
 namespace memplan::running {
@@ -14,7 +15,6 @@ namespace {
 using session::Role;
 using session::RunTensors;
 
-// So that a node draws the same numbers in each of the three sessions.
 absl::Status compare_outputs(const DeviceResolvedMemSchema& schema, const Values& planned,
                              const Values& unplanned) {
   bool proves_something = false;
@@ -97,14 +97,12 @@ absl::StatusOr<std::unique_ptr<CheckedModel>> CheckedModel::open(const Model& mo
                                                                  DeviceResolvedMemSchema schema,
                                                                  std::size_t profile,
                                                                  const RunKernels& kernels) {
-  MEMPLAN_ASSIGN_OR_RETURN(const session::OrtLibrary* ort, session::OrtLibrary::open(""));
-  MEMPLAN_ASSIGN_OR_RETURN(const Device device, Device::named(kernels.device));
-  MEMPLAN_ASSIGN_OR_RETURN(DeviceStream stream, DeviceStream::create(device));
-  session::Provider provider{
-      ort,           std::move(stream),
-      /*threads=*/1, kernels.custom_op_libraries, kernels.cuda_options, kernels.config_entries};
+  MEMPLAN_ASSIGN_OR_RETURN(const SessionOptions options, session_options_of(kernels, 1));
+  MEMPLAN_ASSIGN_OR_RETURN(session::Provider provider, session::provider_for(options));
+  const Device device = provider.device();
   // A search by timing could choose another convolution for each session.
   provider.cuda_options.emplace("cudnn_conv_algo_search", "HEURISTIC");
+  // So that a node draws the same numbers in each of the three sessions.
   provider.config_entries[session::kFixesNoise] = "1";
   schema.profiles = {schema.profiles[profile]};
   MEMPLAN_ASSIGN_OR_RETURN(

@@ -5,22 +5,17 @@
 #include "runtime/bind/stage_rounding.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
+#include "tools/export/running/kernel_options.h"
 
 namespace memplan::running {
 
 absl::StatusOr<std::string> check_stages(const Model& model, const DeviceResolvedMemSchema& schema,
                                          const RunKernels& kernels, const Values& inputs,
                                          const Values& expected) {
-  MEMPLAN_ASSIGN_OR_RETURN(const Device device, Device::named(kernels.device));
-  if (!session::runs_in_stages(schema, device))
+  MEMPLAN_ASSIGN_OR_RETURN(const SessionOptions options, session_options_of(kernels, 1));
+  if (!session::runs_in_stages(schema, *options.device))
     return "its stages were not run, since a Session would not";
-  const absl::StatusOr<Session> session =
-      Session::create(model.source.path, schema,
-                      {.threads = 1,
-                       .device = device,
-                       .custom_op_libraries = kernels.custom_op_libraries,
-                       .cuda_options = kernels.cuda_options,
-                       .config_entries = kernels.config_entries});
+  const absl::StatusOr<Session> session = Session::create(model.source.path, schema, options);
   if (absl::IsNotFound(session.status()))
     return "its stages were not run, since weights are absent";
   MEMPLAN_RETURN_IF_ERROR(session.status());

@@ -63,6 +63,13 @@ absl::StatusOr<std::optional<Corners>> corners_at(const ShapeInference& inferenc
   return std::nullopt;
 }
 
+absl::StatusOr<DeviceTensor> seeded_input(const std::string& name, DatumType dtype,
+                                          ShapeView shape) {
+  MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor tensor, session::allocate_on_host(dtype, shape));
+  std::ranges::copy(made_up_input(name, dtype, shape), tensor.data_as<char>());
+  return tensor;
+}
+
 absl::StatusOr<Values> seeded_inputs(const ShapeInference& inference, const DimPoint& point) {
   MEMPLAN_ASSIGN_OR_RETURN(const Shapes shapes, inference.run(point));
   const Graph& graph = inference.graph();
@@ -73,10 +80,7 @@ absl::StatusOr<Values> seeded_inputs(const ShapeInference& inference, const DimP
     if (!input.is_tensor || !shape.is_sized())
       return refused("no value can be made up for input ", quote(name),
                      ", which is not a tensor of numbers");
-    const std::string bytes = made_up_input(name, shape.dtype, *shape.dims);
-    MEMPLAN_ASSIGN_OR_RETURN(values[input.tensor],
-                             session::allocate_on_host(shape.dtype, *shape.dims));
-    std::ranges::copy(bytes, values[input.tensor].data_as<char>());
+    MEMPLAN_ASSIGN_OR_RETURN(values[input.tensor], seeded_input(name, shape.dtype, *shape.dims));
   }
   return values;
 }

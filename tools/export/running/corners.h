@@ -30,6 +30,8 @@ absl::StatusOr<std::optional<Corners>> corners_at(const ShapeInference& inferenc
                                                   const DeviceResolvedMemSchema& schema,
                                                   absl::Span<const DimSize> dims);
 
+absl::StatusOr<DeviceTensor> seeded_input(const std::string& name, DatumType dtype,
+                                          ShapeView shape);
 absl::StatusOr<Values> seeded_inputs(const ShapeInference& inference, const DimPoint& point);
 
 std::string label_of(const DimPoint& point);

@@ -7,12 +7,11 @@
 #include <memplan/session.h>
 
 #include "planner/model/dim_text.h"
-#include "runtime/ort/ort_values.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/plan/describe.h"
-#include "schema/plan/made_up_data.h"
 #include "tools/export/running/corners.h"
+#include "tools/export/running/kernel_options.h"
 #include "tools/export/running/loop_watchdog.h"
 #include "tools/export/running/test_data.h"
 
@@ -99,15 +98,6 @@ absl::StatusOr<std::vector<std::string>> serve_all(const Session& session,
   return lines;
 }
 
-absl::StatusOr<SessionOptions> session_options_of(const RunKernels& kernels, int threads) {
-  MEMPLAN_ASSIGN_OR_RETURN(const Device device, Device::named(kernels.device));
-  return SessionOptions{.threads = threads,
-                        .device = device,
-                        .custom_op_libraries = kernels.custom_op_libraries,
-                        .cuda_options = kernels.cuda_options,
-                        .config_entries = kernels.config_entries};
-}
-
 // A compiled folder may have only a graph for one row, so its requests are made at one row, and
 // then given as many as were asked for.
 absl::StatusOr<std::vector<TestData>> requests_with_rows(const CompiledModel& compiled,
@@ -132,9 +122,7 @@ absl::StatusOr<std::vector<TestData>> requests_with_rows(const CompiledModel& co
       DeviceTensor& input = data.inputs[id];
       std::vector<std::int64_t> shape(input.shape().begin(), input.shape().end());
       shape[0] = rows;
-      MEMPLAN_ASSIGN_OR_RETURN(input, session::allocate_on_host(input.dtype(), shape));
-      std::ranges::copy(made_up_input(schema.tensors[id].name, input.dtype(), shape),
-                        input.data_as<char>());
+      MEMPLAN_ASSIGN_OR_RETURN(input, seeded_input(schema.tensors[id].name, input.dtype(), shape));
     }
   }
   return sets;
