@@ -15,6 +15,7 @@
 #include "schema/plan/arithmetic.h"
 #include "schema/plan/describe.h"
 #include "schema/plan/dim_expression.h"
+#include "schema/plan/parse_bytes.h"
 
 namespace memplan {
 namespace {

@@ -16,7 +16,4 @@ absl::StatusOr<std::string> decode_text_file(absl::string_view bytes);
 // Refuses a file that its first bytes show not to be text.
 absl::Status check_text_head(absl::string_view head);
 
-// "4096", "64MiB", "1.5 GB".
-absl::StatusOr<Bytes> parse_bytes(absl::string_view text);
-
 }  // namespace memplan

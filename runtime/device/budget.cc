@@ -1,5 +1,7 @@
 #include "runtime/device/budget.h"
 
+#include <memplan/internal/soft_budget.h>
+
 #include <absl/strings/str_cat.h>
 
 namespace memplan {
@@ -10,11 +12,25 @@ Bytes MemoryBudget::limit_bytes() const { return budget_->limit(); }
 Bytes MemoryBudget::held_bytes() const { return budget_->held(); }
 
 namespace internal {
+namespace {
+thread_local int overdrafts = 0;
+}
+
+Overdraft::Overdraft() { ++overdrafts; }
+Overdraft::~Overdraft() { --overdrafts; }
+
+MemoryBudget soft_budget(Bytes limit, const std::optional<MemoryBudget>& parent) {
+  return MemoryBudget(std::make_shared<Budget>(limit, account_of(parent), /*is_soft=*/true));
+}
+
+bool is_soft(const MemoryBudget& budget) { return budget.account()->is_soft(); }
+const void* root_of(const MemoryBudget& budget) { return &budget.account()->root(); }
+void credit(const MemoryBudget& budget, Bytes bytes) { budget.account()->refund(bytes); }
 
 Budget* Budget::try_charge(Bytes bytes) {
   Bytes held = held_;
   do {
-    if (held + bytes > limit_) return this;
+    if (held + bytes > limit_ && !(is_soft_ && overdrafts > 0)) return this;
   } while (!held_.compare_exchange_weak(held, held + bytes));
   Budget* full = parent_ ? parent_->try_charge(bytes) : nullptr;
   if (full != nullptr) held_ -= bytes;

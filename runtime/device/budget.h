@@ -30,8 +30,10 @@ class Cache {
 // What is charged to a budget is charged to its parent too. Thread-safe.
 class Budget {
  public:
-  explicit Budget(Bytes limit, std::shared_ptr<Budget> parent = nullptr)
-      : limit_(limit), parent_(std::move(parent)) {}
+  explicit Budget(Bytes limit, std::shared_ptr<Budget> parent = nullptr, bool is_soft = false)
+      : limit_(limit), parent_(std::move(parent)), is_soft_(is_soft) {}
+
+  bool is_soft() const { return is_soft_; }
 
   Bytes limit() const { return limit_; }
   Bytes tightest_limit() const {
@@ -58,6 +60,7 @@ class Budget {
 
   const Bytes limit_;
   const std::shared_ptr<Budget> parent_;
+  const bool is_soft_;
   std::atomic<Bytes> held_ = 0;
   std::mutex mutex_;
   std::vector<std::weak_ptr<Cache>> caches_;

@@ -85,6 +85,11 @@ bool sums_axes(const std::string& op) { return op == "ReduceSum"; }
 
 bool copies_from_first_input(const std::string& op) { return op == "Gather"; }
 
+bool reads_at_any_address(const std::string& op, int input) {
+  if (input == 0) return copies_from_first_input(op);
+  return input == 1 && (op == "MatMul" || op == "Gemm" || op == "Conv" || op == "ConvTranspose");
+}
+
 int carried_outputs(const onnx::NodeProto& node) {
   if (node.op_type() == "Loop") return node.input_size() - 2;
   for (const onnx::AttributeProto& attribute : node.attribute()) {

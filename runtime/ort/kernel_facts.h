@@ -39,6 +39,8 @@ bool subtracts(const std::string& op);
 bool sums_axes(const std::string& op);
 // Whether the kernel moves parts of its first input as bytes, so that it needs no alignment.
 bool copies_from_first_input(const std::string& op);
+// The same of a constant at that input, which may also be read only by the unaligned loads of MLAS.
+bool reads_at_any_address(const std::string& op, int input);
 
 // The operators of the layout that ONNX Runtime gives convolutions, to suit the processor.
 inline constexpr const char* kBlockedDomain = "com.microsoft.nchwc";

@@ -56,7 +56,10 @@ absl::Status OrtLibrary::start() {
 
 absl::Status OrtLibrary::refusal(OrtStatus* status) const {
   const Owned<OrtStatus> owner(status, {api_->ReleaseStatus});
-  return invalid(printable(api_->GetErrorMessage(status)));
+  const char* message = api_->GetErrorMessage(status);
+  absl::Status refusal = invalid(printable(message));
+  refusal.SetPayload(kOwnError, absl::Cord(absl::StrCat(api_->GetErrorCode(status), " ", message)));
+  return refusal;
 }
 
 }  // namespace memplan::session

@@ -10,6 +10,9 @@ namespace memplan::session {
 
 inline constexpr std::uint32_t kCustomOpVersion = 16;  // The first whose kernels return a status.
 
+// A status's payload, with ONNX Runtime's own code, a space, and its own message.
+inline constexpr const char* kOwnError = "memplan/onnxruntime-error";
+
 // An object of ONNX Runtime's, with the function that releases it.
 template <typename Object>
 struct Release {

@@ -8,7 +8,6 @@
 #include "runtime/weights/process_locks.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
-#include "schema/onnx/random_nodes.h"
 
 namespace memplan::session {
 namespace {
@@ -48,15 +47,6 @@ class FinalModelFile {
   int model_ = memfd_create("memplan model", MFD_CLOEXEC);
   int weights_ = memfd_create("memplan weights", MFD_CLOEXEC);
 };
-
-std::string serialized(const onnx::ModelProto& model, const Provider& provider) {
-  const bool fixes_noise = provider.config_entries.contains(kFixesNoise);
-  const bool is_seeded = fixes_noise || provider.config_entries.contains(kDrawsOtherNoise);
-  if (!is_seeded || randomness_of(model) == Randomness::kNone) return model.SerializeAsString();
-  onnx::ModelProto seeded = model;
-  seed_random_nodes(seeded, fixes_noise ? Seeds::kFixed : Seeds::kFresh);
-  return seeded.SerializeAsString();
-}
 
 }  // namespace
 
@@ -128,9 +118,7 @@ absl::StatusOr<std::unique_ptr<PlainSession>> PlainSession::open(const Provider&
                                                                  const Options& options) {
   const OrtLibrary& ort = *provider.ort;
   const OrtApi& api = ort.api();
-  if (model.ByteSizeLong() > INT32_MAX)
-    return refused("its subgraphs and functions hold over 2 GiB of weights");
-  const std::string bytes = serialized(model, provider);
+  MEMPLAN_ASSIGN_OR_RETURN(const std::string bytes, serialized_for(provider, model));
   std::unique_ptr<PlainSession> made(new PlainSession(ort, provider.device()));
   MEMPLAN_ASSIGN_OR_RETURN(made->allocator_, KernelAllocator::of(ort, provider.device()));
   MEMPLAN_ASSIGN_OR_RETURN(made->markers_,

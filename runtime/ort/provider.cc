@@ -4,6 +4,7 @@
 
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
+#include "schema/onnx/random_nodes.h"
 
 namespace memplan::session {
 namespace {
@@ -58,6 +59,18 @@ absl::Status add_cuda_provider(const Provider& provider, OrtSessionOptions* opti
 }
 
 }  // namespace
+
+absl::StatusOr<std::string> serialized_for(const Provider& provider,
+                                           const onnx::ModelProto& model) {
+  if (model.ByteSizeLong() > INT32_MAX)
+    return refused("its subgraphs and functions hold over 2 GiB of weights");
+  const bool fixes_noise = provider.config_entries.contains(kFixesNoise);
+  const bool is_seeded = fixes_noise || provider.config_entries.contains(kDrawsOtherNoise);
+  if (!is_seeded || randomness_of(model) == Randomness::kNone) return model.SerializeAsString();
+  onnx::ModelProto seeded = model;
+  seed_random_nodes(seeded, fixes_noise ? Seeds::kFixed : Seeds::kFresh);
+  return seeded.SerializeAsString();
+}
 
 absl::StatusOr<Owned<OrtSessionOptions>> session_options_for(const Provider& provider) {
   const OrtLibrary& ort = *provider.ort;

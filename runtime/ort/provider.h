@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include <onnx/onnx_pb.h>
+
 #include <memplan/device_stream.h>
 
 #include "runtime/ort/ort_library.h"
@@ -26,6 +28,9 @@ struct Provider {
 
   const Device& device() const { return stream.device(); }
 };
+
+// With its random nodes seeded as those two entries ask.
+absl::StatusOr<std::string> serialized_for(const Provider& provider, const onnx::ModelProto& model);
 
 // With the provider, its threads, custom operators and config entries. All else is ONNX Runtime's
 // default.

@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "runtime/ort/ort_values.h"
+#include "runtime/ort/kernel_allocator.h"
 #include "runtime/ort/terminator.h"
 #include "runtime/weights/process_locks.h"
 #include "schema/base/errors.h"
@@ -33,31 +33,48 @@ absl::Status read_tensor_type(const OrtLibrary& ort, const OrtTensorTypeAndShape
 }  // namespace
 
 absl::StatusOr<StockSession> StockSession::open(const ModelSource& model, const Provider& provider,
-                                                GraphOptimizationLevel level,
-                                                const std::string& optimized_path) {
+                                                const Options& options) {
   const OrtLibrary& ort = *provider.ort;
   const OrtApi& api = ort.api();
-  MEMPLAN_ASSIGN_OR_RETURN(const Owned<OrtSessionOptions> options, session_options_for(provider));
-  MEMPLAN_RETURN_IF_ERROR(ort.check(api.SetSessionGraphOptimizationLevel(options.get(), level)));
+  Provider own = provider;
+  if (!model.data_folder.empty())
+    own.config_entries["session.model_external_initializers_file_folder_path"] = model.data_folder;
+  if (options.with_own_allocator) own.config_entries["session.use_env_allocators"] = "1";
+  MEMPLAN_ASSIGN_OR_RETURN(const Owned<OrtSessionOptions> settings, session_options_for(own));
   MEMPLAN_RETURN_IF_ERROR(
-      ort.check(api.SetOptimizedModelFilePath(options.get(), optimized_path.c_str())));
-  const std::scoped_lock lock(process_locks().loading);
+      ort.check(api.SetSessionGraphOptimizationLevel(settings.get(), options.level)));
+  MEMPLAN_RETURN_IF_ERROR(
+      ort.check(api.SetOptimizedModelFilePath(settings.get(), options.optimized_path.c_str())));
   Owned<OrtSession> opened;
-  MEMPLAN_RETURN_IF_ERROR(provider.device().while_current([&]() -> absl::Status {
-    MEMPLAN_ASSIGN_OR_RETURN(
-        opened, model.bytes
-                    ? ort.make(api.ReleaseSession, api.CreateSessionFromArray, ort.environment(),
-                               model.bytes->data(), model.bytes->size(), options.get())
-                    : ort.make(api.ReleaseSession, api.CreateSession, ort.environment(),
-                               model.path.c_str(), options.get()));
-    return absl::OkStatus();
-  }));
+  const auto make_session = [&] {
+    return provider.device().while_current([&]() -> absl::Status {
+      MEMPLAN_ASSIGN_OR_RETURN(
+          opened, model.bytes
+                      ? ort.make(api.ReleaseSession, api.CreateSessionFromArray, ort.environment(),
+                                 model.bytes->data(), model.bytes->size(), settings.get())
+                      : ort.make(api.ReleaseSession, api.CreateSession, ort.environment(),
+                                 model.path.c_str(), settings.get()));
+      return absl::OkStatus();
+    });
+  };
+  if (options.with_own_allocator) {
+    MEMPLAN_RETURN_IF_ERROR(ort.check(api.DisableCpuMemArena(settings.get())));
+    MEMPLAN_RETURN_IF_ERROR(ort.check(api.DisableMemPattern(settings.get())));
+    MEMPLAN_ASSIGN_OR_RETURN(KernelAllocator * allocator,
+                             KernelAllocator::of(ort, provider.device()));
+    MEMPLAN_RETURN_IF_ERROR(
+        allocator->while_registered([&] { return options.with_own_allocator(make_session); }));
+  } else {
+    const std::scoped_lock lock(process_locks().loading);
+    MEMPLAN_RETURN_IF_ERROR(make_session());
+  }
   return StockSession(provider, std::move(opened));
 }
 
 absl::StatusOr<std::vector<SessionValue>> StockSession::run(absl::Span<const NamedValue> inputs,
                                                             std::vector<std::string> output_names,
-                                                            const WaitLimit& limit) const {
+                                                            const WaitLimit& limit,
+                                                            CopyTensor copy) const {
   const OrtLibrary& ort = *provider_.ort;
   std::vector<Owned<OrtValue>> owners;
   std::vector<const OrtValue*> values;
@@ -89,7 +106,7 @@ absl::StatusOr<std::vector<SessionValue>> StockSession::run(absl::Span<const Nam
   MEMPLAN_RETURN_IF_ERROR(status);
   std::vector<SessionValue> outputs;
   for (OrtValue* value : made) {
-    MEMPLAN_ASSIGN_OR_RETURN(outputs.emplace_back(), from_ort(ort, value, copy_on_host));
+    MEMPLAN_ASSIGN_OR_RETURN(outputs.emplace_back(), from_ort(ort, value, copy));
   }
   return outputs;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -7,6 +8,7 @@
 
 #include <memplan/session_value.h>
 
+#include "runtime/ort/ort_values.h"
 #include "runtime/ort/provider.h"
 #include "schema/onnx/model_source.h"
 
@@ -15,14 +17,23 @@ namespace memplan::session {
 // The model as its users would run it without memplan.
 class StockSession {
  public:
-  // With `optimized_path`, ONNX Runtime saves the model there as it has optimized it.
+  using Step = absl::FunctionRef<absl::Status()>;
+  struct Options {
+    GraphOptimizationLevel level = ORT_ENABLE_ALL;
+    std::string optimized_path = {};  // ONNX Runtime saves the model there as it has optimized it.
+    // If set, it has no arena, and takes its memory as a PlainSession does. This is then given the
+    // making of the session to do, under ProcessLocks::loading.
+    std::function<absl::Status(Step)> with_own_allocator = nullptr;
+  };
   static absl::StatusOr<StockSession> open(const ModelSource& model, const Provider& provider,
-                                           GraphOptimizationLevel level,
-                                           const std::string& optimized_path = "");
+                                           const Options& options);
+
   // The values are on the host. Without names, it gives all outputs.
   absl::StatusOr<std::vector<SessionValue>> run(absl::Span<const NamedValue> inputs,
                                                 std::vector<std::string> output_names,
-                                                const WaitLimit& limit) const;
+                                                const WaitLimit& limit,
+                                                CopyTensor copy = copy_on_host) const;
+
   const Provider& provider() const { return provider_; }
   // As it reports them. One that is no tensor has no type.
   absl::StatusOr<std::vector<onnx::ValueInfoProto>> outputs() const;

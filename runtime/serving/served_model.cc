@@ -118,7 +118,7 @@ absl::StatusOr<std::shared_ptr<const session::StockSession>> ServedModel::open_s
   MEMPLAN_ASSIGN_OR_RETURN(
       session::StockSession opened,
       session::StockSession::open(
-          source, provider, static_cast<GraphOptimizationLevel>(options_.optimization_level)));
+          source, provider, {static_cast<GraphOptimizationLevel>(options_.optimization_level)}));
   auto stock = std::make_shared<const session::StockSession>(std::move(opened));
   lock.lock();
   stock_ = stock;

@@ -4,8 +4,13 @@
 // others like it, and runs alone once those before it have ended. What may still be in its way is
 // the outputs that other threads have been given. So while there are any, it tries again each time
 // that one is dropped.
+//
+// A soft budget stands for a whole process, whose callers may keep any number of outputs. It does
+// not count those, so there is no drop to wait for.
 
 #include "runtime/session/admission.h"
+
+#include <memplan/internal/soft_budget.h>
 
 #include <unistd.h>
 
@@ -19,6 +24,8 @@
 
 #include "runtime/weights/process_locks.h"
 #include "schema/base/errors.h"
+#include "schema/base/variables.h"
+#include "schema/plan/parse_bytes.h"
 
 namespace memplan::session {
 namespace {
@@ -63,6 +70,7 @@ class AdmissionQueue {
   }
 
   void note_output(std::thread::id owner) {
+    if (process != getpid()) return;
     const std::scoped_lock lock(mutex_);
     ++live_outputs_[owner];
   }
@@ -105,49 +113,85 @@ class AdmissionQueue {
   std::int64_t drops_ = 0;
 };
 
+namespace {
+
 std::shared_ptr<AdmissionQueue> queue_of(const MemoryBudget& budget) {
-  const std::scoped_lock lock(process_locks().loading);
+  const std::scoped_lock lock(process_locks().serving);
   static auto* const all = new std::vector<std::weak_ptr<AdmissionQueue>>();
   std::erase_if(*all, [](const auto& queue) { return queue.expired(); });
   for (const auto& known : *all) {
     auto queue = known.lock();
-    if (queue != nullptr && queue->budget == budget && queue->process == getpid()) return queue;
+    if (queue != nullptr && internal::root_of(queue->budget) == internal::root_of(budget) &&
+        queue->process == getpid())
+      return queue;
   }
   auto queue = std::make_shared<AdmissionQueue>(budget);
   all->push_back(queue);
   return queue;
 }
 
-namespace {
-
-Outputs run_admitted(const std::shared_ptr<AdmissionQueue>& queue, Company company,
-                     const WaitLimit& limit, absl::FunctionRef<Outputs()> run) {
-  MEMPLAN_RETURN_IF_ERROR(queue->enter(company, limit));
-  const absl::Cleanup leave = [&] { queue->leave(); };
-  std::int64_t drops = queue->drops();
-  Outputs outputs = run();
-  while (company == Company::kNone && absl::IsResourceExhausted(outputs.status()) &&
-         queue->wait_for_drop(drops, limit)) {
-    drops = queue->drops();
-    outputs = run();
-  }
-  if (!outputs.ok()) return outputs;
-  const std::thread::id owner = std::this_thread::get_id();
-  for (SessionValue& output : *outputs) {
-    if (!output.owner) continue;
-    output.owner = output.owner.watched([queue, owner] { queue->note_drop(owner); });
-    queue->note_output(owner);
-  }
-  return outputs;
-}
-
 }  // namespace
 
-Outputs run_when_admitted(const std::shared_ptr<AdmissionQueue>& queue, const WaitLimit& limit,
-                          absl::FunctionRef<Outputs()> run) {
-  Outputs outputs = run_admitted(queue, Company::kAny, limit, run);
-  if (!absl::IsResourceExhausted(outputs.status())) return outputs;
-  return run_admitted(queue, Company::kNone, limit, run);
+absl::StatusOr<std::optional<MemoryBudget>> process_budget(const Device& device) {
+  const std::string size = variable_or("MEMPLAN_MEMORY", "");
+  if (size.empty() || variable_or("MEMPLAN", "") == "off") return std::nullopt;
+  const absl::StatusOr<Bytes> limit = parse_bytes(size);
+  MEMPLAN_RETURN_IF_ERROR(with_context("MEMPLAN_MEMORY", limit.status()));
+  // A child of fork() gets its own, since its parent's runs will never end there.
+  const auto key = std::tuple(device.name(), *limit, getpid());
+  const std::scoped_lock lock(process_locks().serving);
+  static auto* const all = new std::map<std::remove_const_t<decltype(key)>, MemoryBudget>();
+  return all->try_emplace(key, internal::soft_budget(*limit, std::nullopt)).first->second;
+}
+
+Admission::Admission(std::optional<MemoryBudget> budget, std::shared_ptr<Ledger> ledger)
+    : budget_(std::move(budget)),
+      queue_(budget_ ? queue_of(*budget_) : nullptr),
+      ledger_(std::move(ledger)) {}
+
+void Admission::hand_over(std::vector<SessionValue>& outputs) const {
+  const std::thread::id owner = std::this_thread::get_id();
+  for (SessionValue& output : outputs) {
+    DeviceTensor& tensor = output.owner;
+    if (!tensor) continue;
+    if (!internal::is_soft(*budget_)) {
+      tensor = tensor.watched([queue = queue_, owner] { queue->note_drop(owner); });
+      queue_->note_output(owner);
+    } else if (tensor.pool_stream()) {
+      internal::credit(*budget_, tensor.bytes());
+      tensor = tensor.watched(
+          [budget = *budget_, bytes = tensor.bytes()] { internal::credit(budget, -bytes); });
+    }
+  }
+}
+
+Admission::Outputs Admission::run(const WaitLimit& limit, bool may_overdraw,
+                                  absl::FunctionRef<Outputs()> run) const {
+  if (!budget_) return run();
+  const std::shared_ptr<AdmissionQueue> queue =
+      queue_->process == getpid() ? queue_ : queue_of(*budget_);
+  const auto in_turn = [&](Company company) -> Outputs {
+    MEMPLAN_RETURN_IF_ERROR(queue->enter(company, limit));
+    const absl::Cleanup leave = [&] { queue->leave(); };
+    std::int64_t drops = queue->drops();
+    Outputs outputs = run();
+    const auto lacks_room = [&] {
+      return company == Company::kNone && absl::IsResourceExhausted(outputs.status());
+    };
+    while (lacks_room() && queue->wait_for_drop(drops, limit)) {
+      drops = queue->drops();
+      outputs = run();
+    }
+    if (lacks_room() && may_overdraw && internal::is_soft(*budget_)) {
+      const internal::Overdraft overdraft;
+      outputs = run();
+      ledger_->runs_over_budget += outputs.ok() ? 1 : 0;
+    }
+    if (outputs.ok()) hand_over(*outputs);
+    return outputs;
+  };
+  Outputs outputs = in_turn(Company::kAny);
+  return absl::IsResourceExhausted(outputs.status()) ? in_turn(Company::kNone) : std::move(outputs);
 }
 
 }  // namespace memplan::session

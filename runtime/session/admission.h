@@ -7,15 +7,32 @@
 #include <memplan/device_stream.h>
 #include <memplan/session_value.h>
 
+#include "runtime/session/ledger.h"
+
 namespace memplan::session {
 
-// The runs of all sessions under one budget.
-class AdmissionQueue;
-std::shared_ptr<AdmissionQueue> queue_of(const MemoryBudget& budget);
+// That of MEMPLAN_MEMORY on the device, if it is set.
+absl::StatusOr<std::optional<MemoryBudget>> process_budget(const Device& device);
 
-// Calls `run` in its turn, and again alone if it finds the budget full.
-using Outputs = absl::StatusOr<std::vector<SessionValue>>;
-Outputs run_when_admitted(const std::shared_ptr<AdmissionQueue>& queue, const WaitLimit& limit,
-                          absl::FunctionRef<Outputs()> run);
+class AdmissionQueue;
+
+// A session's way into the one queue of all sessions under its budget. Thread-safe.
+class Admission {
+ public:
+  using Outputs = absl::StatusOr<std::vector<SessionValue>>;
+
+  Admission(std::optional<MemoryBudget> budget, std::shared_ptr<Ledger> ledger);
+
+  // Calls `run` in its turn, and again alone if it finds the budget full. If the budget is a soft
+  // one and it `may_overdraw`, there is a last time, with no limit.
+  Outputs run(const WaitLimit& limit, bool may_overdraw, absl::FunctionRef<Outputs()> run) const;
+
+ private:
+  void hand_over(std::vector<SessionValue>& outputs) const;
+
+  const std::optional<MemoryBudget> budget_;
+  const std::shared_ptr<AdmissionQueue> queue_;
+  const std::shared_ptr<Ledger> ledger_;
+};
 
 }  // namespace memplan::session

@@ -23,14 +23,15 @@ namespace memplan::session {
 namespace {
 
 // For a row, or a request without rows, that needs more than the arena on the first variant.
-absl::StatusOr<const LoadedModel*> variant_for_large(const Dispatch& dispatch, Bytes needed,
+absl::StatusOr<const LoadedModel*> variant_for_large(const Dispatch& dispatch, const Room& room,
+                                                     Bytes needed,
                                                      absl::Span<const NamedValue> inputs,
                                                      const RunOptions& options) {
   const LoadedModel& last = dispatch.variants.back();
-  if (!dispatch.open_ranges ||
+  if (!room.open_ranges ||
       (dispatch.variants.size() > 1 && last.signature.check(inputs, options).ok()))
     return &last;
-  if (needed <= dispatch.open_ranges->most_row_bytes) return &dispatch.variants.front();
+  if (needed <= room.open_ranges->most_row_bytes) return &dispatch.variants.front();
   return absl::OutOfRangeError(
       absl::StrCat("the request needs an arena of ", format_bytes(needed),
                    ", and the model was compiled for smaller ones; compile it for this one"));
@@ -67,15 +68,17 @@ class RowRun {
   }
 
   // `whole_bytes` is what all the rows would need on the first variant, if that takes several.
-  absl::StatusOr<Dispatch::ByRows> choose(std::int64_t rows, std::optional<Bytes> whole_bytes) {
+  absl::StatusOr<Dispatch::ByRows> choose(const Room& room, std::int64_t rows,
+                                          std::optional<Bytes> whole_bytes) {
     const LoadedModel* model = &dispatch_.variants.front();
     std::int64_t at_once = whole_bytes ? rows : 1;
-    for (Bytes needed = whole_bytes.value_or(0); needed > dispatch_.arena_bytes;) {
+    for (Bytes needed = whole_bytes.value_or(0); needed > room.arena_bytes;) {
       if (at_once == 1) {
-        MEMPLAN_ASSIGN_OR_RETURN(model, variant_for_large(dispatch_, needed, part_, options_));
+        MEMPLAN_ASSIGN_OR_RETURN(model,
+                                 variant_for_large(dispatch_, room, needed, part_, options_));
         break;
       }
-      const double share = static_cast<double>(dispatch_.arena_bytes) / static_cast<double>(needed);
+      const double share = static_cast<double>(room.arena_bytes) / static_cast<double>(needed);
       at_once = std::clamp<std::int64_t>(std::llround(static_cast<double>(at_once) * share), 1,
                                          at_once - 1);
       MEMPLAN_ASSIGN_OR_RETURN(const Request trial, check(*model, 0, at_once));
@@ -120,13 +123,7 @@ class RowRun {
   // The request borrows `part_`, so it lasts until the next call.
   absl::StatusOr<Request> check(const LoadedModel& model, std::int64_t first_row,
                                 std::int64_t rows) {
-    for (std::size_t i = 0; i < inputs_.size(); ++i) {
-      if (!has_rows(inputs_[i])) continue;
-      const SessionValue& whole = inputs_[i].value;
-      const Bytes row_bytes = *tensor_bytes(whole.dtype, whole.shape) / whole.shape[0];
-      part_[i].value.shape[0] = rows;
-      part_[i].value.data = static_cast<const std::byte*>(whole.data) + first_row * row_bytes;
-    }
+    take_rows(inputs_, dispatch_.rows.inputs, first_row, rows, part_);
     return model.signature.check(part_, options_);
   }
 
@@ -144,13 +141,25 @@ bool takes_several_rows(const LoadedModel& model, const Rows& rows) {
 
 }  // namespace
 
+void take_rows(absl::Span<const NamedValue> whole, const std::vector<std::string>& row_inputs,
+               std::int64_t first_row, std::int64_t rows, std::vector<NamedValue>& part) {
+  for (std::size_t i = 0; i < whole.size(); ++i) {
+    const auto& [name, value] = whole[i];
+    if (std::ranges::count(row_inputs, name) == 0) continue;
+    const Bytes row_bytes = *tensor_bytes(value.dtype, value.shape) / value.shape[0];
+    part[i].value.shape[0] = rows;
+    part[i].value.data = static_cast<const std::byte*>(value.data) + first_row * row_bytes;
+  }
+}
+
 absl::StatusOr<Dispatch::Choice> Dispatch::choose(absl::Span<const NamedValue> inputs,
-                                                  const RunOptions& options) const {
+                                                  const RunOptions& options,
+                                                  const Room& within) const {
   const LoadedModel& first = variants.front();
   absl::StatusOr<Request> whole = first.signature.check(inputs, options);
   if (whole.ok() && can_run_in_pieces(*this, *whole, options))
     return PromptInPieces{*std::move(whole)};
-  if (whole.ok() && whole->plan.arena_bytes() <= arena_bytes)
+  if (whole.ok() && whole->plan.arena_bytes() <= within.arena_bytes)
     return Whole{&first, *std::move(whole)};
   if (!whole.ok() && (rows.inputs.empty() || takes_several_rows(first, rows)))
     return whole.status();
@@ -158,19 +167,20 @@ absl::StatusOr<Dispatch::Choice> Dispatch::choose(absl::Span<const NamedValue> i
   RowRun by_rows(*this, inputs, options);
   MEMPLAN_ASSIGN_OR_RETURN(const std::int64_t count, by_rows.count_rows());
   if (count > 1)
-    return by_rows.choose(count,
+    return by_rows.choose(within, count,
                           whole.ok() ? std::optional(whole->plan.arena_bytes()) : std::nullopt);
   MEMPLAN_RETURN_IF_ERROR(whole.status());
-  MEMPLAN_ASSIGN_OR_RETURN(const LoadedModel* model,
-                           variant_for_large(*this, whole->plan.arena_bytes(), inputs, options));
+  MEMPLAN_ASSIGN_OR_RETURN(
+      const LoadedModel* model,
+      variant_for_large(*this, within, whole->plan.arena_bytes(), inputs, options));
   MEMPLAN_ASSIGN_OR_RETURN(Request request, model->signature.check(inputs, options));
   return Whole{model, std::move(request)};
 }
 
-absl::StatusOr<std::vector<SessionValue>> Dispatch::run(absl::Span<const NamedValue> inputs,
+absl::StatusOr<std::vector<SessionValue>> Dispatch::run(const Choice& choice,
+                                                        absl::Span<const NamedValue> inputs,
                                                         const RunOptions& options,
                                                         Serve serve) const {
-  MEMPLAN_ASSIGN_OR_RETURN(const Choice choice, choose(inputs, options));
   if (const auto* whole = std::get_if<Whole>(&choice))
     return serve(*whole->model, whole->request, nullptr);
   if (const auto* prompt = std::get_if<PromptInPieces>(&choice))

@@ -10,13 +10,22 @@
 
 namespace memplan::session {
 
+// What requests are fitted to.
+struct Room {
+  Bytes arena_bytes = INT64_MAX;
+  std::optional<OpenRanges> open_ranges = std::nullopt;
+};
+
+// Makes `part`, which is a copy of `whole`, borrow only some rows of these inputs.
+void take_rows(absl::Span<const NamedValue> whole, const std::vector<std::string>& row_inputs,
+               std::int64_t first_row, std::int64_t rows, std::vector<NamedValue>& part);
+
 // A session's graphs, and how a request is fitted to its arena. A session that was not compiled
 // has one graph, no rows and no limit.
 struct Dispatch {
   std::vector<LoadedModel> variants;
   Rows rows = {};
-  Bytes arena_bytes = INT64_MAX;
-  std::optional<OpenRanges> open_ranges = std::nullopt;
+  Room room = {};
   Prompt prompt = {};
 
   struct Whole {
@@ -33,13 +42,14 @@ struct Dispatch {
   };
   using Choice = std::variant<Whole, ByRows, PromptInPieces>;
   // An error if no graph takes the request.
-  absl::StatusOr<Choice> choose(absl::Span<const NamedValue> inputs,
-                                const RunOptions& options) const;
+  absl::StatusOr<Choice> choose(absl::Span<const NamedValue> inputs, const RunOptions& options,
+                                const Room& within) const;
 
   // Runs a checked request, or with `slice` some rows of one.
   using Serve = absl::FunctionRef<absl::StatusOr<std::vector<SessionValue>>(
       const LoadedModel&, const Request&, RowSlice* slice)>;
-  absl::StatusOr<std::vector<SessionValue>> run(absl::Span<const NamedValue> inputs,
+  absl::StatusOr<std::vector<SessionValue>> run(const Choice& choice,
+                                                absl::Span<const NamedValue> inputs,
                                                 const RunOptions& options, Serve serve) const;
 };
 

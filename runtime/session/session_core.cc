@@ -28,12 +28,13 @@ bool overlaps(const NamedTensor& buffer, const SessionValue& value) {
 
 SessionCore::SessionCore(ArenaSet own_arenas, session::Dispatch dispatch,
                          std::vector<std::shared_ptr<session::WeightFile>> files,
-                         const SessionOptions& options)
+                         const SessionOptions& options, std::shared_ptr<session::Ledger> own_ledger)
     : arenas(std::move(own_arenas)),
+      ledger(std::move(own_ledger)),
       dispatch_(std::move(dispatch)),
       files_(std::move(files)),
       forks_(threads_of(options, arenas.device())),
-      queue_(arenas.budget() ? session::queue_of(*arenas.budget()) : nullptr),
+      admission_(arenas.budget(), ledger),
       executor_(arenas, options.cuda_graphs) {
   for (const session::LoadedModel& variant : dispatch_.variants)
     unbound_tensors_ = std::max(unbound_tensors_, variant.unbound_tensors());
@@ -42,7 +43,8 @@ SessionCore::SessionCore(ArenaSet own_arenas, session::Dispatch dispatch,
 // Runs that are still queued read the weights.
 SessionCore::~SessionCore() { stream().synchronize().IgnoreError(); }
 
-absl::StatusOr<std::vector<SessionValue>> SessionCore::run(absl::Span<const NamedValue> inputs,
+absl::StatusOr<std::vector<SessionValue>> SessionCore::run(const Choice& choice,
+                                                           absl::Span<const NamedValue> inputs,
                                                            const RunOptions& options) {
   MEMPLAN_RETURN_IF_ERROR(forks_.check());
   // The plan may write an output before it has last read an input.
@@ -53,21 +55,21 @@ absl::StatusOr<std::vector<SessionValue>> SessionCore::run(absl::Span<const Name
   if (std::ranges::any_of(options.output_buffers, overlaps_an_input)) {
     RunOptions apart = options;
     std::erase_if(apart.output_buffers, overlaps_an_input);
-    return run(inputs, apart);
+    return run(choice, inputs, apart);
   }
   const session::RunInProgress in_progress;
   // A run that may have read a file while it was being written is repeated, once that is whole
   // again.
   for (int tries = 1;; ++tries) {
-    const auto once = [&] { return run_once(inputs, options); };
-    auto outputs = queue_ != nullptr
-                       ? session::run_when_admitted(queue_, {options.deadline, options.stop}, once)
-                       : once();
+    // States would grow without a bound, so a run with one is refused if it does not fit.
+    auto outputs = admission_.run({options.deadline, options.stop}, /*may_overdraw=*/!options.state,
+                                  [&] { return run_once(choice, inputs, options); });
     if (!absl::IsAborted(outputs.status()) || tries == kMostTriesBesideAWriter) return outputs;
   }
 }
 
-absl::StatusOr<std::vector<SessionValue>> SessionCore::run_once(absl::Span<const NamedValue> inputs,
+absl::StatusOr<std::vector<SessionValue>> SessionCore::run_once(const Choice& choice,
+                                                                absl::Span<const NamedValue> inputs,
                                                                 const RunOptions& options) {
   MEMPLAN_ASSIGN_OR_RETURN(const session::WeightWatch weights, session::WeightWatch::start(files_));
   std::unique_lock<std::timed_mutex> stream_lock;
@@ -80,12 +82,13 @@ absl::StatusOr<std::vector<SessionValue>> SessionCore::run_once(absl::Span<const
     }
     return executor_.run(model, request, options, counts, {slice, &weights});
   };
-  auto outputs = dispatch_.run(inputs, options, serve);
+  auto outputs = dispatch_.run(choice, inputs, options, serve);
   runs_ += std::min<std::int64_t>(counts.runs, 1);
   kernel_calls_ += counts.kernel_calls;
   allocations_in_arena_ += counts.allocations_in_arena;
   allocations_in_pool_ += counts.allocations_in_pool;
   graph_replays_ += counts.graph_replays;
+  ledger->note_working_bytes(arenas.arena_bytes() + arenas.stats().fallback_peak_bytes);
   // A kernel may have failed for the weights that it read.
   if (!outputs.ok()) MEMPLAN_RETURN_IF_ERROR(weights.confirm());
   return outputs;

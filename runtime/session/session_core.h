@@ -17,16 +17,21 @@ class SessionCore {
  public:
   SessionCore(ArenaSet own_arenas, session::Dispatch dispatch,
               std::vector<std::shared_ptr<session::WeightFile>> files,
-              const SessionOptions& options);
+              const SessionOptions& options, std::shared_ptr<session::Ledger> own_ledger);
   SessionCore(const SessionCore&) = delete;
   SessionCore& operator=(const SessionCore&) = delete;
   ~SessionCore();
 
-  absl::StatusOr<std::vector<SessionValue>> run(absl::Span<const NamedValue> inputs,
-                                                const RunOptions& options);
-  absl::Status accepts(absl::Span<const NamedValue> inputs, const RunOptions& options) const {
-    return dispatch_.choose(inputs, options).status();
+  using Choice = session::Dispatch::Choice;  // It borrows the inputs.
+  const session::Room& room() const { return dispatch_.room; }
+  absl::StatusOr<Choice> choose(absl::Span<const NamedValue> inputs, const RunOptions& options,
+                                const session::Room& within) const {
+    return dispatch_.choose(inputs, options, within);
   }
+  // The caller counts the run in the ledger.
+  absl::StatusOr<std::vector<SessionValue>> run(const Choice& choice,
+                                                absl::Span<const NamedValue> inputs,
+                                                const RunOptions& options);
   absl::StatusOr<State> new_state() const;
   absl::Status trim();
   SessionStats stats() const;
@@ -35,16 +40,18 @@ class SessionCore {
   bool can_be_freed() const { return forks_.has_all_it_had(); }
 
   const ArenaSet arenas;
+  const std::shared_ptr<session::Ledger> ledger;
 
  private:
   const DeviceStream& stream() const { return dispatch_.variants.front().provider().stream; }
-  absl::StatusOr<std::vector<SessionValue>> run_once(absl::Span<const NamedValue> inputs,
+  absl::StatusOr<std::vector<SessionValue>> run_once(const Choice& choice,
+                                                     absl::Span<const NamedValue> inputs,
                                                      const RunOptions& options);
 
   const session::Dispatch dispatch_;
   const std::vector<std::shared_ptr<session::WeightFile>> files_;
   const session::ForkWitness forks_;
-  const std::shared_ptr<session::AdmissionQueue> queue_;  // Null without a budget.
+  const session::Admission admission_;
   // On CUDA one run at a time queues work, since a capture must have the stream to itself, and the
   // provider's cuDNN handle is not for two threads.
   std::timed_mutex stream_mutex_;

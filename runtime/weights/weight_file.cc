@@ -143,6 +143,8 @@ void WeightFile::forget_mappings(const void* owner) {
   ranges_.erase(owner);
 }
 
+std::string WeightFile::lasting_path() const { return path_of(descriptor_); }
+
 bool WeightFile::is_still_at_its_path() const {
   std::error_code ignored;
   return std::filesystem::equivalent(path_, path_of(descriptor_), ignored);

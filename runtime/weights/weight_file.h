@@ -36,6 +36,7 @@ class WeightFile final : WriteListener {
   absl::Status keep_mappings(const void* owner, absl::FunctionRef<absl::Status()> make_session);
   void forget_mappings(const void* owner);
   bool is_still_at_its_path() const;
+  std::string lasting_path() const;  // It names this very file, for as long as this lives.
   // An error if the file was written to meanwhile.
   absl::Status end_loading();
 

@@ -4,12 +4,9 @@
 #include <filesystem>
 #include <string>
 
-namespace memplan {
+#include "schema/base/variables.h"
 
-inline std::string variable_or(const char* name, const std::string& by_default) {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != '\0' ? value : by_default;
-}
+namespace memplan {
 
 // Where sessions keep what they have compiled.
 std::filesystem::path cache_folder();

@@ -227,10 +227,10 @@ std::optional<RawData> find_raw_data(const onnx::TensorProto& tensor, const Mode
   }
   const std::optional<FileRange> whole = skipped_range(tensor).value_or(std::nullopt);
   const std::optional<FileRange> raw = whole ? find_raw_field(*whole, source) : std::nullopt;
-  std::error_code error;
-  const fs::path path = source.bytes ? fs::path() : fs::canonical(source.path, error);
-  if (!raw || raw->length != *size || error) return std::nullopt;
-  return RawData{path, *raw};
+  if (!raw || raw->length != *size) return std::nullopt;
+  std::error_code has_no_name;
+  const fs::path path = source.bytes ? fs::path() : fs::canonical(source.path, has_no_name);
+  return RawData{has_no_name ? source.path : path.string(), *raw};
 }
 
 bool is_number_type(DatumType type) { return decoder_for(type) != nullptr; }

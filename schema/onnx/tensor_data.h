@@ -36,7 +36,7 @@ absl::StatusOr<std::string> load_tensor_bytes(const onnx::TensorProto& tensor,
 
 // Where those same bytes lie in one piece.
 struct RawData {
-  std::string path;  // Canonical. It is empty for the bytes of a model in memory.
+  std::string path;  // Canonical if the file has a name. It is empty for a model in memory.
   FileRange range;
 };
 // Nothing if they are in the message itself, are stored in another form, or cannot be found.

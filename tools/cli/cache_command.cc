@@ -11,11 +11,11 @@
 #include <absl/time/time.h>
 #include <nlohmann/json.hpp>
 
-#include "planner/model/user_text.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
 #include "schema/base/text.h"
 #include "schema/compiled/cache_folder.h"
+#include "schema/plan/parse_bytes.h"
 #include "tools/cli/commands.h"
 #include "tools/export/folder_lock.h"
 

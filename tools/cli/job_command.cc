@@ -7,9 +7,9 @@
 
 #include <absl/strings/str_replace.h>
 
-#include "planner/model/user_text.h"
 #include "schema/base/errors.h"
 #include "schema/compiled/message_bytes.h"
+#include "schema/plan/parse_bytes.h"
 #include "serving_generated.h"
 #include "tools/cli/commands.h"
 #include "tools/export/interface_models.h"

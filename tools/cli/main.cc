@@ -4,8 +4,8 @@
 
 #include <CLI/CLI.hpp>
 
-#include "planner/model/user_text.h"
 #include "schema/base/errors.h"
+#include "schema/plan/parse_bytes.h"
 #include "tools/cli/commands.h"
 
 namespace memplan::cli {

@@ -5,6 +5,7 @@
 
 #include <gtest/gtest.h>
 
+#include <memplan/internal/soft_budget.h>
 #include <memplan/typed_pools.h>
 
 #include "tests/support/status.h"
@@ -12,7 +13,7 @@
 namespace memplan::test {
 namespace {
 
-using session::Outputs;
+using Outputs = session::Admission::Outputs;
 
 constexpr Bytes kOutputBytes = Bytes{3} << 20;
 
@@ -25,13 +26,13 @@ class Admission : public testing::Test {
     return std::vector{SessionValue::of(*tensor)};
   }
   Outputs run(const WaitLimit& limit = {}) const {
-    return session::run_when_admitted(queue_, limit, [this] { return make_output(); });
+    return admission_.run(limit, /*may_overdraw=*/true, [this] { return make_output(); });
   }
 
   const MemoryBudget budget_{kOutputBytes * 3 / 2};
   const TensorPool pool_ = TensorPool::limited_to(INT64_MAX, DatumType::kUint8,
                                                   {.device = Device::host(), .budget = budget_});
-  const std::shared_ptr<session::AdmissionQueue> queue_ = session::queue_of(budget_);
+  const session::Admission admission_{budget_, std::make_shared<session::Ledger>("")};
 };
 
 TEST_F(Admission, EveryRequestThatFitsAloneIsServed) {
@@ -46,7 +47,7 @@ TEST_F(Admission, EveryRequestThatFitsAloneIsServed) {
 TEST_F(Admission, OutputsThatTheCallerKeepsAreNotWaitedFor) {
   const auto kept = must(run());
   int tries = 0;
-  const Outputs second = session::run_when_admitted(queue_, {}, [&] {
+  const Outputs second = admission_.run({}, /*may_overdraw=*/true, [&] {
     ++tries;
     return make_output();
   });
@@ -57,7 +58,7 @@ TEST_F(Admission, OutputsThatTheCallerKeepsAreNotWaitedFor) {
 TEST_F(Admission, OutputThatIsDroppedDuringATryEarnsAnother) {
   auto others = std::async(std::launch::async, [this] { return must(run()); }).get();
   int tries = 0;
-  must(session::run_when_admitted(queue_, {}, [&] {
+  must(admission_.run({}, /*may_overdraw=*/true, [&] {
     Outputs outputs = make_output();
     if (++tries == 2) others.clear();
     return outputs;
@@ -70,7 +71,7 @@ TEST_F(Admission, RequestThatWaitsBehindOneThatIsAloneCanBeCancelled) {
   std::latch may_end(1);
   auto large = std::async(std::launch::async, [&] {
     int tries = 0;
-    return session::run_when_admitted(queue_, {}, [&]() -> Outputs {
+    return admission_.run({}, /*may_overdraw=*/true, [&]() -> Outputs {
       if (++tries == 1) return absl::ResourceExhaustedError("full");
       is_alone.count_down();
       may_end.wait();
@@ -84,6 +85,28 @@ TEST_F(Admission, RequestThatWaitsBehindOneThatIsAloneCanBeCancelled) {
   may_end.count_down();
   must(large.get());
   must(run());
+}
+
+TEST(SoftBudget, RefusesNoRequestAndCountsNoOutputThatItsCallerKeeps) {
+  const MemoryBudget budget = internal::soft_budget(kOutputBytes * 3 / 2, std::nullopt);
+  const auto pool = TensorPool::limited_to(INT64_MAX, DatumType::kUint8,
+                                           {.device = Device::host(), .budget = budget});
+  const auto ledger = std::make_shared<session::Ledger>("");
+  const session::Admission admission(budget, ledger);
+  const auto run = [&](Bytes bytes, bool may_overdraw) {
+    return admission.run({}, may_overdraw, [&]() -> Outputs {
+      const absl::StatusOr<DeviceTensor> tensor = pool.take({bytes}, nullptr, /*zeroed=*/false);
+      if (!tensor.ok()) return tensor.status();
+      return std::vector{SessionValue::of(*tensor)};
+    });
+  };
+  std::vector<std::vector<SessionValue>> kept(5);
+  for (auto& outputs : kept) outputs = must(run(kOutputBytes, /*may_overdraw=*/false));
+  EXPECT_TRUE(absl::IsResourceExhausted(run(2 * kOutputBytes, /*may_overdraw=*/false).status()));
+  must(run(2 * kOutputBytes, /*may_overdraw=*/true));
+  EXPECT_EQ(ledger->runs_over_budget, 1);
+  kept.clear();
+  EXPECT_GE(budget.held_bytes(), 5 * kOutputBytes);
 }
 
 }  // namespace

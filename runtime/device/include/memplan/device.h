@@ -62,6 +62,7 @@ class MemoryBudget {
   bool operator==(const MemoryBudget&) const = default;  // Whether one is a copy of the other.
 
   // For the runtime's own layers, which alone have the type.
+  explicit MemoryBudget(std::shared_ptr<internal::Budget> account) : budget_(std::move(account)) {}
   const std::shared_ptr<internal::Budget>& account() const { return budget_; }
 
  private:

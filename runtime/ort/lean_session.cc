@@ -1,0 +1,101 @@
+#include "runtime/ort/lean_session.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include "runtime/ort/kernel_allocator.h"
+#include "runtime/weights/process_locks.h"
+#include "schema/base/errors.h"
+
+namespace memplan::session {
+namespace {
+
+class PoolMemory final : public KernelMemory {
+ public:
+  PoolMemory(const ArenaSet& pool, Stream stream)
+      : KernelMemory(pool.device()), pool_(pool), stream_(stream) {}
+
+  // An output stays where its kernel wrote it. One that is also an input or a weight is copied.
+  absl::StatusOr<DeviceTensor> take_output(const TensorView& view) {
+    const auto block = blocks_.extract(view.data);
+    return block ? block.mapped().view(0, view.dtype, view.shape) : copy_on_host(view);
+  }
+
+ private:
+  absl::StatusOr<DeviceTensor> allocate(Bytes bytes, bool /*is_lasting*/) override {
+    MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor block,
+                             pool_.allocate(DatumType::kUint8, {bytes}, stream_));
+    blocks_[block.data()] = block;
+    return block;
+  }
+  bool take_back(const void* block) override {
+    blocks_.erase(block);
+    return false;
+  }
+
+  const ArenaSet& pool_;
+  Stream stream_;
+  absl::flat_hash_map<const void*, DeviceTensor> blocks_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<LeanSession>> LeanSession::open(onnx::ModelProto model,
+                                                               ModelPaths paths,
+                                                               const Provider& provider,
+                                                               const Options& options) {
+  std::unique_ptr<LeanSession> made(new LeanSession());
+  for (const auto& [location, checksum] : options.guarded) {
+    MEMPLAN_ASSIGN_OR_RETURN(made->files_.emplace_back(), WeightFile::open(paths.at(location)));
+    MEMPLAN_ASSIGN_OR_RETURN(const std::uint64_t found, made->files_.back()->checksum());
+    if (found != checksum) return absl::DataLossError("it has changed since the session was made");
+    paths[location] = made->files_.back()->lasting_path();
+  }
+  MEMPLAN_RETURN_IF_ERROR(refer_to_weights(model, paths));
+  MEMPLAN_ASSIGN_OR_RETURN(const std::string bytes, serialized_for(provider, model));
+  model = {};
+  const auto keep_mappings = [&](StockSession::Step make) {
+    return made->keeping_mappings(0, make);
+  };
+  MEMPLAN_ASSIGN_OR_RETURN(
+      made->stock_, StockSession::open({.bytes = bytes, .data_folder = "/"}, provider,
+                                       {options.level, options.optimized_path, keep_mappings}));
+  for (const std::shared_ptr<WeightFile>& file : made->files_)
+    MEMPLAN_RETURN_IF_ERROR(file->end_loading());
+  return made;
+}
+
+absl::Status LeanSession::keeping_mappings(std::size_t from_file, StockSession::Step make_session) {
+  if (from_file == files_.size()) return make_session();
+  return files_[from_file]->keep_mappings(
+      this, [&] { return keeping_mappings(from_file + 1, make_session); });
+}
+
+// ONNX Runtime's mappings end here, and another session's may take their addresses.
+LeanSession::~LeanSession() {
+  const std::scoped_lock lock(process_locks().loading);
+  files_.clear();
+  if (!stock_) return;
+  const auto release = [this] {
+    stock_.reset();
+    return absl::OkStatus();
+  };
+  const DeviceStream stream = stock_->provider().stream;
+  stream.device().while_current(release).IgnoreError();
+}
+
+absl::StatusOr<std::vector<SessionValue>> LeanSession::run(absl::Span<const NamedValue> inputs,
+                                                           std::vector<std::string> output_names,
+                                                           const ArenaSet& pool,
+                                                           const WaitLimit& limit) const {
+  MEMPLAN_ASSIGN_OR_RETURN(const WeightWatch weights, WeightWatch::start(files_));
+  PoolMemory memory(pool, stock_->provider().stream.handle());
+  auto outputs = stock_->run(inputs, std::move(output_names), limit,
+                             [&](const TensorView& view) { return memory.take_output(view); });
+  MEMPLAN_RETURN_IF_ERROR(weights.confirm());
+  if (outputs.ok()) return outputs;
+  MEMPLAN_RETURN_IF_ERROR(limit.check());
+  MEMPLAN_RETURN_IF_ERROR(memory.failure());
+  return outputs;
+}
+
+}  // namespace memplan::session

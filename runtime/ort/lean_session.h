@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memplan/arena_set.h>
+
+#include "runtime/ort/mapped_view.h"
+#include "runtime/ort/stock_session.h"
+#include "runtime/weights/weight_file.h"
+
+namespace memplan::session {
+
+// Stock ONNX Runtime, with its own graph and kernels and so with its own results, in the least
+// memory that needs no plan. Weights are mapped from the model's files, and a tensor goes back to a
+// pool once it is dead. Thread-safe on the host.
+class LeanSession {
+ public:
+  struct Options {
+    GraphOptimizationLevel level = ORT_ENABLE_ALL;
+    std::string optimized_path = {};  // As for a StockSession.
+    // By location: the files that are to be kept as they are, with the checksums that they must
+    // have.
+    std::map<std::string, std::uint64_t> guarded = {};
+  };
+  // `model` was parsed without its weights. What kernels prepack goes to the thread's Spill.
+  static absl::StatusOr<std::unique_ptr<LeanSession>> open(onnx::ModelProto model, ModelPaths paths,
+                                                           const Provider& provider,
+                                                           const Options& options);
+  LeanSession(const LeanSession&) = delete;
+  LeanSession& operator=(const LeanSession&) = delete;
+  ~LeanSession();
+
+  // As a StockSession's. ResourceExhausted if the pool's budget is.
+  absl::StatusOr<std::vector<SessionValue>> run(absl::Span<const NamedValue> inputs,
+                                                std::vector<std::string> output_names,
+                                                const ArenaSet& pool, const WaitLimit& limit) const;
+  const StockSession& stock() const { return *stock_; }
+
+ private:
+  LeanSession() = default;
+  absl::Status keeping_mappings(std::size_t from_file, StockSession::Step make_session);
+
+  std::vector<std::shared_ptr<WeightFile>> files_;
+  std::optional<StockSession> stock_;
+};
+
+}  // namespace memplan::session
