@@ -20,6 +20,8 @@ memplan_library(report LAYERS report)
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 memplan_executable(memplan_cli PROTOBUF FOLDERS ${CMAKE_CURRENT_SOURCE_DIR}/cli SOURCES ${cli_sources}
   USES compiled export planner report LINK memplan::export memplan::report memplan::runtime CLI11::CLI11)
+set_source_files_properties(cli/spilling_malloc.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+  COMPILE_OPTIONS "-fno-builtin;-Wno-ignored-attributes")
 target_include_directories(memplan_cli SYSTEM PRIVATE ${MEMPLAN_BOOST_INCLUDE_DIR})
 memplan_flatbuffers(memplan_cli ../schema/compiled/serving.fbs --gen-object-api)
 target_compile_definitions(memplan_cli PRIVATE MEMPLAN_VERSION="${PROJECT_VERSION}")

@@ -3,6 +3,7 @@
 
 #include "runtime/bind/stage_rounding.h"
 #include "runtime/ort/processor_traits.h"
+#include "runtime/session/open_session.h"
 #include "runtime/session/provider_for.h"
 #include "schema/compiled/manifest.h"
 #include "schema/onnx/model_source.h"

@@ -51,6 +51,7 @@ absl::Status missed_memory(const CompileResult& result, Bytes memory) {
 }
 
 absl::Status compile(const CompileArguments& arguments) {
+  unsetenv("MEMPLAN_MEMORY");  // It is for serving, and would change what is measured.
   MEMPLAN_ASSIGN_OR_RETURN(
       const CompileResult result,
       compile_model(arguments.model, arguments.output, ProgressLine().attach(arguments.options)));

@@ -18,6 +18,17 @@ absl::StatusOr<std::vector<Dims>> first_request(const Model& model,
   return shapes;
 }
 
+absl::StatusOr<std::vector<Dims>> shapes_of(const ServedRequest& request, const Graph& graph) {
+  std::vector<Dims> shapes;
+  for (const GraphInput& input : graph.inputs) {
+    const std::string& name = graph.tensors[input.tensor].name;
+    const auto given = std::ranges::find(request.inputs, name, &NamedValue::name);
+    if (given == request.inputs.end()) return invalid("input ", quote(name), " is missing");
+    shapes.emplace_back(given->value.shape.begin(), given->value.shape.end());
+  }
+  return shapes;
+}
+
 absl::Status check_names_of(const std::vector<DimRange>& given, const Graph& graph) {
   std::vector<std::string> names;
   for (const GraphInput& input : graph.inputs) {
@@ -35,10 +46,12 @@ absl::Status check_names_of(const std::vector<DimRange>& given, const Graph& gra
 
 absl::StatusOr<SourceModel> plan_around_request(const ShapeInference& inference, PlanOptions sizes,
                                                 const std::vector<DimRange>& given,
-                                                const std::string& data_folder) {
+                                                const std::string& data_folder,
+                                                const ServedRequest* served) {
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<Dims> request,
-                           data_folder.empty() ? find_valid_request(inference, given)
-                                               : first_request(inference.model(), data_folder));
+                           served != nullptr     ? shapes_of(*served, inference.graph())
+                           : data_folder.empty() ? find_valid_request(inference, given)
+                                                 : first_request(inference.model(), data_folder));
   MEMPLAN_ASSIGN_OR_RETURN(const FreeDims free, find_free_dims(inference, request));
   MEMPLAN_RETURN_IF_ERROR(check_names_of(given, inference.graph()));
   sizes.dims.clear();

@@ -1,7 +1,6 @@
 #include "tools/export/compile/candidates.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <set>
 
 #include "planner/find_split.h"
@@ -9,7 +8,6 @@
 #include "planner/split/unfuse.h"
 #include "planner/split_stages.h"
 #include "schema/base/errors.h"
-#include "schema/onnx/write_model.h"
 #include "schema/plan/choose_profile.h"
 #include "schema/plan/stages.h"
 #include "tools/export/compile/scratch.h"
@@ -64,15 +62,8 @@ absl::StatusOr<Candidate> CandidateMaker::finish(const Model& model, PlanOptions
                                                  bool fuses_attention) {
   report_("fusing for the device");
   const std::string name = absl::StrCat(++files_, ".onnx");
-  std::string source = model.source.path;
-  const bool is_rewritten = model.proto != source_model_.inference.model().proto;
-  if (is_rewritten) {
-    std::filesystem::create_directory(folder_ + "/unfused");
-    source = folder_ + "/unfused/memplan's model.onnx";
-    MEMPLAN_RETURN_IF_ERROR(write_model(*model.proto, model.source, source).status());
-  }
   MEMPLAN_ASSIGN_OR_RETURN(const std::string path,
-                           fuse_model(source, stock_, folder_, name, fuses_attention));
+                           fuse_model(model, stock_, folder_, name, fuses_attention));
 
   Candidate made;
   const auto plan = [&]() -> absl::Status {
@@ -90,9 +81,8 @@ absl::StatusOr<Candidate> CandidateMaker::finish(const Model& model, PlanOptions
   report_("measuring the kernels' scratch");
   const std::size_t largest = &largest_profile(made.graph.plan) - made.graph.plan.profiles.data();
   MEMPLAN_ASSIGN_OR_RETURN(const running::Corners corners, source_model_.corners(largest, 1));
-  MEMPLAN_ASSIGN_OR_RETURN(
-      const MeasuredScratch scratch,
-      measure_scratch(made.graph, source_model_, corners.top, stock_.provider));
+  MEMPLAN_ASSIGN_OR_RETURN(const MeasuredScratch scratch,
+                           measure_scratch(made.graph, source_model_, corners.top, stock_));
   made.unplanned_bytes = scratch.unplanned_bytes;
   sizes.engine_json = scratch.engine_json;
   if (!sizes.engine_json.empty()) MEMPLAN_RETURN_IF_ERROR(plan());
@@ -121,7 +111,7 @@ absl::StatusOr<std::optional<Candidate>> CandidateMaker::with_stages_in_pieces(
   };
   const auto confirm = [&](const FoundSplit& stage, DimSize least) {
     report_("comparing a stage in pieces");
-    const absl::Status status = compare_stage(stage, least, stock_, folder_);
+    const absl::Status status = compare_stage(stage, least, stock_);
     if (!status.ok())
       warnings.push_back(absl::StrCat("a later stage is not split: ", status.message()));
     return status.ok();

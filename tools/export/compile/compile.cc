@@ -9,8 +9,11 @@
 
 #include <memplan/export.h>
 
+#include <malloc.h>
+
 #include <variant>
 
+#include "schema/base/descriptor.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "tools/export/compile/try_folder.h"
@@ -105,13 +108,18 @@ absl::StatusOr<Attempt> attempt(const SourceModel& source_model, const CompileJo
 }
 
 absl::StatusOr<CompileResult> compile(const std::string& model_path, const StagingFolder& staging,
-                                      const CompileOptions& options) {
+                                      const CompileOptions& options, const ServedRequest* request,
+                                      const std::string& spill_folder) {
   const Progress report = [&](const std::string& activity) {
+    malloc_trim(0);  // Each step frees most of what it has taken, and glibc would keep that.
     if (options.on_progress) options.on_progress(activity);
   };
-  MEMPLAN_ASSIGN_OR_RETURN(const StockOptions stock, StockOptions::of(options));
+  MEMPLAN_ASSIGN_OR_RETURN(const StockOptions stock, StockOptions::of(options, spill_folder));
   report("working out the sizes");
-  MEMPLAN_ASSIGN_OR_RETURN(SourceModel source_model, SourceModel::read(model_path, options));
+  MEMPLAN_ASSIGN_OR_RETURN(SourceModel source_model,
+                           SourceModel::read(model_path, options, request));
+  if (request != nullptr && source_model.has_rows() && !source_model.is_judged_once_fused())
+    request->on_rows(source_model.rows, source_model.plan);
   while (true) {
     MEMPLAN_ASSIGN_OR_RETURN(Attempt made,
                              attempt(source_model, {options, stock, staging, report}));
@@ -124,16 +132,27 @@ absl::StatusOr<CompileResult> compile(const std::string& model_path, const Stagi
 }
 
 }  // namespace
+
+absl::StatusOr<CompileResult> compile_for_server(const std::string& model_path,
+                                                 const std::string& folder,
+                                                 const CompileOptions& options,
+                                                 const ServedRequest* request,
+                                                 const std::string& spill_folder) {
+  return without_exceptions([&]() -> absl::StatusOr<CompileResult> {
+    MEMPLAN_ASSIGN_OR_RETURN(const auto staging, StagingFolder::create(folder));
+    auto result = without_exceptions(
+        [&] { return compile(model_path, *staging, options, request, spill_folder); });
+    MEMPLAN_RETURN_IF_ERROR(with_context(printable(model_path), result.status()));
+    return result;
+  });
+}
+
 }  // namespace memplan::compiling
 
 absl::StatusOr<memplan::CompileResult> memplan::compile_model(const std::string& model_path,
                                                               const std::string& folder,
                                                               const CompileOptions& options) {
-  return without_exceptions([&]() -> absl::StatusOr<CompileResult> {
-    MEMPLAN_ASSIGN_OR_RETURN(const auto staging, compiling::StagingFolder::create(folder));
-    auto result =
-        without_exceptions([&] { return compiling::compile(model_path, *staging, options); });
-    MEMPLAN_RETURN_IF_ERROR(with_context(printable(model_path), result.status()));
-    return result;
-  });
+  return compiling::compile_for_server(
+      model_path, folder, options, nullptr,
+      folder_on_disk("." / std::filesystem::path(folder).parent_path()));
 }

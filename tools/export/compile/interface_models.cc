@@ -120,8 +120,9 @@ absl::Status write_interface_models(const std::string& model_path, const std::st
   MEMPLAN_ASSIGN_OR_RETURN(const Model model, read_model({model_path}));
   MEMPLAN_ASSIGN_OR_RETURN(const onnx::ModelProto inputs, model_of_inputs(model));
   MEMPLAN_ASSIGN_OR_RETURN(const compiling::StockOptions stock,
-                           compiling::StockOptions::of(options));
-  MEMPLAN_ASSIGN_OR_RETURN(const auto session, stock.open(model_path));
+                           compiling::StockOptions::of(options, ""));
+  MEMPLAN_ASSIGN_OR_RETURN(
+      const auto session, session::StockSession::open({model_path}, stock.provider, {stock.level}));
   MEMPLAN_ASSIGN_OR_RETURN(const auto inferred, session.outputs());
   MEMPLAN_ASSIGN_OR_RETURN(const onnx::ModelProto outputs, model_of_outputs(inferred));
   MEMPLAN_RETURN_IF_ERROR(

@@ -5,6 +5,7 @@
 
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
+#include "tools/export/compile/cheap_point.h"
 #include "tools/export/running/test_data.h"
 
 namespace memplan::compiling {
@@ -44,7 +45,7 @@ std::optional<DimPoint> point_between(const SourceModel& source_model, const Dim
 
 absl::StatusOr<std::vector<Sample>> samples_for(const SourceModel& source_model,
                                                 const std::string& data_folder,
-                                                std::int64_t rows_at_once) {
+                                                std::int64_t rows_at_once, bool bills_the_top) {
   std::vector<Sample> samples;
   if (!data_folder.empty()) {
     MEMPLAN_ASSIGN_OR_RETURN(const auto sets,
@@ -63,15 +64,26 @@ absl::StatusOr<std::vector<Sample>> samples_for(const SourceModel& source_model,
     if (!corners.ok())
       corners = source_model.corners(profile, 1);  // A limit may rule that many out.
     MEMPLAN_RETURN_IF_ERROR(corners.status());
+    const CheapPoint top = cheap_point(source_model, source_model.plan, corners->top);
+    const ServedRequest* request = source_model.request;
+    const bool has_real_one = request != nullptr && request->has_values && top.factor == 1;
+    if (has_real_one) {
+      samples.push_back({.label = "the request", .inputs = request->inputs, .is_private = true});
+      keep_first_rows(samples.back(), source_model.rows, rows_at_once + 1);
+    }
     const std::optional<DimPoint>& bottom = corners->bottom;
     for (const std::optional<DimPoint>& point :
-         {bottom, bottom ? point_between(source_model, *bottom, corners->top) : std::nullopt,
-          std::optional(corners->top)}) {
+         {bottom, bottom ? point_between(source_model, *bottom, top.point) : std::nullopt,
+          std::optional(top.point)}) {
       if (!point) continue;
-      MEMPLAN_ASSIGN_OR_RETURN(Sample sample, source_model.made_up_sample(*point));
-      sample.may_be_invalid = point->sizes != corners->top.sizes;
-      samples.push_back(std::move(sample));
+      MEMPLAN_ASSIGN_OR_RETURN(samples.emplace_back(), source_model.made_up_sample(*point));
+      samples.back().may_be_invalid = request != nullptr || point->sizes != top.point.sizes;
     }
+    samples.back().share = top.share;
+    if (has_real_one) samples.back().point.reset();
+    if (top.factor == 1 || !bills_the_top) continue;
+    MEMPLAN_ASSIGN_OR_RETURN(samples.emplace_back(), source_model.made_up_sample(corners->top));
+    samples.back().is_compared = false;
   }
   return samples;
 }

@@ -4,6 +4,8 @@
 // node's scratch shrinks gives the power of that dim. A node that takes 4 MiB at seq=512, and 1 MiB
 // at seq=256, gets the workspace 16*seq*seq.
 //
+// Where the largest size is too costly, all of that is done at a cheap one, and scaled up.
+//
 // Nothing unsafe follows from a wrong guess. A workspace is only a gap among the live tensors, and
 // scratch that finds no gap comes from the pool.
 
@@ -15,6 +17,7 @@
 #include <absl/strings/str_join.h>
 
 #include "schema/base/errors.h"
+#include "tools/export/compile/cheap_point.h"
 
 namespace memplan::compiling {
 namespace {
@@ -101,28 +104,65 @@ std::vector<Neighbour> run_neighbours(const session::ScratchMeter& meter,
   return neighbours;
 }
 
+// Makes what was seen at a cheap point, and near it, into what would have been at `top`.
+void scale_up(const CheapPoint& cheap, const DimPoint& top,
+              const absl::StatusOr<session::ScratchUse>& further, session::ScratchUse& use,
+              std::vector<Neighbour>& neighbours) {
+  constexpr double kHighestDegree = 3;
+  const auto growth = [&](Bytes at_cheap, Bytes at_further) {
+    if (!further.ok()) return 1 / cheap.share;
+    const double change = static_cast<double>(at_cheap + 1) / static_cast<double>(at_further + 1);
+    const double degree =
+        std::round(std::log(change) / std::log(cheap.further_factor / cheap.factor));
+    return std::pow(cheap.factor, at_further == 0 ? 0 : std::clamp(degree, 0.0, kHighestDegree));
+  };
+  const auto scale = [](Bytes& bytes, double by) {
+    bytes = std::llround(static_cast<double>(bytes) * by);
+  };
+  scale(use.other_bytes, growth(use.other_bytes, further.ok() ? further->other_bytes : 0));
+  for (std::size_t node = 0; node < use.by_node.size(); ++node) {
+    const double own = growth(use.by_node[node], further.ok() ? further->by_node[node] : 0);
+    scale(use.by_node[node], own);
+    for (Neighbour& neighbour : neighbours) scale(neighbour.by_node[node], own);
+  }
+  for (Neighbour& neighbour : neighbours) {
+    const auto size = static_cast<double>(top.values.at(neighbour.dim));
+    neighbour.size *= size / std::exchange(neighbour.top, size);
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<MeasuredScratch> measure_scratch(const FusedGraph& graph,
                                                 const SourceModel& source_model,
-                                                const DimPoint& top,
-                                                const session::Provider& provider) {
+                                                const DimPoint& top, const StockOptions& stock) {
+  const internal::Spill spill(stock.spill_folder);
   MEMPLAN_ASSIGN_OR_RETURN(
       const session::ScratchMeter meter,
-      session::open_scratch_meter(graph.model.source.path, graph.plan, provider));
+      session::open_scratch_meter(graph.model.source.path, graph.plan, stock.provider));
   std::vector<DimPoint> points = source_model.points_beside(top);
   points.insert(points.begin(), top);
+  CheapPoint cheap;
   absl::StatusOr<session::ScratchUse> run;
-  const auto measured_at = std::ranges::find_if(points, [&](const DimPoint& point) {
-    run = run_once(meter, source_model, point);
+  const auto measured_for = std::ranges::find_if(points, [&](const DimPoint& point) {
+    cheap = cheap_point(source_model, graph.plan, point);
+    run = run_once(meter, source_model, cheap.point);
     return run.ok();
   });
   if (!run.ok()) return MeasuredScratch();
+  const auto is_worth_planning = [&](Bytes bytes) {
+    return static_cast<double>(bytes) >= kLeastScratchToPlan * cheap.share;
+  };
+  std::vector<Neighbour> neighbours;
+  if (std::ranges::any_of(run->by_node, is_worth_planning))
+    neighbours = run_neighbours(meter, source_model, cheap.point);
+  if (cheap.factor > 1) {
+    const auto further =
+        cheap.further ? run_once(meter, source_model, *cheap.further) : absl::NotFoundError("");
+    scale_up(cheap, *measured_for, further, *run, neighbours);
+  }
 
   MeasuredScratch measured{.unplanned_bytes = run->other_bytes};
-  if (std::ranges::none_of(run->by_node, [](Bytes bytes) { return bytes >= kLeastScratchToPlan; }))
-    return measured;
-  const std::vector<Neighbour> neighbours = run_neighbours(meter, source_model, *measured_at);
   std::vector<std::string> entries;
   Bytes left_out = 0;
   for (NodeId node = 0; node < std::ssize(run->by_node); ++node) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tools/export/compile/source_model.h"
+#include "tools/export/compile/stock_runs.h"
 #include "tools/export/compile/write_folder.h"
 
 namespace memplan::compiling {
@@ -11,11 +12,10 @@ struct MeasuredScratch {
       0;  // What the run took of the pool besides those, and besides its outputs.
 };
 
-// Runs the graph at `top`, and near it, to see what its kernels take. Finds nothing if the graph
+// Runs the graph, to see what its kernels take at `top` and near it. Finds nothing if the graph
 // does not run on made-up inputs.
 absl::StatusOr<MeasuredScratch> measure_scratch(const FusedGraph& graph,
                                                 const SourceModel& source_model,
-                                                const DimPoint& top,
-                                                const session::Provider& provider);
+                                                const DimPoint& top, const StockOptions& stock);
 
 }  // namespace memplan::compiling

@@ -70,23 +70,18 @@ void find_rows(SourceModel& source_model) {
   }
 }
 
-// Between a DequantizeLinear and a QuantizeLinear, ONNX Runtime may compute in integers, so such a
-// model is judged only once it is fused.
 void limit_rewriting_by_graph(SourceModel& source_model) {
   const Model& model = source_model.inference.model();
   if (randomness_of(*model.proto) == Randomness::kSeeded)
     return source_model.limit_rewriting(Rewriting::kNone,
                                         "a second graph would repeat its seeded draws");
-  const auto may_be_fused = [](const Node& node) {
-    return traits_of(node).quantization == Quantization::kQuantizes;
-  };
-  if (std::ranges::any_of(model.graph.nodes, may_be_fused)) return;
+  if (source_model.is_judged_once_fused()) return;
   if (std::string amplifier = describe_amplifier(model, source_model.plan); !amplifier.empty())
     source_model.limit_rewriting(Rewriting::kAfterAmplifiers, std::move(amplifier));
 }
 
 absl::StatusOr<SourceModel> read_with(const Model& model, const std::vector<std::string>& state,
-                                      const CompileOptions& options,
+                                      const CompileOptions& options, const ServedRequest* request,
                                       std::vector<std::string> findings) {
   PlanOptions sizes{.dims = options.dims,
                     .shapes = options.shapes,
@@ -101,15 +96,17 @@ absl::StatusOr<SourceModel> read_with(const Model& model, const std::vector<std:
     MEMPLAN_ASSIGN_OR_RETURN(inference, inference_for(model, sizes));
   }
   MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims tied, profiles_of(sizes));
-  const bool follows_request = given.front().empty() && !options.data_folder.empty();
+  const bool follows_request =
+      given.front().empty() && (request != nullptr || !options.data_folder.empty());
   const bool has_open_dims =
       options.finds_ranges &&
       (follows_request || !DimSpace::create(inference.graph(), {tied.front()}).ok());
-  MEMPLAN_ASSIGN_OR_RETURN(
-      SourceModel source_model,
-      has_open_dims ? plan_around_request(inference, sizes, given.front(), options.data_folder)
-                    : SourceModel::planned(inference, sizes));
+  MEMPLAN_ASSIGN_OR_RETURN(SourceModel source_model,
+                           has_open_dims ? plan_around_request(inference, sizes, given.front(),
+                                                               options.data_folder, request)
+                                         : SourceModel::planned(inference, sizes));
   source_model.findings = std::move(findings);
+  source_model.request = request;
   find_rows(source_model);
   source_model.plan.profiles.front().dims = source_model.sizes.profile_ranges.front();
   find_prompt_pieces(source_model, options.kernels.device.starts_with("cuda"));
@@ -152,16 +149,17 @@ absl::StatusOr<SourceModel> SourceModel::planned(const ShapeInference& inference
 }
 
 absl::StatusOr<SourceModel> SourceModel::read(const std::string& path,
-                                              const CompileOptions& options) {
+                                              const CompileOptions& options,
+                                              const ServedRequest* request) {
   MEMPLAN_ASSIGN_OR_RETURN(const Model model, read_model({path}));
   std::vector<std::string> findings;
   const bool looks_for_caches =
       options.finds_state && options.state.empty() && !options.finds_ranges;
   const std::vector<std::string> caches =
       looks_for_caches ? find_caches(model.graph, findings) : options.state;
-  absl::StatusOr<SourceModel> source_model = read_with(model, caches, options, findings);
+  absl::StatusOr<SourceModel> source_model = read_with(model, caches, options, request, findings);
   if (source_model.ok() || !looks_for_caches || caches.empty()) return source_model;
-  absl::StatusOr<SourceModel> stateless = read_with(model, {}, options, {});
+  absl::StatusOr<SourceModel> stateless = read_with(model, {}, options, request, {});
   if (!stateless.ok()) return source_model;
   stateless->warnings.push_back(
       absl::StrCat("no State can hold the caches: ", source_model.status().message()));
@@ -185,6 +183,12 @@ bool SourceModel::is_billed_by_piece() const {
   const TensorId mask =
       std::ranges::find(plan.tensors, prompt.mask, &TensorInfo::name) - plan.tensors.begin();
   return plan.profiles.front().tensors[mask].shape->front() == 1;
+}
+
+bool SourceModel::is_judged_once_fused() const {
+  return std::ranges::any_of(inference.graph().nodes, [](const Node& node) {
+    return traits_of(node).quantization == Quantization::kQuantizes;
+  });
 }
 
 bool SourceModel::has_defaults_to_replace() const {

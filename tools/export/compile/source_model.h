@@ -12,6 +12,7 @@
 #include "planner/shapes/symbolic_shapes.h"
 #include "planner/verify/verify_plan.h"
 #include "schema/compiled/manifest.h"
+#include "tools/export/compile/served_request.h"
 #include "tools/export/running/corners.h"
 #include "tools/export/running/loop_watchdog.h"
 
@@ -24,6 +25,10 @@ struct Sample {
   bool is_made_up = false;
   std::optional<DimPoint> point = std::nullopt;  // Unless it has the sizes of a real one.
   bool may_be_invalid = false;  // Kernels refuse some small sizes that ONNX allows.
+  bool is_private = false;      // It is a client's, so nothing that is made of it may reach a file.
+  bool is_compared = true;      // Otherwise it runs only for the bill.
+  // It stands for a larger one, and takes that one's way if it is given this share of the arena.
+  double share = 1;
 };
 
 // What may be done to a model beyond ONNX Runtime's own fusing. Each of these can move a last bit:
@@ -38,7 +43,8 @@ enum class Rewriting : std::uint8_t {
 // The model as it was given, and the sizes that it is compiled for.
 struct SourceModel {
   // Proves its rows independent where that can be done. Their range then starts at 1 or below.
-  static absl::StatusOr<SourceModel> read(const std::string& path, const CompileOptions& options);
+  static absl::StatusOr<SourceModel> read(const std::string& path, const CompileOptions& options,
+                                          const ServedRequest* request);
   // Only a part of that, which does not look for rows.
   static absl::StatusOr<SourceModel> planned(const ShapeInference& inference, PlanOptions sizes);
 
@@ -60,6 +66,7 @@ struct SourceModel {
   Prompt prompt = {};
   std::string prompt_dim = {};
   std::vector<std::string> findings = {};
+  const ServedRequest* request = nullptr;
 
   void limit_rewriting(Rewriting most, std::string reason);
 
@@ -72,6 +79,9 @@ struct SourceModel {
   bool is_billed_by_piece() const;
   bool has_rows() const { return !rows.inputs.empty(); }
   bool has_defaults_to_replace() const;
+  // Between a DequantizeLinear and a QuantizeLinear, ONNX Runtime may compute in integers. Whether
+  // such a model amplifies rounding shows only once it is fused.
+  bool is_judged_once_fused() const;
   PlanOptions sizes_to_split_for() const;
   // That plan at the focus. Without one, it is unchanged.
   absl::StatusOr<DeviceResolvedMemSchema> at_focus(const DeviceResolvedMemSchema& ranged) const;

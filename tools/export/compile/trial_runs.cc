@@ -1,5 +1,8 @@
 // Serves requests from a compiled folder, beside stock ONNX Runtime on the original model.
 //
+// The requests are small enough to be cheap. One that stands for a larger one gets an arena that is
+// smaller in proportion, so it runs by the rows and in the pieces that the larger one would.
+//
 // Both draw the same noise, where the model has any. A difference counts against the folder only if
 // stock ONNX Runtime agrees with itself there, when it runs the model on the CPU with no
 // optimizations. Otherwise the model's outputs turn on rounding or on the device, and the
@@ -8,7 +11,7 @@
 #include "tools/export/compile/trial_runs.h"
 
 #include <algorithm>
-#include <filesystem>
+#include <cmath>
 
 #include <absl/strings/str_format.h>
 
@@ -16,13 +19,11 @@
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/onnx/random_nodes.h"
-#include "schema/onnx/write_model.h"
 #include "tools/export/compile/samples.h"
 
 namespace memplan::compiling {
 namespace {
 
-using session::StockSession;
 using Outputs = std::vector<SessionValue>;
 using OutputNames = std::vector<std::string>;
 
@@ -47,16 +48,6 @@ absl::StatusOr<double> largest_difference(const SessionValue& actual, const Sess
 
 bool is_random(const SourceModel& source_model) {
   return randomness_of(*source_model.inference.model().proto) != Randomness::kNone;
-}
-
-// Returns the file's path.
-absl::StatusOr<std::string> write_with_fixed_noise(const Model& model, const std::string& folder) {
-  onnx::ModelProto seeded = *model.proto;
-  seed_random_nodes(seeded);
-  std::filesystem::create_directory(folder + "/seeded");
-  std::string path = folder + "/seeded/memplan's model.onnx";
-  MEMPLAN_RETURN_IF_ERROR(write_model(std::move(seeded), model.source, path).status());
-  return path;
 }
 
 double tolerance_on(const StockOptions& stock, const DeviceResolvedMemSchema& plan) {
@@ -85,25 +76,34 @@ bool could_show_a_fault(const Outputs& outputs) {
 
 class Trials {
  public:
-  Trials(std::string folder, std::string reference_path, const SourceModel& source_model,
-         const StockOptions& stock)
+  Trials(std::string folder, const SourceModel& source_model, const StockOptions& stock)
       : folder_(std::move(folder)),
-        reference_path_(std::move(reference_path)),
+
         source_model_(source_model),
         stock_(stock),
         tolerance_(tolerance_on(stock, source_model.plan)) {}
 
   // An error if the original does not take the sample.
   absl::Status run(const Sample& sample) {
-    const OutputNames names = compiled_->output_names();
+    const internal::Spill spill(sample.is_private ? "" : stock_.spill_folder);
+    const OutputNames& names = compiled_->signature().output_names;
+    const auto run_compiled = [&] {
+      return run_within_limit(sample, [&](const WaitLimit& limit) {
+        return serve(sample.inputs, {.stop = limit.stop}, sample.share);
+      });
+    };
+    if (!sample.is_compared) {
+      MEMPLAN_ASSIGN_OR_RETURN(const Outputs outputs, run_compiled());
+      note_bytes(outputs, names, 1);
+      return absl::OkStatus();
+    }
     MEMPLAN_ASSIGN_OR_RETURN(const Outputs expected, run_stock(*reference_, sample, names));
-    const absl::StatusOr<Outputs> actual = run_within_limit(sample, [&](const WaitLimit& limit) {
-      return compiled_->run_values(sample.inputs, {.stop = limit.stop});
-    });
+    const absl::StatusOr<Outputs> actual = run_compiled();
     if (absl::IsOutOfRange(actual.status()) || absl::IsDeadlineExceeded(actual.status()))
       return actual.status();
     // Where the data decides sizes, real requests are what the bill is for.
-    if (actual.ok() && (!sample.is_made_up || sample.point)) note_bytes(*actual, names);
+    if (actual.ok() && (!sample.is_made_up || sample.point))
+      note_bytes(*actual, names, sample.share);
     const absl::StatusOr<double> error =
         actual.ok() ? compare_outputs(*actual, expected, names, tolerance_) : actual.status();
     if (error.ok()) {
@@ -127,15 +127,15 @@ class Trials {
   }
 
   absl::Status run_prompt(const Sample& sample) {
-    const OutputNames& names = compiled_->output_names(/*with_state=*/true);
+    const OutputNames& names = compiled_->signature().outputs_beside_state;
     MEMPLAN_ASSIGN_OR_RETURN(const Outputs expected, run_stock(*reference_, sample, names));
     MEMPLAN_ASSIGN_OR_RETURN(const State state, compiled_->new_state());
     std::vector<NamedValue> inputs = sample.inputs;
     std::erase_if(inputs, [&](const NamedValue& input) {
       return std::ranges::count(state.input_names(), input.name) > 0;
     });
-    MEMPLAN_ASSIGN_OR_RETURN(const Outputs actual, compiled_->run_values(inputs, {.state = state}));
-    note_bytes(actual, names);
+    MEMPLAN_ASSIGN_OR_RETURN(const Outputs actual, serve(inputs, {.state = state}, 1));
+    note_bytes(actual, names, billed_share_);
     return compare_outputs(actual, expected, names, tolerance_).status();
   }
 
@@ -147,13 +147,16 @@ class Trials {
     reference_.reset();
     SessionOptions options = stock_.serving;
     if (is_random(source_model_)) options.config_entries[session::kFixesNoise] = "1";
-    MEMPLAN_ASSIGN_OR_RETURN(compiled_, Session::create(folder_, options));
-    MEMPLAN_ASSIGN_OR_RETURN(reference_, stock_.open(reference_path_));
+    MEMPLAN_ASSIGN_OR_RETURN(
+        compiled_,
+        session::open_compiled(folder_, options, std::make_shared<session::Ledger>(folder_)));
+    MEMPLAN_ASSIGN_OR_RETURN(reference_, Reference::open(source_model_.inference.model(), stock_));
     return absl::OkStatus();
   }
 
   TrialRuns finish() {
-    made_.scratch_bytes = std::max<Bytes>(pool_bytes_ - all_output_bytes_, 0);
+    made_.scratch_bytes = std::llround(
+        static_cast<double>(std::max<Bytes>(pool_bytes_ - all_output_bytes_, 0)) / billed_share_);
     made_.comparison =
         compared_ == 0
             ? "no request gave outputs that could be compared with the original's"
@@ -170,6 +173,14 @@ class Trials {
   }
 
  private:
+  absl::StatusOr<Outputs> serve(absl::Span<const NamedValue> inputs, const RunOptions& options,
+                                double share) const {
+    session::Room room = compiled_->room();
+    room.arena_bytes = std::llround(static_cast<double>(room.arena_bytes) * share);
+    MEMPLAN_ASSIGN_OR_RETURN(const auto choice, compiled_->choose(inputs, options, room));
+    return compiled_->run(choice, inputs, options);
+  }
+
   absl::StatusOr<Outputs> run_within_limit(
       const Sample& sample,
       absl::FunctionRef<absl::StatusOr<Outputs>(const WaitLimit&)> run) const {
@@ -182,7 +193,7 @@ class Trials {
     return outputs;
   }
 
-  absl::StatusOr<Outputs> run_stock(const StockSession& stock, const Sample& sample,
+  absl::StatusOr<Outputs> run_stock(const Reference& stock, const Sample& sample,
                                     const OutputNames& names) const {
     return run_within_limit(
         sample, [&](const WaitLimit& limit) { return stock.run(sample.inputs, names, limit); });
@@ -191,15 +202,18 @@ class Trials {
   absl::StatusOr<Outputs> run_on_cpu(const Sample& sample, const OutputNames& names,
                                      GraphOptimizationLevel level) const {
     const session::Provider& provider = stock_.provider;
-    const session::Provider cpu{provider.ort, *DeviceStream::create(Device::host()),
-                                provider.threads, provider.custom_op_libraries};
-    MEMPLAN_ASSIGN_OR_RETURN(const StockSession session,
-                             StockSession::open({reference_path_}, cpu, level));
+    const StockOptions cpu{.provider = {provider.ort, *DeviceStream::create(Device::host()),
+                                        provider.threads, provider.custom_op_libraries},
+                           .level = level,
+                           .spill_folder = stock_.spill_folder};
+    MEMPLAN_ASSIGN_OR_RETURN(const Reference session,
+                             Reference::open(source_model_.inference.model(), cpu));
     return run_stock(session, sample, names);
   }
 
-  void note_bytes(const Outputs& outputs, const OutputNames& names) {
-    const OutputNames& beside_state = compiled_->output_names(/*with_state=*/true);
+  void note_bytes(const Outputs& outputs, const OutputNames& names, double share) {
+    billed_share_ = share;
+    const OutputNames& beside_state = compiled_->signature().outputs_beside_state;
     Bytes all = 0;
     Bytes own = 0;
     for (std::size_t i = 0; i < names.size(); ++i) {
@@ -208,20 +222,20 @@ class Trials {
     }
     all_output_bytes_ = std::max(all_output_bytes_, all);
     made_.output_bytes = std::max(made_.output_bytes, own);
-    pool_bytes_ = std::max(pool_bytes_, compiled_->arenas().stats().fallback_peak_bytes);
+    pool_bytes_ = std::max(pool_bytes_, compiled_->arenas.stats().fallback_peak_bytes);
   }
 
   const std::string folder_;
-  const std::string reference_path_;
   const SourceModel& source_model_;
   const StockOptions& stock_;
   const double tolerance_;
-  std::optional<Session> compiled_;
-  std::optional<StockSession> reference_;
+  session::Core compiled_;
+  std::optional<Reference> reference_;
   int compared_ = 0;
   double largest_error_ = 0;
   Bytes all_output_bytes_ = 0;
   Bytes pool_bytes_ = 0;
+  double billed_share_ = 1;  // Of the latest sample, which is the largest.
   TrialRuns made_;
 };
 
@@ -234,7 +248,9 @@ absl::Status run_or_run_beside(Trials& trials, const SourceModel& source_model,
     return absl::OkStatus();
   if (!sample.point) return with_context(sample.label, status);
   for (const DimPoint& point : source_model.points_beside(*sample.point)) {
-    MEMPLAN_ASSIGN_OR_RETURN(const Sample other, source_model.made_up_sample(point));
+    MEMPLAN_ASSIGN_OR_RETURN(Sample other, source_model.made_up_sample(point));
+    other.is_compared = sample.is_compared;
+    other.share = sample.share;
     MEMPLAN_RETURN_IF_ERROR(trials.open_sessions());
     if (trials.run(other).ok()) status = absl::OkStatus();
   }
@@ -246,17 +262,13 @@ absl::Status run_or_run_beside(Trials& trials, const SourceModel& source_model,
 
 }  // namespace
 
-absl::StatusOr<TrialRuns> run_trials(const TrialFolders& folders, const SourceModel& source_model,
+absl::StatusOr<TrialRuns> run_trials(const std::string& folder, const SourceModel& source_model,
                                      const std::vector<Sample>& samples, const StockOptions& stock,
                                      const Progress& report) {
   report("loading the original");
-  const Model& model = source_model.inference.model();
-  MEMPLAN_ASSIGN_OR_RETURN(
-      std::string reference,
-      is_random(source_model) ? write_with_fixed_noise(model, folders.scratch) : model.source.path);
-  Trials trials(folders.compiled, std::move(reference), source_model, stock);
+  Trials trials(folder, source_model, stock);
   for (const Sample& sample : samples) {
-    report("comparing: " + sample.label);
+    report((sample.is_compared ? "comparing: " : "measuring: ") + sample.label);
     MEMPLAN_RETURN_IF_ERROR(run_or_run_beside(trials, source_model, sample));
   }
   absl::Status prompt_difference;
@@ -272,8 +284,8 @@ absl::StatusOr<TrialRuns> run_trials(const TrialFolders& folders, const SourceMo
   return made;
 }
 
-absl::Status compare_stage(const FoundSplit& stage, DimSize size, const StockOptions& stock,
-                           const std::string& scratch_folder) {
+absl::Status compare_stage(const FoundSplit& stage, DimSize size, const StockOptions& stock) {
+  const internal::Spill spill(stock.spill_folder);
   const DeviceResolvedMemSchema& plan = stage.before;
   MEMPLAN_ASSIGN_OR_RETURN(const ShapeInference inference,
                            ShapeInference::create(stage.original, plan.engine_json,
@@ -287,8 +299,7 @@ absl::Status compare_stage(const FoundSplit& stage, DimSize size, const StockOpt
   for (const onnx::ValueInfoProto& output : stage.original.proto->graph().output())
     names.push_back(output.name());
   const auto outputs_of = [&](const Model& model) -> absl::StatusOr<Outputs> {
-    MEMPLAN_ASSIGN_OR_RETURN(const std::string path, write_with_fixed_noise(model, scratch_folder));
-    MEMPLAN_ASSIGN_OR_RETURN(const StockSession session, stock.open(path));
+    MEMPLAN_ASSIGN_OR_RETURN(const Reference session, Reference::open(model, stock));
     return session.run(inputs, names, {});
   };
   MEMPLAN_ASSIGN_OR_RETURN(const Outputs expected, outputs_of(stage.original));

@@ -20,18 +20,12 @@ struct TrialRuns {
   Bytes scratch_bytes = 0;         // What the pool held besides the outputs.
 };
 
-struct TrialFolders {
-  std::string compiled;
-  std::string scratch;
-};
-
-absl::StatusOr<TrialRuns> run_trials(const TrialFolders& folders, const SourceModel& source_model,
+absl::StatusOr<TrialRuns> run_trials(const std::string& folder, const SourceModel& source_model,
                                      const std::vector<Sample>& samples, const StockOptions& stock,
                                      const Progress& report);
 
 // Only the data decides whether a request takes a stage's pieces, so they are compared by
 // themselves, with its data dim at that size. An error also if that shows nothing.
-absl::Status compare_stage(const FoundSplit& stage, DimSize size, const StockOptions& stock,
-                           const std::string& scratch_folder);
+absl::Status compare_stage(const FoundSplit& stage, DimSize size, const StockOptions& stock);
 
 }  // namespace memplan::compiling

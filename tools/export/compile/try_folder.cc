@@ -1,6 +1,7 @@
 #include "tools/export/compile/try_folder.h"
 
 #include "schema/base/errors.h"
+#include "tools/export/compile/cheap_point.h"
 #include "tools/export/compile/samples.h"
 
 namespace memplan::compiling {
@@ -29,6 +30,7 @@ absl::StatusOr<TriedFolder> write_and_try(const FolderPlan& plan, const MemoryBi
                                           const SourceModel& source_model, const CompileJob& job) {
   const auto& [options, stock, staging, report] = job;
   report("writing the folder");
+  const internal::Spill spill(stock.spill_folder);
   const std::string folder = staging.start_result();
   Manifest manifest{.is_for_cuda = stock.provider.device().is_cuda(),
                     .onnxruntime_release = stock.provider.ort->release(),
@@ -45,10 +47,14 @@ absl::StatusOr<TriedFolder> write_and_try(const FolderPlan& plan, const MemoryBi
       confirm_graphs(folder, manifest, *plan.graphs.front(), source_model, stock));
   MEMPLAN_RETURN_IF_ERROR(write_manifest(manifest, folder));
 
+  // Otherwise the scratch is scaled up from a cheap size. Nothing is held to the bill of found
+  // ranges.
+  const Bytes most_to_bill = options.memory.value_or(plan.open_ranges ? 0 : 4 * kCheapBytes);
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<Sample> samples,
-                           samples_for(source_model, options.data_folder, plan.rows_at_once));
-  MEMPLAN_ASSIGN_OR_RETURN(TrialRuns trials, run_trials({folder, staging.scratch()}, source_model,
-                                                        samples, stock, report));
+                           samples_for(source_model, options.data_folder, plan.rows_at_once,
+                                       plan.arena_bytes + bill.output_bytes <= most_to_bill));
+  MEMPLAN_ASSIGN_OR_RETURN(TrialRuns trials,
+                           run_trials(folder, source_model, samples, stock, report));
   const Bytes arena_in_pool = plan.open_ranges ? plan.arena_bytes : 0;
   manifest.bill.scratch_bytes =
       std::max<Bytes>(trials.scratch_bytes - arena_in_pool, 0) + backup_bytes;

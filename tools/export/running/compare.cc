@@ -20,13 +20,16 @@ constexpr double kToleranceOf16Bits = 3e-2;
 // A difference in the last bit can move a quantized value by a whole step.
 constexpr double kToleranceOfQuantized = 5e-2;
 
-std::vector<Number> numbers_of(const DeviceTensor& value) {
-  if (value.bytes() == 0) return {};
-  std::string bytes(value.data_as<char>(), value.bytes());
+// A Number takes 16 bytes, so a tensor is read a part at a time.
+constexpr Bytes kBytesOfAPart = 16 << 10;
+
+std::vector<Number> numbers_of(const DeviceTensor& value, Bytes start) {
+  std::string bytes(value.data_as<char>() + start, std::min(kBytesOfAPart, value.bytes() - start));
   // The spare bits after an odd number of 4-bit elements are anyone's.
   std::int64_t bits = bit_width(value.dtype());
   for (const std::int64_t dim : value.shape()) bits *= dim;
-  if (bits % 8 != 0) bytes.back() = static_cast<char>(bytes.back() & ((1 << bits % 8) - 1));
+  if (bits % 8 != 0 && start + kBytesOfAPart >= value.bytes())
+    bytes.back() = static_cast<char>(bytes.back() & ((1 << bits % 8) - 1));
   return decode_numbers(is_number_type(value.dtype()) ? value.dtype() : DatumType::kUint8, bytes);
 }
 
@@ -70,15 +73,24 @@ absl::StatusOr<double> compare_values(const DeviceTensor& actual, const DeviceTe
   if (actual.shape() != expected.shape()) return absl::DataLossError(differs + " in shape");
   if (actual.bytes() == 0 || std::memcmp(actual.data(), expected.data(), actual.bytes()) == 0)
     return 0;
-  const std::vector<Number> numbers = numbers_of(expected);
-  const Number scale = scale_of(numbers);
-  const Number error = largest_error(numbers_of(actual), numbers);
+  Number scale = 0;
+  Number error = 0;
+  for (Bytes start = 0; start < expected.bytes(); start += kBytesOfAPart) {
+    const std::vector<Number> numbers = numbers_of(expected, start);
+    scale = std::max(scale, scale_of(numbers));
+    error = std::max(error, largest_error(numbers_of(actual, start), numbers));
+  }
   if (error <= tolerance * scale) return error == 0 ? 0 : static_cast<double>(error / scale);
   return absl::DataLossError(
       absl::StrFormat("%s by up to %.3g; its largest element is %.3g, and %.3g is allowed", differs,
                       error, scale, tolerance * scale));
 }
 
-bool is_informative(const DeviceTensor& value) { return scale_of(numbers_of(value)) > 0; }
+bool is_informative(const DeviceTensor& value) {
+  for (Bytes start = 0; start < value.bytes(); start += kBytesOfAPart) {
+    if (scale_of(numbers_of(value, start)) > 0) return true;
+  }
+  return false;
+}
 
 }  // namespace memplan::running
