@@ -1,6 +1,6 @@
 #include "runtime/device/budget.h"
 
-#include <memplan/internal/soft_budget.h>
+#include <memplan/soft_budget.h>
 
 #include <absl/strings/str_cat.h>
 
@@ -11,7 +11,6 @@ MemoryBudget::MemoryBudget(Bytes limit_bytes)
 Bytes MemoryBudget::limit_bytes() const { return budget_->limit(); }
 Bytes MemoryBudget::held_bytes() const { return budget_->held(); }
 
-namespace internal {
 namespace {
 thread_local int overdrafts = 0;
 }
@@ -20,12 +19,15 @@ Overdraft::Overdraft() { ++overdrafts; }
 Overdraft::~Overdraft() { --overdrafts; }
 
 MemoryBudget soft_budget(Bytes limit, const std::optional<MemoryBudget>& parent) {
-  return MemoryBudget(std::make_shared<Budget>(limit, account_of(parent), /*is_soft=*/true));
+  return MemoryBudget(
+      std::make_shared<internal::Budget>(limit, internal::account_of(parent), /*is_soft=*/true));
 }
 
 bool is_soft(const MemoryBudget& budget) { return budget.account()->is_soft(); }
 const void* root_of(const MemoryBudget& budget) { return &budget.account()->root(); }
 void credit(const MemoryBudget& budget, Bytes bytes) { budget.account()->refund(bytes); }
+
+namespace internal {
 
 Budget* Budget::try_charge(Bytes bytes) {
   Bytes held = held_;

@@ -6,6 +6,8 @@
 #include <mutex>
 #include <set>
 
+#include "schema/base/fork_order.h"
+
 namespace memplan::internal {
 namespace {
 
@@ -28,9 +30,9 @@ void after_fork(bool is_child) {
   locks_mutex.unlock();
 }
 
-// Handlers that are added later take their locks first, as holders of those may need these.
-const int kHasHandlers =
-    pthread_atfork(before_fork, [] { after_fork(false); }, [] { after_fork(true); });
+[[gnu::constructor(kForkOrderOfCaches)]] void add_fork_handlers_of_locks() {
+  pthread_atfork(before_fork, [] { after_fork(false); }, [] { after_fork(true); });
+}
 
 }  // namespace
 

@@ -1,6 +1,6 @@
 #include <sys/mman.h>
 
-#include <memplan/internal/spill.h>
+#include <memplan/spill.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -23,7 +23,7 @@ constexpr Bytes kLeastBytesToMap = Bytes{128} << 10;
 constexpr Bytes kSlackBytes = 256;
 
 void* map(Bytes bytes) {
-  if (void* spilled = internal::Spill::map(bytes + kSlackBytes)) return spilled;
+  if (void* spilled = Spill::map(bytes + kSlackBytes)) return spilled;
   void* pointer = mmap(nullptr, bytes + kSlackBytes, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   return pointer != MAP_FAILED ? pointer : nullptr;

@@ -17,6 +17,8 @@
 #include <thread>
 #include <utility>
 
+#include "schema/base/fork_order.h"
+
 namespace memplan::internal {
 namespace {
 
@@ -89,6 +91,10 @@ class Sweeper {
   std::atomic<bool> has_thread_ = false;
 };
 
+[[gnu::constructor(kForkOrderOfSweeper)]] void add_fork_handlers_of_sweeper() {
+  Sweeper::instance();
+}
+
 }  // namespace
 
 void give_pages_back(std::byte* data, Bytes bytes) {
@@ -98,9 +104,7 @@ void give_pages_back(std::byte* data, Bytes bytes) {
   if (whole_pages > 0) madvise(data + skipped, whole_pages, MADV_DONTNEED);
 }
 
-RecentUse::RecentUse(bool is_enabled) : peak_(is_enabled ? 0 : INT64_MAX) {
-  if (is_enabled) Sweeper::instance();  // Its handlers for fork must not be added under a lock.
-}
+RecentUse::RecentUse(bool is_enabled) : peak_(is_enabled ? 0 : INT64_MAX) {}
 
 void RecentUse::note_peak(Bytes bytes, const std::weak_ptr<Cache>& cache) {
   peak_ = std::max(peak_, bytes);

@@ -1,11 +1,11 @@
-#include <memplan/internal/spill.h>
+#include <memplan/spill.h>
 
 #include <fcntl.h>
 #include <sys/mman.h>
 
 #include "schema/base/descriptor.h"
 
-namespace memplan::internal {
+namespace memplan {
 namespace {
 
 constexpr std::size_t kLeastBytesToSpill = std::size_t{128} << 10;  // Each block costs a file.
@@ -29,4 +29,4 @@ void* Spill::map(std::size_t bytes) {
   return block != MAP_FAILED ? block : nullptr;
 }
 
-}  // namespace memplan::internal
+}  // namespace memplan

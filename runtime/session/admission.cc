@@ -10,7 +10,7 @@
 
 #include "runtime/session/admission.h"
 
-#include <memplan/internal/soft_budget.h>
+#include <memplan/soft_budget.h>
 
 #include <unistd.h>
 
@@ -121,8 +121,7 @@ std::shared_ptr<AdmissionQueue> queue_of(const MemoryBudget& budget) {
   std::erase_if(*all, [](const auto& queue) { return queue.expired(); });
   for (const auto& known : *all) {
     auto queue = known.lock();
-    if (queue != nullptr && internal::root_of(queue->budget) == internal::root_of(budget) &&
-        queue->process == getpid())
+    if (queue != nullptr && root_of(queue->budget) == root_of(budget) && queue->process == getpid())
       return queue;
   }
   auto queue = std::make_shared<AdmissionQueue>(budget);
@@ -141,7 +140,7 @@ absl::StatusOr<std::optional<MemoryBudget>> process_budget(const Device& device)
   const auto key = std::tuple(device.name(), *limit, getpid());
   const std::scoped_lock lock(process_locks().serving);
   static auto* const all = new std::map<std::remove_const_t<decltype(key)>, MemoryBudget>();
-  return all->try_emplace(key, internal::soft_budget(*limit, std::nullopt)).first->second;
+  return all->try_emplace(key, soft_budget(*limit, std::nullopt)).first->second;
 }
 
 Admission::Admission(std::optional<MemoryBudget> budget, std::shared_ptr<Ledger> ledger)
@@ -154,13 +153,13 @@ void Admission::hand_over(std::vector<SessionValue>& outputs) const {
   for (SessionValue& output : outputs) {
     DeviceTensor& tensor = output.owner;
     if (!tensor) continue;
-    if (!internal::is_soft(*budget_)) {
+    if (!is_soft(*budget_)) {
       tensor = tensor.watched([queue = queue_, owner] { queue->note_drop(owner); });
       queue_->note_output(owner);
     } else if (tensor.pool_stream()) {
-      internal::credit(*budget_, tensor.bytes());
-      tensor = tensor.watched(
-          [budget = *budget_, bytes = tensor.bytes()] { internal::credit(budget, -bytes); });
+      credit(*budget_, tensor.bytes());
+      tensor =
+          tensor.watched([budget = *budget_, bytes = tensor.bytes()] { credit(budget, -bytes); });
     }
   }
 }
@@ -182,8 +181,8 @@ Admission::Outputs Admission::run(const WaitLimit& limit, bool may_overdraw,
       drops = queue->drops();
       outputs = run();
     }
-    if (lacks_room() && may_overdraw && internal::is_soft(*budget_)) {
-      const internal::Overdraft overdraft;
+    if (lacks_room() && may_overdraw && is_soft(*budget_)) {
+      const Overdraft overdraft;
       outputs = run();
       ledger_->runs_over_budget += outputs.ok() ? 1 : 0;
     }

@@ -2,7 +2,7 @@
 
 #include <malloc.h>
 
-#include <memplan/internal/soft_budget.h>
+#include <memplan/soft_budget.h>
 
 #include "runtime/session/open_folder.h"
 #include "runtime/session/provider_for.h"
@@ -24,7 +24,7 @@ absl::StatusOr<ArenaSet> arenas_for(std::vector<DeviceResolvedMemSchema> plans, 
     const Device device = device_for(options);
     MEMPLAN_ASSIGN_OR_RETURN(const std::optional<MemoryBudget> budget,
                              options.budget ? options.budget : process_budget(device));
-    const internal::Overdraft overdraft;  // An idle arena gives way to other sessions' requests.
+    const Overdraft overdraft;  // An idle arena gives way to other sessions' requests.
     const FeatureSet features = plans.empty() ? FeatureSet() : plans.front().features;
     return ArenaSet::create(std::move(plans), {.arenas = options.arena_count,
                                                .device = device,

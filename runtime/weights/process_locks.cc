@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "schema/base/errors.h"
+#include "schema/base/fork_order.h"
 
 namespace memplan::session {
 namespace {
@@ -20,10 +21,12 @@ void unlock_mutexes() {
   process_locks().serving.unlock();
   process_locks().weights.unlock();
   process_locks().loading.unlock();
+  process_locks().background.unlock();
 }
 
 ProcessLocks* start_locks() {
   const auto lock_all = [] {
+    process_locks().background.lock();
     process_locks().opening.lock();
     process_locks().loading.lock();
     process_locks().weights.lock();
@@ -44,8 +47,7 @@ ProcessLocks* start_locks() {
   return new ProcessLocks();
 }
 
-// So that no fork comes while they are being made.
-[[gnu::constructor]] void start_locks_on_loading() { process_locks(); }
+[[gnu::constructor(kForkOrderOfSessions)]] void start_locks_on_loading() { process_locks(); }
 
 }  // namespace
 

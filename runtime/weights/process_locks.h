@@ -11,6 +11,8 @@ namespace memplan::session {
 
 // All are taken before a fork, in this order, so that the child finds them free.
 struct ProcessLocks {
+  // Held while a thread of ours opens or closes a session, since exit() must not come meanwhile.
+  std::mutex background;
   // Shared while a model is read or opened. Libraries then set things up on first use, and a child
   // would wait for ever for one that was half done.
   std::shared_mutex opening;

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "runtime/weights/process_locks.h"
+#include "schema/base/fork_order.h"
 
 namespace memplan::session {
 namespace {
@@ -18,6 +19,7 @@ namespace {
 constexpr int kWriterSignal = SIGURG;
 
 pid_t keeper = 0;
+bool is_listening = false;  // Until then, SIGBUS is left as it is.
 struct sigaction earlier_bus_action;
 
 [[noreturn]] void wait_for_writers(std::promise<pid_t> started) {
@@ -61,7 +63,12 @@ void handle_bus_error(int number, siginfo_t* fault, void* context) {
 
 void start_child() {
   keeper = 0;
+  if (!is_listening) return;
   for (WriteListener* listener : write_listeners()) listener->on_fork();
+}
+
+[[gnu::constructor(kForkOrderOfWeights)]] void add_fork_handler_of_weights() {
+  pthread_atfork(nullptr, nullptr, start_child);
 }
 
 std::set<WriteListener*>* start_listening() {
@@ -70,7 +77,7 @@ std::set<WriteListener*>* start_listening() {
   action.sa_sigaction = handle_bus_error;
   action.sa_flags = SA_SIGINFO | SA_ONSTACK;  // Go needs the second of every handler.
   sigaction(SIGBUS, &action, &earlier_bus_action);
-  pthread_atfork(nullptr, nullptr, start_child);
+  is_listening = true;
   return listeners;
 }
 

@@ -14,7 +14,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include <memplan/internal/spill.h>
+#include <memplan/spill.h>
 
 namespace {
 
@@ -31,7 +31,7 @@ std::uintptr_t seal_for(const void* page) {
 }
 
 void* spill(std::size_t bytes) {
-  void* page = bytes < PTRDIFF_MAX ? memplan::internal::Spill::map(kHeaderBytes + bytes) : nullptr;
+  void* page = bytes < PTRDIFF_MAX ? memplan::Spill::map(kHeaderBytes + bytes) : nullptr;
   if (page == nullptr) return nullptr;
   *static_cast<Header*>(page) = {seal_for(page), bytes};
   return static_cast<char*>(page) + kHeaderBytes;

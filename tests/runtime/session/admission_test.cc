@@ -5,7 +5,7 @@
 
 #include <gtest/gtest.h>
 
-#include <memplan/internal/soft_budget.h>
+#include <memplan/soft_budget.h>
 #include <memplan/typed_pools.h>
 
 #include "tests/support/status.h"
@@ -88,7 +88,7 @@ TEST_F(Admission, RequestThatWaitsBehindOneThatIsAloneCanBeCancelled) {
 }
 
 TEST(SoftBudget, RefusesNoRequestAndCountsNoOutputThatItsCallerKeeps) {
-  const MemoryBudget budget = internal::soft_budget(kOutputBytes * 3 / 2, std::nullopt);
+  const MemoryBudget budget = soft_budget(kOutputBytes * 3 / 2, std::nullopt);
   const auto pool = TensorPool::limited_to(INT64_MAX, DatumType::kUint8,
                                            {.device = Device::host(), .budget = budget});
   const auto ledger = std::make_shared<session::Ledger>("");

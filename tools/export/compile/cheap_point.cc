@@ -80,7 +80,8 @@ CheapPoint cheap_point(const SourceModel& source_model, const DeviceResolvedMemS
     best = times;
     at_best = *own;
   }
-  if (best == 0) return {top};
+  const bool is_cheap = bytes_to_run(at_best) <= kCheapBytes;
+  if (best == 0) return {top, is_cheap};
   const std::vector<std::string> dims = dims_to_halve(source_model, top, best);
   const Shrunk cheap = shrink(top, dims, best);
   const Shrunk further = shrink(top, dims, best + 1);
@@ -89,8 +90,12 @@ CheapPoint cheap_point(const SourceModel& source_model, const DeviceResolvedMemS
   const auto arena_of = [](const ResolvedPlan& own) {
     return static_cast<double>(own.arena_bytes() + 1);
   };
-  return {*point, cheap.factor, arena_of(at_best) / arena_of(*at_top),
-          source_model.point_at(further.values), further.factor};
+  return {*point,
+          is_cheap,
+          cheap.factor,
+          arena_of(at_best) / arena_of(*at_top),
+          source_model.point_at(further.values),
+          further.factor};
 }
 
 }  // namespace memplan::compiling

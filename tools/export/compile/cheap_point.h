@@ -10,6 +10,7 @@ inline constexpr Bytes kCheapBytes = Bytes{64} << 20;
 // A point that stands for a larger one. Some dims have been shrunk, all by about the same factor.
 struct CheapPoint {
   DimPoint point;
+  bool is_cheap = false;
   double factor = 1;
   double share = 1;  // Its arena over that of the larger one.
   // The same dims shrunk about twice as far, which shows how fast something grows with them.

@@ -66,7 +66,8 @@ absl::StatusOr<std::vector<Sample>> samples_for(const SourceModel& source_model,
     MEMPLAN_RETURN_IF_ERROR(corners.status());
     const CheapPoint top = cheap_point(source_model, source_model.plan, corners->top);
     const ServedRequest* request = source_model.request;
-    const bool has_real_one = request != nullptr && request->has_values && top.factor == 1;
+    const bool has_real_one =
+        request != nullptr && request->has_values && top.is_cheap && top.factor == 1;
     if (has_real_one) {
       samples.push_back({.label = "the request", .inputs = request->inputs, .is_private = true});
       keep_first_rows(samples.back(), source_model.rows, rows_at_once + 1);

@@ -136,7 +136,7 @@ void scale_up(const CheapPoint& cheap, const DimPoint& top,
 absl::StatusOr<MeasuredScratch> measure_scratch(const FusedGraph& graph,
                                                 const SourceModel& source_model,
                                                 const DimPoint& top, const StockOptions& stock) {
-  const internal::Spill spill(stock.spill_folder);
+  const Spill spill(stock.spill_folder);
   MEMPLAN_ASSIGN_OR_RETURN(
       const session::ScratchMeter meter,
       session::open_scratch_meter(graph.model.source.path, graph.plan, stock.provider));

@@ -30,7 +30,7 @@ absl::StatusOr<StockOptions> StockOptions::of(const CompileOptions& options,
 }
 
 absl::StatusOr<Reference> Reference::open(const Model& model, const StockOptions& stock) {
-  const internal::Spill spill(stock.spill_folder);
+  const Spill spill(stock.spill_folder);
   session::Provider seeded = stock.provider;
   seeded.config_entries[session::kFixesNoise] = "1";
   MEMPLAN_ASSIGN_OR_RETURN(auto session, open_lean(model, seeded, {stock.level}));
@@ -48,7 +48,7 @@ absl::StatusOr<std::vector<SessionValue>> Reference::run(
 absl::StatusOr<std::string> fuse_model(const Model& model, const StockOptions& stock,
                                        const std::string& folder, const std::string& name,
                                        bool fuses_attention) {
-  const internal::Spill spill(stock.spill_folder);
+  const Spill spill(stock.spill_folder);
   std::string path = folder + "/" + name;
   session::Provider saving = stock.provider;
   std::map<std::string, std::string>& entries = saving.config_entries;

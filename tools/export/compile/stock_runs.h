@@ -3,8 +3,8 @@
 #include <string>
 
 #include <memplan/export.h>
-#include <memplan/internal/spill.h>
 #include <memplan/session.h>
+#include <memplan/spill.h>
 
 #include "planner/model/model.h"
 #include "runtime/ort/lean_session.h"

@@ -85,7 +85,7 @@ class Trials {
 
   // An error if the original does not take the sample.
   absl::Status run(const Sample& sample) {
-    const internal::Spill spill(sample.is_private ? "" : stock_.spill_folder);
+    const Spill spill(sample.is_private ? "" : stock_.spill_folder);
     const OutputNames& names = compiled_->signature().output_names;
     const auto run_compiled = [&] {
       return run_within_limit(sample, [&](const WaitLimit& limit) {
@@ -285,7 +285,7 @@ absl::StatusOr<TrialRuns> run_trials(const std::string& folder, const SourceMode
 }
 
 absl::Status compare_stage(const FoundSplit& stage, DimSize size, const StockOptions& stock) {
-  const internal::Spill spill(stock.spill_folder);
+  const Spill spill(stock.spill_folder);
   const DeviceResolvedMemSchema& plan = stage.before;
   MEMPLAN_ASSIGN_OR_RETURN(const ShapeInference inference,
                            ShapeInference::create(stage.original, plan.engine_json,

@@ -30,7 +30,7 @@ absl::StatusOr<TriedFolder> write_and_try(const FolderPlan& plan, const MemoryBi
                                           const SourceModel& source_model, const CompileJob& job) {
   const auto& [options, stock, staging, report] = job;
   report("writing the folder");
-  const internal::Spill spill(stock.spill_folder);
+  const Spill spill(stock.spill_folder);
   const std::string folder = staging.start_result();
   Manifest manifest{.is_for_cuda = stock.provider.device().is_cuda(),
                     .onnxruntime_release = stock.provider.ort->release(),

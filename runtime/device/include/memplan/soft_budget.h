@@ -6,7 +6,7 @@
 
 #include <memplan/device.h>
 
-namespace memplan::internal {
+namespace memplan {
 
 // What is charged to it is charged to the parent too.
 MemoryBudget soft_budget(Bytes limit, const std::optional<MemoryBudget>& parent);
@@ -25,4 +25,4 @@ class Overdraft {
   ~Overdraft();
 };
 
-}  // namespace memplan::internal
+}  // namespace memplan

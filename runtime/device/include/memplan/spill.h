@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <string>
 
-namespace memplan::internal {
+namespace memplan {
 
 // While this lasts, the large blocks that its thread takes on the host lie in files without names.
 // Linux can write those out when memory is short, so they are no part of what a container must be
@@ -24,4 +24,4 @@ class Spill {
   const Spill* outer_;
 };
 
-}  // namespace memplan::internal
+}  // namespace memplan
