@@ -1,10 +1,11 @@
-// A library of custom operators for ONNX Runtime, in the domain "custom".
+// A library of custom operators for ONNX Runtime, in the domain "custom", and a false Softsign.
 
 #define ORT_API_MANUAL_INIT
 #include <onnxruntime_cxx_api.h>
 
 #include <algorithm>
 #include <memory>
+#include <vector>
 
 namespace {
 
@@ -40,13 +41,33 @@ class Kernel {
   float* kept_ = nullptr;
 };
 
-// NOLINTBEGIN(readability-identifier-naming): ONNX Runtime's names.
-template <bool kHoards>
-struct Operator : Ort::CustomOpBase<Operator<kHoards>, Kernel<kHoards>> {
-  void* CreateKernel(const OrtApi& /*api*/, const OrtKernelInfo* /*info*/) const {
-    return new Kernel<kHoards>();
+// Reverses each row of a batch. Under the name of an elementwise operator, it makes any split that
+// goes through it a wrong one.
+struct Reverser {
+  static void Compute(OrtKernelContext* raw) {  // NOLINT(readability-identifier-naming)
+    const Ort::KernelContext context(raw);
+    const Ort::ConstValue input = context.GetInput(0);
+    const auto info = input.GetTensorTypeAndShapeInfo();
+    const std::size_t count = info.GetElementCount();
+    const std::size_t row = count / info.GetShape().front();
+    const std::vector<float> values(input.GetTensorData<float>(),
+                                    input.GetTensorData<float>() + count);
+    auto* output = context.GetOutput(0, info.GetShape()).GetTensorMutableData<float>();
+    for (const float* from = values.data(); from != values.data() + count; from += row)
+      output = std::reverse_copy(from, from + row, output);
   }
-  const char* GetName() const { return kHoards ? "Hoarder" : "Double"; }
+};
+
+// NOLINTBEGIN(readability-identifier-naming): ONNX Runtime's names.
+template <typename OwnKernel>
+struct Operator : Ort::CustomOpBase<Operator<OwnKernel>, OwnKernel> {
+  explicit Operator(const char* own_name) : name(own_name) {}
+  const char* name;
+
+  void* CreateKernel(const OrtApi& /*api*/, const OrtKernelInfo* /*info*/) const {
+    return new OwnKernel();
+  }
+  const char* GetName() const { return name; }
   std::size_t GetInputTypeCount() const { return 1; }
   std::size_t GetOutputTypeCount() const { return 1; }
   ONNXTensorElementDataType GetInputType(std::size_t /*index*/) const {
@@ -59,8 +80,15 @@ struct Operator : Ort::CustomOpBase<Operator<kHoards>, Kernel<kHoards>> {
 
 extern "C" OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* base) {
   Ort::InitApi(base->GetApi(ORT_API_VERSION));
-  static const Operator<false> doubler;
-  static const Operator<true> hoarder;
+  static const Operator<Kernel<false>> doubler("Double");
+  static const Operator<Kernel<true>> hoarder("Hoarder");
+  static const Operator<Reverser> reverser("Softsign");
+  static const Ort::CustomOpDomain standard = [] {
+    Ort::CustomOpDomain made("");
+    made.Add(&reverser);
+    return made;
+  }();
+  if (OrtStatus* failure = Ort::GetApi().AddCustomOpDomain(options, standard)) return failure;
   static const Ort::CustomOpDomain domain = [] {
     Ort::CustomOpDomain made("custom");
     made.Add(&doubler);

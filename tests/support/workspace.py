@@ -11,6 +11,7 @@ import onnx.parser
 
 ROOT = Path(__file__).parents[2]
 MEMPLAN = Path(os.environ.setdefault("MEMPLAN_EXECUTABLE", str(ROOT / "build/bin/memplan")))
+CUSTOM_OPS = MEMPLAN.parents[1] / "lib/libcustom_ops.so"
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(ROOT / "tools/python"), os.environ.get("PYTHONPATH")])
 )

@@ -1,6 +1,9 @@
 """What `memplan compile` chooses, and whether its bill is true."""
 
 import json
+import os
+import subprocess
+import sys
 
 import memplan
 import numpy as np
@@ -8,7 +11,7 @@ import onnx
 import pytest
 from support.compiling import compile_and_compare, memory_for
 from support.serving import assert_same, floats, stock, tokens
-from support.workspace import ROOT, parse
+from support.workspace import CUSTOM_OPS, MEMPLAN, ROOT, parse
 
 pytestmark = pytest.mark.in_process
 
@@ -17,11 +20,11 @@ RANGES = {"batch": (1, 64), "seq": (1, 64)}
 MIB = 1 << 20
 
 
-def upscaler():
+def upscaler(activation="Tanh"):
     return parse(
-        """(float[batch, 3, h, w] x) => (float[batch, 1, ?, ?] y) {
+        f"""(float[batch, 3, h, w] x) => (float[batch, 1, ?, ?] y) {{
         a = Conv<pads = [1, 1, 1, 1]>(x, first)  b = Resize<mode = "linear">(a, "", doubled)
-        c = Tanh(b)  y = Conv<pads = [1, 1, 1, 1]>(c, second) }""",
+        c = {activation}(b)  y = Conv<pads = [1, 1, 1, 1]>(c, second) }}""",
         first=floats(32, 3, 3, 3) / 5,
         second=floats(1, 32, 3, 3) / 17,
         doubled=np.float32([1, 1, 2, 2]),
@@ -59,6 +62,40 @@ def test_large_image_runs_in_pieces_and_a_small_one_whole(ws):
         session.run(None, feeds)
         calls.append(session.stats().kernel_calls)
     assert calls[1] - calls[0] < 8 < calls[2] - calls[1]
+
+
+@pytest.mark.parametrize("is_planted", [False, True])
+def test_wrong_split_is_caught_though_only_cheap_sizes_are_compared(ws, is_planted):
+    """The library's Softsign is not elementwise, as the planner takes it to be."""
+    flags = ["--custom-ops", CUSTOM_OPS] * is_planted
+    model, dims = ws.write(upscaler("Softsign")), "--dim=batch=1,h=8..1024,w=8..1024"
+    done = ws.cli("compile", model, dims, "--threads=1", "-o", "out", "--json", *flags)
+    assert json.loads(done.stdout)["is_split"] != is_planted
+    assert ("differs from the original's" in done.stderr) == is_planted
+
+
+@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="ASan keeps freed memory")
+def test_compiler_takes_far_less_than_the_largest_request(ws):
+    """Stock ONNX Runtime would take 2 GiB for b alone. The bill's scratch is scaled up to that size."""
+    program = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024, file=sys.stderr)"""
+    command = [
+        MEMPLAN,
+        "compile",
+        ws.write(upscaler()),
+        "--dim=batch=1,h=8..2048,w=8..2048",
+        "--threads=1",
+        "-oout",
+        "--json",
+    ]
+    done = subprocess.run(
+        [sys.executable, "-c", program, *command], cwd=ws.folder, capture_output=True, check=True
+    )
+    assert int(done.stderr.split()[-1]) < 400 * MIB
+    budget = memplan.MemoryBudget(json.loads(done.stdout)["working_bytes"])
+    session = memplan.Session(ws.folder / "out", budget=budget)
+    assert session.run(None, {"x": floats(1, 3, 2048, 2048)})[0].shape == (1, 1, 4096, 4096)
 
 
 def test_memory_is_met_with_fewer_rows(ws):

@@ -10,11 +10,9 @@ import onnx
 import onnxruntime
 import pytest
 from support.serving import RANDOM, assert_same, floats, stock
-from support.workspace import MEMPLAN, parse
+from support.workspace import CUSTOM_OPS, parse
 
 pytestmark = pytest.mark.in_process
-
-CUSTOM_OPS = MEMPLAN.parents[1] / "lib/libcustom_ops.so"
 
 
 def session_of(model, **options):
