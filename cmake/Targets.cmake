@@ -138,3 +138,10 @@ function(memplan_flatbuffers target path)
   target_include_directories(${target} SYSTEM PRIVATE
     ${CMAKE_CURRENT_BINARY_DIR} ${MEMPLAN_FLATBUFFERS_INCLUDE_DIR})
 endfunction()
+
+# For a target that USES serving, whose headers include the one that is generated for its messages.
+function(memplan_use_serving_messages target)
+  add_dependencies(${target} memplan_serving_layer)
+  target_include_directories(${target} SYSTEM PRIVATE
+    ${PROJECT_BINARY_DIR}/runtime ${MEMPLAN_FLATBUFFERS_INCLUDE_DIR})
+endfunction()

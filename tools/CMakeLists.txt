@@ -1,6 +1,7 @@
 if(TARGET memplan_session)
-  memplan_layer(export PROTOBUF FOLDERS export export/running export/compile USES planner session
-    LINK memplan::planner memplan::ort_arena memplan::session)
+  memplan_layer(export PROTOBUF FOLDERS export export/running export/compile export/jobs
+    USES planner serving LINK memplan::planner memplan::ort_arena memplan::session)
+  memplan_use_serving_messages(memplan_export_layer)
 else()
   memplan_layer(export PROTOBUF FOLDERS export export/without_ort USES compiled planner
     LINK memplan::planner)
@@ -23,7 +24,6 @@ memplan_executable(memplan_cli PROTOBUF FOLDERS ${CMAKE_CURRENT_SOURCE_DIR}/cli 
 set_source_files_properties(cli/spilling_malloc.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
   COMPILE_OPTIONS "-fno-builtin;-Wno-ignored-attributes")
 target_include_directories(memplan_cli SYSTEM PRIVATE ${MEMPLAN_BOOST_INCLUDE_DIR})
-memplan_flatbuffers(memplan_cli ../schema/compiled/serving.fbs --gen-object-api)
 target_compile_definitions(memplan_cli PRIVATE MEMPLAN_VERSION="${PROJECT_VERSION}")
 set_target_properties(memplan_cli PROPERTIES OUTPUT_NAME memplan)
 
@@ -35,10 +35,11 @@ if(MEMPLAN_BUILD_PYTHON)
   target_compile_options(memplan_python PRIVATE -fno-exceptions)
   target_link_options(memplan_python PRIVATE LINKER:--as-needed)
   set_target_properties(memplan_python PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-  set(header ${PROJECT_SOURCE_DIR}/runtime/c_api/include/memplan/c_api.h)
+  set(headers ${PROJECT_SOURCE_DIR}/runtime/c_api/include/memplan/c_api.h)
+  list(APPEND headers ${PROJECT_SOURCE_DIR}/runtime/c_api/binding.h)
   set(structs ${PROJECT_BINARY_DIR}/lib/memplan_structs.py)
-  add_custom_command(OUTPUT ${structs} DEPENDS python/generate_structs.py ${header}
-    COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/python/generate_structs.py ${header} ${structs})
+  add_custom_command(OUTPUT ${structs} DEPENDS python/generate_structs.py ${headers}
+    COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/python/generate_structs.py ${structs} ${headers})
   target_sources(memplan_python PRIVATE ${structs})
   add_dependencies(memplan_python memplan_c)
 endif()

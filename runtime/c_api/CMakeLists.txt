@@ -11,15 +11,13 @@ if(TARGET memplan_session)
   list(APPEND uses serving)
   set(protobuf PROTOBUF)
 else()
-  list(APPEND missing_engines inference.cc run_arguments.cc sessions.cc values.cc)
+  list(APPEND missing_engines binding.cc inference.cc run_arguments.cc sessions.cc values.cc)
 endif()
 memplan_layer(c_api ${protobuf} FOLDERS . EXCLUDE ${missing_engines}
   USES plan ${uses} LINK memplan::runtime ${engines} dlpack::dlpack)
 target_compile_definitions(memplan_c_api_layer PRIVATE MEMPLAN_VERSION="${PROJECT_VERSION}")
 if(TARGET memplan_serving_layer)
-  add_dependencies(memplan_c_api_layer memplan_serving_layer)
-  target_include_directories(memplan_c_api_layer SYSTEM PRIVATE
-    ${PROJECT_BINARY_DIR}/runtime ${MEMPLAN_FLATBUFFERS_INCLUDE_DIR})
+  memplan_use_serving_messages(memplan_c_api_layer)
 endif()
 # Static, so that tests can link it with a stand-in for CUDA.
 memplan_library(c_entries LAYERS c_api)

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "schema/base/errors.h"
+#include "schema/base/fork_order.h"
 
 namespace memplan::c {
 namespace {
@@ -14,8 +15,10 @@ constexpr std::uint32_t kNoSlot = UINT32_MAX;
 std::mutex mutex;
 std::uint32_t slot_count = 0;
 std::uint32_t first_free = kNoSlot;
-const int kIsForkSafe =
-    pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
+
+[[gnu::constructor(kForkOrderOfHandles)]] void add_fork_handlers_of_handles() {
+  pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
+}
 
 const char* name_of(Kind kind) {
   switch (kind) {
@@ -33,6 +36,8 @@ const char* name_of(Kind kind) {
     case Kind::kStateRun: return "memplan_state_run";
     case Kind::kSession: return "memplan_session";
     case Kind::kInferenceSession: return "memplan_inference_session";
+    case Kind::kLedger: return "memplan_ledger";
+    case Kind::kPlace: return "memplan_place";
     case Kind::kPause: return "memplan_pause";
     case Kind::kCancellation: return "memplan_cancellation";
     case Kind::kResults: return "memplan_results";

@@ -27,6 +27,8 @@ enum class Kind : std::uint8_t {
   kStateRun,
   kSession,
   kInferenceSession,
+  kLedger,
+  kPlace,
   kPause,
   kCancellation,
   kResults,

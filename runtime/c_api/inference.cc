@@ -1,20 +1,8 @@
-// memplan_inference_* serve a model from start to end. memplan_binding_* are the same steps one by
-// one, for a caller that keeps the stock session itself.
+#include "runtime/c_api/inference.h"
 
-#include "runtime/c_api/run_arguments.h"
-#include "runtime/serving/served_model.h"
-#include "runtime/serving/verdicts.h"
-#include "runtime/weights/process_locks.h"
+#include <cstdio>
 
 namespace memplan::c {
-
-template <>
-struct HandleTraits<memplan_inference_session>
-    : HandleOf<std::shared_ptr<serving::ServedModel>, Kind::kInferenceSession> {};
-template <>
-struct HandleTraits<memplan_pause> : HandleOf<std::unique_lock<std::mutex>, Kind::kPause> {};
-
-namespace {
 
 std::pair<ModelSource, InferenceOptions> model_and_options(
     const char* model_path, const memplan_inference_options* options) {
@@ -37,17 +25,18 @@ std::pair<ModelSource, InferenceOptions> model_and_options(
   return {ModelSource{.bytes = bytes}, std::move(own)};
 }
 
-// A session of memplan_inference_create may have no plans at all.
-serving::ServedModel& plannable(const memplan_inference_session* session) {
-  must(value_of(session)->plannable());
-  return *value_of(session);
+void describe_ledger(const session::Ledger& ledger, memplan_inference_info* info) {
+  fill(info, {.runs = ledger.runs,
+              .stock_runs = ledger.stock_runs,
+              .compilations = ledger.compilations,
+              .stock_reason = ledger.stock_reason().c_str(),
+              .peak_working_bytes = ledger.peak_working_bytes,
+              .interim_runs = ledger.interim_runs,
+              .runs_over_budget = ledger.runs_over_budget,
+              .weight_bytes = ledger.weight_bytes,
+              .model = ledger.model.c_str()});
 }
 
-WaitLimit limit_of(const memplan_cancellation* cancellation) {
-  return {.stop = cancellation != nullptr ? value_of(cancellation).get_token() : std::stop_token()};
-}
-
-}  // namespace
 }  // namespace memplan::c
 
 using namespace memplan;
@@ -97,100 +86,21 @@ memplan_status* memplan_inference_trim(const memplan_inference_session* session)
   return guarded([&] { must(value_of(session)->trim()); });
 }
 
+memplan_status* memplan_inference_wait_until_compiled(const memplan_inference_session* session,
+                                                      double timeout_seconds) {
+  return guarded(
+      [&] { must(value_of(session)->wait_until_compiled({deadline_of(timeout_seconds)})); });
+}
+
 memplan_status* memplan_inference_describe(const memplan_inference_session* session,
                                            memplan_inference_info* info) {
+  return guarded([&] { describe_ledger(value_of(session)->ledger(), info); });
+}
+
+memplan_status* memplan_stats_as_json(char* text, size_t size, int64_t* length) {
   return guarded([&] {
-    const InferenceStats stats = value_of(session)->stats();
-    fill(info, {.runs = stats.runs,
-                .stock_runs = stats.stock_runs,
-                .compilations = stats.compilations,
-                .stock_reason = stats.stock_reason.empty() ? "" : stats.stock_reason.data(),
-                .peak_working_bytes = stats.peak_working_bytes});
+    required(length, "the place for the result");
+    *length = std::snprintf(size > 0 ? required(text, "the place for the text") : nullptr, size,
+                            "%s", stats_as_json().c_str());
   });
-}
-
-memplan_status* memplan_binding_create(const char* model_path,
-                                       const memplan_inference_options* options,
-                                       memplan_inference_session** session) {
-  return creating(session, [&] {
-    const auto [source, own] = model_and_options(model_path, options);
-    auto model = std::make_shared<serving::ServedModel>(source, own);
-    must(model->plannable());
-    return model;
-  });
-}
-
-memplan_status* memplan_binding_describe(const memplan_inference_session* session,
-                                         memplan_binding_info* info) {
-  return guarded([&] {
-    const serving::CachedModel& model = plannable(session).cached();
-    fill(info, {.is_small = model.is_small() ? 1 : 0,
-                .is_unchanged = model.files().is_unchanged() ? 1 : 0,
-                .cache_folder = model.entry().folder().c_str()});
-  });
-}
-
-memplan_status* memplan_binding_write_interface(const memplan_inference_session* session,
-                                                const memplan_cancellation* cancellation) {
-  return guarded([&] {
-    must(serving::unless_given_up(
-        plannable(session).cached().ensure_interface(limit_of(cancellation))));
-  });
-}
-
-memplan_status* memplan_binding_start(const memplan_inference_session* session,
-                                      const memplan_cancellation* cancellation, int64_t* missed) {
-  return guarded([&] {
-    required(missed, "the place for the result");
-    MissedMemory own;
-    const absl::Status status = plannable(session).start(limit_of(cancellation), &own);
-    missed[0] = own.total_bytes;
-    missed[1] = own.memory_bytes;
-    must(status);
-  });
-}
-
-memplan_status* memplan_binding_check_size(const memplan_inference_session* session,
-                                           const memplan_input* inputs, size_t input_count) {
-  return guarded([&] { must(plannable(session).check_size(values_of(inputs, input_count))); });
-}
-
-memplan_status* memplan_binding_run(const memplan_inference_session* session, int64_t may_prepare,
-                                    const char* const* input_names, const memplan_value* inputs,
-                                    size_t input_count, const char* const* output_names,
-                                    size_t output_count, const memplan_run_options* options,
-                                    const memplan_value** outputs, memplan_results** results) {
-  return guarded([&] {
-    const RunOptions own = run_options_of(options, output_names, output_count);
-    const std::vector<NamedValue> values = values_of(input_names, inputs, input_count);
-    serving::ServedModel& model = plannable(session);
-    const auto run = [&] {
-      return may_prepare != 0 ? model.run_from_plan(values, own)
-                              : model.run_from_open_plan(values, own);
-    };
-    run_for_values(run, own, outputs, results);
-  });
-}
-
-memplan_status* memplan_binding_take_warning(const memplan_inference_session* session) {
-  return guarded([&] {
-    if (const auto warning = plannable(session).take_warning()) must(refused(*warning));
-  });
-}
-
-memplan_status* memplan_binding_model_path(const memplan_inference_session* session,
-                                           const char** path) {
-  return guarded([&] {
-    *required(path, "the place for the result") =
-        must(plannable(session).cached().intact_path())->c_str();
-  });
-}
-
-memplan_status* memplan_binding_count_stock_run(const memplan_inference_session* session,
-                                                const char* reason) {
-  return guarded([&] { value_of(session)->count_stock_run(required(reason, "the reason")); });
-}
-
-memplan_status* memplan_binding_pause_opening(memplan_pause** pause) {
-  return creating(pause, [] { return std::unique_lock(session::process_locks().loading); });
 }

@@ -85,6 +85,10 @@ bool sums_axes(const std::string& op) { return op == "ReduceSum"; }
 
 bool copies_from_first_input(const std::string& op) { return op == "Gather"; }
 
+bool may_be_blocked(const std::string& name) {
+  return name.ends_with("Conv") || name.ends_with("Pool");
+}
+
 bool reads_at_any_address(const std::string& op, int input) {
   if (input == 0) return copies_from_first_input(op);
   return input == 1 && (op == "MatMul" || op == "Gemm" || op == "Conv" || op == "ConvTranspose");

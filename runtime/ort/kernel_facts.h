@@ -45,6 +45,8 @@ bool reads_at_any_address(const std::string& op, int input);
 // The operators of the layout that ONNX Runtime gives convolutions, to suit the processor.
 inline constexpr const char* kBlockedDomain = "com.microsoft.nchwc";
 
+// Whether an operator of that name, in any domain, may be given that layout.
+bool may_be_blocked(const std::string& name);
 // Its kernel adds into its residual where that is, and otherwise copies the residual first.
 inline constexpr const char* kBlockedConvolution = "com.microsoft.nchwc:Conv";
 

@@ -1,5 +1,8 @@
 #include "runtime/ort/lean_session.h"
 
+#include <future>
+#include <ranges>
+
 #include <absl/container/flat_hash_map.h>
 
 #include "runtime/ort/kernel_allocator.h"
@@ -46,22 +49,34 @@ absl::StatusOr<std::unique_ptr<LeanSession>> LeanSession::open(onnx::ModelProto 
   std::unique_ptr<LeanSession> made(new LeanSession());
   for (const auto& [location, checksum] : options.guarded) {
     MEMPLAN_ASSIGN_OR_RETURN(made->files_.emplace_back(), WeightFile::open(paths.at(location)));
-    MEMPLAN_ASSIGN_OR_RETURN(const std::uint64_t found, made->files_.back()->checksum());
-    if (found != checksum) return absl::DataLossError("it has changed since the session was made");
     paths[location] = made->files_.back()->lasting_path();
   }
-  MEMPLAN_RETURN_IF_ERROR(refer_to_weights(model, paths));
-  MEMPLAN_ASSIGN_OR_RETURN(const std::string bytes, serialized_for(provider, model));
-  model = {};
-  const auto keep_mappings = [&](StockSession::Step make) {
-    return made->keeping_mappings(0, make);
-  };
-  MEMPLAN_ASSIGN_OR_RETURN(
-      made->stock_, StockSession::open({.bytes = bytes, .data_folder = "/"}, provider,
-                                       {options.level, options.optimized_path, keep_mappings}));
+  // Reading all the weights is a good part of the time, and nothing runs before it has ended.
+  auto are_intact =
+      std::async(options.guarded.empty() ? std::launch::deferred : std::launch::async, [&] {
+        return std::ranges::equal(made->files_, std::views::values(options.guarded),
+                                  [](const auto& file, std::uint64_t checksum) {
+                                    return file->checksum().value_or(~checksum) == checksum;
+                                  });
+      });
+  const absl::Status opened = made->open_stock(std::move(model), paths, provider, options);
+  if (!are_intact.get()) return absl::DataLossError("it has changed since the session was made");
+  MEMPLAN_RETURN_IF_ERROR(opened);
   for (const std::shared_ptr<WeightFile>& file : made->files_)
     MEMPLAN_RETURN_IF_ERROR(file->end_loading());
   return made;
+}
+
+absl::Status LeanSession::open_stock(onnx::ModelProto model, const ModelPaths& paths,
+                                     const Provider& provider, const Options& options) {
+  MEMPLAN_RETURN_IF_ERROR(refer_to_weights(model, paths));
+  MEMPLAN_ASSIGN_OR_RETURN(const std::string bytes, serialized_for(provider, model));
+  model = {};
+  const auto keep_mappings = [&](StockSession::Step make) { return keeping_mappings(0, make); };
+  MEMPLAN_ASSIGN_OR_RETURN(
+      stock_, StockSession::open({.bytes = bytes, .data_folder = "/"}, provider,
+                                 {options.level, options.optimized_path, keep_mappings}));
+  return absl::OkStatus();
 }
 
 absl::Status LeanSession::keeping_mappings(std::size_t from_file, StockSession::Step make_session) {

@@ -36,6 +36,8 @@ class LeanSession {
 
  private:
   LeanSession() = default;
+  absl::Status open_stock(onnx::ModelProto model, const ModelPaths& paths, const Provider& provider,
+                          const Options& options);
   absl::Status keeping_mappings(std::size_t from_file, StockSession::Step make_session);
 
   std::vector<std::shared_ptr<WeightFile>> files_;

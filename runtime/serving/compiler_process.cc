@@ -7,7 +7,6 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <spawn.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -18,39 +17,38 @@
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/ascii.h>
 
+#include "schema/base/descriptor.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
-#include "schema/compiled/cache_folder.h"
+#include "schema/base/variables.h"
 #include "schema/compiled/message_bytes.h"
 
 namespace memplan::serving {
 namespace {
 
-constexpr std::chrono::milliseconds kTimeBetweenLooks(2);
+constexpr std::chrono::milliseconds kLeastTimeBetweenLooks(1);
+constexpr std::chrono::milliseconds kMostTimeBetweenLooks(20);
 constexpr std::size_t kMostCharactersOfALog = 1000;
 
-class MemoryFile {
- public:
-  // Above the standard streams, which a daemon may have closed.
-  MemoryFile() {
-    const int made = memfd_create("memplan job", MFD_CLOEXEC);
-    descriptor_ = fcntl(made, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    ::close(made);
-  }
-  MemoryFile(const MemoryFile&) = delete;
-  MemoryFile& operator=(const MemoryFile&) = delete;
-  ~MemoryFile() { ::close(descriptor_); }
+// A daemon may have closed its standard streams, and the compiler's take their numbers.
+Descriptor above_the_streams(int descriptor) {
+  return Descriptor(fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+}
 
-  int descriptor() const { return descriptor_; }
-  std::string contents() const {
-    std::string bytes(std::max<off_t>(lseek(descriptor_, 0, SEEK_END), 0), '\0');
-    bytes.resize(std::max<ssize_t>(pread(descriptor_, bytes.data(), bytes.size(), 0), 0));
-    return bytes;
-  }
+std::string contents_of(const Descriptor& file) {
+  std::string bytes(std::max<off_t>(lseek(file.get(), 0, SEEK_END), 0), '\0');
+  bytes.resize(std::max<ssize_t>(pread(file.get(), bytes.data(), bytes.size(), 0), 0));
+  return bytes;
+}
 
- private:
-  int descriptor_;
-};
+std::string compiler_path(const InferenceOptions& options) {
+  if (!options.executable.empty()) return options.executable;
+  Dl_info own{};
+  dladdr(&kMostCharactersOfALog, &own);
+  const auto installed = std::filesystem::path(own.dli_fname).parent_path() / "../bin/memplan";
+  return variable_or("MEMPLAN_EXECUTABLE",
+                     access(installed.c_str(), X_OK) == 0 ? installed.string() : "memplan");
+}
 
 // Of two entries with one name, getenv() takes the first and the loader the last.
 std::vector<std::string> environment_of(const InferenceOptions& options) {
@@ -67,13 +65,17 @@ std::vector<std::string> environment_of(const InferenceOptions& options) {
   return variables;
 }
 
-absl::StatusOr<pid_t> start(const InferenceOptions& options, int messages, int log) {
+absl::StatusOr<pid_t> start(const InferenceOptions& options, int messages, int log,
+                            const std::vector<Descriptor>& inherited) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   const absl::Cleanup free_actions = [&] { posix_spawn_file_actions_destroy(&actions); };
   posix_spawn_file_actions_adddup2(&actions, messages, STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, log, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, log, STDERR_FILENO);
+
+  for (const Descriptor& own : inherited)
+    posix_spawn_file_actions_adddup2(&actions, own.get(), own.get());
 
   std::string path = compiler_path(options);
   std::string command = "job";
@@ -90,14 +92,17 @@ absl::StatusOr<pid_t> start(const InferenceOptions& options, int messages, int l
   return process;
 }
 
-absl::Status wait_for(pid_t process, const WaitLimit& limit) {
-  while (waitpid(process, nullptr, WNOHANG) == 0) {
+absl::Status wait_for(pid_t process, const WaitLimit& limit, bool ends_if_cancelled,
+                      absl::FunctionRef<void()> meanwhile) {
+  for (auto pause = kLeastTimeBetweenLooks; waitpid(process, nullptr, WNOHANG) == 0;
+       pause += kLeastTimeBetweenLooks) {
     if (absl::Status reached = limit.check(); !reached.ok()) {
-      kill(process, SIGKILL);
-      waitpid(process, nullptr, 0);
+      if (ends_if_cancelled && absl::IsCancelled(reached)) kill(process, SIGKILL);
+      std::thread([process] { waitpid(process, nullptr, 0); }).detach();
       return reached;
     }
-    std::this_thread::sleep_for(kTimeBetweenLooks);
+    meanwhile();
+    std::this_thread::sleep_for(std::min(pause, kMostTimeBetweenLooks));
   }
   return absl::OkStatus();
 }
@@ -115,10 +120,11 @@ std::vector<std::unique_ptr<message::EntryT>> entries_of(
 
 }  // namespace
 
-message::JobT job_for(message::Task task, const InferenceOptions& options) {
+message::JobT job_for(const Settings& settings) {
+  const InferenceOptions& options = settings.options;
   const SessionOptions& session = options.session;
   message::JobT job;
-  job.task = task;
+  job.memory = settings.memory;
   job.device = session.device && session.device->is_cuda() ? session.device->name() : "cpu";
   job.threads = session.threads;
   job.optimization_level = options.optimization_level;
@@ -128,29 +134,30 @@ message::JobT job_for(message::Task task, const InferenceOptions& options) {
   return job;
 }
 
-std::string compiler_path(const InferenceOptions& options) {
-  if (!options.executable.empty()) return options.executable;
-  Dl_info own{};
-  dladdr(&kTimeBetweenLooks, &own);
-  const auto installed = std::filesystem::path(own.dli_fname).parent_path() / "../bin/memplan";
-  return variable_or("MEMPLAN_EXECUTABLE",
-                     access(installed.c_str(), X_OK) == 0 ? installed.string() : "memplan");
-}
-
-absl::StatusOr<message::AnswerT> ask_compiler(const message::JobT& job,
-                                              const InferenceOptions& options,
-                                              const WaitLimit& limit) {
-  const MemoryFile messages;
-  const MemoryFile log;
-  const std::string sent = serialize_message(job);
-  if (pwrite(messages.descriptor(), sent.data(), sent.size(), 0) != std::ssize(sent))
-    return absl::ErrnoToStatus(errno, "cannot write the compiler's job");
+absl::StatusOr<message::AnswerT> ask_compiler(message::JobT job, const InferenceOptions& options,
+                                              const WaitLimit& limit,
+                                              absl::FunctionRef<void()> meanwhile) {
+  MEMPLAN_RETURN_IF_ERROR(limit.check());
+  std::vector<Descriptor> inherited;
+  const auto pass_on = [&](int& descriptor) {
+    if (descriptor >= 0) descriptor = inherited.emplace_back(above_the_streams(descriptor)).get();
+  };
+  pass_on(job.entry_descriptor);
+  for (const auto& file : job.files) pass_on(file->descriptor);
+  const Descriptor messages = above_the_streams(unnamed_file("").get());
+  const Descriptor log = above_the_streams(unnamed_file("").get());
+  std::string sent = serialize_message(job);
+  job.request.clear();
+  if (pwrite(messages.get(), sent.data(), sent.size(), 0) != std::ssize(sent))
+    return absl::AbortedError(
+        absl::ErrnoToStatus(errno, "cannot write the compiler's job").message());
+  const std::size_t job_bytes = std::exchange(sent, {}).size();
   MEMPLAN_ASSIGN_OR_RETURN(const pid_t process,
-                           start(options, messages.descriptor(), log.descriptor()));
-  MEMPLAN_RETURN_IF_ERROR(wait_for(process, limit));
-  if (auto answer = parse_message<message::AnswerT>(messages.contents().substr(sent.size())))
+                           start(options, messages.get(), log.get(), inherited));
+  MEMPLAN_RETURN_IF_ERROR(wait_for(process, limit, !job.is_in_background, meanwhile));
+  if (auto answer = parse_message<message::AnswerT>(contents_of(messages).substr(job_bytes)))
     return *std::move(answer);
-  const std::string said(absl::StripAsciiWhitespace(log.contents()));
+  const std::string said(absl::StripAsciiWhitespace(contents_of(log)));
   return absl::AbortedError(absl::StrCat("the compiler ended without an answer",
                                          said.empty() ? "" : ": ",
                                          said.substr(0, kMostCharactersOfALog)));
@@ -158,7 +165,8 @@ absl::StatusOr<message::AnswerT> ask_compiler(const message::JobT& job,
 
 // Its own limits are not the caller's.
 absl::Status status_of(const message::AnswerT& answer) {
-  if (answer.missed_memory_bytes > 0) return absl::ResourceExhaustedError(answer.error);
+  if (answer.has_missed_memory) return absl::ResourceExhaustedError(answer.error);
+  if (answer.may_pass) return absl::AbortedError(answer.error);
   return answer.error.empty() ? absl::OkStatus() : refused(answer.error);
 }
 

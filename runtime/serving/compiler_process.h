@@ -1,21 +1,23 @@
 #pragma once
 
-#include <memplan/inference_session.h>
+#include <absl/functional/function_ref.h>
 
-#include "runtime/serving/messages.h"
+#include <memplan/device_stream.h>
+
+#include "runtime/serving/cache/messages.h"
+#include "runtime/serving/settings.h"
 
 namespace memplan::serving {
 
 // With the options that decide what ONNX Runtime makes of a model.
-message::JobT job_for(message::Task task, const InferenceOptions& options);
-
-std::string compiler_path(const InferenceOptions& options);
+message::JobT job_for(const Settings& settings);
 
 // Has the executable do the job, so that this process keeps no garbage of it. An error that the job
-// met is in the answer. At the limit, the compiler is killed.
-absl::StatusOr<message::AnswerT> ask_compiler(const message::JobT& job,
-                                              const InferenceOptions& options,
-                                              const WaitLimit& limit);
+// met is in the answer, and Aborted means that there is none. At the limit the compiler goes on by
+// itself, unless someone was waiting for it and has cancelled that.
+absl::StatusOr<message::AnswerT> ask_compiler(message::JobT job, const InferenceOptions& options,
+                                              const WaitLimit& limit,
+                                              absl::FunctionRef<void()> meanwhile);
 absl::Status status_of(const message::AnswerT& answer);
 
 }  // namespace memplan::serving

@@ -35,6 +35,23 @@ absl::Status InferenceSession::trim() const {
   return without_exceptions([&] { return model_->trim(); });
 }
 
-InferenceStats InferenceSession::stats() const { return model_->stats(); }
+absl::Status InferenceSession::wait_until_compiled(const WaitLimit& limit) const {
+  return model_->wait_until_compiled(limit);
+}
+
+std::string stats_as_json() { return session::ledgers_as_json(); }
+
+InferenceStats InferenceSession::stats() const {
+  const session::Ledger& ledger = model_->ledger();
+  return {.runs = ledger.runs,
+          .stock_runs = ledger.stock_runs,
+          .compilations = ledger.compilations,
+          .stock_reason = ledger.stock_reason(),
+          .peak_working_bytes = ledger.peak_working_bytes,
+          .interim_runs = ledger.interim_runs,
+          .runs_over_budget = ledger.runs_over_budget,
+          .weight_bytes = ledger.weight_bytes,
+          .model = ledger.model};
+}
 
 }  // namespace memplan

@@ -1,174 +1,335 @@
-// No request that stock ONNX Runtime serves is refused. One that no plan can serve goes to a stock
-// session, and so does one that fails, so that its error is stock's own. That session is opened
-// only then, and is kept only once it has served a request: one wrong request should not cost a
-// server the weights for good.
-
+// No request that stock ONNX Runtime serves is refused, and none waits for the compiler unless the
+// operator has asked for that. A request goes to the first of these that takes it:
+//
+// 1. Stock itself, if the model and the request are too small to gain anything.
+// 2. A plan, which is opened from the cache if need be.
+// 3. A plan that was compiled for smaller requests, with a larger arena.
+// 4. The interim session, which is stock in little memory.
+//
+// After the last two, a plan is compiled for it in the background. A request that fails in a plan
+// goes to the interim session too, so that its error is stock's own.
 #include "runtime/serving/served_model.h"
 
-#include <unistd.h>
-
+#include "runtime/serving/cache/interface_models.h"
 #include "runtime/serving/stock_run.h"
 #include "runtime/serving/verdicts.h"
-#include "runtime/session/lock_within.h"
 #include "runtime/session/provider_for.h"
-#include "runtime/weights/process_locks.h"
 #include "schema/base/errors.h"
 
 namespace memplan::serving {
 namespace {
 
+using Compiling = Settings::Compiling;
+using ServedBy = session::Ledger::ServedBy;
+
 // After a shorter run there is little to give back, and taking it again would cost too much.
 constexpr std::chrono::milliseconds kRunWorthATrim(100);
+// A compiled folder has the weights in two forms. Without a disk to work on, so has the step before
+// it, beside a copy of the model.
+constexpr Bytes kCopiesInAFolder = 2;
+constexpr Bytes kCopiesWhileCompiling = 6;
+
+absl::Status too_small() {
+  return left_to_stock("the model and the request are too small to gain from a plan");
+}
 
 }  // namespace
 
-ServedModel::ServedModel(const ModelSource& source, InferenceOptions options)
-    : source_(source), options_(std::move(options)) {
-  auto cached = without_exceptions([&] { return CachedModel::open(source_, options_); });
+ServedModel::Planning::Planning(std::unique_ptr<CachedModel> own,
+                                const std::shared_ptr<session::Ledger>& ledger, Warnings& warnings)
+    : model(std::move(own)),
+      plans(*model, ledger),
+      interim(*model, ledger),
+      compilations(*model, plans, interim, *ledger, warnings) {
+  if (model->is_small()) small_requests.emplace(*model);
+  ledger->weight_bytes = model->files().bytes();
+}
+
+ServedModel::ServedModel(const ModelSource& source, Settings settings,
+                         std::shared_ptr<session::Ledger> ledger)
+    : settings_(std::move(settings)), ledger_(std::move(ledger)) {
+  auto cached = settings_.is_off
+                    ? refused("MEMPLAN=off")
+                    : without_exceptions([&] { return CachedModel::open(source, settings_); });
   plannable_ = unless_given_up(cached.status());
-  if (!cached.ok()) return;
-  cached_ = *std::move(cached);
-  plans_.emplace(*cached_);
-  if (cached_->is_small()) small_requests_.emplace(*cached_);
+  if (cached.ok()) planning_.emplace(*std::move(cached), ledger_, warnings_);
 }
 
 absl::StatusOr<std::shared_ptr<ServedModel>> ServedModel::open(const ModelSource& source,
                                                                const InferenceOptions& options) {
-  if (options.session.arenas) return invalid("it takes a budget, and no set of arenas");
-  ModelSource own = source;
-  auto bytes = std::make_unique<const std::string>(source.bytes.value_or(""));
-  if (source.bytes) own.bytes = *bytes;
-  auto model = std::make_shared<ServedModel>(own, options);
-  model->own_bytes_ = std::move(bytes);
-  if (model->plannable_.ok() && !model->small_requests_) {
-    MEMPLAN_RETURN_IF_ERROR(model->start({}, options.missed_memory));
-    return model;
+  MEMPLAN_ASSIGN_OR_RETURN(Settings settings, Settings::of(options));
+  auto model = std::make_shared<ServedModel>(source, std::move(settings),
+                                             session::Ledger::open(name_of_model(source)));
+  if (model->plannable_.ok() && !model->cached().is_small()) {
+    model->plannable_ = model->start({}, options.missed_memory);
+    if (model->plannable_.ok()) return model;
+    if (!is_left_to_stock(model->plannable_)) return model->plannable_;
+    model->planning_.reset();
   }
   if (!options.state.empty())
     return refused("a state needs a plan, and ", model->plannable_.message());
-  MEMPLAN_ASSIGN_OR_RETURN(model->kept_stock_, model->open_stock({}));
+  MEMPLAN_ASSIGN_OR_RETURN(model->stock_, model->open_stock(source));
   return model;
 }
 
+absl::StatusOr<CacheEntry::Held> ServedModel::entry_with_interface(const WaitLimit& limit) {
+  for (CacheEntry::Held& entry : cached().entries()) {
+    if (has_interface_models(*entry)) return std::move(entry);
+  }
+  MEMPLAN_ASSIGN_OR_RETURN(CacheEntry::Held entry, cached().own_entry());
+  const absl::Status written = planning_->interim.write_interface(*entry, limit);
+  if (written.ok()) return entry;
+  planning_->interim.close();
+  return written;
+}
+
+// If the compiler is killed, or may not run, the first request will see to it.
 absl::Status ServedModel::start(const WaitLimit& limit, MissedMemory* missed) {
-  return plans_->start(limit, missed);
+  auto& [model, plans, interim, small_requests, compilations] = *planning_;
+  const bool expects_a_plan =
+      settings_.has_given_sizes() ||
+      (settings_.compiling == Compiling::kWaitedFor && !model->is_cached_in_memory());
+  if (expects_a_plan) interim.close();
+  if (settings_.has_given_sizes()) {
+    absl::Status status = compilations.compile_given(limit, missed);
+    const bool cannot_come =
+        settings_.compiling == Compiling::kNever && !settings_.options.state.empty();
+    if (!absl::IsAborted(status) || cannot_come) return status;
+  }
+  if (plans.open_newest(limit).value_or(false)) {
+    interim.close();
+    return absl::OkStatus();
+  }
+  return expects_a_plan ? absl::OkStatus() : unless_given_up(interim.open(limit).status());
 }
 
-absl::Status ServedModel::check_size(absl::Span<const NamedValue> inputs) {
-  const absl::StatusOr<bool> is_small =
-      small_requests_ ? small_requests_->has(shapes_of(inputs)) : false;
-  if (!is_small.value_or(false)) return unless_given_up(is_small.status());
-  return left_to_stock("the model and the request are too small to gain from a plan");
+absl::Status ServedModel::check_size(const Shapes& shapes) const {
+  const std::optional<SmallRequests>& small = planning_->small_requests;
+  return small && small->has(shapes).value_or(false) ? too_small() : absl::OkStatus();
 }
 
-// Stock has no states, so a failure with one stands.
-ServedModel::Outputs ServedModel::run_on(const Session& session,
-                                         absl::Span<const NamedValue> inputs,
-                                         const RunOptions& options) {
+void ServedModel::count_stock_run(absl::string_view reason) {
+  if (ledger_->stock_runs == 0)
+    warnings_.add(absl::StrCat("memplan: stock ONNX Runtime serves a request to ", ledger_->model,
+                               ": ", reason));
+  ledger_->count_stock_run(reason);
+}
+
+ServedModel::Outputs ServedModel::run_on(const Plans::Found& plan, const Request& request,
+                                         bool may_overdraw) {
   const auto started = std::chrono::steady_clock::now();
-  Outputs outputs = session.run_values(inputs, options);
-  if (!outputs.ok()) return options.state ? outputs.status() : unless_given_up(outputs.status());
-  ++planned_runs_;
-  if (options_.trims_after_long_runs && std::chrono::steady_clock::now() - started > kRunWorthATrim)
-    session.trim().IgnoreError();
+  Outputs outputs = plan.core->run(plan.choice, request.inputs, request.options, may_overdraw);
+  if (outputs.ok() && settings_.options.trims_after_long_runs &&
+      std::chrono::steady_clock::now() - started > kRunWorthATrim)
+    plan.core->trim().IgnoreError();
+  planning_->interim.close_if_due();
   return outputs;
 }
 
-ServedModel::Outputs ServedModel::run_from_open_plan(absl::Span<const NamedValue> inputs,
-                                                     const RunOptions& options) {
-  const std::optional<Session> session = plans_->find(inputs, options);
-  return session ? run_on(*session, inputs, options) : needs_preparing();
+absl::StatusOr<session::Core> ServedModel::session_for_states(const WaitLimit& limit) {
+  if (!planning_ || settings_.options.state.empty())
+    return refused("the session was made without a state, such as past=present");
+  if (session::Core core = planning_->plans.given()) return core;
+  MEMPLAN_RETURN_IF_ERROR(planning_->compilations.compile_given(limit, nullptr));
+  return planning_->plans.given();
 }
 
-ServedModel::Outputs ServedModel::run_from_plan(absl::Span<const NamedValue> inputs,
-                                                const RunOptions& options) {
-  std::optional<Session> session = plans_->find(inputs, options);
-  if (!session) {
-    MEMPLAN_ASSIGN_OR_RETURN(session, options.state
-                                          ? session_for_states({options.deadline, options.stop})
-                                          : plans_->prepare(inputs, options));
+// Stock has no states, so a failure with one stands.
+ServedModel::Outputs ServedModel::run_with_state(const Request& request) {
+  MEMPLAN_ASSIGN_OR_RETURN(const session::Core core, session_for_states(request.limit()));
+  MEMPLAN_ASSIGN_OR_RETURN(auto choice,
+                           core->choose(request.inputs, request.options, core->room()));
+  Outputs outputs = run_on({core, std::move(choice)}, request);
+  if (outputs.ok()) ledger_->count_run();
+  return outputs;
+}
+
+absl::StatusOr<Interim::Held> ServedModel::open_interim(const Request& request) {
+  if (Interim::Held held = planning_->interim.current()) return held;
+  if (!request.may_prepare) return needs_preparing();
+  absl::StatusOr<Interim::Held> held = planning_->interim.open(request.limit());
+  MEMPLAN_RETURN_IF_ERROR(unless_given_up(held.status()));
+  planning_->interim.close_soon();  // Unless it serves a request.
+  return held;
+}
+
+// Nothing if the request needs more than that.
+std::optional<ServedModel::Outputs> ServedModel::run_if_small(Bytes most_bytes,
+                                                              const absl::Status& reason,
+                                                              const Request& request) {
+  auto& [model, plans, interim, small_requests, compilations] = *planning_;
+  const absl::StatusOr<Interim::Held> held = open_interim(request);
+  if (!held.ok()) return held.status();
+  Bytes bytes = 0;
+  Outputs outputs = interim.run_within(most_bytes, **held, request.inputs, request.options, bytes);
+  const bool is_large = absl::IsResourceExhausted(outputs.status());
+  const Shapes shapes = shapes_of(request.inputs);
+  if (small_requests && (is_large || outputs.ok()))
+    small_requests->note(shapes, is_large ? most_bytes : std::min(bytes, most_bytes - 1));
+  if (is_large) return std::nullopt;
+  if (small_requests && !compilations.is_busy()) interim.close();
+  if (!outputs.ok()) return outputs;
+  if (small_requests && model->files().is_random)
+    return reason;  // Its draws are to be stock's own.
+  if (!small_requests) compilations.note_refusal(shapes, reason);
+  count_stock_run(reason.message());
+  return outputs;
+}
+
+ServedModel::Outputs ServedModel::run_unplanned(const Request& request, const absl::Status& reason,
+                                                bool is_for_good) {
+  if (!is_left_to_stock(unless_given_up(reason))) return reason;
+  MEMPLAN_ASSIGN_OR_RETURN(const Interim::Held held, open_interim(request));
+  Outputs outputs =
+      planning_->interim.run(*held, request.inputs, request.options, /*may_overdraw=*/true);
+  if (!outputs.ok()) return outputs;
+  if (is_for_good) planning_->compilations.note_refusal(shapes_of(request.inputs), reason);
+  count_stock_run(reason.message());
+  return outputs;
+}
+
+// Under a budget, a request that does not fit without its plan waits for that, unless the compiler
+// has just been killed.
+ServedModel::Outputs ServedModel::run_until_compiled(const Request& request) {
+  auto& [model, plans, interim, small_requests, compilations] = *planning_;
+  // In this order, so that it is not opened again just as a plan has taken over.
+  Interim::Held held = interim.current();
+  const auto plan = plans.find(request.inputs, request.options, Plans::Fit::kWithAnyArena);
+  if (!plan && held == nullptr) {
+    MEMPLAN_ASSIGN_OR_RETURN(held, open_interim(request));
   }
-  return run_on(*session, inputs, options);
+  const bool may_overdraw = compilations.is_pausing();
+  Outputs outputs = plan ? run_on(*plan, request, may_overdraw)
+                         : interim.run(*held, request.inputs, request.options, may_overdraw);
+  if (outputs.ok()) {
+    compilations.compile_later(request.inputs);
+    ledger_->count_run(ServedBy::kInterim);
+    return outputs;
+  }
+  if (may_overdraw || !absl::IsResourceExhausted(outputs.status()) ||
+      !model->session_options().value_or(SessionOptions()).budget)
+    return plan ? run_unplanned(request, outputs.status(), /*is_for_good=*/false) : outputs;
+  if (!request.may_prepare) return needs_preparing();
+  compilations.compile_later(request.inputs);
+  held = nullptr;
+  MEMPLAN_RETURN_IF_ERROR(compilations.wait_until_idle(request.limit(), /*or_pausing=*/true));
+  return serve(request.inputs, request.options, /*may_prepare=*/true);
 }
 
-absl::StatusOr<Session> ServedModel::session_for_states(const WaitLimit& limit) {
-  if (plans_ && !options_.state.empty()) return plans_->given(limit);
-  return refused("the session was made without a state, such as past=present");
+ServedModel::Outputs ServedModel::run_without_open_plan(const Request& request) {
+  auto& [model, plans, interim, small_requests, compilations] = *planning_;
+  absl::Status refusal = compilations.known_refusal(shapes_of(request.inputs));
+  if (refusal.ok() && !compilations.is_busy()) {
+    if (!request.may_prepare) return needs_preparing();
+    absl::StatusOr<bool> is_open = plans.open_for(request.inputs, request.limit());
+    if (!is_open.value_or(false))
+      refusal = is_open.ok() ? compilations.check_worth_trying(request.inputs) : is_open.status();
+    const bool is_to_compile = refusal.ok() && !*is_open;
+    if (is_to_compile && !model->files().is_small() && !settings_.asks_for_a_plan() &&
+        model->is_cached_in_memory()) {
+      const Bytes copies = model->disk_folder().empty() ? kCopiesWhileCompiling : kCopiesInAFolder;
+      const absl::Status reason =
+          refused("the cache is in memory, where a plan would take more than it saves");
+      if (auto outputs = run_if_small(copies * model->files().bytes(), reason, request))
+        return *std::move(outputs);
+    }
+    if (is_to_compile && settings_.compiling == Compiling::kWaitedFor) {
+      interim.close();
+      const auto wanted =
+          WantedPlan::of(request.inputs, session::device_for(settings_.options.session));
+      refusal = wanted.ok() ? compilations.compile_now(*wanted, request.limit()) : wanted.status();
+      is_open = refusal.ok();
+      if (absl::IsAborted(refusal)) refusal = absl::OkStatus();
+    }
+    if (const auto plan =
+            is_open.value_or(false) ? plans.find(request.inputs, request.options) : std::nullopt) {
+      interim.close();
+      return run_from(*plan, request);
+    }
+  }
+  if (refusal.ok()) return run_until_compiled(request);
+  if (!is_left_to_stock(unless_given_up(refusal))) return refusal;
+  const auto plan = plans.find(request.inputs, request.options, Plans::Fit::kWithAnyArena);
+  if (!plan) return run_unplanned(request, refusal, /*is_for_good=*/true);
+  Outputs outputs = run_from(*plan, request);
+  if (outputs.ok()) compilations.note_refusal(shapes_of(request.inputs), refusal);
+  return outputs;
+}
+
+ServedModel::Outputs ServedModel::run_from(const Plans::Found& plan, const Request& request) {
+  Outputs outputs = run_on(plan, request);
+  if (!outputs.ok()) return run_unplanned(request, outputs.status(), /*is_for_good=*/false);
+  ledger_->count_run();
+  return outputs;
+}
+
+ServedModel::Outputs ServedModel::serve(absl::Span<const NamedValue> inputs,
+                                        const RunOptions& options, bool may_prepare) {
+  const Request request{inputs, options, may_prepare};
+  if (options.state) return run_with_state(request);
+  if (!may_prepare && warnings_.has_any()) return needs_preparing();  // They are taken after that.
+  if (planning_->small_requests) {
+    const std::optional<bool> is_small = planning_->small_requests->has(shapes_of(inputs));
+    if (is_small.value_or(false)) return too_small();
+    if (!is_small && !may_prepare) return needs_preparing();
+    if (auto outputs = is_small
+                           ? std::nullopt
+                           : run_if_small(SmallRequests::kLeastBytesToPlan, too_small(), request))
+      return *std::move(outputs);
+    if (!is_small && planning_->plans.find(inputs, options) && !planning_->compilations.is_busy())
+      planning_->interim.close();
+  }
+  const std::optional<Plans::Found> plan = planning_->plans.find(inputs, options);
+  return plan ? run_from(*plan, request) : run_without_open_plan(request);
 }
 
 absl::StatusOr<std::shared_ptr<const session::StockSession>> ServedModel::open_stock(
-    const WaitLimit& limit) {
-  std::unique_lock lock(session::process_locks().serving);
-  if (auto open = stock_.lock()) return open;
-  std::timed_mutex& turn_to_open = turns_to_open_stock_[getpid()];
-  lock.unlock();
-  MEMPLAN_ASSIGN_OR_RETURN(const auto turn, session::lock_within(turn_to_open, limit));
-  lock.lock();
-  if (auto open = stock_.lock()) return open;
-  lock.unlock();
-
-  ModelSource source = source_;
-  if (plannable_.ok() && !source.bytes) {
-    MEMPLAN_ASSIGN_OR_RETURN(const Path* intact, cached_->intact_path());
-    source.path = *intact;
-  }
-
+    const ModelSource& source) const {
   MEMPLAN_ASSIGN_OR_RETURN(const session::Provider provider,
-                           session::provider_for(options_.session));
+                           session::provider_for(settings_.options.session));
   MEMPLAN_ASSIGN_OR_RETURN(
       session::StockSession opened,
       session::StockSession::open(
-          source, provider, {static_cast<GraphOptimizationLevel>(options_.optimization_level)}));
-  auto stock = std::make_shared<const session::StockSession>(std::move(opened));
-  lock.lock();
-  stock_ = stock;
-  return stock;
+          source, provider,
+          {static_cast<GraphOptimizationLevel>(settings_.options.optimization_level)}));
+  return std::make_shared<const session::StockSession>(std::move(opened));
 }
 
 ServedModel::Outputs ServedModel::run(absl::Span<const NamedValue> inputs,
                                       const RunOptions& options) {
-  const absl::Status verdict = plannable_.ok() ? check_size(inputs) : plannable_;
-  Outputs outputs = verdict.ok() ? run_from_plan(inputs, options) : verdict;
+  if (options.state && !planning_) return session_for_states({}).status();
+  Outputs outputs = planning_ ? serve(inputs, options, /*may_prepare=*/true) : plannable_;
   if (options.state || !is_left_to_stock(outputs.status())) return outputs;
+  std::unique_lock turn(turn_to_open_stock_.get());
+  if (stock_ == nullptr) {
+    MEMPLAN_ASSIGN_OR_RETURN(const Place intact, cached().files().intact_path());
+    MEMPLAN_ASSIGN_OR_RETURN(stock_, open_stock({intact.path}));
+  }
+  turn.unlock();
   const std::string reason(outputs.status().message());
-  MEMPLAN_ASSIGN_OR_RETURN(const auto stock, open_stock({options.deadline, options.stop}));
-  outputs = run_on_stock(*stock, inputs, options);
-  if (!outputs.ok()) return outputs;
-  count_stock_run(reason);
-  const std::scoped_lock lock(session::process_locks().serving);
-  kept_stock_ = stock;
+  outputs = run_on_host(stock_->provider().stream, inputs, options, [&](auto on_host) {
+    return stock_->run(on_host, options.outputs, {options.deadline, options.stop});
+  });
+  if (outputs.ok()) ledger_->count_stock_run(reason);
   return outputs;
 }
 
-void ServedModel::count_stock_run(const std::string& reason) {
-  if (plans_) plans_->confirm_failure(reason);
-  const std::scoped_lock lock(session::process_locks().serving);
-  if (stock_runs_ == 0) stock_reason_ = reason;
-  ++stock_runs_;
+absl::StatusOr<State> ServedModel::new_state() {
+  MEMPLAN_ASSIGN_OR_RETURN(const session::Core core, session_for_states({}));
+  return core->new_state();
 }
 
-absl::StatusOr<State> ServedModel::new_state() {
-  MEMPLAN_ASSIGN_OR_RETURN(const Session session, session_for_states({}));
-  return session.new_state();
+absl::Status ServedModel::wait_until_compiled(const WaitLimit& limit) {
+  return planning_ ? planning_->compilations.wait_until_idle(limit, /*or_pausing=*/false)
+                   : absl::OkStatus();
 }
 
 absl::Status ServedModel::trim() {
+  if (!planning_) return absl::OkStatus();
+  planning_->interim.trim();
   absl::Status status;
-  for (const Session& session : plans_ ? plans_->sessions() : std::vector<Session>())
-    status.Update(session.trim());
+  for (const session::Core& core : planning_->plans.cores()) status.Update(core->trim());
   return status;
-}
-
-InferenceStats ServedModel::stats() {
-  InferenceStats stats{.compilations = plans_ ? plans_->compilations() : 0};
-  for (const Session& session : plans_ ? plans_->sessions() : std::vector<Session>())
-    stats.peak_working_bytes +=
-        session.arenas().arena_bytes() + session.arenas().stats().fallback_peak_bytes;
-  const std::scoped_lock lock(session::process_locks().serving);
-  stats.runs = planned_runs_ + stock_runs_;
-  stats.stock_runs = stock_runs_;
-  if (stock_runs_ > 0) stats.stock_reason = stock_reason_;
-  return stats;
 }
 
 }  // namespace memplan::serving

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "runtime/ort/stock_session.h"
-#include "runtime/serving/plans.h"
+#include "runtime/serving/compilations.h"
 #include "runtime/serving/small_requests.h"
 
 namespace memplan::serving {
@@ -18,43 +17,67 @@ class ServedModel {
                                                            const InferenceOptions& options);
   Outputs run(absl::Span<const NamedValue> inputs, const RunOptions& options);
   absl::StatusOr<State> new_state();
+  absl::Status wait_until_compiled(const WaitLimit& limit);
   absl::Status trim();
-  InferenceStats stats();
+  const session::Ledger& ledger() const { return *ledger_; }
 
-  // It borrows the bytes of a model in memory, and compiles nothing yet.
-  ServedModel(const ModelSource& source, InferenceOptions options);
-  // Not OK if only stock can serve the model. None of the next six may then be called.
+  // It compiles nothing yet.
+  ServedModel(const ModelSource& source, Settings settings,
+              std::shared_ptr<session::Ledger> ledger);
+  // Not OK if only stock can serve the model. None of the rest may then be called.
   const absl::Status& plannable() const { return plannable_; }
-  const CachedModel& cached() const { return *cached_; }
+  const CachedModel& cached() const { return *planning_->model; }
+  absl::StatusOr<CacheEntry::Held> entry_with_interface(const WaitLimit& limit);
+  // For a model that is not small: opens what is likely to serve the first request, and compiles
+  // for the user's dims and state.
   absl::Status start(const WaitLimit& limit, MissedMemory* missed);
-  absl::Status check_size(absl::Span<const NamedValue> inputs);
-  Outputs run_from_open_plan(absl::Span<const NamedValue> inputs, const RunOptions& options);
-  Outputs run_from_plan(absl::Span<const NamedValue> inputs, const RunOptions& options);
-  std::optional<std::string> take_warning() { return plans_->take_warning(); }
-  // After stock has served a request without an error.
-  void count_stock_run(const std::string& reason);
+  Compilations& compilations() { return planning_->compilations; }
+  absl::Status check_size(const Shapes& shapes) const;
+  // Unless it `may_prepare`, it opens nothing and waits for no compiler.
+  Outputs serve(absl::Span<const NamedValue> inputs, const RunOptions& options, bool may_prepare);
+  std::optional<std::string> take_warning() { return warnings_.take(); }
 
  private:
-  Outputs run_on(const Session& session, absl::Span<const NamedValue> inputs,
-                 const RunOptions& options);
-  absl::StatusOr<Session> session_for_states(const WaitLimit& limit);
-  absl::StatusOr<std::shared_ptr<const session::StockSession>> open_stock(const WaitLimit& limit);
+  struct Planning {
+    std::unique_ptr<CachedModel> model;
+    Plans plans;
+    Interim interim;
+    std::optional<SmallRequests> small_requests;
+    Compilations compilations;
 
-  std::unique_ptr<const std::string> own_bytes_;
-  const ModelSource source_;
-  const InferenceOptions options_;
+    Planning(std::unique_ptr<CachedModel> own, const std::shared_ptr<session::Ledger>& ledger,
+             Warnings& warnings);
+  };
+  struct Request {
+    absl::Span<const NamedValue> inputs;
+    const RunOptions& options;
+    bool may_prepare = false;
+
+    WaitLimit limit() const { return {options.deadline, options.stop}; }
+  };
+
+  Outputs run_on(const Plans::Found& plan, const Request& request, bool may_overdraw = true);
+  Outputs run_from(const Plans::Found& plan, const Request& request);
+  Outputs run_with_state(const Request& request);
+  std::optional<Outputs> run_if_small(Bytes most_bytes, const absl::Status& reason,
+                                      const Request& request);
+  Outputs run_without_open_plan(const Request& request);
+  Outputs run_until_compiled(const Request& request);
+  Outputs run_unplanned(const Request& request, const absl::Status& reason, bool is_for_good);
+  absl::StatusOr<Interim::Held> open_interim(const Request& request);
+  void count_stock_run(absl::string_view reason);
+  absl::StatusOr<session::Core> session_for_states(const WaitLimit& limit);
+  absl::StatusOr<std::shared_ptr<const session::StockSession>> open_stock(
+      const ModelSource& source) const;
+
+  const Settings settings_;
+  const std::shared_ptr<session::Ledger> ledger_;
+  Warnings warnings_;
   absl::Status plannable_;
-  std::unique_ptr<CachedModel> cached_;
-  std::optional<Plans> plans_;
-  std::optional<SmallRequests> small_requests_;
-  std::atomic<std::int64_t> planned_runs_ = 0;
-
-  // These are under ProcessLocks::serving.
-  std::int64_t stock_runs_ = 0;
-  std::string stock_reason_;
-  std::shared_ptr<const session::StockSession> kept_stock_;  // Once it has been needed.
-  std::weak_ptr<const session::StockSession> stock_;
-  std::map<pid_t, std::timed_mutex> turns_to_open_stock_;
+  std::optional<Planning> planning_;
+  PerProcess<std::mutex> turn_to_open_stock_;
+  std::shared_ptr<const session::StockSession>
+      stock_;  // Under that turn, once open() has returned.
 };
 
 }  // namespace memplan::serving

@@ -1,22 +1,25 @@
 #pragma once
 
-#include "runtime/serving/cached_model.h"
+#include "runtime/serving/cache/cached_model.h"
 
 namespace memplan::serving {
 
 // Tells which requests to a small model are too small to gain from a plan. Thread-safe.
 class SmallRequests {
  public:
+  // Below it, a Session itself takes as much as it saves.
+  static constexpr Bytes kLeastBytesToPlan = Bytes{4} << 20;
+
   explicit SmallRequests(const CachedModel& model);
-  absl::StatusOr<bool> has(const Shapes& shapes);
+
+  // Nothing if no request near it has been measured.
+  std::optional<bool> has(const Shapes& shapes) const;
+  // A request needs at least that much.
+  void note(const Shapes& shapes, Bytes bytes);
 
  private:
-  std::optional<bool> decide_by_those_near(const Shapes& shapes) const;
-  absl::StatusOr<Bytes> ask_for_arena(const Shapes& shapes) const;
-
   const CachedModel& model_;
-  std::vector<Note> answers_;  // With each one's arena. Under ProcessLocks::serving.
-  std::atomic<std::size_t> questions_ = 0;
+  std::vector<Note> answers_;  // Under ProcessLocks::serving.
 };
 
 }  // namespace memplan::serving

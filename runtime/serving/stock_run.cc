@@ -17,10 +17,10 @@ absl::Status move_to(const Device& device, const DeviceStream& stream, SessionVa
 
 }  // namespace
 
-absl::StatusOr<std::vector<SessionValue>> run_on_stock(const session::StockSession& stock,
-                                                       absl::Span<const NamedValue> inputs,
-                                                       const RunOptions& options) {
-  const DeviceStream& stream = stock.provider().stream;
+absl::StatusOr<std::vector<SessionValue>> run_on_host(
+    const DeviceStream& stream, absl::Span<const NamedValue> inputs, const RunOptions& options,
+    absl::FunctionRef<absl::StatusOr<std::vector<SessionValue>>(absl::Span<const NamedValue>)>
+        run) {
   const Device& device = stream.device();
   std::vector<NamedValue> on_host(inputs.begin(), inputs.end());
   bool has_gpu_input = false;
@@ -32,7 +32,7 @@ absl::StatusOr<std::vector<SessionValue>> run_on_stock(const session::StockSessi
     MEMPLAN_RETURN_IF_ERROR(move_to(Device::host(), stream, value));
   }
   const WaitLimit limit{options.deadline, options.stop};
-  auto outputs = stock.run(on_host, options.outputs, limit);
+  auto outputs = run(on_host);
   if (!outputs.ok()) MEMPLAN_RETURN_IF_ERROR(limit.check());
   if (!outputs.ok() || !device.is_cuda() || !options.outputs_on_device.value_or(has_gpu_input))
     return outputs;

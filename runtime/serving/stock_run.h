@@ -1,14 +1,16 @@
 #pragma once
 
-#include <memplan/run_options.h>
+#include <absl/functional/function_ref.h>
 
-#include "runtime/ort/stock_session.h"
+#include <memplan/device_stream.h>
+#include <memplan/run_options.h>
+#include <memplan/session_value.h>
 
 namespace memplan::serving {
 
-// Runs it with its inputs and outputs on the devices where a Session would have them.
-absl::StatusOr<std::vector<SessionValue>> run_on_stock(const session::StockSession& stock,
-                                                       absl::Span<const NamedValue> inputs,
-                                                       const RunOptions& options);
+// `run` takes and gives values on the host. This has them on the devices where a Session would.
+absl::StatusOr<std::vector<SessionValue>> run_on_host(
+    const DeviceStream& stream, absl::Span<const NamedValue> inputs, const RunOptions& options,
+    absl::FunctionRef<absl::StatusOr<std::vector<SessionValue>>(absl::Span<const NamedValue>)> run);
 
 }  // namespace memplan::serving

@@ -13,6 +13,12 @@ Device device_for(const SessionOptions& options) {
   return options.arenas ? options.arenas->device() : options.device.value_or(Device::host());
 }
 
+OwnThreads threads_of(const SessionOptions& options) {
+  if (device_for(options).is_cuda()) return OwnThreads::kNeeded;
+  if (options.threads == 1) return OwnThreads::kNone;
+  return options.runs_after_fork ? OwnThreads::kOnlyHelping : OwnThreads::kNeeded;
+}
+
 absl::StatusOr<Provider> provider_for(const SessionOptions& options) {
   const Device device = device_for(options);
   if (options.threads < 0) return invalid("a session cannot have ", options.threads, " threads");

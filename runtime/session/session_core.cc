@@ -3,18 +3,13 @@
 #include <malloc.h>
 
 #include "runtime/session/lock_within.h"
+#include "runtime/session/provider_for.h"
 #include "schema/base/errors.h"
 
 namespace memplan::internal {
 namespace {
 
 constexpr int kMostTriesBesideAWriter = 3;
-
-session::OwnThreads threads_of(const SessionOptions& options, const Device& device) {
-  if (device.is_cuda()) return session::OwnThreads::kNeeded;
-  if (options.threads == 1) return session::OwnThreads::kNone;
-  return options.runs_after_fork ? session::OwnThreads::kOnlyHelping : session::OwnThreads::kNeeded;
-}
 
 bool overlaps(const NamedTensor& buffer, const SessionValue& value) {
   const auto* start = static_cast<const std::byte*>(buffer.data);
@@ -33,7 +28,7 @@ SessionCore::SessionCore(ArenaSet own_arenas, session::Dispatch dispatch,
       ledger(std::move(own_ledger)),
       dispatch_(std::move(dispatch)),
       files_(std::move(files)),
-      forks_(threads_of(options, arenas.device())),
+      forks_(session::threads_of(options)),
       admission_(arenas.budget(), ledger),
       executor_(arenas, options.cuda_graphs) {
   for (const session::LoadedModel& variant : dispatch_.variants)
@@ -45,7 +40,8 @@ SessionCore::~SessionCore() { stream().synchronize().IgnoreError(); }
 
 absl::StatusOr<std::vector<SessionValue>> SessionCore::run(const Choice& choice,
                                                            absl::Span<const NamedValue> inputs,
-                                                           const RunOptions& options) {
+                                                           const RunOptions& options,
+                                                           bool may_overdraw) {
   MEMPLAN_RETURN_IF_ERROR(forks_.check());
   // The plan may write an output before it has last read an input.
   const auto overlaps_an_input = [&](const NamedTensor& buffer) {
@@ -55,14 +51,14 @@ absl::StatusOr<std::vector<SessionValue>> SessionCore::run(const Choice& choice,
   if (std::ranges::any_of(options.output_buffers, overlaps_an_input)) {
     RunOptions apart = options;
     std::erase_if(apart.output_buffers, overlaps_an_input);
-    return run(choice, inputs, apart);
+    return run(choice, inputs, apart, may_overdraw);
   }
   const session::RunInProgress in_progress;
   // A run that may have read a file while it was being written is repeated, once that is whole
   // again.
   for (int tries = 1;; ++tries) {
     // States would grow without a bound, so a run with one is refused if it does not fit.
-    auto outputs = admission_.run({options.deadline, options.stop}, /*may_overdraw=*/!options.state,
+    auto outputs = admission_.run({options.deadline, options.stop}, may_overdraw && !options.state,
                                   [&] { return run_once(choice, inputs, options); });
     if (!absl::IsAborted(outputs.status()) || tries == kMostTriesBesideAWriter) return outputs;
   }

@@ -28,10 +28,11 @@ class SessionCore {
                                 const session::Room& within) const {
     return dispatch_.choose(inputs, options, within);
   }
-  // The caller counts the run in the ledger.
+  // The caller counts the run in the ledger. `may_overdraw` is as for Admission.
   absl::StatusOr<std::vector<SessionValue>> run(const Choice& choice,
                                                 absl::Span<const NamedValue> inputs,
-                                                const RunOptions& options);
+                                                const RunOptions& options,
+                                                bool may_overdraw = true);
   absl::StatusOr<State> new_state() const;
   absl::Status trim();
   SessionStats stats() const;

@@ -126,6 +126,26 @@ def test_drop_in_compiles_for_cuda_and_serves_arrays_and_bindings():
     assert (session.stats().compilations, session.stats().stock_runs) == (1, 0)
 
 
+def test_drop_in_serves_on_cuda_before_its_plan_is_ready(monkeypatch):
+    monkeypatch.delenv("MEMPLAN_COMPILE")
+    providers, feeds = [("CUDAExecutionProvider", EXACT)], request(CNN, 3)
+    session = memplan.InferenceSession(CNN, providers=providers, memory="1GiB")
+    expected, binding = stock(CNN).run(None, feeds), session.io_binding()
+    binding.bind_ortvalue_input(
+        "image", onnxruntime.OrtValue.ortvalue_from_numpy(feeds["image"], "cuda", 0)
+    )
+    for output in session.get_outputs():
+        binding.bind_output(output.name, "cuda")
+    for _ in range(2):
+        session.run_with_iobinding(binding)
+        assert {value.device_name() for value in binding.get_outputs()} == {"cuda"}
+        assert_same(binding.copy_outputs_to_cpu(), expected)
+        assert_same(session.run(None, feeds), expected)
+        session.wait_until_compiled()
+    stats = session.stats()
+    assert (1 <= stats.interim_runs <= 2, stats.stock_runs, stats.compilations) == (True, 0, 1)
+
+
 @pytest.mark.parametrize("way", ["array", "value", "address"])
 def test_drop_in_reads_a_host_input_when_it_is_bound(way):
     session = memplan.InferenceSession(

@@ -74,7 +74,7 @@ def test_no_include_climbs_out_of_its_folder():
 
 def test_engines_use_nothing_internal_to_the_runtime():
     """Inline functions make the public headers show these, so the compiler cannot refuse them."""
-    above_the_core = "weights", "ort", "bind", "execute", "session", "ort_arena", "c_api"
+    above_the_core = "weights", "ort", "bind", "execute", "session", "serving", "ort_arena", "c_api"
     internal = re.compile(r"internal::(?!SessionCore)|\.(storage|backend|account)\(\)")
     files = sources(*(f"runtime/{name}" for name in above_the_core), "tools/examples")
     assert [path for path, code in files.items() if internal.search(code)] == []

@@ -478,7 +478,7 @@ def test_scalar_may_be_fed_as_an_array_of_one_element(ws, cache):
 
 def test_exception_of_a_signal_handler_ends_compiling(ws, cache):
     def give_up(number, frame):
-        if frame.f_globals["__name__"] == "threading" and any(cache.glob("*/work-*/request")):
+        if frame.f_globals["__name__"] == "threading" and any(cache.glob("memplan-work-*")):
             signal.setitimer(signal.ITIMER_REAL, 0)
             raise TimeoutError
 

@@ -18,7 +18,7 @@ def main(model: str, *dims: str) -> None:
     ranges = parse_ranges(dims)
     print(f"{len(os.sched_getaffinity(0))} cores")
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["MEMPLAN_CACHE"] = f"{folder}/cache"
+        os.environ.update(MEMPLAN_CACHE=f"{folder}/cache", MEMPLAN_COMPILE="wait")
         memplan.compile(model, f"{folder}/compiled", dims=ranges)
         sessions = {
             "stock": onnxruntime.InferenceSession(model, providers=CPU),

@@ -155,7 +155,7 @@ def compare(ways: dict[str, Callable[[], Any]], ranges: Ranges) -> bool:
 def main(model: str, *dims: str) -> int:
     ranges = parse_ranges(dims)
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["MEMPLAN_CACHE"] = f"{folder}/cache"
+        os.environ.update(MEMPLAN_CACHE=f"{folder}/cache", MEMPLAN_COMPILE="wait")
         return 0 if compare(ways_to_serve(model, ranges, folder), ranges) else 1
 
 

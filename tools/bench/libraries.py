@@ -56,7 +56,9 @@ def libraries() -> None:
     for job, requirement in LIBRARIES.items():
         command = [*from_wheel, str(python), str(jobs), job]
         earlier = measure(*command).json()  # It may download the model.
-        stock, cold, warm = measure(*command), *(measure(*command, "memplan") for _ in range(2))
+        stock, cold = measure(*command), measure(*command, "background")
+        measure(*command, "wait")
+        warm = measure(*command, "background")
         theirs, first, ours = (run.json() for run in (stock, cold, warm))
         errors = [abs(np.subtract(x["values"], theirs["values"])).max() for x in (earlier, ours)]
         rows.append(

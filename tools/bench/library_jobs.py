@@ -1,4 +1,4 @@
-"""Unchanged libraries at work: library_jobs.py JOB [memplan]. Prints the seconds of each part."""
+"""Unchanged libraries at work: library_jobs.py JOB [COMPILE]. Prints the seconds of each part."""
 
 import importlib
 import json
@@ -52,7 +52,7 @@ def magika() -> Work:
 if __name__ == "__main__":
     started = time.perf_counter()
     if sys.argv[2:]:
-        importlib.import_module("memplan").install()
+        importlib.import_module("memplan").install(compile=sys.argv[2])
     work = {"piper": piper, "kokoro": kokoro, "magika": magika}[sys.argv[1]]()
     values, loaded = np.asarray(work()), time.perf_counter()
     work()

@@ -21,11 +21,13 @@ void warn(const std::vector<std::string>& warnings);
 absl::Status claim_output(const std::string& output, const std::vector<std::string>& inputs);
 
 absl::Status list_files(const std::string& model);
-// `action` is "list", "trim" or "clear".
-absl::Status manage_cache(const std::string& action, bool json);
-absl::Status trim_cache(const std::string& cache);
-// For a serving process, whose job is the file on standard input. The answer is appended to it.
-absl::Status do_job();
+struct CacheArguments {
+  std::string action = "list";  // Or "add", "trim" or "clear".
+  std::string model;
+  CompileOptions options;
+  bool json = false;
+};
+absl::Status manage_cache(const CacheArguments& arguments);
 
 struct PlanArguments {
   std::string model;

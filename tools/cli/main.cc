@@ -1,12 +1,14 @@
 #include <cmath>
 #include <functional>
 #include <iostream>
+#include <ranges>
 
 #include <CLI/CLI.hpp>
 
 #include "schema/base/errors.h"
 #include "schema/plan/parse_bytes.h"
 #include "tools/cli/commands.h"
+#include "tools/export/cache_jobs.h"
 
 namespace memplan::cli {
 namespace {
@@ -343,16 +345,38 @@ class CommandLine {
   }
 
   void add_cache() {
-    CLI::App& command = add_command("cache", "List or clear what InferenceSession has compiled",
-                                    "clear", [this] { return manage_cache(cache_action_, json_); });
+    CLI::App& command = add_command(
+        "cache", "List, fill or clear what InferenceSession has compiled",
+        "add bert.onnx --dim batch=1..8 --dim seq=1..512", [this] { return manage_cache(cache_); });
     command
-        .add_option("ACTION", cache_action_, "list, clear, or trim to $MEMPLAN_CACHE_SIZE (list)")
-        ->check(CLI::IsMember({"list", "clear", "trim"}));
-    command.add_flag("--json", json_, "Print what is left as JSON");
+        .add_option("ACTION", cache_.action,
+                    "list, add, clear, or trim to $MEMPLAN_CACHE_SIZE (list)")
+        ->check(CLI::IsMember({"list", "add", "clear", "trim"}));
+    CLI::Option* model = command.add_option("MODEL", cache_.model,
+                                            "The ONNX file to add; the options below are for that");
+    command.add_flag("--json", cache_.json, "Print what it then holds as JSON");
+    const std::size_t for_all = command.get_options().size();
+    CompileOptions& options = cache_.options;
+    add_input_sizes(command, options.dims, options.shapes);
+    add_repeatable(command, "--state", options.state, "INPUT=OUTPUT",
+                   "As the session's state= has it")
+        ->excludes("--shape");
+    add_size(command, "--memory", options.memory, "As the session's memory= has it");
+    add_stock_options(command, options);
+    for (CLI::Option* option : command.get_options() | std::views::drop(for_all))
+      option->needs(model);
+    command.parse_complete_callback([this] {
+      if ((cache_.action == "add") == cache_.model.empty())
+        throw CLI::ValidationError("MODEL", "it goes with add, and with nothing else");
+    });
   }
 
   // Only an InferenceSession runs it, so the help leaves it out.
-  void add_job() { add_command("job", "Work for a serving process", "", do_job).group(""); }
+  void add_job() {
+    add_command("job", "Work for a serving process", "", [] {
+      return work_on_job(missed_memory);
+    }).group("");
+  }
 
   void add_plan_readers() {
     CLI::App& show = add_command("inspect", "Show a plan", "bert.memplan --json",
@@ -435,7 +459,7 @@ class CommandLine {
   std::optional<int> profile_;
   bool json_ = false;
   bool runs_ = false;
-  std::string cache_action_ = "list";
+  CacheArguments cache_;
 };
 
 }  // namespace

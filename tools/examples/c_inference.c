@@ -30,6 +30,8 @@ int main(int argc, char** argv) {
     printf("%d rows, starting with %.5f\n", (int)tensor.shape[0], *(const float*)tensor.data);
     memplan_free(output);
   }
+  /* No request has waited for its plan. This is only so that the count below is final. */
+  check(memplan_inference_wait_until_compiled(session, MEMPLAN_FOREVER));
   memplan_inference_info info = MEMPLAN_INIT(memplan_inference_info);
   check(memplan_inference_describe(session, &info));
   printf("%d runs, %d on stock, %d compiled\n", (int)info.runs, (int)info.stock_runs,

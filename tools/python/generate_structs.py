@@ -1,4 +1,4 @@
-"""Writes the structs and constants of <memplan/c_api.h> for ctypes: generate_structs.py HEADER OUT
+"""Writes the structs and constants of the C interface for ctypes: generate_structs.py OUT HEADER...
 
 `memplan_plan_info` becomes `PlanInfo`, and `MEMPLAN_TENSOR` becomes `TENSOR`. A struct that starts
 with `struct_size` sets that field itself. A pointer to a handle is a `c_void_p`.
@@ -78,5 +78,5 @@ class Writer(c_ast.NodeVisitor):  # type: ignore[misc]
 
 if __name__ == "__main__":
     writer = Writer()
-    writer.visit(parse(Path(sys.argv[1]).read_text()))
-    Path(sys.argv[2]).write_text("\n".join(writer.lines) + "\n")
+    writer.visit(parse("".join(Path(header).read_text() for header in sys.argv[2:])))
+    Path(sys.argv[1]).write_text("\n".join(writer.lines) + "\n")

@@ -6,6 +6,7 @@
 #include <gtest/gtest.h>
 
 #include "schema/base/files.h"
+#include "schema/base/variables.h"
 #include "schema/compiled/cache_folder.h"
 #include "tests/support/floats.h"
 #include "tests/support/status.h"
@@ -23,6 +24,7 @@ class Inference : public testing::Test {
   Inference() {
     if (mkdtemp(cache_.data()) == nullptr) throw std::runtime_error("no temporary folder");
     setenv("MEMPLAN_CACHE", cache_.c_str(), /*overwrite=*/1);
+    setenv("MEMPLAN_COMPILE", "wait", /*overwrite=*/1);  // So that it is the plan that is judged.
   }
   ~Inference() override {
     std::error_code ignored;
@@ -77,6 +79,30 @@ TEST_F(Inference, ThreadsThatStartTogetherCompileOnceAndGetStocksValues) {
   EXPECT_EQ(std::tuple(again.stats().stock_runs, again.stats().compilations), std::tuple(0, 0));
 }
 
+TEST_F(Inference, RequestsInFlightGetStocksValuesWhileThePlanTakesOver) {
+  unsetenv("MEMPLAN_COMPILE");
+  const auto session = must(InferenceSession::create(kEncoder, options()));
+  const auto stock = must(InferenceSession::create(kEncoder, options("")));
+  std::vector<std::future<void>> threads;
+  for (std::int64_t rows = 1; rows <= 3; ++rows) {
+    threads.push_back(std::async(std::launch::async, [&, rows] {
+      const std::vector<float> expected = must(encode(stock, rows));
+      for (bool is_compiled = false; !is_compiled;) {
+        expect_near(must(encode(session, rows)), expected);
+        const auto soon = std::chrono::steady_clock::now() + std::chrono::milliseconds(2);
+        is_compiled = session.wait_until_compiled({.deadline = soon}).ok();
+      }
+    }));
+  }
+  for (std::future<void>& thread : threads) thread.get();
+  const InferenceStats before = session.stats();
+  EXPECT_GT(before.interim_runs, 0);
+  expect_near(must(encode(session, 3)), must(encode(stock, 3)));
+  const InferenceStats after = session.stats();
+  EXPECT_EQ(std::tuple(after.interim_runs, after.stock_runs, after.compilations),
+            std::tuple(before.interim_runs, 0, 1));
+}
+
 TEST_F(Inference, ModelInMemoryNeedNotOutliveTheCall) {
   const auto session =
       must(InferenceSession::create_in_memory(must(read_file(kEncoder)), options()));
@@ -94,17 +120,23 @@ TEST_F(Inference, WrongRequestGetsStocksErrorAndCostsNoLaterOneItsPlan) {
   EXPECT_EQ(std::tuple(session.stats().runs, session.stats().stock_runs), std::tuple(2, 0));
 }
 
-TEST_F(Inference, StockServesWhereTheCompilerIsMissingOrGivesNoAnswer) {
-  for (const auto& [executable, reason] : {std::pair("/absent/memplan", "/absent/memplan"),
-                                           std::pair("true", "ended without an answer")}) {
-    InferenceOptions own = options();
-    own.executable = executable;
-    fs::remove_all(cache_);  // It remembers the failure.
-    const auto session = must(InferenceSession::create(kEncoder, own));
-    must(encode(session, 2));
-    EXPECT_NE(session.stats().stock_reason.find(reason), std::string::npos)
-        << session.stats().stock_reason;
-  }
+TEST_F(Inference, StockServesWhereTheCompilerIsMissing) {
+  InferenceOptions own = options();
+  own.executable = "/absent/memplan";
+  const auto session = must(InferenceSession::create(kEncoder, own));
+  must(encode(session, 2));
+  EXPECT_NE(session.stats().stock_reason.find(own.executable), std::string::npos)
+      << session.stats().stock_reason;
+}
+
+TEST_F(Inference, CompilerThatGivesNoAnswerCostsNoRequestAndIsTriedAgain) {
+  InferenceOptions own = options();
+  own.executable = "true";
+  const auto session = must(InferenceSession::create(kEncoder, own));
+  must(encode(session, 2));
+  EXPECT_EQ(std::tuple(session.stats().interim_runs, session.stats().stock_runs), std::tuple(1, 0));
+  EXPECT_TRUE(absl::IsDeadlineExceeded(
+      session.wait_until_compiled({.deadline = std::chrono::steady_clock::now()})));
 }
 
 TEST_F(Inference, CancelledWaitForTheCompilerIsNotHeldAgainstTheRequest) {

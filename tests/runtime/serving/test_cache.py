@@ -1,6 +1,5 @@
 """The cache of InferenceSession: never stale, private, shared by workers, mended, and bounded."""
 
-import json
 import os
 import shutil
 import signal
@@ -10,8 +9,9 @@ import time
 
 import memplan
 import onnx
+import onnxruntime
 import pytest
-from support.drop_in import options, perceptron, rows
+from support.drop_in import cache_entries, options, perceptron, rows, serve
 from support.serving import assert_same, stock
 
 pytestmark = [pytest.mark.in_process, pytest.mark.unsanitized]
@@ -24,13 +24,6 @@ session.run(None, {"x": numpy.ones((3, 16), "f")})
 print(session.stats().compilations, session.stats().stock_runs)"""
 
 
-def serve(model, **settings):
-    """Returns how often it was compiled, and how often stock served it."""
-    session = memplan.InferenceSession(model, options(**settings))
-    assert_same(session.run(None, FEEDS), stock(model).run(None, FEEDS))
-    return session.stats().compilations, session.stats().stock_runs
-
-
 def start_worker(model):
     return subprocess.Popen(
         [sys.executable, "-c", WORKER, model],
@@ -41,19 +34,49 @@ def start_worker(model):
 
 
 def listed(ws, *action):
-    return [
-        entry["model"] for entry in json.loads(ws.cli("cache", *action, "--json").stdout)["entries"]
-    ]
+    return [entry["model"] for entry in cache_entries(ws, *action)]
 
 
-def test_second_start_compiles_nothing_unless_the_options_differ(ws):
+def test_key_has_only_what_decides_the_result(ws):
     model = ws.write(perceptron())
     assert [serve(model), serve(model), serve(model, intra_op_num_threads=2)] == [
         (1, 0),
         (0, 0),
-        (1, 0),
+        (0, 0),
     ]
-    assert [serve(model.read_bytes()), serve(model.read_bytes())] == [(0, 0), (0, 0)]
+    renamed = model.rename(ws.folder / "other.onnx")
+    os.utime(renamed, (0, 0))
+    assert serve(renamed) == (0, 0)
+    spelled_out = memplan.InferenceSession(renamed, providers=[("CPUExecutionProvider", {})])
+    spelled_out.run(None, FEEDS)
+    assert (spelled_out.stats().compilations, spelled_out.stats().stock_runs) == (0, 0)
+
+    basic = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    assert serve(renamed, graph_optimization_level=basic) == (1, 0)
+    assert ["optimization level 1" in entry["settings"] for entry in cache_entries(ws)] == [
+        True,
+        False,
+    ]
+
+
+def test_weights_are_stored_once_for_each_form(ws):
+    ws.write(perceptron())
+    for top in (8, 9):
+        memplan.InferenceSession(ws.model, dims={"n": (1, top)})
+    (entry,) = cache_entries(ws)
+    assert len(entry["plans"]) == 2
+    assert entry["bytes"] < 2.1 * ws.model.stat().st_size
+
+
+def test_model_in_memory_reaches_no_disk_unless_that_is_allowed(cache, monkeypatch):
+    model = perceptron().SerializeToString()
+    assert serve(model) == (0, 1)
+    session = memplan.InferenceSession(model, dims={"n": (1, 4)})
+    assert_same(session.run(None, FEEDS), stock(model).run(None, FEEDS))
+    assert session.stats().stock_runs == 0
+    assert not cache.exists()
+    monkeypatch.setenv("MEMPLAN_CACHE_MODELS_FROM_MEMORY", "1")
+    assert [serve(model), serve(model)] == [(1, 0), (0, 0)]
 
 
 def test_external_data_that_is_retrained_in_place_is_noticed(ws):
@@ -75,7 +98,7 @@ def test_external_data_outside_the_models_folder_is_not_copied(ws, cache):
     (ws.folder / "inner/data").symlink_to(ws.folder / "other")
     with pytest.raises(Exception, match="data"):
         memplan.InferenceSession(ws.folder / "inner/model.onnx", state={"x": "y"})
-    assert not any(cache.glob("*/model/data"))
+    assert not any(cache.rglob("data"))
 
 
 @pytest.mark.parametrize(
@@ -92,21 +115,20 @@ def test_session_keeps_the_model_that_it_was_made_with(ws, change):
     assert session.stats().stock_runs == 1
 
 
-def test_cache_that_is_removed_under_a_session_is_made_again_but_never_from_another_model(
-    ws, cache
-):
-    first, second = (memplan.InferenceSession(ws.write(perceptron()), options()) for _ in range(2))
+def test_cache_that_is_removed_under_a_session_is_made_again_from_its_own_model(ws, cache):
+    sessions = []
+    for _ in range(2):
+        session = memplan.InferenceSession(ws.write(perceptron()), options())
+        sessions.append((session, stock(ws.model).run(None, FEEDS)))
     shutil.rmtree(cache)
-    assert_same(second.run(None, FEEDS), stock(ws.model).run(None, FEEDS))
-    assert second.stats().stock_runs == 0
-    with pytest.raises(memplan.MemplanError, match="has changed since the session was made"):
-        first.run(None, FEEDS)
+    for session, expected in sessions:
+        assert_same(session.run(None, FEEDS), expected)
+        assert session.stats().stock_runs == 0
 
 
 def test_damage_to_any_file_is_mended(ws, cache):
     serve(ws.write(perceptron()))
     kinds = [
-        "model/*",
         "inputs.onnx",
         "outputs.onnx",
         "probe.onnx",
@@ -130,13 +152,13 @@ def test_workers_that_start_at_once_compile_once(ws):
 
 def test_worker_that_is_killed_midway_leaves_nothing_behind(ws, cache):
     worker = start_worker(ws.write(perceptron()))
-    while not any(cache.glob("*/work-*/request")):
+    while not any(cache.glob("memplan-work-*/work/model/*")):
         assert worker.poll() is None
         time.sleep(0.002)
     os.killpg(worker.pid, signal.SIGKILL)
     worker.communicate()
     assert start_worker(ws.model).communicate()[0] == "1 0\n"
-    assert not any(cache.glob("*/work-*"))
+    assert not any(cache.glob("memplan-work-*"))
 
 
 def test_nothing_in_it_is_open_to_others(ws, cache):
@@ -144,29 +166,14 @@ def test_nothing_in_it_is_open_to_others(ws, cache):
     assert [path for path in [cache, *cache.rglob("*")] if path.stat().st_mode & 0o077] == []
 
 
-@pytest.mark.parametrize(
-    "spoil", [lambda cache: cache.write_text(""), lambda cache: (cache.mkdir(), cache.chmod(0o777))]
-)
-def test_unusable_cache_leaves_the_work_to_stock_unless_a_plan_is_asked_for(
-    ws, cache, caplog, spoil
-):
-    spoil(cache)
-    assert serve(ws.write(perceptron())) == (0, 1)
-    assert "the cache cannot be used" in caplog.text
-    session = memplan.InferenceSession(ws.model, dims={"n": (1, 4)})
-    assert_same(session.run(None, FEEDS), stock(ws.model).run(None, FEEDS))
-    assert session.stats().stock_runs == 0
-    assert cache.is_file() or not any(cache.iterdir())
-
-
 def test_oldest_models_go_first_and_those_in_use_stay(ws, cache, monkeypatch):
-    monkeypatch.setenv("MEMPLAN_CACHE_SIZE", "12MiB")  # Two copies, while none is compiled.
+    monkeypatch.setenv("MEMPLAN_CACHE_SIZE", "20MiB")  # That of two models.
     paths = [str(ws.folder / f"{name}.onnx") for name in "abcd"]
     for path in paths:
         onnx.save(perceptron(), path)
-    held = memplan.InferenceSession(paths[0])
+    held = memplan.InferenceSession(paths[0], dims={"n": (1, 4)})
     for path in paths[1:]:
-        memplan.InferenceSession(path)
+        serve(path)
     assert listed(ws) == [paths[3], paths[0]]
     assert paths[3] in ws.cli("cache").stdout
 

@@ -20,7 +20,10 @@ import numpy, memplan, os, signal, sys, threading
 feeds = {"x": numpy.ones((3, 16), "f")}
 def serve(session):
     session.run(None, feeds)
-    assert session.stats().stock_runs == 0, session.stats().stock_reason
+    session.wait_until_compiled()
+    before = session.stats().interim_runs
+    session.run(None, feeds)
+    assert (session.stats().interim_runs, session.stats().stock_runs) == (before, 0), session.stats()
 def in_child(work):
     if (child := os.fork()) == 0:
         try:
@@ -44,22 +47,29 @@ in_child(lambda: serve(session))""",
 import glob
 session = memplan.InferenceSession("model.onnx")
 (first := threading.Thread(target=serve, args=[session])).start()
-while first.is_alive() and not glob.glob("cache/*/work-*/request"): pass
+while first.is_alive() and not glob.glob("cache/memplan-work-*"): pass
 in_child(lambda: serve(session))""",
     "forks while another thread opens a session": """
 import glob
 (first := threading.Thread(target=memplan.InferenceSession, args=["model.onnx"])).start()
-while first.is_alive() and not glob.glob("cache/*/model"): pass
-while first.is_alive() and not glob.glob("cache/*/work-*"): pass
+while first.is_alive() and not glob.glob("cache/model-*"): pass
 in_child(lambda: serve(memplan.InferenceSession("model.onnx")))""",
+    "forks again and again while another thread opens sessions": """
+def open_some():
+    for _ in range(5): memplan.InferenceSession("model.onnx")
+open_some()
+(other := threading.Thread(target=open_some)).start()
+while other.is_alive(): in_child(lambda: None)""",
     "gives up root in a worker": """
 serve(session := memplan.InferenceSession("model.onnx"))
 in_child(lambda: (os.getuid() or os.setuid(65534), serve(session)))""",
 }
 
 
+@pytest.mark.parametrize("compiling", ["background", "wait"])
 @pytest.mark.parametrize("host", HOSTS)
-def test_plan_serves_in_a_process_that(ws, host):
+def test_plan_serves_in_a_process_that(ws, monkeypatch, host, compiling):
+    monkeypatch.setenv("MEMPLAN_COMPILE", compiling)
     ws.write(perceptron())
     subprocess.run(
         [sys.executable, "-c", PRELUDE + HOSTS[host]], cwd=ws.folder, check=True, timeout=120

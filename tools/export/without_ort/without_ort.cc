@@ -1,8 +1,8 @@
 #include <memplan/export.h>
 
 #include "schema/base/errors.h"
+#include "tools/export/cache_jobs.h"
 #include "tools/export/compare_models.h"
-#include "tools/export/interface_models.h"
 
 namespace memplan {
 namespace {
@@ -51,11 +51,13 @@ absl::StatusOr<CompileResult> compile_model(const std::string& /*model_path*/,
   return unavailable();
 }
 
-absl::Status write_interface_models(const std::string& /*model_path*/,
-                                    const std::string& /*folder*/,
-                                    const CompileOptions& /*options*/) {
+absl::Status work_on_job(DescribeMiss /*describe_miss*/) { return unavailable(); }
+
+absl::Status add_to_cache(const std::string& /*model_path*/, const CompileOptions& /*options*/) {
   return unavailable();
 }
+
+CacheEntryDescription describe_cache_entry(const std::string& /*folder*/) { return {}; }
 
 absl::StatusOr<RecordResult> record_model(const std::string& /*model_path*/,
                                           const std::string& /*output_path*/,

@@ -30,17 +30,17 @@ from ._running import Cancellation
 from ._session import Session, SessionStats
 from ._split import SplitRegion, SplitResult, split
 from ._state import State, StateRun
+from ._stats import InferenceStats, stats
 from ._tensor import DeviceTensor
 
 if TYPE_CHECKING:
     from ._drop_in.install import install as install
     from ._drop_in.session import InferenceSession as InferenceSession
-    from ._drop_in.session import InferenceStats as InferenceStats
 
 
 def __getattr__(name: str) -> Any:
     """These need onnxruntime, which planning does not, so `import *` leaves them out too."""
-    if name not in ("InferenceSession", "InferenceStats", "install"):
+    if name not in ("InferenceSession", "install"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     _onnxruntime.module()
     module = "install" if name == "install" else "session"
@@ -62,6 +62,7 @@ __all__ = [
     "Dim",
     "GlobalMemoryOptimizer",
     "GpuMemoryPool",
+    "InferenceStats",
     "Lease",
     "MemoryBudget",
     "MemoryPool",
@@ -90,4 +91,5 @@ __all__ = [
     "plan",
     "record",
     "split",
+    "stats",
 ]

@@ -70,15 +70,17 @@ def bridge() -> ctypes.PyDLL:
     return loaded
 
 
+def _error_of(status: "Handle") -> MemplanError:
+    code = function("status_code", ctypes.c_int32)(status)
+    error = _error_type(code)(function("status_message", c_char_p)(status).decode(errors="replace"))
+    error._code = code
+    return error
+
+
 def call(name: str, *arguments: Any) -> None:
     if failure := function(name)(*arguments):
-        status = Handle(failure)
-        code = function("status_code", ctypes.c_int32)(status)
-        error = _error_type(code)(
-            function("status_message", c_char_p)(status).decode(errors="replace")
-        )
-        error._code = code
-        raise error
+        # In a variable it would make a cycle, which keeps the callers' sessions and arrays alive.
+        raise _error_of(Handle(failure))
 
 
 class Handle:

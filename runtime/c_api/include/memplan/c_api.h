@@ -41,7 +41,6 @@ typedef struct memplan_state memplan_state;
 typedef struct memplan_state_run memplan_state_run;
 typedef struct memplan_session memplan_session;
 typedef struct memplan_inference_session memplan_inference_session;
-typedef struct memplan_pause memplan_pause;
 typedef struct memplan_cancellation memplan_cancellation;
 typedef struct memplan_results memplan_results;
 typedef struct memplan_ort_arena memplan_ort_arena;
@@ -60,6 +59,7 @@ enum {
   MEMPLAN_ALREADY_EXISTS = 6,
   MEMPLAN_RESOURCE_EXHAUSTED = 8,
   MEMPLAN_FAILED_PRECONDITION = 9,
+  MEMPLAN_ABORTED = 10,
   MEMPLAN_OUT_OF_RANGE = 11,
   MEMPLAN_UNIMPLEMENTED = 12,
   MEMPLAN_INTERNAL = 13,
@@ -543,12 +543,16 @@ typedef struct memplan_inference_info {
   int64_t compilations;
   const char* stock_reason; /* It lasts as long as the session. */
   int64_t peak_working_bytes;
+  int64_t interim_runs;
+  int64_t runs_over_budget;
+  int64_t weight_bytes;
+  const char* model; /* So does this. */
 } memplan_inference_info;
 
 memplan_status* memplan_inference_create(const char* model_path,
                                          const memplan_inference_options* options,
                                          memplan_inference_session** session);
-/* These two are as a memplan_session's. A request that no plan takes yet waits for the compiler. */
+/* These two are as a memplan_session's. A request that no plan takes yet is served at once. */
 memplan_status* memplan_inference_run(const memplan_inference_session* session,
                                       const memplan_input* inputs, size_t input_count,
                                       const char* const* output_names, size_t output_count,
@@ -562,50 +566,15 @@ memplan_status* memplan_inference_run_values(const memplan_inference_session* se
                                              memplan_results** results);
 memplan_status* memplan_inference_new_state(const memplan_inference_session* session,
                                             memplan_state** state);
+/* For the plans of the requests so far. */
+memplan_status* memplan_inference_wait_until_compiled(const memplan_inference_session* session,
+                                                      double timeout_seconds);
 memplan_status* memplan_inference_trim(const memplan_inference_session* session);
 memplan_status* memplan_inference_describe(const memplan_inference_session* session,
                                            memplan_inference_info* info);
-
-/* The steps of those, for a binding that has a stock session of its own, as Python's has. They are
- * no part of the lasting interface. MEMPLAN_UNIMPLEMENTED says that stock must serve, and why. */
-
-typedef struct memplan_binding_info {
-  size_t struct_size;
-  int64_t is_small;     /* Stock is then opened at once, and serves the small requests. */
-  int64_t is_unchanged; /* Whether the model's file still is as it was read. */
-  const char* cache_folder;
-} memplan_binding_info;
-
-/* It compiles nothing yet, and borrows the bytes of a model in memory. */
-memplan_status* memplan_binding_create(const char* model_path,
-                                       const memplan_inference_options* options,
-                                       memplan_inference_session** session);
-memplan_status* memplan_binding_describe(const memplan_inference_session* session,
-                                         memplan_binding_info* info);
-/* Puts models that have only the inputs and outputs into the cache folder. */
-memplan_status* memplan_binding_write_interface(const memplan_inference_session* session,
-                                                const memplan_cancellation* cancellation);
-/* If the bill is over `memory`, `missed` gets its total and that limit. */
-memplan_status* memplan_binding_start(const memplan_inference_session* session,
-                                      const memplan_cancellation* cancellation, int64_t* missed);
-/* It reads only the inputs' names and shapes. */
-memplan_status* memplan_binding_check_size(const memplan_inference_session* session,
-                                           const memplan_input* inputs, size_t input_count);
-/* Unless it `may_prepare`, it gives MEMPLAN_UNAVAILABLE where no open plan takes the request. */
-memplan_status* memplan_binding_run(const memplan_inference_session* session, int64_t may_prepare,
-                                    const char* const* input_names, const memplan_value* inputs,
-                                    size_t input_count, const char* const* output_names,
-                                    size_t output_count, const memplan_run_options* options,
-                                    const memplan_value** outputs, memplan_results** results);
-/* NULL if there is none. */
-memplan_status* memplan_binding_take_warning(const memplan_inference_session* session);
-/* A file with the model as it was read. The text lasts as long as the session. */
-memplan_status* memplan_binding_model_path(const memplan_inference_session* session,
-                                           const char** path);
-memplan_status* memplan_binding_count_stock_run(const memplan_inference_session* session,
-                                                const char* reason);
-/* No session is opened until this thread frees the handle. */
-memplan_status* memplan_binding_pause_opening(memplan_pause** pause);
+/* All of the process's sessions, as MEMPLAN_STATS has them. As snprintf() does, it writes no more
+ * than `size` bytes, and tells the length of the whole text. */
+memplan_status* memplan_stats_as_json(char* text, size_t size, int64_t* length);
 
 /* An allocator for stock ONNX Runtime: OrtArena. A library that was built without ONNX Runtime's
  * headers lacks these functions. */

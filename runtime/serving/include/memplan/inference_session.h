@@ -26,14 +26,21 @@ struct InferenceOptions {
   std::vector<std::string> compiler_environment = {};  // NAME=VALUE, beside the process's own.
 };
 
+// Its texts last as long as the session does.
 struct InferenceStats {
   std::int64_t runs = 0;
-  std::int64_t stock_runs = 0;  // Those that no plan served.
+  std::int64_t stock_runs = 0;  // Those for which there is to be no plan.
   std::int64_t compilations = 0;
-  absl::string_view stock_reason =
-      {};                        // Why the first of those was not. It lasts as the session does.
-  Bytes peak_working_bytes = 0;  // Of the plans that are open.
+  absl::string_view stock_reason = {};  // Why that was so for the first of them.
+  Bytes peak_working_bytes = 0;
+  std::int64_t interim_runs = 0;      // Those that were served while their plan was being compiled.
+  std::int64_t runs_over_budget = 0;  // Those that did not fit even alone.
+  Bytes weight_bytes = 0;
+  absl::string_view model = {};
 };
+
+// The same for each of the process's sessions, as MEMPLAN_STATS has it.
+std::string stats_as_json();
 
 namespace serving {
 class ServedModel;
@@ -49,11 +56,13 @@ class InferenceSession {
   static absl::StatusOr<InferenceSession> create_in_memory(absl::string_view model_bytes,
                                                            const InferenceOptions& options = {});
 
-  // A request that no plan takes yet waits for the compiler, within its deadline.
+  // A request that no plan takes yet is served at once, and gets one compiled in the background.
   absl::StatusOr<std::vector<SessionValue>> run(absl::Span<const NamedValue> inputs,
                                                 const RunOptions& options = {}) const;
 
   absl::StatusOr<State> new_state() const;  // If it was made with `state`.
+  // For the requests so far. DeadlineExceeded or Cancelled at the limit.
+  absl::Status wait_until_compiled(const WaitLimit& limit = {}) const;
   absl::Status trim() const;
   InferenceStats stats() const;
 

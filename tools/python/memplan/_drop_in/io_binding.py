@@ -22,6 +22,7 @@ from .._tensor import DeviceTensor, dtype_number
 from .interface import Interface
 from .requests import Shape, Shapes, shape_of
 from .served_model import ServedModel, describe_tensor
+from .stock_errors import StockError
 from .unplanned import UnplannedError
 
 
@@ -226,9 +227,12 @@ class IOBinding(StockBinding):  # type: ignore[misc]
         real = self._on_interface(interface)
         on_device = any(bound.device != "cpu" for bound in self._outputs.values())
         feeds, buffers = self._bound_feeds(real.inputs), self._output_buffers(interface)
-        results = self.model.run(
-            None, feeds, run_options, outputs_on_device=on_device, output_buffers=buffers
-        )
+        try:
+            results = self.model.run(
+                None, feeds, run_options, outputs_on_device=on_device, output_buffers=buffers
+            )
+        except StockError as error:
+            raise error.as_from_binding() from None
         try:
             for value, result in zip(interface.outputs.get_inputs(), results, strict=True):
                 _bind_result(real.outputs, value.name, result)

@@ -27,12 +27,13 @@ class LateStock:
             if (session := self._session) is not None:
                 return session
             model = self._model
-            session = self._session = stock_classes().InferenceSession(
-                model.for_stock(),
-                model.options,
-                model.settings.providers or None,
-                enable_fallback=self._has_fallback,
-            )
+            with model.for_stock() as source:
+                session = self._session = stock_classes().InferenceSession(
+                    source,
+                    model.options,
+                    model.settings.providers or None,
+                    enable_fallback=self._has_fallback,
+                )
         timer = threading.Timer(_SECONDS_KEPT_FOR_ERRORS, _close_if_unneeded, [weakref.ref(self)])
         timer.daemon = True
         timer.start()

@@ -1,12 +1,13 @@
-"""The C library's serving core, for one model. It has the cache, the plans and the statistics."""
+"""The C library's serving core, for one model. It has the cache and the plans."""
 
 import contextlib
 import importlib
-import logging
+import math
 import threading
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from ctypes import byref, c_char_p, c_int64, pointer
+from ctypes import byref, c_char_p, c_double, c_int64, pointer
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,15 +22,17 @@ from .._running import Cancellation, Request, run_values
 from .._session import session_options
 from .._state import State
 from .interface import Interface
+from .ledger import log
 from .requests import Feeds, Shapes
 from .run_options import following_terminate
 from .settings import Settings
+from .stock_errors import StockError
 from .unplanned import UnplannedError
 
-_log = logging.getLogger("memplan")
 Result = TypeVar("Result")
 
 _MOST_REMEMBERED = 4096
+_SECONDS_BETWEEN_LOOKS = 0.01
 
 # Now, and not on first use: a child that is forked during another thread's import waits for ever.
 with contextlib.suppress(OSError):  # A frozen program may lack the C library.
@@ -50,7 +53,9 @@ def _interruptibly(wait: Callable[[], Result], cancellation: Cancellation) -> Re
             raise
 
 
-def _create(model: str | bytes, settings: Settings, given: CompileOptions, trims: bool) -> Handle:
+def _create(
+    model: str | bytes, settings: Settings, given: CompileOptions, trims: bool, ledger: Handle
+) -> Handle:
     session = session_options(
         settings.threads, settings.device, settings.cuda_options, settings.config_entries
     )
@@ -70,9 +75,17 @@ def _create(model: str | bytes, settings: Settings, given: CompileOptions, trims
         f"{name}={value}" for name, value in variables_for_executable().items()
     )
     path = None if isinstance(model, bytes) else text(model)
+    with _leaving_to_stock():
+        return create("binding_create", path, byref(options), ledger)
+
+
+@contextlib.contextmanager
+def _leaving_to_stock() -> Iterator[None]:
     try:
-        return create("binding_create", path, byref(options))
-    except (MemplanError, OSError) as error:  # The second, if the library cannot be loaded.
+        yield
+    except MemplanError as error:
+        if error._code != _structs.UNIMPLEMENTED:
+            raise
         raise UnplannedError(error) from None
 
 
@@ -83,38 +96,41 @@ class ServedModel:
     """
 
     def __init__(
-        self, model: str | bytes, settings: Settings, options: Any, given: CompileOptions
+        self,
+        model: str | bytes,
+        settings: Settings,
+        options: Any,
+        given: CompileOptions,
+        ledger: Handle,
     ) -> None:
         self.settings, self.options, self._model = settings, options, model
         trims = not (options.enable_cpu_mem_arena or settings.is_cuda)
-        self._handle = _create(model, settings, given, trims)
+        self._handle = _create(model, settings, given, trims, ledger)
         self.is_small = bool(self._info().is_small)
         self._interface_or_reason: Interface | str | None = None
-        self._why_too_small: dict[Shapes, str | None] = {}
+        self._why_too_small: dict[Shapes, str] = {}
 
     def _info(self) -> Any:
         return describe(_structs.BindingInfo, "binding_describe", self._handle)
 
-    def _wait_for(self, name: str, *arguments: Any) -> None:
-        cancellation = Cancellation()
-        _interruptibly(
-            lambda: call(name, self._handle, cancellation._handle, *arguments), cancellation
-        )
-
     def has_been_replaced(self) -> bool:
         return not self._info().is_unchanged
 
-    def for_stock(self) -> str | bytes:
+    @contextlib.contextmanager
+    def _place(self, name: str) -> Iterator[str]:
+        with (place := create(name, self._handle)):
+            call("binding_path_of", place, byref(path := c_char_p()))
+            yield from_text(path.value or b"")
+
+    def for_stock(self) -> contextlib.AbstractContextManager[str | bytes]:
         if isinstance(self._model, bytes):
-            return self._model
-        call("binding_model_path", self._handle, byref(path := c_char_p()))
-        return from_text(path.value or b"")
+            return contextlib.nullcontext(self._model)
+        return self._place("binding_find_model")
 
     def _open_interface(self) -> Interface | str:
         try:
-            self._wait_for("binding_write_interface")
-            folder = Path(from_text(self._info().cache_folder))
-            return Interface(folder, self.settings, self.options)
+            with self._place("binding_find_interface") as folder:
+                return Interface(Path(folder), self.settings, self.options)
         except (MemplanError, UnplannedError) as error:
             return str(error)
 
@@ -127,9 +143,11 @@ class ServedModel:
         return found
 
     def start(self) -> None:
-        missed = (c_int64 * 2)()
+        missed, cancellation = (c_int64 * 2)(), Cancellation()
+        arguments = "binding_start", self._handle, cancellation._handle, missed
         try:
-            self._wait_for("binding_start", missed)
+            with _leaving_to_stock():
+                _interruptibly(lambda: call(*arguments), cancellation)
         except MemplanError as error:
             if missed[1] > 0:
                 raise BudgetError(str(error), missed[0], missed[1]) from None
@@ -137,22 +155,20 @@ class ServedModel:
 
     def why_too_small(self, shapes: Shapes) -> str | None:
         """A tiny streaming model asks on every call, so the answers are kept here."""
-        if shapes not in self._why_too_small:
+        if (reason := self._why_too_small.get(shapes)) is not None:
+            return reason
+        inputs = [describe_tensor(name, shape) for name, shape in shapes]
+        listed = (_structs.Input * len(inputs))(*inputs), c_int64(len(inputs))
+        try:
+            call("binding_check_size", self._handle, *listed)
+        except MemplanError as error:
             if len(self._why_too_small) >= _MOST_REMEMBERED:
                 self._why_too_small = {}
-            inputs = [describe_tensor(name, shape) for name, shape in shapes]
-            listed = (_structs.Input * len(inputs))(*inputs), c_int64(len(inputs))
-            try:
-                call("binding_check_size", self._handle, *listed)
-                reason = None
-            except MemplanError as error:
-                reason = str(error)
-            self._why_too_small[shapes] = reason
-            return reason
-        return self._why_too_small.get(shapes)
+            reason = self._why_too_small[shapes] = str(error)
+        return reason
 
     def run(self, output_names: Any, feeds: Feeds, run_options: Any, **options: Any) -> list[Any]:
-        """`options` are those of run_values()."""
+        """`options` are those of run_values(). It raises StockError where stock would fail."""
         interface = self.interface()
         interface.check_outputs(output_names)
         tensors = feeds if "state" in options else interface.as_tensors(feeds)
@@ -182,35 +198,45 @@ class ServedModel:
         except _native.CancelledError:
             raise
         except MemplanError as error:
-            reason = UnplannedError(error)
+            kind = StockError if error._code == _structs.ABORTED else UnplannedError
+            reason = str(error)
         self.interface().convert(request.feeds)
-        raise reason
+        raise kind(reason)
 
     def _prepare_and_run(self, request: Request, options: dict[str, Any]) -> list[Any]:
-        arrays = self.interface().convert(request.feeds)
-        if any(value.name in arrays for value in self.interface().with_defaults):
-            raise UnplannedError("it replaces a default that the plan depends on")
+        self.interface().convert(request.feeds)  # A wrong request need not open anything.
         target = "binding_run", self._handle, c_int64(1)
-        outputs = _interruptibly(
-            lambda: run_values(target, request, **options), options["cancellation"]
-        )
         try:
-            call("binding_take_warning", self._handle)
-        except MemplanError as warning:
-            _log.warning("%s", warning)
-        return outputs
+            return _interruptibly(
+                lambda: run_values(target, request, **options), options["cancellation"]
+            )
+        finally:
+            self._log_warnings()
 
-    def count_stock_run(self, reason: str) -> None:
-        call("binding_count_stock_run", self._handle, text(reason))
+    def _log_warnings(self) -> None:
+        while True:
+            try:
+                return call("binding_take_warning", self._handle)
+            except MemplanError as warning:
+                log.warning("%s", warning)
+
+    def wait_until_compiled(self, timeout: float | None) -> bool:
+        """It sleeps in Python, so that signals and greenlets are served meanwhile."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while True:
+            with contextlib.suppress(TimeoutError):
+                call("inference_wait_until_compiled", self._handle, c_double(0))
+                self._log_warnings()
+                return True
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
 
     def new_state(self) -> State:
         return _native.wrap(State, create("inference_new_state", self._handle))
 
     def trim(self) -> None:
         call("inference_trim", self._handle)
-
-    def stats(self) -> Any:
-        return describe(_structs.InferenceInfo, "inference_describe", self._handle)
 
 
 def describe_tensor(name: str, shape: Sequence[int], dtype: int = 0, address: int = 0) -> Any:

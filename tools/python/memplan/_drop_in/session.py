@@ -6,14 +6,12 @@ Otherwise it holds no stock session until a request needs one, and the interface
 """
 
 import functools
-import logging
 import math
 import numbers
 import os
 import re
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 import onnxruntime
@@ -22,14 +20,16 @@ from onnxruntime.capi import onnxruntime_inference_collection as stock_classes
 from .._executable import MemplanError
 from .._options import CompileOptions, Size
 from .._state import State
+from .._stats import InferenceStats
 from .io_binding import IOBinding
 from .late_stock import LateStock
+from .ledger import Ledger, is_off, log
 from .requests import Feeds, shapes_of
 from .served_model import ServedModel
 from .settings import read_settings
+from .stock_errors import StockError
 from .unplanned import UnplannedError
 
-_log = logging.getLogger("memplan")
 _Stock: Any = stock_classes.InferenceSession
 Result = TypeVar("Result")
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -38,16 +38,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 _DESCRIBED = "_inputs_meta _model_meta _providers _provider_options _fallback_providers".split()
 
 
-@dataclass(frozen=True)
-class InferenceStats:
-    runs: int
-    stock_runs: int  # Those that no plan served.
-    compilations: int
-    stock_reason: str | None  # Why the first of those was not.
-    peak_working_bytes: int = 0  # Of the plans that are open.
-
-
-def _checked_size(size: float | str) -> int | str:
+def checked_size(size: float | str) -> int | str:
     """Without `dims`, nothing else would look at it before the first request."""
     if isinstance(size, str) and re.fullmatch(r"\d+(\.\d+)? ?([kmgt]i?)?b?", size, re.IGNORECASE):
         return size
@@ -71,7 +62,7 @@ class InferenceSession(_Stock):  # type: ignore[misc]
     """ONNX Runtime's InferenceSession, which compiles the model by itself and serves from the plan.
 
     `dims`, `memory` and `state` are as for compile(). With `dims` or `state` it compiles at once,
-    and otherwise for its first request.
+    and otherwise in the background, after its first request.
     """
 
     @_own_sessions_only
@@ -91,10 +82,11 @@ class InferenceSession(_Stock):  # type: ignore[misc]
         if dims:
             self._compile_options["dims"] = dims
         if memory is not None:
-            self._compile_options["memory"] = _checked_size(memory)
+            self._compile_options["memory"] = checked_size(memory)
         if state:
             self._compile_options["state"] = state
-        self._has_warned = False
+        is_path = isinstance(path_or_bytes, str | os.PathLike)
+        self._ledger = Ledger(os.fspath(path_or_bytes) if is_path else None)  # type: ignore[arg-type]
         self._workers: dict[int, ThreadPoolExecutor] = {}  # A child of fork() needs its own.
         super().__init__(path_or_bytes, sess_options, providers, provider_options, **kwargs)
 
@@ -105,14 +97,19 @@ class InferenceSession(_Stock):  # type: ignore[misc]
         self._planned: ServedModel | None = None
         self._late_stock: LateStock | None = None
         self._why_only_stock = ""
-        self._only_stock_runs = 0
         try:
+            if is_off():
+                raise UnplannedError("MEMPLAN=off")
             if disabled_optimizers or self._read_config_from_model:
                 raise UnplannedError("disabled_optimizers or read_config_from_model is set")
             options = self._sess_options or onnxruntime.SessionOptions()
             settings = read_settings(options, providers, provider_options)
             model = self._model_path or self._model_bytes or b""
-            planned = ServedModel(model, settings, options, self._compile_options)
+            if self._ledger.handle is None:
+                raise UnplannedError("memplan's library cannot be loaded")
+            planned = ServedModel(
+                model, settings, options, self._compile_options, self._ledger.handle
+            )
             if not planned.is_small:
                 self._stand_in_for_stock(planned)
                 return
@@ -157,14 +154,7 @@ class InferenceSession(_Stock):  # type: ignore[misc]
         result = call(session)
         if late is not None:
             late.keep(session)
-        if self._planned is None:
-            self._only_stock_runs += 1
-        else:
-            self._planned.count_stock_run(reason)
-        if not self._has_warned:
-            self._has_warned = True
-            name = self._model_path or "a model in memory"
-            _log.warning("memplan: stock ONNX Runtime serves a request to %s: %s", name, reason)
+        self._ledger.count_stock_run(reason)
         return result
 
     def _reason_for_stock(self, feeds: Feeds) -> str | None:
@@ -188,7 +178,10 @@ class InferenceSession(_Stock):  # type: ignore[misc]
     ) -> Result:
         if reason is None and self._planned is not None:
             try:
-                return from_plan(self._planned)
+                try:
+                    return from_plan(self._planned)
+                except StockError as failure:
+                    raise failure.as_from_run() from None
             except UnplannedError as unplanned:
                 reason = str(unplanned)
         return self._on_stock(reason or "", on_stock)
@@ -248,7 +241,7 @@ class InferenceSession(_Stock):  # type: ignore[misc]
             try:
                 callback(outputs, user_data, error)
             except Exception:
-                _log.exception("memplan: the callback of run_async failed")
+                log.exception("memplan: the callback of run_async failed")
 
         workers = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="memplan")
         self._workers.setdefault(os.getpid(), workers).submit(serve)
@@ -300,12 +293,9 @@ class InferenceSession(_Stock):  # type: ignore[misc]
         if self._planned is not None:
             self._planned.trim()
 
+    def wait_until_compiled(self, timeout: float | None = None) -> bool:
+        """Waits for the plans of the requests so far. False if the time has run out."""
+        return self._planned is None or self._planned.wait_until_compiled(timeout)
+
     def stats(self) -> InferenceStats:
-        if self._planned is None:
-            runs = self._only_stock_runs
-            return InferenceStats(runs, runs, 0, self._why_only_stock if runs else None)
-        own = self._planned.stats()
-        reason = own.stock_reason.decode(errors="replace") if own.stock_runs else None
-        return InferenceStats(
-            own.runs, own.stock_runs, own.compilations, reason, own.peak_working_bytes
-        )
+        return self._ledger.stats()

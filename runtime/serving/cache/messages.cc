@@ -1,4 +1,4 @@
-#include "runtime/serving/messages.h"
+#include "runtime/serving/cache/messages.h"
 
 #include "schema/compiled/message_bytes.h"
 
@@ -10,10 +10,10 @@ Shapes shapes_of(absl::Span<const NamedValue> inputs) {
   return shapes;
 }
 
-std::vector<std::unique_ptr<message::ShapeT>> to_message(const Shapes& shapes) {
-  std::vector<std::unique_ptr<message::ShapeT>> list;
+std::vector<std::unique_ptr<message::TensorT>> to_message(const Shapes& shapes) {
+  std::vector<std::unique_ptr<message::TensorT>> list;
   for (const auto& [name, dims] : shapes) {
-    message::ShapeT& shape = *list.emplace_back(std::make_unique<message::ShapeT>());
+    message::TensorT& shape = *list.emplace_back(std::make_unique<message::TensorT>());
     shape.name = name;
     shape.dims = dims;
   }

@@ -21,7 +21,7 @@ struct Note {
 };
 
 Shapes shapes_of(absl::Span<const NamedValue> inputs);
-std::vector<std::unique_ptr<message::ShapeT>> to_message(const Shapes& shapes);
+std::vector<std::unique_ptr<message::TensorT>> to_message(const Shapes& shapes);
 
 std::string serialize_notes(const std::vector<Note>& notes);
 std::vector<Note> parse_notes(absl::string_view bytes);  // None, if they are malformed.

@@ -1,17 +1,15 @@
-#include "tools/export/interface_models.h"
+#include "runtime/serving/cache/interface_models.h"
 
 #include <set>
 
-#include "planner/model/model.h"
 #include "schema/base/errors.h"
-#include "schema/base/files.h"
 #include "schema/base/text.h"
-#include "tools/export/compile/stock_runs.h"
 
-namespace memplan {
+namespace memplan::serving {
 namespace {
 
 constexpr const char* kProbeName = "probe.onnx";
+constexpr std::array kInterfaceNames = {"inputs.onnx", "outputs.onnx", "results.onnx", kProbeName};
 constexpr int kInterfaceOpset = 21;
 constexpr std::int64_t kFirstIrWithDefaults = 4;
 
@@ -30,29 +28,29 @@ absl::Status check_holds_numbers(const onnx::ValueInfoProto& value) {
   return refused(quote(value.name()), " is not a tensor of numbers");
 }
 
-void add_inputs(const Model& model, const std::vector<GraphInput>& inputs,
-                onnx::GraphProto& graph) {
-  for (const GraphInput& input : inputs) {
-    *graph.add_input() =
-        *std::ranges::find(model.proto->graph().input(), model.graph.tensors[input.tensor].name,
-                           &onnx::ValueInfoProto::name);
+void add_inputs(const onnx::GraphProto& from, bool with_defaults, onnx::GraphProto& graph) {
+  std::set<std::string> weights;
+  for (const onnx::TensorProto& weight : from.initializer()) weights.insert(weight.name());
+  for (const onnx::SparseTensorProto& weight : from.sparse_initializer())
+    weights.insert(weight.values().name());
+  for (const onnx::ValueInfoProto& input : from.input()) {
+    if (weights.contains(input.name()) == with_defaults) *graph.add_input() = input;
   }
 }
 
-absl::StatusOr<onnx::ModelProto> model_of_inputs(const Model& model) {
-  const onnx::ModelProto& source_model = *model.proto;
+absl::StatusOr<onnx::ModelProto> model_of_inputs(const onnx::ModelProto& model) {
   onnx::ModelProto made = empty_model();
-  made.set_producer_name(source_model.producer_name());
-  made.set_domain(source_model.domain());
-  made.set_doc_string(source_model.doc_string());
-  if (source_model.has_model_version()) made.set_model_version(source_model.model_version());
-  *made.mutable_metadata_props() = source_model.metadata_props();
+  made.set_producer_name(model.producer_name());
+  made.set_domain(model.domain());
+  made.set_doc_string(model.doc_string());
+  if (model.has_model_version()) made.set_model_version(model.model_version());
+  *made.mutable_metadata_props() = model.metadata_props();
   onnx::GraphProto& graph = *made.mutable_graph();
-  graph.set_name(source_model.graph().name());
-  graph.set_doc_string(source_model.graph().doc_string());
-  add_inputs(model, model.graph.inputs, graph);
-  if (source_model.ir_version() >= kFirstIrWithDefaults)
-    add_inputs(model, model.overridable, graph);
+  graph.set_name(model.graph().name());
+  graph.set_doc_string(model.graph().doc_string());
+  add_inputs(model.graph(), /*with_defaults=*/false, graph);
+  if (model.ir_version() >= kFirstIrWithDefaults)
+    add_inputs(model.graph(), /*with_defaults=*/true, graph);
   for (const onnx::ValueInfoProto& input : graph.input())
     MEMPLAN_RETURN_IF_ERROR(check_holds_numbers(input));
   *graph.mutable_output() = graph.input();
@@ -90,12 +88,12 @@ void add_weight_names(const onnx::GraphProto& graph, std::set<std::string>& name
   }
 }
 
-onnx::ModelProto probe_model(const Model& model) {
+onnx::ModelProto probe_model(const onnx::ModelProto& model) {
   onnx::ModelProto made = empty_model();
   onnx::GraphProto& graph = *made.mutable_graph();
-  add_inputs(model, model.graph.inputs, graph);
+  add_inputs(model.graph(), /*with_defaults=*/false, graph);
   std::set<std::string> names = {"memplan's own weight"};
-  add_weight_names(model.proto->graph(), names);
+  add_weight_names(model.graph(), names);
   for (const onnx::ValueInfoProto& input : graph.input()) names.erase(input.name());
   for (const std::string& name : names) {
     onnx::TensorProto& weight = *graph.add_initializer();
@@ -115,26 +113,23 @@ onnx::ModelProto probe_model(const Model& model) {
 
 }  // namespace
 
-absl::Status write_interface_models(const std::string& model_path, const std::string& folder,
-                                    const CompileOptions& options) {
-  MEMPLAN_ASSIGN_OR_RETURN(const Model model, read_model({model_path}));
-  MEMPLAN_ASSIGN_OR_RETURN(const onnx::ModelProto inputs, model_of_inputs(model));
-  MEMPLAN_ASSIGN_OR_RETURN(const compiling::StockOptions stock,
-                           compiling::StockOptions::of(options, ""));
-  MEMPLAN_ASSIGN_OR_RETURN(
-      const auto session, session::StockSession::open({model_path}, stock.provider, {stock.level}));
-  MEMPLAN_ASSIGN_OR_RETURN(const auto inferred, session.outputs());
-  MEMPLAN_ASSIGN_OR_RETURN(const onnx::ModelProto outputs, model_of_outputs(inferred));
-  MEMPLAN_RETURN_IF_ERROR(
-      write_file_atomically(folder + "/inputs.onnx", inputs.SerializeAsString()));
-  MEMPLAN_RETURN_IF_ERROR(
-      write_file_atomically(folder + "/outputs.onnx", outputs.SerializeAsString()));
+absl::Status write_interface_models(const onnx::ModelProto& model,
+                                    const std::vector<onnx::ValueInfoProto>& outputs,
+                                    const CacheEntry& entry) {
+  MEMPLAN_ASSIGN_OR_RETURN(const onnx::ModelProto of_inputs, model_of_inputs(model));
+  MEMPLAN_ASSIGN_OR_RETURN(const onnx::ModelProto of_outputs, model_of_outputs(outputs));
   onnx::ModelProto results = empty_model();
-  results.mutable_graph()->mutable_input()->Assign(inferred.begin(), inferred.end());
+  results.mutable_graph()->mutable_input()->Assign(outputs.begin(), outputs.end());
   *results.mutable_graph()->mutable_output() = results.graph().input();
-  MEMPLAN_RETURN_IF_ERROR(
-      write_file_atomically(folder + "/results.onnx", results.SerializeAsString()));
-  return write_file_atomically(folder + "/" + kProbeName, probe_model(model).SerializeAsString());
+  const std::array models = {of_inputs, of_outputs, results, probe_model(model)};
+  for (std::size_t i = 0; i < models.size(); ++i)
+    MEMPLAN_RETURN_IF_ERROR(entry.write(kInterfaceNames[i], models[i].SerializeAsString()));
+  return absl::OkStatus();
 }
 
-}  // namespace memplan
+bool has_interface_models(const CacheEntry& entry) {
+  return std::ranges::all_of(kInterfaceNames,
+                             [&](const char* name) { return entry.read(name).has_value(); });
+}
+
+}  // namespace memplan::serving
