@@ -1,8 +1,8 @@
 """The whole process that serves a real model, with memplan and with its rivals."""
 
-import itertools
 import json
 import random
+import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +16,7 @@ import numpy as np
 import ways
 from harness import DATA, MIB, ROOT, SCRATCH, table
 from huggingface_hub import hf_hub_download
-from server import Server, peak_during, status_bytes
+from server import EMPTY_CACHE, Server, peak_during, status_bytes
 
 Ranges = Mapping[str, tuple[int, int]]
 
@@ -31,11 +31,11 @@ class Figures(NamedTuple):
     time_ratio: float
 
 
-def minilm() -> Path:
-    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+def minilm(form: str = "model") -> Path:
+    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{form}.onnx"))
 
 
-def _mixed_sizes(ranges: Ranges, count: int) -> list[Mapping[str, int]]:
+def mixed_sizes(ranges: Ranges, count: int) -> list[Mapping[str, int]]:
     draw = random.Random(0).randint
     sizes = [{name: draw(*ends) for name, ends in ranges.items()} for _ in range(count - 2)]
     return [*sizes, *({name: ends[end] for name, ends in ranges.items()} for end in (1, 0))]
@@ -49,8 +49,7 @@ def export(model: Path, ranges: Ranges, threads: int, names: Sequence[str]) -> N
     memplan.compile(model, SCRATCH / ways.COMPILED, dims=ranges, threads=threads)
     if "InferenceSession" in names:  # Its second start is the one that is measured.
         first_start = Server("InferenceSession", threads)
-        for feeds in made_up.inputs(model, _mixed_sizes(ranges, 6)):
-            first_start.seconds_for(feeds)
+        first_start.warm_up(made_up.inputs(model, mixed_sizes(ranges, 6)))
         first_start.stop()
     if "Session of a plan" in names:
         memplan.plan(fused, dims=ranges, allow="all").save(SCRATCH / ways.PLAN)
@@ -61,10 +60,10 @@ def export(model: Path, ranges: Ranges, threads: int, names: Sequence[str]) -> N
 
 def race(names: Sequence[str], threads: int, requests: list[made_up.Feeds]) -> list[Figures]:
     """A time is over the first way's: the geometric mean of each request's best."""
+    shutil.rmtree(EMPTY_CACHE, ignore_errors=True)
     servers = [Server(name, threads) for name in names]
-    # ONNX Runtime's memory pattern for a size comes with that size's second run.
-    for each, feeds in itertools.product(servers, requests * 2):
-        each.serve_watched(feeds)
+    for each in servers:
+        each.warm_up_watched(requests)
     seconds = [
         [[each.timed_turn(feeds) for each in servers] for feeds in requests] for _ in range(ROUNDS)
     ]
@@ -85,14 +84,11 @@ def race(names: Sequence[str], threads: int, requests: list[made_up.Feeds]) -> l
 
 
 def _four_workers_mib(name: str, requests: list[made_up.Feeds]) -> float:
-    def serve_all(server: Server) -> None:
-        for feeds in requests * 2:
-            server.seconds_for(feeds)
-
+    shutil.rmtree(EMPTY_CACHE, ignore_errors=True)
     servers = [Server(name, 1) for _ in range(4)]
     with ThreadPoolExecutor(4) as threads:
         peak = peak_during(
-            lambda: list(threads.map(serve_all, servers)),
+            lambda: list(threads.map(lambda each: each.warm_up(requests), servers)),
             lambda: sum(each.proportional_bytes() for each in servers),
         )
     for each in servers:
@@ -102,7 +98,7 @@ def _four_workers_mib(name: str, requests: list[made_up.Feeds]) -> float:
 
 def minilm_servers() -> None:
     model, names = minilm(), list(ways.WAYS)
-    requests = made_up.inputs(model, _mixed_sizes(MINILM_RANGES, 6))
+    requests = made_up.inputs(model, mixed_sizes(MINILM_RANGES, 6))
     export(model, MINILM_RANGES, 1, names)
     alone = race(names, 1, requests)
     workers = [_four_workers_mib(name, requests) for name in names]
@@ -130,7 +126,7 @@ def _corpus_rows(names: Sequence[str]) -> Iterator[list[str]]:
                 continue  # A decoder needs a conversation.
             model = made_up.with_weights(listing.with_name(f"{name}.onnx"))
             export(model, ranges, 2, names)
-            figures = race(names, 2, made_up.inputs(model, _mixed_sizes(ranges, 4)))
+            figures = race(names, 2, made_up.inputs(model, mixed_sizes(ranges, 4)))
             cells = (f"{peak:.0f} / {rest:.0f}, {ratio:.2f}" for peak, rest, _, ratio in figures)
             yield [name, *cells]
 
@@ -162,7 +158,7 @@ def session_soak() -> None:
     for path, plan in plans.items():
         session = memplan.Session(path, plan, threads=1, arenas=arenas)
         work += [
-            (session, feeds) for feeds in made_up.inputs(path, _mixed_sizes(subjects[path], 50))
+            (session, feeds) for feeds in made_up.inputs(path, mixed_sizes(subjects[path], 50))
         ]
 
     def serve(seed: int) -> None:

@@ -4,6 +4,7 @@ import os
 import sys
 
 import chats
+import http_service
 import libraries
 import models_served
 import packing
@@ -25,6 +26,7 @@ BENCHMARKS = {
     "contention": serving.contention,
     "soak": serving.soak,
     "minilm": models_served.minilm_servers,
+    "http": http_service.http_service,
     "servers": models_served.corpus_servers,
     "small-requests": models_served.small_requests,
     "chats": chats.chats,

@@ -19,6 +19,7 @@ Serve = Callable[[dict[str, Any]], Any]
 
 ORIGINAL, PREPACKED = "original.onnx", "prepacked.onnx"
 PLAN, RECORDING, COMPILED = "plan", "recording", "compiled"
+FIRST_START = "InferenceSession, first start"
 
 
 def options(threads: int, entries: dict[str, str] | None = None, **settings: object) -> Any:
@@ -180,6 +181,7 @@ WAYS: dict[str, tuple[list[str], Callable[[Any, int], Serve]]] = {
     "Session of a plan": (["onnxruntime", "memplan"], _planned),
     "Compiled": (["onnxruntime", "memplan"], _compiled),
     "InferenceSession": (["onnxruntime", "memplan"], _drop_in),
+    FIRST_START: (["onnxruntime", "memplan"], _drop_in),
 }
 CHAT_WAYS: dict[str, tuple[list[str], Callable[[Any, int], Serve]]] = {
     "Stock, feeding its caches back": (["onnxruntime"], _chats_on_arrays),
