@@ -32,9 +32,8 @@ class Compilations {
   // In a thread of its own, which closes the interim session once no plan is wanted any more.
   void compile_later(absl::Span<const NamedValue> inputs);
   bool is_busy() { return worker_.get().is_busy; }
-  bool is_pausing() {
-    return worker_.get().is_pausing;
-  }  // Before it tries a killed compiler again.
+  // Before it tries a killed compiler again.
+  bool is_pausing() { return worker_.get().is_pausing; }
   absl::Status wait_until_idle(const WaitLimit& limit, bool or_pausing);
 
  private:

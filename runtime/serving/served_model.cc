@@ -77,7 +77,7 @@ absl::StatusOr<CacheEntry::Held> ServedModel::entry_with_interface(const WaitLim
     if (has_interface_models(*entry)) return std::move(entry);
   }
   MEMPLAN_ASSIGN_OR_RETURN(CacheEntry::Held entry, cached().own_entry());
-  const absl::Status written = planning_->interim.write_interface(*entry, limit);
+  absl::Status written = planning_->interim.write_interface(*entry, limit);
   if (written.ok()) return entry;
   planning_->interim.close();
   return written;

@@ -40,9 +40,10 @@ absl::StatusOr<ScratchMeter> open_scratch_meter(const std::string& path,
   MEMPLAN_ASSIGN_OR_RETURN(
       LoadedModel model,
       load_model({path}, resolver, provider, {.compiled = {folder}, .ignores_stages = true}));
-  return [own = std::make_shared<LoadedModel>(std::move(model))](auto inputs, auto limit) {
-    return measure_scratch_use(*own, inputs, limit);
-  };
+  return
+      [own = std::make_shared<LoadedModel>(std::move(model))](auto inputs, const WaitLimit& limit) {
+        return measure_scratch_use(*own, inputs, limit);
+      };
 }
 
 absl::StatusOr<std::vector<std::vector<TensorId>>> confirm_graphs(const std::string& folder,

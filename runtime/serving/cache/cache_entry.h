@@ -43,7 +43,7 @@ class CacheEntry {
 // What a compiler locks while it works for the entry, and where it tells of the rows.
 inline constexpr const char* kClaimName = "lock";
 inline constexpr const char* kRowsName = "rows";
-inline constexpr const char* kAboutName =
-    "about";  // Two notes: the model's name, and its settings.
+// Two notes: the model's name, and its settings.
+inline constexpr const char* kAboutName = "about";
 
 }  // namespace memplan::serving

@@ -78,7 +78,6 @@ class Trials {
  public:
   Trials(std::string folder, const SourceModel& source_model, const StockOptions& stock)
       : folder_(std::move(folder)),
-
         source_model_(source_model),
         stock_(stock),
         tolerance_(tolerance_on(stock, source_model.plan)) {}
