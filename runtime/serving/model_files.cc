@@ -1,3 +1,6 @@
+// Each file's checksum is taken when the session is made, and whoever reads the file later compares
+// it. Between the two, a descriptor keeps a file that is renamed or removed, and a HeldFile copies
+// one that is about to be written to. So no copy is made for a model that nobody touches.
 #include "runtime/serving/model_files.h"
 
 #include <fcntl.h>

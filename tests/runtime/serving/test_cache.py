@@ -152,7 +152,7 @@ def test_workers_that_start_at_once_compile_once(ws):
 
 def test_worker_that_is_killed_midway_leaves_nothing_behind(ws, cache):
     worker = start_worker(ws.write(perceptron()))
-    while not any(cache.glob("memplan-work-*/work/model/*")):
+    while not any(cache.glob("memplan-work-*/*/model/*")):
         assert worker.poll() is None
         time.sleep(0.002)
     os.killpg(worker.pid, signal.SIGKILL)
