@@ -90,6 +90,22 @@ def test_every_size_and_every_kind_of_feed_is_served_from_a_plan(pair):
     assert not holds_stock(ours)
 
 
+@pytest.mark.parametrize("count", [0, 1, 300])
+def test_array_of_an_ort_value_outlasts_it_and_the_session(ws, count):
+    model = ws.write(
+        "(float[n, 16] x) => (float[n, 16] y, float total, bool[n, 16] z) { y = Neg(x)  total = ReduceSum<keepdims = 0>(y)  z = Less(x, y) }"
+    )
+    ours, x = memplan.InferenceSession(model, memory="1GiB"), floats(count, 16)
+    kept = [
+        value.numpy()
+        for value in ours.run_with_ort_values(None, {"x": OrtValue.ortvalue_from_numpy(x)})
+    ]
+    ours.run(None, rows(count))
+    assert ours.stats().stock_runs == 0
+    del ours
+    assert_same(kept, stock(model).run(None, {"x": x}))
+
+
 @pytest.mark.parametrize(
     ("names", "feeds"),
     [

@@ -40,11 +40,21 @@ _DESCRIBED = "_inputs_meta _model_meta _providers _provider_options _fallback_pr
 
 def checked_size(size: float | str) -> int | str:
     """Without `dims`, nothing else would look at it before the first request."""
-    if isinstance(size, str) and re.fullmatch(r"\d+(\.\d+)? ?([kmgt]i?)?b?", size, re.IGNORECASE):
+    if isinstance(size, str) and re.fullmatch(
+        r"\d+(\.\d+)? ?(b|[kmgt](i|ib|b))?", size, re.IGNORECASE
+    ):
         return size
     if isinstance(size, numbers.Real) and 0 < size < math.inf:
         return int(size)
     raise MemplanError(f'memory={size!r} is no size; give bytes, or text such as "200MiB"')
+
+
+def _as_ort_value(array: Any) -> Any:
+    """A copy. What numpy() gives of an OrtValue does not keep borrowed memory alive."""
+    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(array.shape, array.dtype)
+    if array.size:
+        value.update_inplace(array)
+    return value
 
 
 def _own_sessions_only(method: Method) -> Method:
@@ -210,10 +220,10 @@ class InferenceSession(_Stock):  # type: ignore[misc]
     def run_with_ort_values(
         self, output_names: Any, input_dict_ort_values: Feeds, run_options: Any = None
     ) -> Any:
-        feeds, wrap = input_dict_ort_values, onnxruntime.OrtValue.ortvalue_from_numpy
+        feeds = input_dict_ort_values
         return self._serve(
             self._reason_for_stock(feeds),
-            lambda planned: [wrap(x) for x in planned.run(output_names, feeds, run_options)],
+            lambda planned: list(map(_as_ort_value, planned.run(output_names, feeds, run_options))),
             lambda session: _Stock.run_with_ort_values(session, output_names, feeds, run_options),
         )
 
