@@ -18,6 +18,8 @@ constexpr std::size_t kMostRefusals = 256;
 constexpr std::size_t kMostWanted = 8;
 constexpr std::int64_t kMostCompilations = 16;
 constexpr std::chrono::milliseconds kTimeBetweenLooks(10);
+constexpr std::chrono::microseconds kTimeBetweenLooksForAStart(100);
+constexpr std::chrono::seconds kLongestWaitForAStart(1);  // It takes about a millisecond.
 // After a compiler has been killed. What was short of memory may have passed by then.
 constexpr std::array kSecondsBeforeRetries = {1, 10, 100, 1000};
 // A status's payload. Any other failure may be this process's own.
@@ -86,7 +88,8 @@ void Compilations::note_refusal(const Shapes& shapes, const absl::Status& reason
 absl::StatusOr<message::AnswerT> Compilations::do_job(message::JobT job, const CacheEntry& entry,
                                                       const WaitLimit& limit) {
   bool knows_rows = !job.is_in_background;
-  const auto look_for_rows = [&] {
+  const auto meanwhile = [&] {
+    worker_.get().has_compiler = true;
     if (const std::optional<std::string> rows = knows_rows ? std::nullopt : entry.read(kRowsName)) {
       interim_.learn_rows(*rows);
       knows_rows = true;
@@ -95,7 +98,7 @@ absl::StatusOr<message::AnswerT> Compilations::do_job(message::JobT job, const C
   if (is_locked(entry.folder() / kClaimName)) {
     while (is_locked(entry.folder() / kClaimName)) {
       MEMPLAN_RETURN_IF_ERROR(limit.check());
-      look_for_rows();
+      meanwhile();
       std::this_thread::sleep_for(kTimeBetweenLooks);
     }
     return message::AnswerT();
@@ -109,7 +112,7 @@ absl::StatusOr<message::AnswerT> Compilations::do_job(message::JobT job, const C
   job.server = entry.is_temporary() ? getpid() : 0;
   MEMPLAN_ASSIGN_OR_RETURN(
       message::AnswerT answer,
-      ask_compiler(std::move(job), model_.settings().options, limit, look_for_rows));
+      ask_compiler(std::move(job), model_.settings().options, limit, meanwhile));
   ledger_.compilations += answer.is_made ? 1 : 0;
   if (!answer.warning.empty()) warnings_.add(answer.warning);
   return answer;
@@ -213,7 +216,7 @@ void Compilations::work(Worker& worker, const std::stop_token& stop) {
 void Compilations::compile_later(absl::Span<const NamedValue> inputs) {
   Worker& worker = worker_.get();
   const Shapes shapes = shapes_of(inputs);
-  const std::scoped_lock lock(worker.mutex);
+  std::unique_lock lock(worker.mutex);
   if (std::ranges::count(worker.wanted, shapes, &WantedPlan::shapes) > 0) return;
   absl::StatusOr<WantedPlan> wanted =
       WantedPlan::of(inputs, session::device_for(model_.settings().options.session));
@@ -224,9 +227,14 @@ void Compilations::compile_later(absl::Span<const NamedValue> inputs) {
                                                  worker.wanted.end(), {}, &WantedPlan::bytes));
   if (worker.is_busy) return;
   keep_exit_apart();
+  worker.has_compiler = false;
   worker.thread =
       std::jthread([this, &worker](const std::stop_token& stop) { work(worker, stop); });
   worker.is_busy = true;
+  lock.unlock();
+  const WaitLimit limit{std::chrono::steady_clock::now() + kLongestWaitForAStart};
+  while (!worker.has_compiler && worker.is_busy && !worker.is_pausing && limit.check().ok())
+    std::this_thread::sleep_for(kTimeBetweenLooksForAStart);
 }
 
 absl::Status Compilations::wait_until_idle(const WaitLimit& limit, bool or_pausing) {

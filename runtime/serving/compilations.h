@@ -29,7 +29,8 @@ class Compilations {
   }
   absl::Status compile_given(const WaitLimit& limit, MissedMemory* missed);
 
-  // In a thread of its own, which closes the interim session once no plan is wanted any more.
+  // In a thread of its own, which closes the interim session once no plan is wanted any more. It
+  // returns when the compiler has been started, since the session or the process may end at once.
   void compile_later(absl::Span<const NamedValue> inputs);
   bool is_busy() { return worker_.get().is_busy; }
   // Before it tries a killed compiler again.
@@ -41,6 +42,8 @@ class Compilations {
     std::timed_mutex turn;  // To compile.
     std::atomic<bool> is_busy = false;
     std::atomic<bool> is_pausing = false;
+    std::atomic<bool> has_compiler =
+        false;                     // Some process's has been at work since it became busy.
     std::mutex mutex;              // Of the next two.
     std::list<WantedPlan> wanted;  // The first is being worked on.
     std::jthread thread;

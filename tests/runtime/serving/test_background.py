@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -38,7 +39,9 @@ def compilers_held(cache):
 
 
 def eventually(find):
+    give_up = time.monotonic() + 120
     while not (found := find()):
+        assert time.monotonic() < give_up
         time.sleep(0.001)
     return found
 
@@ -120,10 +123,14 @@ def test_large_batch_runs_by_rows_before_its_plan_is_ready(ws, cache):
     session.wait_until_compiled()
 
 
-def test_short_program_ends_at_once_and_leaves_a_plan_for_its_next_run(ws, cache):
+@pytest.mark.parametrize(
+    "program",
+    ["session().run(None, rows(3))", "(kept := session()).run(None, rows(3)), os._exit(0)"],
+)
+def test_short_program_ends_at_once_and_leaves_a_plan_for_its_next_run(ws, cache, program):
     ws.write(perceptron())
     with compilers_held(cache):
-        run_program(ws, "session().run(None, rows(3))")
+        run_program(ws, program)
     eventually(lambda: any(cache.glob("*/plan-*/manifest")))
     session = memplan.InferenceSession(ws.model)
     session.run(None, rows(3))
@@ -140,6 +147,20 @@ def test_killed_compiler_costs_no_request_and_is_tried_again(ws, cache):
     session.wait_until_compiled()
     assert_same(session.run(None, feeds), reference.run(None, feeds))
     assert counts(session) == (3, 2, 0, 1)
+
+
+def test_cache_that_is_removed_under_the_compiler_costs_no_plan(ws, cache):
+    with compilers_held(cache):
+        session = memplan.InferenceSession(ws.write(perceptron()), options())
+        session.run(None, rows(3))
+        (compiler,) = eventually(compilers)
+    eventually(lambda: any(cache.glob("*/rows")))
+    os.kill(compiler, signal.SIGSTOP)
+    shutil.rmtree(cache, ignore_errors=True)
+    os.kill(compiler, signal.SIGCONT)
+    session.wait_until_compiled()
+    session.run(None, rows(3))
+    assert counts(session) == (2, 1, 0, 1)
 
 
 def test_request_is_in_no_file_at_any_moment(ws, cache):

@@ -137,6 +137,8 @@ absl::Status make_folder(const message::JobT& job, const CacheEntry& entry,
     status = compile();
   }
   if (absl::IsResourceExhausted(status) && !answer.has_missed_memory) return status;
+  if (!status.ok() && !fs::exists(model))
+    return absl::AbortedError("the cache was removed meanwhile");
   if (!status.ok()) {
     answer.error = absl::StrReplaceAll(status.message(), {{model.string(), job.model_name}});
     // A request that has been served is a valid one, and its server may have ended by now.
