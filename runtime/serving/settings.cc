@@ -7,6 +7,7 @@
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/base/variables.h"
+#include "schema/compiled/cache_folder.h"
 #include "schema/plan/parse_bytes.h"
 
 namespace memplan::serving {
@@ -35,6 +36,7 @@ absl::StatusOr<Settings> Settings::of(InferenceOptions options) {
                            choice_of("MEMPLAN_CACHE_MODELS_FROM_MEMORY", {"0", "1"}));
   MEMPLAN_RETURN_IF_ERROR(
       session::process_budget(session::device_for(made.options.session)).status());
+  MEMPLAN_RETURN_IF_ERROR(cache_limit().status());
   if (!made.options.memory.empty()) {
     MEMPLAN_ASSIGN_OR_RETURN(made.memory, parse_bytes(made.options.memory));
     made.memory = std::max<Bytes>(made.memory, 1);

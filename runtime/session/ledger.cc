@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <climits>
+#include <cstdio>
 #include <filesystem>
 #include <list>
 #include <thread>
@@ -44,7 +45,7 @@ class Reporter {
     }).detach();
   }
 
-  // It is no error if that fails, since no request should.
+  // If that fails, it only says so, since no request should fail for it.
   void report() {
     if (process != getpid()) return;
     const std::scoped_lock one_at_a_time(mutex_);
@@ -57,9 +58,12 @@ class Reporter {
     gethostname(host.data(), HOST_NAME_MAX);
     std::error_code ignored;
     std::filesystem::create_directories(folder, ignored);
-    if (write_file_atomically(absl::StrCat(folder, "/", host.data(), "-", process, ".json"), now)
-            .ok())
+    const absl::Status status =
+        write_file_atomically(absl::StrCat(folder, "/", host.data(), "-", process, ".json"), now);
+    if (status.ok())
       written_ = std::move(now);
+    else if (!std::exchange(has_failed_, true))
+      std::fputs(absl::StrCat("memplan: MEMPLAN_STATS: ", status.message(), "\n").c_str(), stderr);
   }
 
   const pid_t process = getpid();
@@ -68,6 +72,7 @@ class Reporter {
  private:
   std::mutex mutex_;
   std::string written_;
+  bool has_failed_ = false;
 };
 
 std::atomic<Reporter*> reporter = nullptr;

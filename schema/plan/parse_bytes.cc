@@ -28,7 +28,8 @@ absl::StatusOr<Bytes> parse_bytes(absl::string_view text) {
   const absl::string_view unit =
       absl::StripAsciiWhitespace(absl::string_view(lower).substr(digits.size()));
   for (const auto& [name, scale] : kUnits) {
-    if (unit != name) continue;
+    const bool is_as_in_kubernetes = unit.ends_with('i') && absl::StrCat(unit, "b") == name;
+    if (unit != name && !is_as_in_kubernetes) continue;
     Bytes whole = 0;
     if (absl::SimpleAtoi(digits, &whole) && whole <= kMaxBytes / scale) return whole * scale;
     double real = 0;

@@ -34,7 +34,14 @@ def test_never_only_reads_the_cache(ws, cache, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "variable", ["MEMPLAN", "MEMPLAN_COMPILE", "MEMPLAN_MEMORY", "MEMPLAN_CACHE_MODELS_FROM_MEMORY"]
+    "variable",
+    [
+        "MEMPLAN",
+        "MEMPLAN_COMPILE",
+        "MEMPLAN_MEMORY",
+        "MEMPLAN_CACHE_SIZE",
+        "MEMPLAN_CACHE_MODELS_FROM_MEMORY",
+    ],
 )
 def test_wrong_value_is_an_error_that_names_its_variable(ws, monkeypatch, variable):
     monkeypatch.setenv(variable, "plenty")
@@ -66,7 +73,7 @@ def test_burst_on_several_sessions_stays_within_one_budget(ws, compiling):
             zero=[0],
         )
     )
-    variables = {"MEMPLAN_COMPILE": compiling, "MEMPLAN_MEMORY": "70MiB"}
+    variables = {"MEMPLAN_COMPILE": compiling, "MEMPLAN_MEMORY": "70Mi"}
     grown, over_budget = map(int, run_program(ws, BURST, **variables).split())
     assert grown < 80 * MIB
     assert over_budget == 0
@@ -102,3 +109,9 @@ print([(own.runs, own.is_open) for own in memplan.stats()])"""
     )
     assert second["weight_bytes"] == pytest.approx(ws.model.stat().st_size, rel=0.01)
     assert second["peak_working_bytes"] >= 2 * LARGE * 4
+
+
+def test_stats_folder_that_cannot_be_made_is_told_of_once_and_costs_no_request(ws, capfd):
+    ws.write(perceptron())
+    run_program(ws, "session().run(None, rows(1))", MEMPLAN_STATS="model.onnx/stats")
+    assert capfd.readouterr().err.count("MEMPLAN_STATS") == 1
