@@ -129,7 +129,9 @@ def test_drop_in_compiles_for_cuda_and_serves_arrays_and_bindings():
 def test_drop_in_serves_on_cuda_before_its_plan_is_ready(monkeypatch):
     monkeypatch.delenv("MEMPLAN_COMPILE")
     providers, feeds = [("CUDAExecutionProvider", EXACT)], request(CNN, 3)
-    session = memplan.InferenceSession(CNN, providers=providers, memory="1GiB")
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = memplan.InferenceSession(CNN, options, providers, memory="1GiB")
     expected, binding = stock(CNN).run(None, feeds), session.io_binding()
     binding.bind_ortvalue_input(
         "image", onnxruntime.OrtValue.ortvalue_from_numpy(feeds["image"], "cuda", 0)
