@@ -19,6 +19,9 @@ target_include_directories(memplan_report_layer SYSTEM PRIVATE ${CMAKE_CURRENT_B
 memplan_library(report LAYERS report)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")  # A sanitizer has its own malloc.
+  list(FILTER cli_sources EXCLUDE REGEX "spilling_malloc")
+endif()
 memplan_executable(memplan_cli PROTOBUF FOLDERS ${CMAKE_CURRENT_SOURCE_DIR}/cli SOURCES ${cli_sources}
   USES compiled export planner report LINK memplan::export memplan::report memplan::runtime CLI11::CLI11)
 set_source_files_properties(cli/spilling_malloc.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON

@@ -3,7 +3,6 @@
 //
 // A spilled block starts a little way into its first page, after a header. Every other block is the
 // business of the next allocator, which is glibc's unless another has been preloaded.
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 
 #include <dlfcn.h>
 #include <malloc.h>
@@ -91,5 +90,3 @@ std::size_t malloc_usable_size(void* block) noexcept {
 
 }  // extern "C"
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
-
-#endif
