@@ -1,6 +1,7 @@
 #include "runtime/c_api/binding.h"
 
 #include "runtime/c_api/inference.h"
+#include "runtime/serving/stock_options.h"
 #include "runtime/serving/verdicts.h"
 
 namespace memplan::c {
@@ -53,7 +54,8 @@ memplan_status* memplan_binding_create(const char* model_path,
                                        const memplan_ledger* ledger,
                                        memplan_inference_session** session) {
   return creating(session, [&] {
-    const auto [source, own] = model_and_options(model_path, options);
+    auto [source, own] = model_and_options(model_path, options);
+    must(serving::adopt_stock_options(own));
     auto model = std::make_shared<serving::ServedModel>(source, must(serving::Settings::of(own)),
                                                         value_of(ledger));
     must(model->plannable());

@@ -1,6 +1,5 @@
 """What a session's options and providers mean for compiling, and for a plan's Session."""
 
-import re
 from ctypes import py_object
 from dataclasses import dataclass
 from typing import Any
@@ -15,16 +14,6 @@ from .unplanned import UnplannedError
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _TAKES_NO_NODE = "AzureExecutionProvider"
-
-# They only choose kernels, rewrites or how threads wait, so every session of a plan can have them.
-_PASSED_ENTRIES = re.compile(
-    r"mlas\..*|optimization\.(enable_.*|constant_folding_.*)"
-    r"|session\.((intra|inter)_op\..*|force_spinning_stop|dynamic_block_base|set_denormal_as_zero"
-    r"|disable_prepacking|.*qdq.*|x64quantprecision|use_device_allocator_for_initializers)"
-)
-_SHARED_ALLOCATOR = "session.use_env_allocators"  # A plan takes its place.
-# A plan replaces the provider's arena, and does its own copying.
-_REPLACED_CUDA_OPTIONS = {"arena_extend_strategy", "do_copy_in_default_stream"}
 
 
 @dataclass(frozen=True)
@@ -45,7 +34,7 @@ def _config_entries(options: Any) -> dict[str, str]:
     read = bridge().memplan_python_config_entries
     read.restype = py_object
     options.register_custom_ops_library(str(library_path("libmemplan_python.so")))
-    return dict(sorted(read()))
+    return dict(read())
 
 
 def _check_options(options: Any) -> None:
@@ -84,12 +73,6 @@ def read_settings(options: Any, providers: Any, provider_options: Any) -> Settin
     if not isinstance(options, onnxruntime.SessionOptions):
         raise UnplannedError("the options are no SessionOptions")
     _check_options(options)
-    entries = _config_entries(options)
-    entries.pop(_SHARED_ALLOCATOR, None)
-    for key in entries:
-        if not _PASSED_ENTRIES.fullmatch(key):
-            raise UnplannedError(f"the config entry {key} is set")
-
     used = _providers(providers, provider_options)
     order = [name for name, _ in used if name != _TAKES_NO_NODE]
     if _CUDA in order[1:]:
@@ -99,8 +82,8 @@ def read_settings(options: Any, providers: Any, provider_options: Any) -> Settin
     return Settings(
         providers=used,
         device=f"cuda:{ordinal}" if _CUDA in order else "cpu",
-        cuda_options={key: cuda[key] for key in sorted(cuda.keys() - _REPLACED_CUDA_OPTIONS)},
+        cuda_options=cuda,
         threads=max(options.intra_op_num_threads, 0),
         optimization_level=int(options.graph_optimization_level),
-        config_entries=entries,
+        config_entries=_config_entries(options),
     )
