@@ -37,21 +37,49 @@ absl::StatusOr<const OrtLibrary*> OrtLibrary::open(const std::string& path) {
   return ort;
 }
 
-absl::StatusOr<const OrtLibrary*> OrtLibrary::of(const OrtApiBase* base) {
-  const std::scoped_lock lock(process_locks().loading);
+const OrtApiBase* stock_base_of(const OrtApiBase* base) {
+  Dl_info place{};
+  dladdr(reinterpret_cast<void*>(base->GetApi), &place);
+  void* library = dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+  void* unwrap = library != nullptr ? dlsym(library, "memplan_stock_api_base") : nullptr;
+  return unwrap != nullptr ? reinterpret_cast<decltype(&stock_base_of)>(unwrap)(base) : base;
+}
+
+// Under ProcessLocks::loading.
+absl::StatusOr<OrtLibrary*> OrtLibrary::find_or_start(const OrtApiBase* base) {
   static auto* const started = new std::map<const OrtApiBase*, OrtLibrary>();
   if (const auto found = started->find(base); found != started->end()) return &found->second;
   OrtLibrary library(base);
-  MEMPLAN_RETURN_IF_ERROR(library.start());
+  MEMPLAN_ASSIGN_OR_RETURN(library.api_, api_of(*base));
+  library.minor_version_ = minor_version_of(*base);
+  MEMPLAN_RETURN_IF_ERROR(library.check(library.api_->CreateCpuMemoryInfo(
+      OrtDeviceAllocator, OrtMemTypeDefault, &library.host_memory_)));
   return &started->emplace(base, library).first->second;
 }
 
-absl::Status OrtLibrary::start() {
-  MEMPLAN_ASSIGN_OR_RETURN(api_, api_of(*base_));
-  minor_version_ = minor_version_of(*base_);
-  MEMPLAN_RETURN_IF_ERROR(
-      check(api_->CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &host_memory_)));
-  return check(api_->CreateEnv(ORT_LOGGING_LEVEL_ERROR, "memplan", &environment_));
+// A library has one environment, which is counted. So it only changes while nobody has a share.
+absl::StatusOr<Owned<OrtEnv>> OrtLibrary::share_environment() {
+  auto share = make(api_->ReleaseEnv, api_->CreateEnv, ORT_LOGGING_LEVEL_ERROR, "memplan");
+  if (share.ok() && share->get() != environment_) environment_ = share->get();
+  return share;
+}
+
+absl::StatusOr<const OrtLibrary*> OrtLibrary::of(const OrtApiBase* base) {
+  base = stock_base_of(base);
+  const std::scoped_lock lock(process_locks().loading);
+  MEMPLAN_ASSIGN_OR_RETURN(OrtLibrary * library, find_or_start(base));
+  if (library->environment_ != nullptr) return library;
+  MEMPLAN_ASSIGN_OR_RETURN(Owned<OrtEnv> for_good, library->share_environment());
+  std::ignore = for_good.release();
+  return library;
+}
+
+absl::StatusOr<const OrtLibrary*> OrtLibrary::sharing(const OrtApiBase* base,
+                                                      Owned<OrtEnv>& share) {
+  const std::scoped_lock lock(process_locks().loading);
+  MEMPLAN_ASSIGN_OR_RETURN(OrtLibrary * library, find_or_start(base));
+  MEMPLAN_ASSIGN_OR_RETURN(share, library->share_environment());
+  return library;
 }
 
 absl::Status OrtLibrary::refusal(OrtStatus* status) const {

@@ -29,6 +29,9 @@ class OrtLibrary {
   // `path` may be empty, for the default of SessionOptions.
   static absl::StatusOr<const OrtLibrary*> open(const std::string& path);
   static absl::StatusOr<const OrtLibrary*> of(const OrtApiBase* base);
+  // The same, but it keeps no share in the environment, and gives one to the caller. So it may be
+  // used only while such a share is held.
+  static absl::StatusOr<const OrtLibrary*> sharing(const OrtApiBase* base, Owned<OrtEnv>& share);
 
   const char* version() const { return base_->GetVersionString(); }
   int release() const { return minor_version_; }  // 32 for 1.32.0.
@@ -53,7 +56,8 @@ class OrtLibrary {
 
  private:
   explicit OrtLibrary(const OrtApiBase* base) : base_(base) {}
-  absl::Status start();
+  static absl::StatusOr<OrtLibrary*> find_or_start(const OrtApiBase* base);
+  absl::StatusOr<Owned<OrtEnv>> share_environment();
   absl::Status refusal(OrtStatus* status) const;
 
   const OrtApiBase* base_;
@@ -62,5 +66,8 @@ class OrtLibrary {
   OrtEnv* environment_ = nullptr;
   OrtMemoryInfo* host_memory_ = nullptr;
 };
+
+// The real one, if `base` is that of the library of `memplan exec`.
+const OrtApiBase* stock_base_of(const OrtApiBase* base);
 
 }  // namespace memplan::session

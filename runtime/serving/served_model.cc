@@ -109,9 +109,7 @@ absl::Status ServedModel::check_size(const Shapes& shapes) const {
 }
 
 void ServedModel::count_stock_run(absl::string_view reason) {
-  if (ledger_->stock_runs == 0)
-    warnings_.add(absl::StrCat("memplan: stock ONNX Runtime serves a request to ", ledger_->model,
-                               ": ", reason));
+  if (ledger_->stock_runs == 0) warnings_.add(stock_warning(*ledger_, reason));
   ledger_->count_stock_run(reason);
 }
 

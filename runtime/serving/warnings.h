@@ -5,9 +5,18 @@
 #include <string>
 #include <vector>
 
+#include <absl/strings/str_cat.h>
+
+#include "runtime/session/ledger.h"
 #include "runtime/weights/process_locks.h"
 
 namespace memplan::serving {
+
+// For the first such request of a session.
+inline std::string stock_warning(const session::Ledger& ledger, absl::string_view reason) {
+  return absl::StrCat("memplan: stock ONNX Runtime serves a request to ", ledger.model, ": ",
+                      reason);
+}
 
 // What the user should hear of, until a way in that has a log takes it. Thread-safe.
 class Warnings {
