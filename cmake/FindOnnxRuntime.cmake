@@ -8,6 +8,11 @@ include(FindPackageHandleStandardArgs)
 find_package_handle_standard_args(OnnxRuntime
   REQUIRED_VARS OnnxRuntime_LIBRARY OnnxRuntime_INCLUDE_DIR)
 
+if(OnnxRuntime_FOUND)
+  file(STRINGS ${OnnxRuntime_INCLUDE_DIR}/onnxruntime_c_api.h OnnxRuntime_API_VERSION
+    REGEX "^#define ORT_API_VERSION ")
+  string(REGEX MATCH "[0-9]+" OnnxRuntime_API_VERSION "${OnnxRuntime_API_VERSION}")
+endif()
 if(OnnxRuntime_FOUND AND NOT TARGET OnnxRuntime::onnxruntime)
   add_library(OnnxRuntime::headers INTERFACE IMPORTED GLOBAL)
   target_include_directories(OnnxRuntime::headers INTERFACE ${OnnxRuntime_INCLUDE_DIR})
