@@ -45,6 +45,9 @@ if(MEMPLAN_BUILD_PYTHON)
     COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/python/generate_structs.py ${structs} ${headers})
   target_sources(memplan_python PRIVATE ${structs})
   add_dependencies(memplan_python memplan_c)
+  # Where `memplan exec` looks for the package.
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/python)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python/memplan ${PROJECT_BINARY_DIR}/lib/python/memplan SYMBOLIC)
 endif()
 
 if(TARGET memplan_c AND TARGET memplan_session)

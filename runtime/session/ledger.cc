@@ -12,6 +12,7 @@
 #include <nlohmann/json.hpp>
 
 #include "runtime/weights/process_locks.h"
+#include "schema/base/exec_notice.h"
 #include "schema/base/files.h"
 #include "schema/base/variables.h"
 
@@ -108,6 +109,7 @@ std::shared_ptr<Ledger> Ledger::open(std::string model) {
     own_folder = folder.empty() ? "" : std::filesystem::absolute(folder);
   }
   if (!folder.empty()) start_reporting();
+  tell_exec_of_a_session();
   return ledger;
 }
 

@@ -79,6 +79,10 @@ absl::Status write_report(const std::string& plan_file, const std::string& outpu
 absl::Status diff(const std::string& old_file, const std::string& new_file,
                   std::optional<Bytes> budget);
 
+// It returns only if it has failed before the program was tried.
+absl::Status exec_program(std::vector<std::string> command);
+absl::Status print_path(const std::string& part);
+
 struct RecordArguments {
   std::string model;
   std::string output;

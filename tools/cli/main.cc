@@ -104,6 +104,7 @@ class CommandLine {
     add_pack();
     add_files();
     add_cache();
+    add_exec();
     add_job();
   }
 
@@ -117,6 +118,8 @@ class CommandLine {
       std::cerr << app_.help();
       return kWrongUsage;
     }
+    // ONNX Runtime starts its telemetry with its environment, before its API can turn that off.
+    if (program_.empty()) setenv("ORT_DISABLE_TELEMETRY", "1", /*overwrite=*/0);
     absl::Status status = without_exceptions(action_);
     if (!std::cout) status.Update(refused("cannot write to standard output"));
     if (status.ok()) return kDone;
@@ -371,6 +374,18 @@ class CommandLine {
     });
   }
 
+  void add_exec() {
+    CLI::App& exec =
+        add_command("exec", "Run a program with its ONNX Runtime sessions served by memplan",
+                    "-- node server.js", [this] { return exec_program(program_); });
+    exec.positionals_at_end()->add_option("PROGRAM", program_, "With its arguments")->required();
+    add_command("path", "Print where a part of memplan is installed", "triton-backends",
+                [this] { return print_path(other_file_); })
+        .add_option("PART", other_file_)
+        ->required()
+        ->check(CLI::IsMember({"onnxruntime", "triton-backends"}));
+  }
+
   // Only an InferenceSession runs it, so the help leaves it out.
   void add_job() {
     add_command("job", "Work for a serving process", "", [] {
@@ -460,14 +475,11 @@ class CommandLine {
   bool json_ = false;
   bool runs_ = false;
   CacheArguments cache_;
+  std::vector<std::string> program_;
 };
 
 }  // namespace
 }  // namespace memplan::cli
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only a mistake in the option tables can throw.
-int main(int argc, char** argv) {
-  // ONNX Runtime starts its telemetry with its environment, before its API can turn that off.
-  setenv("ORT_DISABLE_TELEMETRY", "1", /*overwrite=*/0);
-  return memplan::cli::CommandLine().run(argc, argv);
-}
+int main(int argc, char** argv) { return memplan::cli::CommandLine().run(argc, argv); }

@@ -4,6 +4,7 @@ import importlib.util
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import warnings
@@ -47,9 +48,10 @@ def _budget_error(message: str, output: str) -> BudgetError:
 
 
 def executable() -> str:
-    return os.environ.get("MEMPLAN_EXECUTABLE") or str(
-        Path(__file__).parent / "_bundle/bin/memplan"
-    )
+    """A wheel has it inside this package, and an archive has the package in lib/python."""
+    package = Path(__file__).parent
+    root = package.parents[2] if package.match("lib/python/memplan") else package / "_bundle"
+    return os.environ.get("MEMPLAN_EXECUTABLE") or str(root / "bin/memplan")
 
 
 def library_path(name: str) -> Path:
@@ -126,6 +128,11 @@ def execute(*arguments: str) -> str:
 
 
 def main() -> NoReturn:
-    os.execve(
-        executable(), ["memplan", *sys.argv[1:]], {**os.environ, **variables_for_executable()}
-    )
+    """A program under `memplan exec` must inherit nothing that Python has changed."""
+    for number in signal.SIGPIPE, signal.SIGXFSZ:
+        signal.signal(number, signal.SIG_DFL)
+    variables = {**os.environ, **variables_for_executable()}
+    if sys.argv[1:2] == ["exec"]:
+        given = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+        variables = dict(entry.split("=", 1) for entry in given if "=" in entry[1:])
+    os.execve(executable(), ["memplan", *sys.argv[1:]], variables)
