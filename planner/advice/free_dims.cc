@@ -131,7 +131,11 @@ GroupSet small_groups(const Point& sizes) {
 class MoveSearch {
  public:
   MoveSearch(const ShapeInference& inference, const Groups& groups)
-      : inference_(inference), groups_(groups) {}
+      : is_unusual(!is_valid_at(inference, groups.input_dims_at(groups.sizes()))),
+        inference_(inference),
+        groups_(groups) {}
+
+  const bool is_unusual;
 
   // The valid sizes with the fewest small groups that raising those can reach. A mask of size 1 may
   // broadcast, and then be left behind, so the first way that is valid need not be the best.
@@ -184,7 +188,7 @@ class MoveSearch {
       return size > 1 || size == old;
     };
     return std::ranges::equal(sizes, before, is_no_special_size) &&
-           is_valid_at(inference_, groups_.input_dims_at(sizes));
+           is_valid_at(inference_, groups_.input_dims_at(sizes), is_unusual);
   }
 
   const ShapeInference& inference_;
@@ -203,8 +207,9 @@ std::string name_for(const Group& group, const std::vector<FreeDims::Dim>& other
 // The dims of the moves that hold at `valid`, or nothing if they do not lead back to the request.
 std::optional<FreeDims> dims_at(const ShapeInference& inference, const Groups& groups,
                                 const Point& valid) {
-  const std::vector<GroupSet> moves = MoveSearch(inference, groups).moves_at(valid);
-  FreeDims found;
+  const MoveSearch search(inference, groups);
+  const std::vector<GroupSet> moves = search.moves_at(valid);
+  FreeDims found{.is_unusual = search.is_unusual};
   std::vector<FreeDims::Axis> sums;
   for (const std::int64_t size : valid) sums.push_back({size});
   for (const GroupSet move : moves) {
@@ -272,12 +277,17 @@ std::vector<std::string> FreeDims::input_shapes(const Graph& graph) const {
   return shapes;
 }
 
-bool is_valid_at(const ShapeInference& inference, std::vector<Dims> input_dims) {
+bool is_valid_at(const ShapeInference& inference, std::vector<Dims> input_dims,
+                 bool may_be_unusual) {
   const auto is_negative = [](const Dims& dims) {
     return std::ranges::any_of(dims, [](std::int64_t size) { return size < 0; });
   };
-  const auto check = [](shapes::Call& call) {
-    if (call.op().check != nullptr) call.op().check(call);
+  const auto check = [&](shapes::Call& call) {
+    try {
+      if (call.op().check != nullptr) call.op().check(call);
+    } catch (const shapes::UnusualSizes&) {
+      if (!may_be_unusual) throw;
+    }
   };
   return std::ranges::none_of(input_dims, is_negative) &&
          inference.run({.input_dims = std::move(input_dims)}, check).ok();

@@ -24,6 +24,7 @@ struct FreeDims {
 
   std::vector<Dim> dims;
   std::vector<std::vector<Axis>> inputs;  // Parallel to Graph::inputs.
+  bool is_unusual = false;                // The request has UnusualSizes, and so may others.
 
   std::vector<Dims> input_dims_at(const Point& sizes) const;
   std::string expression_of(const Axis& axis) const;
@@ -31,7 +32,8 @@ struct FreeDims {
   std::vector<std::string> input_shapes(const Graph& graph) const;
 };
 
-bool is_valid_at(const ShapeInference& inference, std::vector<Dims> input_dims);
+bool is_valid_at(const ShapeInference& inference, std::vector<Dims> input_dims,
+                 bool may_be_unusual = false);
 
 // `request` has the shape of each input. Fails if the model is invalid there.
 absl::StatusOr<FreeDims> find_free_dims(const ShapeInference& inference,

@@ -238,15 +238,21 @@ void gated_position_bias_formula(FormulaCall& call) {
                call.dim(2, 3)});
 }
 
-// The kernel also takes a shorter total, for a cache that is allocated at its full length.
-void check_total_length(Call& call) {
+void check_cache(Call& call) {
   const std::optional<Number> total = call.has(3) ? call.scalar(6) : std::nullopt;
-  if (total && *total < add_dims(call.in(3).dim(2), call.in(0).dim(1)))
-    throw InvalidModel("the total length leaves tokens out");
   const bool rotates =
       call.int_attribute("do_rotary", 0) != 0 && call.has(7) && call.in(7).is_shaped();
   if (total && rotates && *total > call.in(7).dim(0))
     throw InvalidModel("the total length is beyond the rotary table");
+  // A cache of four bits has two numbers in each element.
+  const std::int64_t heads = call.int_attribute("num_heads", 0);
+  if (call.has(3) && call.in(3).is_shaped() && call.out(0).is_shaped() &&
+      call.int_attribute("kv_cache_bit_width", 0) != 4 &&
+      call.in(3).dim(3) * heads != call.out(0).dim(2))
+    throw InvalidModel("the cache has another head size than the query");
+  // As with a cache that is allocated at its full length.
+  if (total && *total < add_dims(call.in(3).dim(2), call.in(0).dim(1)))
+    throw UnusualSizes("the total length leaves tokens out");
 }
 
 constexpr SharingTraits attends(InputMask caches) {
@@ -290,7 +296,7 @@ constinit const Rows kAttentionRows = {
     {.domain = kContrib,
      .names = "GroupQueryAttention",
      .formula = group_query_attention_formula,
-     .check = check_total_length,
+     .check = check_cache,
      .sharing = attends(0b11000)},
     {.domain = kContrib,
      .names = "SparseAttention",

@@ -34,6 +34,12 @@ struct InvalidModel : std::runtime_error {
   NodeId node = kNoNode;  // The outermost that it has passed through.
 };
 
+// The kernel takes it, but callers seldom mean it. So it shows dims to be tied, unless a real
+// request does just that.
+struct UnusualSizes : InvalidModel {
+  using InvalidModel::InvalidModel;
+};
+
 // Planning must stop, whatever the dims.
 struct Refusal : std::runtime_error {
   using std::runtime_error::runtime_error;
