@@ -103,6 +103,15 @@ class Loader {
   std::vector<ProgramSource> sources_;
 };
 
+// Whether the kernels get that tensor at the caller's address, in every profile.
+bool is_callers(const LoadedModel& model, const std::string& name, Role role) {
+  const absl::StatusOr<TensorId> id = model.resolver.find_tensor(name);
+  return id.ok() && std::ranges::all_of(model.program->profiles(), [&](const ProfileProgram& own) {
+           return own.bindings.roles[*id] == role &&
+                  own.profile->tensors[*id].placement == Placement::kExternal;
+         });
+}
+
 }  // namespace
 
 std::vector<const Program*> LoadedModel::programs() const {
@@ -152,6 +161,11 @@ absl::StatusOr<LoadedModel> load_model(const ModelSource& source, const Resolver
     MEMPLAN_ASSIGN_OR_RETURN(LoadedModel whole, loader.add(proto, resolver, provider));
     MEMPLAN_ASSIGN_OR_RETURN(auto programs, loader.programs());
     whole.program = std::move(programs.front());
+    whole.output_buffers = {proto.graph(),
+                            [&](const std::string& input, const std::string& output) {
+                              return is_callers(whole, input, Role::kInput) &&
+                                     is_callers(whole, output, Role::kWritten);
+                            }};
     return whole;
   }
 

@@ -4,6 +4,7 @@
 
 #include "runtime/bind/program.h"
 #include "runtime/execute/signature.h"
+#include "runtime/ort/output_buffers.h"
 #include "schema/onnx/axis_attributes.h"
 
 namespace memplan::session {
@@ -16,6 +17,7 @@ struct LoadedModel {
   Signature signature;
   std::unique_ptr<Program> program;
   std::unique_ptr<LoadedStages> stages = nullptr;
+  OutputBuffers output_buffers = {};
 
   std::vector<const Program*> programs() const;  // Its own, or those of its stages.
   const Provider& provider() const;

@@ -69,6 +69,12 @@ absl::StatusOr<std::unique_ptr<LeanSession>> LeanSession::open(onnx::ModelProto 
 
 absl::Status LeanSession::open_stock(onnx::ModelProto model, const ModelPaths& paths,
                                      const Provider& provider, const Options& options) {
+  output_buffers_ = {model.graph(), [](const std::string&, const std::string&) { return true; }};
+  std::set<std::string> outputs;
+  for (const onnx::ValueInfoProto& output : model.graph().output()) outputs.insert(output.name());
+  for (const onnx::NodeProto& node : model.graph().node()) {
+    for (const std::string& name : node.output()) made_by_nodes_.insert(outputs.extract(name));
+  }
   MEMPLAN_RETURN_IF_ERROR(refer_to_weights(model, paths));
   MEMPLAN_ASSIGN_OR_RETURN(const std::string bytes, serialized_for(provider, model));
   model = {};
@@ -98,14 +104,30 @@ LeanSession::~LeanSession() {
   stream.device().while_current(release).IgnoreError();
 }
 
-absl::StatusOr<std::vector<SessionValue>> LeanSession::run(absl::Span<const NamedValue> inputs,
-                                                           std::vector<std::string> output_names,
-                                                           const ArenaSet& pool,
-                                                           const WaitLimit& limit) const {
+absl::StatusOr<std::vector<SessionValue>> LeanSession::run(
+    absl::Span<const NamedValue> inputs, const std::vector<std::string>& output_names,
+    absl::Span<const NamedTensor> output_buffers, const ArenaSet& pool,
+    const WaitLimit& limit) const {
+  std::vector<NamedTensor> buffers;
+  if (!pool.device().is_cuda())
+    buffers = output_buffers_.usable(output_buffers, inputs, output_names, pool.device());
+  std::erase_if(buffers, [&](const NamedTensor& buffer) {
+    return buffer.data == nullptr || !made_by_nodes_.contains(buffer.name);
+  });
   MEMPLAN_ASSIGN_OR_RETURN(const WeightWatch weights, WeightWatch::start(files_));
   PoolMemory memory(pool, stock_->provider().stream.handle());
-  auto outputs = stock_->run(inputs, std::move(output_names), limit,
-                             [&](const TensorView& view) { return memory.take_output(view); });
+  const auto take = [&](const TensorView& view) {
+    return std::ranges::count(buffers, view.data, &NamedTensor::data) > 0
+               ? DeviceTensor::borrow(Device::host(), view.data, view.bytes())
+                     .view(0, view.dtype, view.shape)
+               : memory.take_output(view);
+  };
+  auto outputs = stock_->run(inputs, output_names, limit, take, buffers);
+  // Only the run tells that a buffer has another shape than its output, and is to be passed over.
+  if (!outputs.ok() && !buffers.empty() && memory.failure().ok() && limit.check().ok()) {
+    buffers.clear();
+    outputs = stock_->run(inputs, output_names, limit, take);
+  }
   MEMPLAN_RETURN_IF_ERROR(weights.confirm());
   if (outputs.ok()) return outputs;
   MEMPLAN_RETURN_IF_ERROR(limit.check());

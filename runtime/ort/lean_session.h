@@ -1,8 +1,11 @@
 #pragma once
 
+#include <set>
+
 #include <memplan/arena_set.h>
 
 #include "runtime/ort/mapped_view.h"
+#include "runtime/ort/output_buffers.h"
 #include "runtime/ort/stock_session.h"
 #include "runtime/weights/weight_file.h"
 
@@ -28,9 +31,11 @@ class LeanSession {
   LeanSession& operator=(const LeanSession&) = delete;
   ~LeanSession();
 
-  // As a StockSession's. ResourceExhausted if the pool's budget is.
+  // As a StockSession's, but a buffer that does not fit is passed over. ResourceExhausted if the
+  // pool's budget is.
   absl::StatusOr<std::vector<SessionValue>> run(absl::Span<const NamedValue> inputs,
-                                                std::vector<std::string> output_names,
+                                                const std::vector<std::string>& output_names,
+                                                absl::Span<const NamedTensor> output_buffers,
                                                 const ArenaSet& pool, const WaitLimit& limit) const;
   const StockSession& stock() const { return *stock_; }
 
@@ -42,6 +47,8 @@ class LeanSession {
 
   std::vector<std::shared_ptr<WeightFile>> files_;
   std::optional<StockSession> stock_;
+  OutputBuffers output_buffers_;
+  std::set<std::string> made_by_nodes_;  // The other outputs are inputs or weights.
 };
 
 }  // namespace memplan::session

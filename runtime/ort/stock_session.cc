@@ -71,10 +71,9 @@ absl::StatusOr<StockSession> StockSession::open(const ModelSource& model, const 
   return StockSession(provider, std::move(opened));
 }
 
-absl::StatusOr<std::vector<SessionValue>> StockSession::run(absl::Span<const NamedValue> inputs,
-                                                            std::vector<std::string> output_names,
-                                                            const WaitLimit& limit,
-                                                            CopyTensor copy) const {
+absl::StatusOr<std::vector<SessionValue>> StockSession::run(
+    absl::Span<const NamedValue> inputs, std::vector<std::string> output_names,
+    const WaitLimit& limit, CopyTensor copy, absl::Span<const NamedTensor> buffers) const {
   const OrtLibrary& ort = *provider_.ort;
   std::vector<Owned<OrtValue>> owners;
   std::vector<const OrtValue*> values;
@@ -98,11 +97,21 @@ absl::StatusOr<std::vector<SessionValue>> StockSession::run(absl::Span<const Nam
       ort.api().RunOptionsSetRunLogSeverityLevel(options.get(), ORT_LOGGING_LEVEL_FATAL)));
   const Terminator terminator(ort, options.get(), limit);
   std::vector<OrtValue*> made(names.size());
+  for (const auto& [name, dtype, shape, data] : buffers) {
+    const auto place = std::ranges::find(output_names, name);
+    if (place == output_names.end()) continue;
+    MEMPLAN_ASSIGN_OR_RETURN(owners.emplace_back(),
+                             to_ort(ort, {.dtype = dtype, .shape = shape, .data = data}));
+    made[place - output_names.begin()] = owners.back().get();
+  }
+  const std::vector<OrtValue*> given = made;
   const absl::Status status = provider_.device().while_current([&] {
     return ort.check(ort.api().Run(session_.get(), options.get(), input_names.data(), values.data(),
                                    values.size(), names.data(), names.size(), made.data()));
   });
-  for (OrtValue* value : made) owners.emplace_back(value, Release{ort.api().ReleaseValue});
+  for (std::size_t i = 0; i < made.size(); ++i) {
+    if (given[i] == nullptr) owners.emplace_back(made[i], Release{ort.api().ReleaseValue});
+  }
   MEMPLAN_RETURN_IF_ERROR(status);
   std::vector<SessionValue> outputs;
   for (OrtValue* value : made) {

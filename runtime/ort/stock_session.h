@@ -7,6 +7,7 @@
 #include <onnx/onnx_pb.h>
 
 #include <memplan/session_value.h>
+#include <memplan/state.h>
 
 #include "runtime/ort/ort_values.h"
 #include "runtime/ort/provider.h"
@@ -28,11 +29,13 @@ class StockSession {
   static absl::StatusOr<StockSession> open(const ModelSource& model, const Provider& provider,
                                            const Options& options);
 
-  // The values are on the host. Without names, it gives all outputs.
+  // The values are on the host. Without names, it gives all outputs. Those that have one of the
+  // `buffers` are written there, or the run fails.
   absl::StatusOr<std::vector<SessionValue>> run(absl::Span<const NamedValue> inputs,
                                                 std::vector<std::string> output_names,
                                                 const WaitLimit& limit,
-                                                CopyTensor copy = copy_on_host) const;
+                                                CopyTensor copy = copy_on_host,
+                                                absl::Span<const NamedTensor> buffers = {}) const;
 
   const Provider& provider() const { return provider_; }
   // As it reports them. One that is no tensor has no type.

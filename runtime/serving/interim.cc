@@ -178,15 +178,23 @@ Interim::Outputs Interim::run_in(const ArenaSet& pool, Open& opened,
   lock.unlock();
   model_.has_drawn = true;
   const session::RunInProgress in_progress;
-  const auto run_whole = [&](absl::Span<const NamedValue> own) {
-    return opened.session->run(own, options.outputs, pool, limit);
-  };
   Outputs outputs = run_on_host(
       opened.session->stock().provider().stream, inputs, options,
       [&](absl::Span<const NamedValue> on_host) {
-        const std::int64_t at_once = rows != nullptr ? rows_at_once(*rows, on_host) : 0;
-        return at_once > 0 ? run_by_rows(on_host, rows->inputs, at_once, pool, run_whole)
-                           : run_whole(on_host);
+        // Parts would need memory of their own for a cache that the caller updates in place.
+        const auto is_updated = [&](const NamedValue& input) {
+          return std::ranges::count(options.output_buffers, input.value.data, &NamedTensor::data) >
+                 0;
+        };
+        const std::int64_t at_once = rows != nullptr && std::ranges::none_of(on_host, is_updated)
+                                         ? rows_at_once(*rows, on_host)
+                                         : 0;
+        if (at_once == 0)
+          return opened.session->run(on_host, options.outputs, options.output_buffers, pool, limit);
+        return run_by_rows(on_host, rows->inputs, at_once, pool,
+                           [&](absl::Span<const NamedValue> part) {
+                             return opened.session->run(part, options.outputs, {}, pool, limit);
+                           });
       });
   ledger_->note_working_bytes(pool.stats().fallback_peak_bytes);
   return outputs;

@@ -177,6 +177,12 @@ absl::StatusOr<Dispatch::Choice> Dispatch::choose(absl::Span<const NamedValue> i
   return Whole{model, std::move(request)};
 }
 
+const LoadedModel& Dispatch::model_of(const Choice& choice) const {
+  if (const auto* whole = std::get_if<Whole>(&choice)) return *whole->model;
+  const auto* by_rows = std::get_if<ByRows>(&choice);
+  return by_rows != nullptr ? *by_rows->model : variants.front();
+}
+
 absl::StatusOr<std::vector<SessionValue>> Dispatch::run(const Choice& choice,
                                                         absl::Span<const NamedValue> inputs,
                                                         const RunOptions& options,

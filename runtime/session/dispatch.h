@@ -44,6 +44,7 @@ struct Dispatch {
   // An error if no graph takes the request.
   absl::StatusOr<Choice> choose(absl::Span<const NamedValue> inputs, const RunOptions& options,
                                 const Room& within) const;
+  const LoadedModel& model_of(const Choice& choice) const;
 
   // Runs a checked request, or with `slice` some rows of one.
   using Serve = absl::FunctionRef<absl::StatusOr<std::vector<SessionValue>>(

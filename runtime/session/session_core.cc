@@ -11,14 +11,6 @@ namespace {
 
 constexpr int kMostTriesBesideAWriter = 3;
 
-bool overlaps(const NamedTensor& buffer, const SessionValue& value) {
-  const auto* start = static_cast<const std::byte*>(buffer.data);
-  const auto* other = static_cast<const std::byte*>(value.data);
-  return value.holds_numbers() &&
-         start < other + tensor_bytes(value.dtype, value.shape).value_or(0) &&
-         other < start + tensor_bytes(buffer.dtype, buffer.shape).value_or(0);
-}
-
 }  // namespace
 
 SessionCore::SessionCore(ArenaSet own_arenas, session::Dispatch dispatch,
@@ -40,19 +32,15 @@ SessionCore::~SessionCore() { stream().synchronize().IgnoreError(); }
 
 absl::StatusOr<std::vector<SessionValue>> SessionCore::run(const Choice& choice,
                                                            absl::Span<const NamedValue> inputs,
-                                                           const RunOptions& options,
+                                                           const RunOptions& given,
                                                            bool may_overdraw) {
   MEMPLAN_RETURN_IF_ERROR(forks_.check());
-  // The plan may write an output before it has last read an input.
-  const auto overlaps_an_input = [&](const NamedTensor& buffer) {
-    return std::ranges::any_of(
-        inputs, [&](const NamedValue& input) { return overlaps(buffer, input.value); });
-  };
-  if (std::ranges::any_of(options.output_buffers, overlaps_an_input)) {
-    RunOptions apart = options;
-    std::erase_if(apart.output_buffers, overlaps_an_input);
-    return run(choice, inputs, apart, may_overdraw);
+  std::optional<RunOptions> with_usable;
+  if (!given.output_buffers.empty()) {
+    with_usable.emplace(given).output_buffers = dispatch_.model_of(choice).output_buffers.usable(
+        given.output_buffers, inputs, given.outputs, arenas.device());
   }
+  const RunOptions& options = with_usable ? *with_usable : given;
   const session::RunInProgress in_progress;
   // A run that may have read a file while it was being written is repeated, once that is whole
   // again.

@@ -31,8 +31,7 @@ class SessionCore {
   // The caller counts the run in the ledger. `may_overdraw` is as for Admission.
   absl::StatusOr<std::vector<SessionValue>> run(const Choice& choice,
                                                 absl::Span<const NamedValue> inputs,
-                                                const RunOptions& options,
-                                                bool may_overdraw = true);
+                                                const RunOptions& given, bool may_overdraw = true);
   absl::StatusOr<State> new_state() const;
   absl::Status trim();
   SessionStats stats() const;

@@ -42,7 +42,7 @@ absl::StatusOr<std::vector<SessionValue>> Reference::run(
     const WaitLimit& limit) const {
   MEMPLAN_ASSIGN_OR_RETURN(const ArenaSet pool,
                            ArenaSet::create({}, {.device = session_->stock().provider().device()}));
-  return session_->run(inputs, output_names, pool, limit);
+  return session_->run(inputs, output_names, {}, pool, limit);
 }
 
 absl::StatusOr<std::string> fuse_model(const Model& model, const StockOptions& stock,

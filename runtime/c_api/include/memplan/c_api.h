@@ -465,7 +465,8 @@ typedef struct memplan_run_options {
   void* stream;
   int64_t output_place; /* By default outputs are on the GPU if any input is. */
   /* Memory that outputs may be written to, by name. One is passed over if its type, shape or device
-   * is not the output's, or if it overlaps an input, so compare the result's address. */
+   * is not the output's, or if it overlaps an input, so compare the result's address. But a cache
+   * of GroupQueryAttention or TensorScatter may be updated in its own input. */
   const memplan_input* output_buffers;
   size_t output_buffer_count;
 } memplan_run_options;

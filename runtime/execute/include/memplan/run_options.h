@@ -24,7 +24,7 @@ struct RunOptions {
   std::optional<bool> outputs_on_device = std::nullopt;
   // Memory of the caller's that outputs may be written to, by name. One is passed over if its type,
   // shape or device is not the output's, or if it overlaps an input, so compare the result's
-  // data().
+  // data(). But a cache of GroupQueryAttention or TensorScatter may be updated in its own input.
   std::vector<NamedTensor> output_buffers = {};
 };
 
