@@ -65,7 +65,7 @@ class TopSearch {
       : inference_(inference), free_(free) {}
 
   bool is_valid(const Point& sizes) const {
-    return is_valid_at(inference_, free_.input_dims_at(sizes), free_.is_unusual);
+    return is_valid_at(inference_, free_.input_dims_at(sizes), free_.unusual);
   }
 
   // The largest size up to `cap` that is found for the dim, with the others as in `start`.

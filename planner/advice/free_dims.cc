@@ -131,11 +131,12 @@ GroupSet small_groups(const Point& sizes) {
 class MoveSearch {
  public:
   MoveSearch(const ShapeInference& inference, const Groups& groups)
-      : is_unusual(!is_valid_at(inference, groups.input_dims_at(groups.sizes()))),
+      : unusual(is_valid_at(inference, groups.input_dims_at(groups.sizes())) ? Unusual::kNone
+                                                                             : Unusual::kAll),
         inference_(inference),
         groups_(groups) {}
 
-  const bool is_unusual;
+  const Unusual unusual;
 
   // The valid sizes with the fewest small groups that raising those can reach. A mask of size 1 may
   // broadcast, and then be left behind, so the first way that is valid need not be the best.
@@ -188,7 +189,7 @@ class MoveSearch {
       return size > 1 || size == old;
     };
     return std::ranges::equal(sizes, before, is_no_special_size) &&
-           is_valid_at(inference_, groups_.input_dims_at(sizes), is_unusual);
+           is_valid_at(inference_, groups_.input_dims_at(sizes), unusual);
   }
 
   const ShapeInference& inference_;
@@ -209,7 +210,7 @@ std::optional<FreeDims> dims_at(const ShapeInference& inference, const Groups& g
                                 const Point& valid) {
   const MoveSearch search(inference, groups);
   const std::vector<GroupSet> moves = search.moves_at(valid);
-  FreeDims found{.is_unusual = search.is_unusual};
+  FreeDims found{.unusual = search.unusual};
   std::vector<FreeDims::Axis> sums;
   for (const std::int64_t size : valid) sums.push_back({size});
   for (const GroupSet move : moves) {
@@ -277,16 +278,15 @@ std::vector<std::string> FreeDims::input_shapes(const Graph& graph) const {
   return shapes;
 }
 
-bool is_valid_at(const ShapeInference& inference, std::vector<Dims> input_dims,
-                 bool may_be_unusual) {
+bool is_valid_at(const ShapeInference& inference, std::vector<Dims> input_dims, Unusual allowed) {
   const auto is_negative = [](const Dims& dims) {
     return std::ranges::any_of(dims, [](std::int64_t size) { return size < 0; });
   };
   const auto check = [&](shapes::Call& call) {
     try {
       if (call.op().check != nullptr) call.op().check(call);
-    } catch (const shapes::UnusualSizes&) {
-      if (!may_be_unusual) throw;
+    } catch (const shapes::UnusualSizes& sizes) {
+      if (allowed < (sizes.kernel_fails ? Unusual::kAll : Unusual::kThoseThatRun)) throw;
     }
   };
   return std::ranges::none_of(input_dims, is_negative) &&

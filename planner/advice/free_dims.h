@@ -8,6 +8,9 @@
 
 namespace memplan {
 
+// Which UnusualSizes count as valid.
+enum class Unusual : std::uint8_t { kNone, kThoseThatRun, kAll };
+
 // The sizes of a model's inputs, as sums of the few dims that can change by themselves.
 struct FreeDims {
   struct Dim {
@@ -24,7 +27,7 @@ struct FreeDims {
 
   std::vector<Dim> dims;
   std::vector<std::vector<Axis>> inputs;  // Parallel to Graph::inputs.
-  bool is_unusual = false;                // The request has UnusualSizes, and so may others.
+  Unusual unusual = Unusual::kNone;       // All, if the request has some.
 
   std::vector<Dims> input_dims_at(const Point& sizes) const;
   std::string expression_of(const Axis& axis) const;
@@ -33,7 +36,7 @@ struct FreeDims {
 };
 
 bool is_valid_at(const ShapeInference& inference, std::vector<Dims> input_dims,
-                 bool may_be_unusual = false);
+                 Unusual allowed = Unusual::kNone);
 
 // `request` has the shape of each input. Fails if the model is invalid there.
 absl::StatusOr<FreeDims> find_free_dims(const ShapeInference& inference,

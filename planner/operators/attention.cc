@@ -250,9 +250,9 @@ void check_cache(Call& call) {
       call.int_attribute("kv_cache_bit_width", 0) != 4 &&
       call.in(3).dim(3) * heads != call.out(0).dim(2))
     throw InvalidModel("the cache has another head size than the query");
-  // As with a cache that is allocated at its full length.
+  // The kernel takes that for a cache of full length, if the new tokens are counted.
   if (total && *total < add_dims(call.in(3).dim(2), call.in(0).dim(1)))
-    throw UnusualSizes("the total length leaves tokens out");
+    throw UnusualSizes("the total length leaves tokens out", *total < call.in(0).dim(1));
 }
 
 constexpr SharingTraits attends(InputMask caches) {

@@ -34,10 +34,10 @@ struct InvalidModel : std::runtime_error {
   NodeId node = kNoNode;  // The outermost that it has passed through.
 };
 
-// The kernel takes it, but callers seldom mean it. So it shows dims to be tied, unless a real
-// request does just that.
+// Callers seldom mean these, so they show dims to be tied, unless a real request has just that.
 struct UnusualSizes : InvalidModel {
-  using InvalidModel::InvalidModel;
+  UnusualSizes(const char* message, bool fails) : InvalidModel(message), kernel_fails(fails) {}
+  bool kernel_fails;
 };
 
 // Planning must stop, whatever the dims.

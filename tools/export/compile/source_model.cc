@@ -4,6 +4,7 @@
 
 #include <memplan/resolve.h>
 
+#include "planner/advice/free_dims.h"
 #include "planner/operators/table.h"
 #include "planner/options.h"
 #include "planner/pipeline.h"
@@ -232,7 +233,9 @@ std::optional<DimPoint> SourceModel::point_at(const DimValues& values) const {
     if (dim.expression.empty()) dims.push_back({dim.name, values.at(dim.name)});
   }
   const auto found = running::corners_at(inference, plan, dims).value_or(std::nullopt);
-  return found ? std::optional(found->top) : std::nullopt;
+  // Not every kernel checks its sizes before it writes.
+  const bool runs = found && is_valid_at(inference, found->top.input_dims, Unusual::kThoseThatRun);
+  return runs ? std::optional(found->top) : std::nullopt;
 }
 
 std::vector<DimPoint> SourceModel::points_beside(const DimPoint& top) const {
