@@ -1,6 +1,7 @@
 #include "runtime/ort/ort_values.h"
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 
 #include "schema/base/errors.h"
@@ -91,7 +92,24 @@ absl::StatusOr<SessionValue> collection_from_ort(const OrtLibrary& ort, OrtValue
   return value;
 }
 
+constexpr int kFirstReordered = 24;
+constexpr std::array kReordered = {DatumType::kUint2, DatumType::kInt2, DatumType::kFloat8E8M0};
+
 }  // namespace
+
+ONNXTensorElementDataType element_type_of(const OrtLibrary& ort, DatumType dtype) {
+  constexpr int kFirstToTakeItsOwn = 31;
+  const auto* found = std::ranges::find(kReordered, dtype);
+  return static_cast<ONNXTensorElementDataType>(found != kReordered.end() &&
+                                                        ort.is_at_least(kFirstToTakeItsOwn)
+                                                    ? kFirstReordered + (found - kReordered.begin())
+                                                    : static_cast<int>(dtype));
+}
+
+DatumType datum_type_of(ONNXTensorElementDataType type) {
+  const auto place = static_cast<std::size_t>(static_cast<int>(type) - kFirstReordered);
+  return place < kReordered.size() ? kReordered[place] : static_cast<DatumType>(type);
+}
 
 absl::StatusOr<Owned<OrtValue>> to_ort(const OrtLibrary& ort, const TensorView& tensor,
                                        const OrtMemoryInfo* memory) {
@@ -101,7 +119,7 @@ absl::StatusOr<Owned<OrtValue>> to_ort(const OrtLibrary& ort, const TensorView& 
   if (bytes > 0 && tensor.data == nullptr) return invalid("its data is null");
   return ort.make(ort.api().ReleaseValue, ort.api().CreateTensorWithDataAsOrtValue, memory,
                   tensor.data != nullptr ? tensor.data : &nothing, bytes, tensor.shape.data(),
-                  tensor.shape.size(), static_cast<ONNXTensorElementDataType>(tensor.dtype));
+                  tensor.shape.size(), element_type_of(ort, tensor.dtype));
 }
 
 absl::StatusOr<Owned<OrtValue>> to_ort(const OrtLibrary& ort, const SessionValue& value) {
@@ -120,7 +138,7 @@ absl::StatusOr<SessionValue> describe_tensor(const OrtLibrary& ort, const OrtVal
   std::size_t rank = 0;
   MEMPLAN_RETURN_IF_ERROR(ort.check(api.GetTensorElementType(info.get(), &type)));
   MEMPLAN_RETURN_IF_ERROR(ort.check(api.GetDimensionsCount(info.get(), &rank)));
-  SessionValue value{.dtype = static_cast<DatumType>(type)};
+  SessionValue value{.dtype = datum_type_of(type)};
   value.shape.resize(rank);
   MEMPLAN_RETURN_IF_ERROR(ort.check(api.GetDimensions(info.get(), value.shape.data(), rank)));
   return value;

@@ -20,6 +20,12 @@ struct TensorView {
   Bytes bytes() const { return is_set() ? tensor_bytes(dtype, shape).value_or(0) : 0; }
 };
 
+// ONNX Runtime numbers its types as ONNX does, but for three that it has added in another order.
+// The first of these is for making a tensor, where releases before 1.31 take ONNX's numbers all the
+// same.
+ONNXTensorElementDataType element_type_of(const OrtLibrary& ort, DatumType dtype);
+DatumType datum_type_of(ONNXTensorElementDataType type);
+
 // These borrow the bytes of numbers. The second is for a value on the host, other than kNone.
 absl::StatusOr<Owned<OrtValue>> to_ort(const OrtLibrary& ort, const TensorView& tensor,
                                        const OrtMemoryInfo* memory);

@@ -10,7 +10,6 @@
 namespace memplan::session {
 namespace {
 
-// ONNX Runtime reports an unknown rank as it does a scalar, so neither gets a shape.
 absl::Status read_tensor_type(const OrtLibrary& ort, const OrtTensorTypeAndShapeInfo* info,
                               onnx::TypeProto::Tensor& type) {
   ONNXTensorElementDataType element{};
@@ -21,7 +20,11 @@ absl::Status read_tensor_type(const OrtLibrary& ort, const OrtTensorTypeAndShape
   std::vector<const char*> names(rank);
   MEMPLAN_RETURN_IF_ERROR(ort.check(ort.api().GetDimensions(info, sizes.data(), rank)));
   MEMPLAN_RETURN_IF_ERROR(ort.check(ort.api().GetSymbolicDimensions(info, names.data(), rank)));
-  type.set_elem_type(element);
+  type.set_elem_type(static_cast<int>(datum_type_of(element)));
+  // An earlier release reports an unknown rank as it does a scalar, so neither gets a shape.
+#if ORT_API_VERSION >= 24
+  if (ort.is_at_least(24) && ort.api().TensorTypeAndShape_HasShape(info)) type.mutable_shape();
+#endif
   for (std::size_t axis = 0; axis < rank; ++axis) {
     onnx::TensorShapeProto::Dimension& dim = *type.mutable_shape()->add_dim();
     if (sizes[axis] >= 0) dim.set_dim_value(sizes[axis]);

@@ -71,10 +71,9 @@ absl::StatusOr<Owned<OrtValue>> hand_over(const session::OrtLibrary& ort,
                                           const DeviceTensor& tensor, const OrtMemoryInfo* place) {
   if (tensor.bytes() == 0) return session::to_ort(ort, {tensor.dtype(), tensor.shape()}, place);
   auto keeper = std::make_unique<Keeper>(tensor, place);
-  auto value =
-      ort.make(ort.api().ReleaseValue, ort.api().CreateTensorWithDataAndDeleterAsOrtValue,
-               keeper.get(), tensor.data(), tensor.bytes(), tensor.shape().data(),
-               tensor.shape().size(), static_cast<ONNXTensorElementDataType>(tensor.dtype()));
+  auto value = ort.make(ort.api().ReleaseValue, ort.api().CreateTensorWithDataAndDeleterAsOrtValue,
+                        keeper.get(), tensor.data(), tensor.bytes(), tensor.shape().data(),
+                        tensor.shape().size(), session::element_type_of(ort, tensor.dtype()));
   if (value.ok()) std::ignore = keeper.release();
   return value;
 }
