@@ -75,6 +75,7 @@ def test_no_include_climbs_out_of_its_folder():
 def test_engines_use_nothing_internal_to_the_runtime():
     """Inline functions make the public headers show these, so the compiler cannot refuse them."""
     above_the_core = "weights", "ort", "bind", "execute", "session", "serving", "ort_arena", "c_api"
+    above_the_core += "ort_api", "triton"
     internal = re.compile(r"internal::(?!SessionCore)|\.(storage|backend|account)\(\)")
     files = sources(*(f"runtime/{name}" for name in above_the_core), "tools/examples")
     assert [path for path, code in files.items() if internal.search(code)] == []
@@ -98,6 +99,7 @@ def test_operators_are_named_only_where_they_are_known_or_written():
         "planner/split_stages.cc",
         "runtime/ort/processor_traits.cc",
         "runtime/execute/run_tensors.cc",
+        "runtime/ort_api/interface.cc",
     )
     names = "|".join(schema.name for schema in onnx.defs.get_all_schemas())
     named = re.compile(rf'(?<!set_op_type\()"({names})"')

@@ -12,7 +12,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from bundle import ROOT, add_programs
+from bundle import ROOT, TOOLCHAIN, add_programs
 from huggingface_hub import hf_hub_download
 from privatize import output_of
 
@@ -46,6 +46,10 @@ def add_sources(folder: Path) -> None:
         target = folder / source.relative_to(ROOT)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, target)
+    (folder / "include").mkdir()
+    shutil.copy(
+        TOOLCHAIN / "include/onnxruntime/core/session/onnxruntime_c_api.h", folder / "include"
+    )
 
 
 def gather(folder: Path, python: str) -> None:

@@ -160,8 +160,8 @@ OrtStatus* add_provider(const char* function, OrtSessionOptions* options, uintpt
 [[gnu::noinline]] void* find_entry_point(void* library, const char* name, const void* caller) {
   void* found =
       library == RTLD_DEFAULT ? real_linked_by(caller, name) : next_dlsym()(library, name);
-  if (found == nullptr)
-    return library == RTLD_DEFAULT ? next_dlsym()(RTLD_NEXT, name) : nullptr;  // For dlerror().
+  if (found == nullptr && library == RTLD_DEFAULT) real_in(RTLD_NEXT, name);  // For dlerror().
+  if (found == nullptr) return nullptr;
   if (object_at(found) == own_object()) return found;
   if (name == kGetBase) return std::bit_cast<void*>(door_for(found));
   void* own = next_dlsym()(dlopen(own_object()->l_name, RTLD_LAZY | RTLD_NOLOAD), name);
