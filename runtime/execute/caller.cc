@@ -41,15 +41,18 @@ absl::Status Caller::confirm() const {
 
 // One on the GPU is taken on the caller's stream, and so goes back to the pool on that.
 absl::StatusOr<DeviceTensor> Caller::allocate(TensorId id, DatumType dtype, ShapeView shape) const {
+  const std::string& name = schema_.tensors[id].name;
+  void* given = nullptr;
   for (const NamedTensor& buffer : options_.output_buffers) {
-    if (buffer.name != schema_.tensors[id].name || buffer.dtype != dtype || buffer.shape != shape)
-      continue;
-    const Device& device = stream_.device();
-    const bool is_on_gpu = device.is_cuda() && device.owns(buffer.data).value_or(false);
-    if (buffer.data == nullptr || is_on_gpu != wants_gpu_outputs_) continue;
+    if (buffer.name == name && buffer.dtype == dtype && buffer.shape == shape)
+      given = const_cast<void*>(buffer.data);
+  }
+  if (given == nullptr && options_.place_output) given = options_.place_output(name, dtype, shape);
+  const Device& device = stream_.device();
+  if (given != nullptr &&
+      (device.is_cuda() && device.owns(given).value_or(false)) == wants_gpu_outputs_) {
     MEMPLAN_ASSIGN_OR_RETURN(const Bytes bytes, tensor_bytes(dtype, shape));
-    return DeviceTensor::borrow(is_on_gpu ? device : Device::host(), const_cast<void*>(buffer.data),
-                                bytes)
+    return DeviceTensor::borrow(wants_gpu_outputs_ ? device : Device::host(), given, bytes)
         .view(0, dtype, shape);
   }
   if (!wants_outputs_where_they_are_made()) return allocate_on_host(dtype, shape);

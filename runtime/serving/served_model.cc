@@ -317,6 +317,18 @@ absl::StatusOr<State> ServedModel::new_state() {
   return core->new_state();
 }
 
+absl::Status ServedModel::compile_ahead(const std::optional<std::vector<NamedValue>>& request) {
+  if (!planning_) return settings_.is_off ? absl::OkStatus() : plannable_;
+  if (cached().is_small() || !open_plans().empty()) return absl::OkStatus();
+  planning_->interim.close();
+  return request ? planning_->compilations.compile_now(WantedPlan::of_shapes(*request), {})
+                 : planning_->compilations.compile_given({}, nullptr);
+}
+
+std::vector<session::Core> ServedModel::open_plans() {
+  return planning_ ? planning_->plans.cores() : std::vector<session::Core>();
+}
+
 absl::Status ServedModel::wait_until_compiled(const WaitLimit& limit) {
   return planning_ ? planning_->compilations.wait_until_idle(limit, /*or_pausing=*/false)
                    : absl::OkStatus();
@@ -326,7 +338,7 @@ absl::Status ServedModel::trim() {
   if (!planning_) return absl::OkStatus();
   planning_->interim.trim();
   absl::Status status;
-  for (const session::Core& core : planning_->plans.cores()) status.Update(core->trim());
+  for (const session::Core& core : open_plans()) status.Update(core->trim());
   return status;
 }
 

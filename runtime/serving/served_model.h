@@ -17,6 +17,10 @@ class ServedModel {
                                                            const InferenceOptions& options);
   Outputs run(absl::Span<const NamedValue> inputs, const RunOptions& options);
   absl::StatusOr<State> new_state();
+  // Gets a plan before the first request, unless it has one or is small. Without such a request's
+  // shapes, it is for small sizes.
+  absl::Status compile_ahead(const std::optional<std::vector<NamedValue>>& request);
+  std::vector<session::Core> open_plans();
   absl::Status wait_until_compiled(const WaitLimit& limit);
   absl::Status trim();
   const session::Ledger& ledger() const { return *ledger_; }

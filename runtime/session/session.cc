@@ -5,20 +5,8 @@
 #include "schema/base/text.h"
 
 namespace memplan {
-namespace {
 
 using session::Ledger;
-
-absl::StatusOr<std::vector<SessionValue>> run_on(internal::SessionCore& core,
-                                                 absl::Span<const NamedValue> inputs,
-                                                 const RunOptions& options) {
-  MEMPLAN_ASSIGN_OR_RETURN(const auto choice, core.choose(inputs, options, core.room()));
-  auto outputs = core.run(choice, inputs, options);
-  if (outputs.ok()) core.ledger->count_run();
-  return outputs;
-}
-
-}  // namespace
 
 absl::StatusOr<Session> Session::create(const std::string& compiled_folder,
                                         const SessionOptions& options) {
@@ -52,7 +40,7 @@ absl::StatusOr<Session> Session::create_in_memory(absl::string_view model_bytes,
 
 absl::StatusOr<std::vector<SessionValue>> Session::run_values(absl::Span<const NamedValue> inputs,
                                                               const RunOptions& options) const {
-  return without_exceptions([&] { return run_on(*core_, inputs, options); });
+  return without_exceptions([&] { return core_->choose_and_run(inputs, options); });
 }
 
 absl::StatusOr<std::vector<DeviceTensor>> Session::run(absl::Span<const SessionInput> inputs,
@@ -63,7 +51,7 @@ absl::StatusOr<std::vector<DeviceTensor>> Session::run(absl::Span<const SessionI
     for (const auto& [name, dtype, shape, data] : inputs)
       values.push_back({name, {.dtype = dtype, .shape = shape, .data = data}});
     MEMPLAN_ASSIGN_OR_RETURN(const std::vector<SessionValue> outputs,
-                             run_on(*core_, values, options));
+                             core_->choose_and_run(values, options));
     const auto& names =
         options.outputs.empty() ? output_names(options.state.has_value()) : options.outputs;
     std::vector<DeviceTensor> tensors;

@@ -52,6 +52,14 @@ absl::StatusOr<std::vector<SessionValue>> SessionCore::run(const Choice& choice,
   }
 }
 
+absl::StatusOr<std::vector<SessionValue>> SessionCore::choose_and_run(
+    absl::Span<const NamedValue> inputs, const RunOptions& options) {
+  MEMPLAN_ASSIGN_OR_RETURN(const Choice choice, choose(inputs, options, room()));
+  auto outputs = run(choice, inputs, options);
+  if (outputs.ok()) ledger->count_run();
+  return outputs;
+}
+
 absl::StatusOr<std::vector<SessionValue>> SessionCore::run_once(const Choice& choice,
                                                                 absl::Span<const NamedValue> inputs,
                                                                 const RunOptions& options) {

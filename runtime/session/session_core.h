@@ -32,11 +32,15 @@ class SessionCore {
   absl::StatusOr<std::vector<SessionValue>> run(const Choice& choice,
                                                 absl::Span<const NamedValue> inputs,
                                                 const RunOptions& given, bool may_overdraw = true);
+  // Both, within its own room. This one counts the run.
+  absl::StatusOr<std::vector<SessionValue>> choose_and_run(absl::Span<const NamedValue> inputs,
+                                                           const RunOptions& options);
   absl::StatusOr<State> new_state() const;
   absl::Status trim();
   SessionStats stats() const;
 
   const session::Signature& signature() const { return dispatch_.variants.front().signature; }
+  const Rows& rows() const { return dispatch_.rows; }
   bool can_be_freed() const { return forks_.has_all_it_had(); }
 
   const ArenaSet arenas;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -26,6 +27,10 @@ struct RunOptions {
   // shape or device is not the output's, or if it overlaps an input, so compare the result's
   // data(). But a cache of GroupQueryAttention or TensorScatter may be updated in its own input.
   std::vector<NamedTensor> output_buffers = {};
+  // For a caller that must know an output's shape first. It is asked for those without a buffer,
+  // perhaps more than once or not at all. It gives null, or memory that overlaps no input.
+  std::function<void*(const std::string& name, DatumType dtype, ShapeView shape)> place_output =
+      nullptr;
 };
 
 struct SessionStats {
