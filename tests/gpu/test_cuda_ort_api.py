@@ -141,6 +141,7 @@ def test_run_keeps_its_place_on_the_programs_stream():
 def test_option_is_followed_or_stock_serves(cuda, is_planned):
     feeds = {"x": floats(2, 16)}
     stats = compare(
+        LAYERS,
         lambda api, session: [read(api, *session.values(feeds, ["y"]))],
         **cuda,
     )
