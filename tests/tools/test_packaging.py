@@ -8,15 +8,21 @@ import subprocess
 import sys
 
 import pytest
+from support import c_program
 from support.cuda import stand_in
-from support.examples import check_examples
+from support.drop_in import perceptron
+from support.examples import check_examples, check_server_example
+from support.ort_c_api import OF_PYPI
+from support.serving import assert_same, floats, stock
 from support.workspace import ROOT
+from triton_server import triton
 
 TOOLCHAIN = ROOT / ".toolchain"
 CNN = ROOT / "models/residual_cnn.onnx"
 SUBPROJECT = f"""include(FetchContent)
     FetchContent_Declare(memplan SOURCE_DIR {ROOT})
     FetchContent_MakeAvailable(memplan)"""
+WITHOUT_THE_BUILD = {"LD_PRELOAD": "", "MEMPLAN_EXECUTABLE": "", "PYTHONPATH": ""}
 needs_toolchain = pytest.mark.skipif(not TOOLCHAIN.exists(), reason="packages are made by ./dev")
 pytestmark = [pytest.mark.long, pytest.mark.unsanitized, needs_toolchain]
 
@@ -63,15 +69,21 @@ def archive(dist, tmp_path_factory):
     return next(folder.iterdir())
 
 
-def test_wheel_plans_serves_and_reports_without_the_toolchain(dist, tmp_path):
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
-    run(
-        tmp_path / "venv/bin/pip",
-        "install",
-        "--no-index",
-        max(dist.glob("*.whl"), key=os.path.getmtime),
-    )
-    bare = {"cwd": tmp_path, "env": {"PATH": str(tmp_path / "venv/bin")}}
+@pytest.fixture(scope="module")
+def venv(dist, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("with a space")
+    run(sys.executable, "-m", "venv", folder)
+    run(folder / "bin/pip", "install", "--no-index", max(dist.glob("*.whl"), key=os.path.getmtime))
+    return folder
+
+
+@pytest.fixture(params=["archive", "venv"])
+def packaged(request):
+    return request.getfixturevalue(request.param) / "bin/memplan"
+
+
+def test_wheel_plans_serves_and_reports_without_the_toolchain(venv, tmp_path):
+    bare = {"cwd": tmp_path, "env": {"PATH": str(venv / "bin")}}
     run(
         "python",
         "-c",
@@ -84,8 +96,48 @@ def test_wheel_plans_serves_and_reports_without_the_toolchain(dist, tmp_path):
     assert "dltensor" in run("python", "-c", serve, **bare)
     assert "wrote" in run("memplan", "report", "p", "-o", "p.html", **bare)
     assert str(TOOLCHAIN) not in run(
-        "ldd", next(tmp_path.glob("venv/lib/*/site-packages/memplan/_bundle/bin/memplan"))
+        "ldd", next(venv.glob("lib/*/site-packages/memplan/_bundle/bin/memplan"))
     )
+
+
+def test_exec_serves_c_and_python_from_a_package(packaged, ws):
+    ws.write(perceptron())
+    python = """import numpy, onnxruntime
+print(onnxruntime.InferenceSession("model.onnx").run(None, {"x": numpy.ones((2, 16), "f")})[1].round(3))"""
+    for command in (
+        [c_program.build(ws, "program", *c_program.linking(ws, OF_PYPI))],
+        [sys.executable, "-c", python],
+    ):
+        c_program.check_is_served(ws, *command, executable=packaged, **WITHOUT_THE_BUILD)
+
+
+def test_triton_serves_through_a_link_to_a_packages_backend(packaged, ws):
+    (backends := ws.folder / "backends").mkdir()
+    own = run(packaged, "path", "triton-backends", env={}).removesuffix("\n")
+    (backends / "memplan").symlink_to(f"{own}/memplan")
+    (version := ws.folder / "models/layers/1").mkdir(parents=True)
+    shutil.copy(ws.write(model := perceptron()), version / "model.onnx")
+    (version.parent / "config.pbtxt").write_text('backend: "memplan"')
+    variables = WITHOUT_THE_BUILD | {"MEMPLAN_ONNXRUNTIME": str(OF_PYPI)}
+    with triton(ws.folder / "models", backends, **variables) as server:
+        server.call("repository/models/layers/load", {})
+        answer = server.infer("layers", feeds := {"x": floats(3, 16)})
+        assert_same([answer["y"]], stock(model).run(["y"], feeds))
+        assert re.search(r"^memplan_compilations{.*} 1$", server.metrics(), re.M)
+
+
+def test_archives_examples_build_and_its_server_runs(archive, ws, monkeypatch):
+    monkeypatch.setenv("MEMPLAN_ONNXRUNTIME", str(OF_PYPI))
+    compiler = shutil.which("g++", path=os.defpath) or "g++"  # The system's, if it has one.
+    examples, built = archive / "share/memplan/examples", ws.folder / "build"
+    flags = f"-DCUDAToolkit_ROOT={TOOLCHAIN}", f"-DCMAKE_CXX_COMPILER={compiler}", "-GNinja"
+    hidden = [
+        f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("ONNX", "OnnxRuntime", "Protobuf")
+    ]
+    run("cmake", "-S", examples, "-B", built, *flags, *hidden)
+    run("cmake", "--build", built)
+    check_examples(ws, built / "bin")
+    check_server_example(ws, built / "bin", examples / "models")
 
 
 def test_archive_serves_find_package_from_anywhere(archive, ws):
@@ -136,7 +188,6 @@ def test_examples_compile_against_the_installed_package(ws):
     lists = """find_package(memplan 0.1 REQUIRED COMPONENTS export onnxruntime planner session)
         foreach(name engine_server first_tensor ort_server pools)
           add_executable(example_${name} tools/examples/${name}.cc)
-          target_include_directories(example_${name} PRIVATE .)
           target_link_libraries(example_${name} PRIVATE memplan::runtime memplan::onnxruntime)
         endforeach()
         add_executable(export export.cc)

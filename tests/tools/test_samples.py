@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from support.examples import check_examples
+from support.examples import check_examples, check_server_example
 from support.serving import stock
 from support.workspace import MEMPLAN, ROOT
 
@@ -53,12 +53,7 @@ def test_examples_run(ws):
 
 
 def test_server_example_runs_two_real_models(ws):
-    arguments = []
-    for name, dims in ("transformer_encoder", "batch=1,seq=1..64"), ("residual_cnn", "batch=1..4"):
-        arguments += [ROOT / f"models/{name}.onnx", ws.folder / name]
-        ws.cli("plan", arguments[-2], "--dim", dims, "--allow", "all", "-o", arguments[-1])
-    printed = subprocess.check_output([MEMPLAN.parent / "example_server", *arguments], text=True)
-    assert "1600 requests, 0 wrong" in printed
+    check_server_example(ws, MEMPLAN.parent)
 
 
 def test_compiled_server_example_gives_stocks_value(ws):

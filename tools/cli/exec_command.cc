@@ -24,9 +24,12 @@ namespace fs = std::filesystem;
 constexpr const char* kPreloaded = "memplan-exec/libmemplan_onnxruntime.so";
 
 absl::StatusOr<fs::path> installed(const char* name) {
-  const fs::path path = fs::canonical("/proc/self/exe").parent_path().parent_path() / "lib" / name;
-  if (fs::exists(path)) return path;
-  return refused("this memplan was built or installed without ", printable(path.string()));
+  const fs::path root = fs::canonical("/proc/self/exe").parent_path().parent_path();
+  for (const char* folder : {"lib", "lib64"}) {
+    if (fs::exists(root / folder / name)) return root / folder / name;
+  }
+  return refused("this memplan was built or installed without ",
+                 printable((root / "lib" / name).string()));
 }
 
 void add_to(const char* variable, const std::string& item, bool comes_first) {

@@ -8,7 +8,7 @@
 
 #include <memplan/arena_set.h>
 
-#include "tools/examples/executor.h"
+#include "executor.h"
 
 namespace {
 

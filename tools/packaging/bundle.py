@@ -8,12 +8,15 @@ import shutil
 import sys
 from pathlib import Path
 
-from privatize import FOLDER, output_of, privatize
+from privatize import output_of, privatize
 
 ROOT = Path(__file__).resolve().parents[2]
 TOOLCHAIN = ROOT / ".toolchain"
 C_LIBRARY = "libmemplan.so.1"
 PYTHON_BRIDGE = "libmemplan_python.so"
+TRITON_BACKEND = "triton-backends/memplan/libtriton_memplan.so"
+PRELOADED = "memplan-exec/libmemplan_onnxruntime.so"
+ONNX_MESSAGES = "libonnx_proto.so"
 PROTOBUF_CLEANUP = "libprotobuf_cleanup.so"
 
 
@@ -38,51 +41,64 @@ def add_programs(folder: Path, *names: str) -> None:
             copy_binary(library, folder / "lib" / library.name)
 
 
-def add_c_library(folder: Path) -> None:
-    built = ROOT / "build/lib" / C_LIBRARY
-    copy = folder / "lib" / C_LIBRARY
-    copy_binary(built, copy)
-    # It needs ONNX's messages alone, and the operators' schemas cost every server some MiB.
-    output_of("patchelf", "--replace-needed", "libonnx.so", "libonnx_proto.so", copy)
-    output_of("patchelf", "--force-rpath", "--set-rpath", TOOLCHAIN / "lib", copy)
-    copies = []
-    for library in toolchain_libraries_of(copy):
-        # A process must have one unwinder, and glibc itself needs the system's.
-        if not library.name.startswith("libgcc_s"):
-            copies.append(folder / "lib" / FOLDER / library.name)
-            copy_binary(library, copies[-1])
-    copies.append(folder / "lib" / FOLDER / PROTOBUF_CLEANUP)
-    copy_binary(ROOT / "build/lib" / PROTOBUF_CLEANUP, copies[-1])
-    output_of("patchelf", "--add-needed", PROTOBUF_CLEANUP, copy)
-    privatize(copy, copies)
+def add_embedded_libraries(folder: Path) -> None:
+    """Those that are loaded into other people's processes."""
+    lib, private = folder / "lib", folder / "lib/memplan"
+    own, needed = [lib / C_LIBRARY, lib / TRITON_BACKEND], {ROOT / "build/lib" / PROTOBUF_CLEANUP}
+    for copy in own:
+        copy_binary(ROOT / "build" / copy.relative_to(folder), copy)
+        # It needs ONNX's messages alone, and the operators' schemas cost every server some MiB.
+        output_of("patchelf", "--replace-needed", "libonnx.so", ONNX_MESSAGES, copy)
+        output_of("patchelf", "--force-rpath", "--set-rpath", TOOLCHAIN / "lib", copy)
+        needed |= set(toolchain_libraries_of(copy))
+        output_of("patchelf", "--add-needed", PROTOBUF_CLEANUP, copy)
+    # A process must have one unwinder, and glibc itself needs the system's.
+    copies = {private / path.name: path for path in needed if not path.name.startswith("libgcc_s")}
+    for copy, library in copies.items():
+        copy_binary(library, copy)
+    privatize(own, list(copies))
+    copy_binary(ROOT / "build/lib" / PRELOADED, lib / PRELOADED)
+    # With one, it would look for the program's ONNX Runtime among our libraries.
+    output_of("patchelf", "--remove-rpath", lib / PRELOADED)
+    shutil.copy(
+        (ROOT / "build/lib" / PRELOADED).with_name("sitecustomize.py"), (lib / PRELOADED).parent
+    )
 
 
-def add_python_libraries(folder: Path) -> None:
+def add_all_of_a_wheel(folder: Path) -> None:
     add_programs(folder, "memplan")
-    add_c_library(folder)
+    add_embedded_libraries(folder)
     copy_binary(ROOT / "build/lib" / PYTHON_BRIDGE, folder / "lib" / PYTHON_BRIDGE)
     shutil.copy(ROOT / "build/lib/memplan_structs.py", folder / "lib")
 
 
 def add_cpp_package(folder: Path) -> None:
     """The runtime's libraries, with the Abseil that they were built against."""
-    for component in ("runtime", "ort_arena", "onnxruntime", "c"):
+    for component in ("runtime", "ort_arena", "onnxruntime", "session", "c"):
         output_of(
             "cmake", "--install", ROOT / "build", "--prefix", folder, "--component", component
         )
     for part in ("include/absl", "lib/cmake/absl"):
         shutil.copytree(TOOLCHAIN / part, folder / part)
-    for library in TOOLCHAIN.glob("lib/libabsl_*.so.*"):
+    for library in *TOOLCHAIN.glob("lib/libabsl_*.so.*"), TOOLCHAIN / "lib" / ONNX_MESSAGES:
         copy_binary(library, folder / "lib" / library.name)
 
 
 def make_archive(folder: Path) -> None:
-    add_programs(folder, "memplan")
     add_cpp_package(folder)
-    add_c_library(folder)
+    add_all_of_a_wheel(folder)
+    sources = {
+        "tools/python/memplan": "lib/python/memplan",
+        "tools/examples": "share/memplan/examples",
+        "models": "share/memplan/examples/models",
+    }
+    for source, target in sources.items():
+        shutil.copytree(
+            ROOT / source, folder / target, ignore=shutil.ignore_patterns("__pycache__")
+        )
     print(shutil.make_archive(str(folder), "gztar", folder.parent, folder.name))
 
 
 if __name__ == "__main__":
-    kinds = {"wheel": add_python_libraries, "archive": make_archive}
+    kinds = {"wheel": add_all_of_a_wheel, "archive": make_archive}
     kinds[sys.argv[1]](Path(sys.argv[2]).resolve())

@@ -36,11 +36,12 @@ def _install() -> None:
             file=sys.stderr,
         )
         return
-    if "memplan" not in sys.modules:
-        in_an_archive, in_a_wheel = f"{_HERE}/../python", f"{_HERE}/../../../.."
-        if spec := _find("memplan", [os.path.abspath(in_an_archive), os.path.abspath(in_a_wheel)]):
-            _run(spec)
-    sys.modules["memplan"].install()
+    in_an_archive, in_a_wheel = f"{_HERE}/../python", f"{_HERE}/../../../.."
+    spec = _find("memplan", [os.path.abspath(in_an_archive), os.path.abspath(in_a_wheel)])
+    if "memplan" not in sys.modules and spec is not None:
+        _run(spec)
+    if "memplan" in sys.modules:
+        sys.modules["memplan"].install()
 
 
 class _Watcher:
