@@ -12,6 +12,7 @@ import onnxruntime
 import ways
 from harness import MIB, ROOT, SCRATCH, measure, package_folder, table
 
+FROM_WHEEL = "/usr/bin/env -u PYTHONPATH -u MEMPLAN_EXECUTABLE".split()
 SILERO = "silero-vad==6.3"
 LIBRARIES = {"piper": "piper-tts==1.8.0", "kokoro": "kokoro-onnx==0.6.1", "magika": "magika==1.0.3"}
 
@@ -36,12 +37,13 @@ def streaming() -> None:
     table(["Model (µs a frame)", "Stock", "InferenceSession", "Ratio"], rows)
 
 
-def _python_with_libraries() -> Path:
+def python_with_libraries(*requirements: str) -> Path:
+    """An interpreter that has them, and this checkout's wheel."""
     folder = ROOT / "build/libraries"
     if not folder.exists():
         measure(sys.executable, "-m", "venv", folder)
     runtime = f"onnxruntime=={onnxruntime.__version__}"
-    measure(folder / "bin/pip", "install", runtime, "huggingface_hub", *LIBRARIES.values())
+    measure(folder / "bin/pip", "install", runtime, "huggingface_hub", *requirements)
     measure(sys.executable, "-m", "hatchling", "build", "--target", "wheel")
     wheel = max(ROOT.glob("dist/*.whl"), key=lambda path: path.stat().st_mtime)
     measure(folder / "bin/pip", "install", "--force-reinstall", wheel)
@@ -49,12 +51,12 @@ def _python_with_libraries() -> Path:
 
 
 def libraries() -> None:
-    from_wheel = "/usr/bin/env -u PYTHONPATH -u MEMPLAN_EXECUTABLE".split()
-    python, jobs = _python_with_libraries(), Path(__file__).with_name("library_jobs.py")
+    python = python_with_libraries(*LIBRARIES.values())
+    jobs = Path(__file__).with_name("library_jobs.py")
     shutil.rmtree(SCRATCH / "cache", ignore_errors=True)
     rows = []
     for job, requirement in LIBRARIES.items():
-        command = [*from_wheel, str(python), str(jobs), job]
+        command = [*FROM_WHEEL, str(python), str(jobs), job]
         earlier = measure(*command).json()  # It may download the model.
         stock, cold = measure(*command), measure(*command, "background")
         measure(*command, "wait")

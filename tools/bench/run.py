@@ -7,6 +7,7 @@ import chats
 import http_service
 import libraries
 import models_served
+import native
 import packing
 import planning
 import serving
@@ -35,6 +36,9 @@ BENCHMARKS = {
     "whisper": speech.whisper,
     "streaming": libraries.streaming,
     "libraries": libraries.libraries,
+    "sherpa": native.sherpa,
+    "genai": native.genai,
+    "triton": native.in_triton,
     "session-soak": models_served.session_soak,
     "split": splitting.split,
     "packing": packing.instances,
