@@ -83,12 +83,16 @@ memplan_configure(custom_ops)
 target_link_libraries(custom_ops PRIVATE OnnxRuntime::headers)
 set_target_properties(custom_ops PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
-add_test(NAME cuda_provider_on_the_stand_in
-  COMMAND ${Python_EXECUTABLE} -m support.cuda.stand_in
-    -m pytest -q -p no:cacheprovider gpu stand_in
-  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-set_tests_properties(cuda_provider_on_the_stand_in PROPERTIES LABELS "stand_in;unsanitized"
-  ENVIRONMENT MEMPLAN_EXECUTABLE=$<TARGET_FILE:memplan_cli>)
+function(memplan_stand_in_test name)
+  add_test(NAME ${name}_on_the_stand_in
+    COMMAND ${Python_EXECUTABLE} -m support.cuda.stand_in -m pytest -q -p no:cacheprovider ${ARGN}
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(${name}_on_the_stand_in PROPERTIES LABELS "stand_in;unsanitized"
+    ENVIRONMENT MEMPLAN_EXECUTABLE=$<TARGET_FILE:memplan_cli>)
+endfunction()
+# The CUDA provider serves one copy of ONNX Runtime in a process, and Python's module is another.
+memplan_stand_in_test(cuda_c_api gpu/test_cuda_ort_api.py)
+memplan_stand_in_test(cuda_provider gpu stand_in --ignore=gpu/test_cuda_ort_api.py)
 
 # Each file is a test. Its labels are its name, and the marks in its `pytestmark`.
 file(GLOB_RECURSE python_tests CONFIGURE_DEPENDS test_*.py)

@@ -100,7 +100,7 @@ absl::StatusOr<InferenceOptions> NotedSessionOptions::for_plans() const {
   options.session.onnxruntime_api = &library->base;
   options.session.onnxruntime = library->path;
   if (!cuda_device) return options;
-  const absl::StatusOr<Device> device = Device::cuda(*cuda_device);
+  const absl::StatusOr<Device> device = Device::cuda(cuda_device);
   MEMPLAN_RETURN_IF_ERROR(serving::unless_given_up(device.status()));
   options.session.device = *device;
   options.trims_after_long_runs = false;  // That setting is about the host's arena.

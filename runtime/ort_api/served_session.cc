@@ -167,7 +167,7 @@ absl::Status ServedSession::run_from_plan(const Call& call) {
   MEMPLAN_RETURN_IF_ERROR(results.status());
 
   if (options.stream) MEMPLAN_RETURN_IF_ERROR(stream_.follow(*options.stream));
-  const absl::Status delivered = request.deliver(*results, stream_);
+  absl::Status delivered = request.deliver(*results, stream_);
   // The results are freed on the program's stream, where later work also expects the copies.
   if (options.stream) MEMPLAN_RETURN_IF_ERROR(stream_.precede(*options.stream));
   if (!options.stream || noted->synchronizes) MEMPLAN_RETURN_IF_ERROR(stream_.synchronize());

@@ -4,7 +4,6 @@
 #include <dlfcn.h>
 #include <link.h>
 
-#include <bit>
 #include <cstring>
 #include <filesystem>
 
@@ -38,7 +37,8 @@ union Table {
 
 template <typename Function>
 void watch(Function& entry, const std::string& name, bool returns_status = true) {
-  entry = std::bit_cast<Function>(watched_entry(std::bit_cast<void*>(entry), name, returns_status));
+  entry = reinterpret_cast<Function>(
+      watched_entry(reinterpret_cast<void*>(entry), name, returns_status));
 }
 #define MEMPLAN_WATCH(entry) watch(table.entry, #entry)
 
@@ -110,12 +110,12 @@ const OrtApi* table_for(const Library* library) {
       watch(table.entries[i], absl::StrCat("entry ", i, " of ONNX Runtime's table"), false);
   }
   auto find_function =
-      std::bit_cast<void* (*)(const char*)>(table.entries[kGetExperimentalFunction]);
+      reinterpret_cast<void* (*)(const char*)>(table.entries[kGetExperimentalFunction]);
   replace_entry(find_function, [](auto real, const char* name) {
     void* function = real(name);
     return function != nullptr ? watched_entry(function, name, false) : nullptr;
   });
-  table.entries[kGetExperimentalFunction] = std::bit_cast<void*>(find_function);
+  table.entries[kGetExperimentalFunction] = reinterpret_cast<void*>(find_function);
   return &table.named;
 }
 
@@ -123,7 +123,7 @@ const OrtApi* table_for(const Library* library) {
 const Library* library_at(const OrtApiBase& base, const OrtApi& api) {
   Dl_info place{};
   link_map* object = nullptr;
-  dladdr1(std::bit_cast<void*>(base.GetApi), &place, reinterpret_cast<void**>(&object),
+  dladdr1(reinterpret_cast<void*>(base.GetApi), &place, reinterpret_cast<void**>(&object),
           RTLD_DL_LINKMAP);
   void* handle = object != nullptr && *object->l_name != '\0'
                      ? dlopen(object->l_name, RTLD_LAZY | RTLD_NOLOAD)

@@ -5,7 +5,6 @@
 #include "runtime/ort_api/watched_entry.h"
 
 #include <array>
-#include <bit>
 
 #include "runtime/ort_api/served_session.h"
 #include "runtime/ort_api/side_table.h"
@@ -51,7 +50,7 @@ Word call_watched(const Watched& entry, Word object, absl::FunctionRef<Word(Word
 template <typename... Rest>
 [[gnu::noinline]] Word pass_on(const Watched& entry, Word object, Rest... rest) {
   return call_watched(entry, object, [&](Word first) {
-    return std::bit_cast<Function>(entry.real)(first, rest...);
+    return reinterpret_cast<Function>(entry.real)(first, rest...);
   });
 }
 
@@ -70,7 +69,7 @@ void* watched_entry(void* real, const std::string& name, bool returns_status) {
   const std::scoped_lock lock(session::process_locks().serving);
   for (std::size_t i = 0; i < kMostWatched; ++i) {
     if (all_watched[i] == nullptr) all_watched[i] = new Watched{real, name, returns_status};
-    if (all_watched[i]->real == real) return std::bit_cast<void*>(kStandIns[i]);
+    if (all_watched[i]->real == real) return reinterpret_cast<void*>(kStandIns[i]);
   }
   return nullptr;
 }

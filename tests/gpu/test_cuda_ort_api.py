@@ -159,7 +159,8 @@ def test_provider_that_is_added_outside_the_table(is_seen):
     add = (
         preloaded if is_seen else ctypes.CDLL(OF_PYPI)
     ).OrtSessionOptionsAppendExecutionProvider_CUDA
-    assert add(ctypes.c_void_p(options := api.options(*PLANNED)), 0) == 0
+    options = api.options(*PLANNED)
+    assert add(ctypes.c_void_p(options), 0) == 0
     with api.session(LAYERS, options=options) as session:
         session.run({"x": floats(2, 16)}, ["y"])
     assert (memplan.stats()[-1].stock_runs == 0) == is_seen

@@ -10,7 +10,6 @@
 
 #include <array>
 #include <atomic>
-#include <bit>
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
@@ -25,7 +24,7 @@ namespace {
 using GetBase = const OrtApiBase* (*)();
 using FindSymbol = void* (*)(void*, const char*);
 
-constexpr std::string_view kGetBase = "OrtGetApiBase";
+constexpr const char* kGetBase = "OrtGetApiBase";
 constexpr std::string_view kAddsProvider = "OrtSessionOptionsAppendExecutionProvider_";
 #ifdef __aarch64__
 constexpr const char* kVersionOfDlsym = "GLIBC_2.17";
@@ -38,8 +37,8 @@ constexpr const char* kVersionOfDlsym = "GLIBC_2.2.5";
 FindSymbol next_dlsym() {
   static std::atomic<FindSymbol> next = nullptr;
   if (next == nullptr)
-    next = std::bit_cast<FindSymbol>(
-        std::bit_cast<FindSymbol>(dlvsym(RTLD_NEXT, "dlsym", kVersionOfDlsym))(RTLD_NEXT, "dlsym"));
+    next = reinterpret_cast<FindSymbol>(reinterpret_cast<FindSymbol>(
+        dlvsym(RTLD_NEXT, "dlsym", kVersionOfDlsym))(RTLD_NEXT, "dlsym"));
   return next;
 }
 
@@ -103,7 +102,7 @@ void* load_core() {
 }
 
 // Null if libmemplan has not been loaded.
-#define MEMPLAN_OF_CORE(function) std::bit_cast<decltype(&(function))>(real_in(core, #function))
+#define MEMPLAN_OF_CORE(function) reinterpret_cast<decltype(&(function))>(real_in(core, #function))
 
 // A process may have several libraries, and a base's functions are not told which is meant. So each
 // has a door of its own.
@@ -130,7 +129,7 @@ constexpr auto kOpenDoor = []<std::size_t... kAll>(std::index_sequence<kAll...>)
 }(std::make_index_sequence<kDoors>());
 
 GetBase door_for(void* function) {
-  const auto real = std::bit_cast<GetBase>(function);
+  const auto real = reinterpret_cast<GetBase>(function);
   for (std::size_t door = 0; door < kDoors; ++door) {
     GetBase known = nullptr;
     if (behind_door[door].compare_exchange_strong(known, real) || known == real)
@@ -145,12 +144,12 @@ OrtStatus* add_provider(const char* function, OrtSessionOptions* options, uintpt
   void* maker = library_of != nullptr ? library_of(options) : nullptr;
   void* real = maker != nullptr ? real_in(maker, function) : real_anywhere(caller, function);
   if (real == nullptr) {
-    const auto get_base = std::bit_cast<GetBase>(real_anywhere(caller, kGetBase.data()));
+    const auto get_base = reinterpret_cast<GetBase>(real_anywhere(caller, kGetBase));
     return get_base()->GetApi(1)->CreateStatus(
         ORT_FAIL, "This build of ONNX Runtime lacks that execution provider.");
   }
   OrtStatus* status =
-      std::bit_cast<OrtStatus* (*)(OrtSessionOptions*, uintptr_t)>(real)(options, argument);
+      reinterpret_cast<OrtStatus* (*)(OrtSessionOptions*, uintptr_t)>(real)(options, argument);
   if (status == nullptr && library_of != nullptr)
     MEMPLAN_OF_CORE(memplan_ort_note_provider)(options, function + kAddsProvider.size(),
                                                static_cast<int>(argument));
@@ -163,7 +162,7 @@ OrtStatus* add_provider(const char* function, OrtSessionOptions* options, uintpt
   if (found == nullptr && library == RTLD_DEFAULT) real_in(RTLD_NEXT, name);  // For dlerror().
   if (found == nullptr) return nullptr;
   if (object_at(found) == own_object()) return found;
-  if (name == kGetBase) return std::bit_cast<void*>(door_for(found));
+  if (std::string_view(name) == kGetBase) return reinterpret_cast<void*>(door_for(found));
   void* own = next_dlsym()(dlopen(own_object()->l_name, RTLD_LAZY | RTLD_NOLOAD), name);
   return own != nullptr ? own : next_dlsym()(library, name);
 }
@@ -174,7 +173,7 @@ extern "C" {
 
 const OrtApiBase* OrtGetApiBase() noexcept {
   const void* caller = __builtin_return_address(0);
-  void* real = real_anywhere(caller, kGetBase.data());
+  void* real = real_anywhere(caller, kGetBase);
   if (real == nullptr) {
     std::fputs(
         "memplan: no ONNX Runtime was found; set MEMPLAN_ONNXRUNTIME to the path of "
@@ -183,7 +182,8 @@ const OrtApiBase* OrtGetApiBase() noexcept {
     return nullptr;
   }
   // ONNX Runtime calls it too, for its own use.
-  return object_at(real) == object_at(caller) ? std::bit_cast<GetBase>(real)() : door_for(real)();
+  return object_at(real) == object_at(caller) ? reinterpret_cast<GetBase>(real)()
+                                              : door_for(real)();
 }
 
 const OrtApiBase* memplan_stock_api_base(const OrtApiBase* base) {
@@ -194,9 +194,10 @@ const OrtApiBase* memplan_stock_api_base(const OrtApiBase* base) {
 }
 
 // The last call must be a jump, since the C library looks at who has called it.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): its names are reserved.
 void* dlsym(void* library, const char* name) noexcept {
   if (library != RTLD_NEXT &&
-      (name == kGetBase || std::string_view(name).starts_with(kAddsProvider)))
+      (std::string_view(name) == kGetBase || std::string_view(name).starts_with(kAddsProvider)))
     return find_entry_point(library, name, __builtin_return_address(0));
   return next_dlsym()(library, name);
 }

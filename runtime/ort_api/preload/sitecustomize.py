@@ -3,6 +3,8 @@
 It imports nothing that Python has not, and waits for the program to import onnxruntime.
 """
 
+# ruff: noqa: PTH100, PTH120
+
 import os
 import sys
 

@@ -132,7 +132,9 @@ def test_errors_are_stocks(compare, is_warm):
     assert compare(model, program).stock_runs == 0
 
 
-def test_types_that_the_c_api_numbers_otherwise_than_onnx(compare):
+def test_types_that_the_c_api_numbers_otherwise_than_onnx(compare, monkeypatch):
+    # A Session would keep the environment of that library for good.
+    monkeypatch.delenv("MEMPLAN_ONNXRUNTIME", raising=False)
     text = "(uint2[n] a, int2[n] b) => (float[n] x, float[n] y%s) { x = Cast<to = 1>(a)  y = Cast<to = 1>(b)  c = Cast<to = 26>(y) }"
     model, with_c = parse(text % "", opset=25), parse(text % ", int2[n] c", opset=25)
     model.ir_version = with_c.ir_version = 13

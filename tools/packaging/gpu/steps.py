@@ -28,7 +28,8 @@ MINILM = "models/all-MiniLM-L6-v2.onnx", "batch_size=1..16", "sequence_length=1.
 STEPS = [
     Step("machine", 35, python("tools/packaging/gpu/machine.py")),
     tests("minilm", 80, "cuda_minilm"),
-    tests("cnn", 45, "cuda_session", "cuda_ort_api"),
+    tests("cnn", 30, "cuda_session"),
+    tests("c-api", 15, "cuda_ort_api"),
     tests("decoder", 30, "cuda_state"),
     tests("stages", 35, "cuda_stages"),
     tests("graphs", 25, "cuda_graphs"),
