@@ -4,25 +4,14 @@
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
-#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
-#include <absl/strings/strip.h>
 
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
+#include "schema/plan/state_pattern.h"
 
 namespace memplan {
 namespace {
-
-// What the pattern's `*` stands for in `name`.
-std::optional<absl::string_view> match(absl::string_view pattern, absl::string_view name) {
-  const std::size_t star = pattern.find('*');
-  if (star == absl::string_view::npos)
-    return pattern == name ? std::optional(absl::string_view()) : std::nullopt;
-  const bool matches = absl::ConsumePrefix(&name, pattern.substr(0, star)) &&
-                       absl::ConsumeSuffix(&name, pattern.substr(star + 1));
-  return matches ? std::optional(name) : std::nullopt;
-}
 
 absl::Status add_pairs(const Graph& graph, const std::string& pattern,
                        std::vector<StatePair>& pairs) {
@@ -39,9 +28,9 @@ absl::Status add_pairs(const Graph& graph, const std::string& pattern,
   const std::size_t earlier = pairs.size();
   for (const GraphInput& input : graph.inputs) {
     const std::string& name = graph.tensors[input.tensor].name;
-    const std::optional<absl::string_view> middle = match(sides.first, name);
-    if (!middle) continue;
-    const std::string partner = absl::StrReplaceAll(sides.second, {{"*", *middle}});
+    const std::optional<std::string> paired = output_paired_with(name, pattern);
+    if (!paired) continue;
+    const std::string& partner = *paired;
     const auto output = outputs.find(partner);
     if (output == outputs.end())
       return invalid("input ", quote(name), " would pair with ", quote(partner),
@@ -60,7 +49,7 @@ absl::Status add_pairs(const Graph& graph, const std::string& pattern,
 
 bool is_state_input(const std::string& name, const std::vector<std::string>& patterns) {
   return std::ranges::any_of(patterns, [&](absl::string_view pattern) {
-    return match(pattern.substr(0, pattern.find('=')), name).has_value();
+    return output_paired_with(name, pattern).has_value();
   });
 }
 

@@ -202,9 +202,9 @@ Interim::Outputs Interim::run_in(const ArenaSet& pool, Open& opened,
 
 Interim::Outputs Interim::run(Open& opened, absl::Span<const NamedValue> inputs,
                               const RunOptions& options, bool may_overdraw) {
-  Outputs outputs = opened.admission.run({options.deadline, options.stop}, may_overdraw, [&] {
-    return run_in(opened.pool, opened, inputs, options);
-  });
+  Outputs outputs = opened.admission.run(
+      {options.deadline, options.stop}, may_overdraw && options.may_exceed_budget,
+      [&] { return run_in(opened.pool, opened, inputs, options); });
   if (outputs.ok()) closes_at_ = Clock::time_point::max();
   return outputs;
 }

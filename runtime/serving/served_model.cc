@@ -256,6 +256,8 @@ ServedModel::Outputs ServedModel::run_without_open_plan(const Request& request) 
 
 ServedModel::Outputs ServedModel::run_from(const Plans::Found& plan, const Request& request) {
   Outputs outputs = run_on(plan, request);
+  if (absl::IsResourceExhausted(outputs.status()) && !request.options.may_exceed_budget)
+    return outputs;
   if (!outputs.ok()) return run_unplanned(request, outputs.status(), /*is_for_good=*/false);
   ledger_->count_run();
   return outputs;

@@ -46,7 +46,8 @@ absl::StatusOr<std::vector<SessionValue>> SessionCore::run(const Choice& choice,
   // again.
   for (int tries = 1;; ++tries) {
     // States would grow without a bound, so a run with one is refused if it does not fit.
-    auto outputs = admission_.run({options.deadline, options.stop}, may_overdraw && !options.state,
+    auto outputs = admission_.run({options.deadline, options.stop},
+                                  may_overdraw && options.may_exceed_budget && !options.state,
                                   [&] { return run_once(choice, inputs, options); });
     if (!absl::IsAborted(outputs.status()) || tries == kMostTriesBesideAWriter) return outputs;
   }

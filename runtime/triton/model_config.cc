@@ -1,8 +1,7 @@
 // The completed configuration follows that of Triton's own backend for ONNX Runtime, so that a
-// model can move between the two without its clients noticing.
+// model can move between the two without its clients noticing. But first axes with different names
+// are not taken for a batch, since Triton would refuse valid requests.
 #include "runtime/triton/model_config.h"
-
-#include <fnmatch.h>
 
 #include <filesystem>
 
@@ -14,6 +13,7 @@
 #include "schema/base/text.h"
 #include "schema/compiled/manifest.h"
 #include "schema/onnx/weightless_parser.h"
+#include "schema/plan/state_pattern.h"
 
 namespace memplan::triton {
 namespace {
@@ -93,14 +93,12 @@ struct Ports {
   Values inputs;
   Values outputs;
   std::set<std::string> defaults;
-  std::vector<std::string> state;  // Patterns of the names of its inputs and outputs.
+  std::set<std::string> state;  // The names of its inputs and outputs.
 
   // Returns whether there were any.
   bool drop_state() {
     const auto is_state = [&](const onnx::ValueInfoProto& value) {
-      return std::ranges::any_of(state, [&](const std::string& pattern) {
-        return pattern == value.name() || fnmatch(pattern.c_str(), value.name().c_str(), 0) == 0;
-      });
+      return state.contains(value.name());
     };
     return std::erase_if(inputs, is_state) + std::erase_if(outputs, is_state) > 0;
   }
@@ -109,15 +107,11 @@ struct Ports {
 absl::StatusOr<Ports> read_ports(const ModelConfig& made) {
   Ports ports;
   std::string path = made.path;
-  for (const std::string& pair : made.options.state) {
-    for (const absl::string_view side : absl::StrSplit(pair, '=')) ports.state.emplace_back(side);
-  }
   if (made.is_compiled) {
     MEMPLAN_ASSIGN_OR_RETURN(const Manifest manifest, load_manifest(path));
     MEMPLAN_ASSIGN_OR_RETURN(const auto plan, load_plan_of(path, manifest.variants.front()));
     for (const StatePair& pair : plan.profiles.front().states)
-      ports.state.insert(ports.state.end(),
-                         {plan.tensors[pair.input].name, plan.tensors[pair.output].name});
+      ports.state.insert({plan.tensors[pair.input].name, plan.tensors[pair.output].name});
     path += "/" + manifest.variants.front().model.name;
   }
   onnx::ModelProto model;
@@ -126,6 +120,12 @@ absl::StatusOr<Ports> read_ports(const ModelConfig& made) {
   ports.outputs.assign(model.graph().output().begin(), model.graph().output().end());
   for (const onnx::TensorProto& weight : model.graph().initializer())
     ports.defaults.insert(weight.name());
+  for (const onnx::ValueInfoProto& input : ports.inputs) {
+    for (const std::string& pattern : made.options.state) {
+      if (const auto output = output_paired_with(input.name(), pattern))
+        ports.state.insert({input.name(), *output});
+    }
+  }
   return ports;
 }
 
@@ -139,16 +139,17 @@ std::optional<std::vector<std::int64_t>> dims_of(const onnx::ValueInfoProto& val
 }
 
 // Each tensor must start with a free axis, which the config leaves out wherever it gives dims.
+// `names` gets what those axes are called.
 bool could_have_a_batch(const Values& values, const Json& listed,
-                        const std::set<std::string>& defaults) {
+                        const std::set<std::string>& defaults, std::set<std::string>& names) {
   return std::ranges::all_of(values, [&](const onnx::ValueInfoProto& value) {
     if (defaults.contains(value.name())) return true;
     const std::vector<std::int64_t> dims = dims_of(value).value_or(std::vector<std::int64_t>());
-    return !dims.empty() && dims.front() == -1 &&
-           std::ranges::none_of(listed, [&](const Json& entry) {
-             return entry["name"] == value.name() &&
-                    entry.value("dims", Json()).size() == dims.size();
-           });
+    if (dims.empty() || dims.front() != -1) return false;
+    names.insert(value.type().tensor_type().shape().dim(0).dim_param());
+    return std::ranges::none_of(listed, [&](const Json& entry) {
+      return entry["name"] == value.name() && entry.value("dims", Json()).size() == dims.size();
+    });
   });
 }
 
@@ -193,9 +194,10 @@ absl::Status complete(const Ports& ports, bool completes, std::int64_t default_b
                       Json& config) {
   Json& inputs = config["input"];
   Json& outputs = config["output"];
+  std::set<std::string> first_axes;
   if (completes && number_at(config, "/max_batch_size") == 0 &&
-      could_have_a_batch(ports.inputs, inputs, ports.defaults) &&
-      could_have_a_batch(ports.outputs, outputs, {})) {
+      could_have_a_batch(ports.inputs, inputs, ports.defaults, first_axes) &&
+      could_have_a_batch(ports.outputs, outputs, {}, first_axes) && first_axes.size() == 1) {
     config["max_batch_size"] = default_batch;
     if (default_batch > 1 && !config.contains("sequence_batching") &&
         !config.contains("dynamic_batching"))

@@ -56,7 +56,8 @@ void ModelInstance::serve_in_sequences(std::list<Exchange>& exchanges) {
   sequences_->end_work();
 }
 
-// If a batch fails, each of its requests runs alone, so that only those at fault do.
+// If a batch fails, or does not fit the budget, each of its requests runs alone, so that only those
+// at fault do.
 void ModelInstance::serve(const Batch& batch, const std::optional<State>& state) {
   Times times{now(), now(), now()};
   // Without a state, one that wants no outputs has only been made up to fill a batch.
@@ -77,7 +78,10 @@ absl::Status ModelInstance::run(const Batch& batch, const std::optional<State>& 
                            join_inputs(batch, device_, copier_));
   Exchange& first = *batch.front();
   const bool is_on_gpu = std::ranges::any_of(batch, &Exchange::wants_gpu_outputs);
-  RunOptions options{.outputs = first.outputs, .state = state, .outputs_on_device = is_on_gpu};
+  RunOptions options{.outputs = first.outputs,
+                     .state = state,
+                     .outputs_on_device = is_on_gpu,
+                     .may_exceed_budget = batch.size() == 1};
   if (batch.size() == 1) options.place_output = std::bind_front(&Exchange::place_for, &first);
   times.run_started = times.run_ended = now();
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<SessionValue> results, engine_->run(inputs, options));

@@ -153,6 +153,41 @@ def test_axis_that_only_looks_like_a_batch_does_not_mix_requests(models):
     check_answers(model, requests, models.at_once("mixing", requests))
 
 
+def test_first_axes_with_different_names_are_no_batch(models):
+    model = parse(
+        "(float[n, 4] x, float[k, 4] d) => (float[m] y) { c = Concat<axis = 0>(x, d)  y = Reshape(c, flat) }",
+        flat=[-1],
+    )
+    models.load("unbatched", model)
+    feeds = {"x": floats(9, 4), "d": floats(2, 4)}
+    check_answers(model, [feeds], [models.infer("unbatched", feeds)])
+
+
+def test_pattern_of_a_state_takes_only_the_outputs_that_it_pairs(models):
+    model = parse(
+        "(float[1] x, float[1] past_sum) => (float[1] y, float[1] sum) { sum = Add(past_sum, x)  y = Abs(sum) }"
+    )
+    state = 'parameters {key: "state" value {string_value: "past_*=*"}}'
+    models.load("starred", model, f"sequence_batching {{}} {state}")
+    assert add(models, "starred", 1, sequence_start=True) == 1
+    assert add(models, "starred", 1, sequence_end=True) == 2
+
+
+def test_requests_are_not_joined_beyond_the_budget(tmp_path):
+    model = parse(
+        "(float[n, 1] x) => (float[n, 1] y) { wide = Mul(x, row)  y = ReduceMax(wide, one) }",
+        row=floats(250_000),
+        one=[1],
+    )
+    # Its outputs count while it runs.
+    model.graph.output.append(onnx.helper.make_tensor_value_info("wide", 1, ["n", 250_000]))
+    with serving(tmp_path, "--backend-config=memplan,memory=8MiB") as models:
+        models.load("wide", model, BATCHED, dims={"n": (1, 64)}, threads=1)
+        requests = [{"x": floats(2, 1)} for _ in range(8)]
+        check_answers(model, requests, models.at_once("wide", requests))
+        assert not models.metric("runs_over_budget", "wide")
+
+
 def test_strings_scalars_and_empty_tensors(models):
     words = parse("(string[n, 2] x) => (string[n, 2] y) { y = StringConcat(x, x) }")
     models.load("words", words, BATCHED)

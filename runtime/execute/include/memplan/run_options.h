@@ -31,6 +31,8 @@ struct RunOptions {
   // perhaps more than once or not at all. It gives null, or memory that overlaps no input.
   std::function<void*(const std::string& name, DatumType dtype, ShapeView shape)> place_output =
       nullptr;
+  // If not, a request that does not fit MEMPLAN_MEMORY even alone fails, and can be cut up.
+  bool may_exceed_budget = true;
 };
 
 struct SessionStats {
