@@ -1,6 +1,8 @@
 #include "runtime/ort/rowwise_operator.h"
 
 #include <algorithm>
+#include <atomic>
+#include <set>
 
 #include "runtime/ort/kernel_facts.h"
 #include "runtime/ort/ort_values.h"
@@ -13,9 +15,24 @@ namespace {
 constexpr Bytes kPieceBytes = Bytes{512} << 10;
 constexpr auto kFloat = ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
 
+// ONNX Runtime lists such kernels in a static object, which is made with the first of them. So it
+// ends before a program's global session does. Handlers run in reverse, and this comes before that.
+std::atomic<bool> has_list_ended = false;
+
+// Under ProcessLocks::loading.
+void watch_for_end_of_list(const OrtApi& api) {
+  static auto* const watched = new std::set<const OrtApi*>();
+  if (watched->insert(&api).second) std::atexit([] { has_list_ended = true; });
+}
+
 class RowwiseKernel {
  public:
   explicit RowwiseKernel(const OrtLibrary& ort) : ort_(ort), api_(ort.api()) {}
+  RowwiseKernel(const RowwiseKernel&) = delete;
+  RowwiseKernel& operator=(const RowwiseKernel&) = delete;
+  ~RowwiseKernel() {
+    if (has_list_ended) std::ignore = kernel_.release();
+  }
 
   absl::Status open(const OrtKernelInfo* info, const char* op) {
     const char* type_name = "T";
@@ -23,6 +40,7 @@ class RowwiseKernel {
                                                 kRowwiseKernelDomain, /*version=*/1, &type_name,
                                                 &kFloat, /*types=*/1, nullptr, /*attributes=*/0,
                                                 /*inputs=*/2, /*outputs=*/1));
+    watch_for_end_of_list(api_);
     return absl::OkStatus();
   }
 
@@ -52,6 +70,7 @@ class RowwiseKernel {
   }
 
   absl::Status run_rows(OrtKernelContext* context) const {
+    if (has_list_ended) return refused("the process is ending");
     const OrtValue* input = nullptr;
     const OrtValue* bias = nullptr;
     OrtValue* output = nullptr;

@@ -54,7 +54,8 @@ absl::StatusOr<std::uint64_t> checksum_of(const message::FileT& file) {
 }  // namespace
 
 std::string name_of_model(const ModelSource& source) {
-  return source.bytes ? "a model in memory" : fs::absolute(source.path).string();
+  if (source.bytes) return "a model in memory";
+  return source.path.empty() ? "" : fs::absolute(source.path).string();
 }
 
 absl::StatusOr<ModelFiles> ModelFiles::read(const ModelSource& source, std::string spare_folder) {

@@ -44,30 +44,28 @@ constexpr std::uint64_t kNoStamp = 0;  // So that only the checksum can vouch fo
 // A page more than the file, since kernels read whole vectors, also past a tensor's end.
 Bytes reserved_bytes(Bytes file_bytes) { return file_bytes + getpagesize(); }
 
-std::string path_of(int descriptor) { return absl::StrCat("/proc/self/fd/", descriptor); }
-
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<WeightFile>> WeightFile::open(const std::string& path) {
   std::shared_ptr<WeightFile> file(new WeightFile(path));
-  file->descriptor_ = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file->descriptor_ < 0) return file_error("open", path);
+  file->descriptor_ = Descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file->descriptor_) return file_error("open", path);
   const std::scoped_lock lock(process_locks().weights);
   write_listeners().insert(file.get());
   if (file->try_to_hold()) file->guard_ = Guard::kWritersWait;
   file->right_stamp_ = file->stamp();
-  if (fstat(file->descriptor_, &file->as_opened_) != 0) return file_error("open", path);
+  if (fstat(file->descriptor_.get(), &file->as_opened_) != 0) return file_error("open", path);
   void* room = mmap(nullptr, reserved_bytes(file->as_opened_.st_size), PROT_READ,
                     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (room == MAP_FAILED) return file_error("map", path);
   file->data_ = static_cast<std::byte*>(room);
-  if (file->whole().bytes > 0 && !map_from_file(file->whole(), file->descriptor_))
+  if (file->whole().bytes > 0 && !map_from_file(file->whole(), file->descriptor_.get()))
     return file_error("map", path);
   return file;
 }
 
 WeightFile::~WeightFile() {
-  if (descriptor_ < 0) return;
+  if (!descriptor_) return;
   const std::scoped_lock lock(process_locks().weights);
   write_listeners().erase(this);
   if (hold_ >= 0) {
@@ -75,7 +73,6 @@ WeightFile::~WeightFile() {
     ::close(hold_);
   }
   if (data_ != nullptr) munmap(data_, reserved_bytes(as_opened_.st_size));
-  ::close(descriptor_);
 }
 
 FileMapping WeightFile::whole() const {
@@ -85,14 +82,14 @@ FileMapping WeightFile::whole() const {
 // With the time of its last change of any kind, since a writer can set the other time back.
 std::uint64_t WeightFile::stamp() const {
   struct stat now{};
-  fstat(descriptor_, &now);
+  fstat(descriptor_.get(), &now);
   return absl::HashOf(now.st_size, now.st_mtim.tv_sec, now.st_mtim.tv_nsec, now.st_ctim.tv_sec,
                       now.st_ctim.tv_nsec);
 }
 
 absl::StatusOr<std::uint64_t> WeightFile::checksum() {
   if (!checksum_) {
-    MEMPLAN_ASSIGN_OR_RETURN(checksum_, checksum_of_file(descriptor_, path_));
+    MEMPLAN_ASSIGN_OR_RETURN(checksum_, checksum_of_file(descriptor_.get(), path_));
   }
   return *checksum_;
 }
@@ -143,11 +140,11 @@ void WeightFile::forget_mappings(const void* owner) {
   ranges_.erase(owner);
 }
 
-std::string WeightFile::lasting_path() const { return path_of(descriptor_); }
+std::string WeightFile::lasting_path() const { return descriptor_.path(); }
 
 bool WeightFile::is_still_at_its_path() const {
   std::error_code ignored;
-  return std::filesystem::equivalent(path_, path_of(descriptor_), ignored);
+  return std::filesystem::equivalent(path_, descriptor_.path(), ignored);
 }
 
 // A writer has had to wait so far, since loading also reads bytes that are not kept.
@@ -156,7 +153,7 @@ absl::Status WeightFile::end_loading() {
   drop_pages();
   const std::scoped_lock lock(process_locks().weights);
   struct stat now{};
-  if (changes_ > 0 || fstat(descriptor_, &now) != 0 || now.st_size != as_opened_.st_size ||
+  if (changes_ > 0 || fstat(descriptor_.get(), &now) != 0 || now.st_size != as_opened_.st_size ||
       now.st_mtim.tv_sec != as_opened_.st_mtim.tv_sec ||
       now.st_mtim.tv_nsec != as_opened_.st_mtim.tv_nsec)
     return absl::AbortedError(printable(path_) + " was written to while it was being loaded");
@@ -169,7 +166,7 @@ absl::Status WeightFile::end_loading() {
 // A mapping holds its own descriptor's file open for good, so the hold is on another.
 bool WeightFile::try_to_hold() {
   next_try_to_hold_ = Clock::now() + kTimeBetweenTriesToHold;
-  if (hold_ < 0) hold_ = ::open(path_of(descriptor_).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (hold_ < 0) hold_ = ::open(descriptor_.path().c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   const bool is_held = hold_ >= 0 && hold_up_writers(hold_);
   is_open_for_writing_ = !is_held && errno == EAGAIN;
   return is_held;
@@ -188,8 +185,9 @@ bool WeightFile::has_loaded_contents() {
     if (now == right_stamp_) return true;
     if (now == wrong_stamp_) return false;
     if (guard_ != Guard::kCopies) ++changes_;
-    const bool is_right = lseek(descriptor_, 0, SEEK_END) == as_opened_.st_size &&
-                          checksum_of_file(descriptor_, path_).value_or(~*checksum_) == *checksum_;
+    const bool is_right =
+        lseek(descriptor_.get(), 0, SEEK_END) == as_opened_.st_size &&
+        checksum_of_file(descriptor_.get(), path_).value_or(~*checksum_) == *checksum_;
     if (!is_right) {
       wrong_stamp_ = now;
       return false;
@@ -203,7 +201,7 @@ bool WeightFile::has_loaded_contents() {
 bool WeightFile::copy_ranges() {
   has_unmapped_ranges_ = true;
   return std::ranges::all_of(std::views::values(ranges_), [&](const FileMapping& range) {
-    PrivateCopy copy(range, descriptor_);
+    PrivateCopy copy(range, descriptor_.get());
     return stamp() == right_stamp_ && copy.replace_mapping();
   });
 }
@@ -211,7 +209,7 @@ bool WeightFile::copy_ranges() {
 bool WeightFile::map_ranges() {
   has_unmapped_ranges_ = !std::ranges::all_of(
       std::views::values(ranges_),
-      [&](const FileMapping& range) { return map_from_file(range, descriptor_); });
+      [&](const FileMapping& range) { return map_from_file(range, descriptor_.get()); });
   return !has_unmapped_ranges_;
 }
 

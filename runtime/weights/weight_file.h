@@ -15,6 +15,7 @@
 
 #include "runtime/weights/file_mappings.h"
 #include "runtime/weights/weight_signals.h"
+#include "schema/base/descriptor.h"
 #include "schema/base/files.h"
 
 namespace memplan::session {
@@ -70,7 +71,7 @@ class WeightFile final : WriteListener {
   absl::Status settle();
 
   const std::string path_;
-  int descriptor_ = -1;
+  Descriptor descriptor_;
   struct stat as_opened_{};
   std::byte* data_ = nullptr;
   std::optional<std::uint64_t> checksum_;

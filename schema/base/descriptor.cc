@@ -4,6 +4,7 @@
 #include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 
 #include <array>
@@ -12,6 +13,21 @@
 #include <cstdlib>
 
 namespace memplan {
+
+Descriptor::Origin Descriptor::origin_of(int number) {
+  struct stat file{};
+  if (number >= 0) fstat(number, &file);
+  return {getpid(), file.st_dev, file.st_ino};
+}
+
+Descriptor::Descriptor(int number) : number_(number), origin_(origin_of(number)) {}
+
+// A daemon closes all that it has inherited, and its own files then get those numbers.
+Descriptor::~Descriptor() {
+  if (number_ < 0) return;
+  const Origin now = getpid() == origin_.process ? origin_ : origin_of(number_);
+  if (now.device == origin_.device && now.inode == origin_.inode) ::close(number_);
+}
 
 // O_TMPFILE would spare the name, but several file systems lack it.
 Descriptor unnamed_file(const char* folder) {

@@ -13,15 +13,15 @@ namespace memplan {
 class Descriptor {
  public:
   Descriptor() = default;
-  explicit Descriptor(int number) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  explicit Descriptor(int number);
+  Descriptor(Descriptor&& other) noexcept
+      : number_(std::exchange(other.number_, -1)), origin_(other.origin_) {}
   Descriptor& operator=(Descriptor other) noexcept {
     std::swap(number_, other.number_);
+    std::swap(origin_, other.origin_);
     return *this;
   }
-  ~Descriptor() {
-    if (number_ >= 0) ::close(number_);
-  }
+  ~Descriptor();
 
   explicit operator bool() const { return number_ >= 0; }
   int get() const { return number_; }
@@ -29,7 +29,16 @@ class Descriptor {
   std::string path() const { return "/proc/self/fd/" + std::to_string(number_); }
 
  private:
+  struct Origin {
+    pid_t process = 0;
+    dev_t device = 0;
+    ino_t inode = 0;
+  };
+
+  static Origin origin_of(int number);
+
   int number_ = -1;
+  Origin origin_;
 };
 
 // A new file without a name, so that nothing of it outlasts its readers. It is in memory if

@@ -56,7 +56,8 @@ void add_to(const char* variable, const std::string& item, bool comes_first) {
     std::cerr << absl::StrCat(
         "memplan: ", printable(name),
         " has ended, and none of its ONNX Runtime sessions was reached\n",
-        "  a program that links ONNX Runtime statically must call memplan_ort_api()\n");
+        "  it may have opened none, replaced LD_PRELOAD or PYTHONPATH, or been python -I;\n",
+        "  one that links ONNX Runtime statically must call memplan_ort_api()\n");
   }
   _exit(0);
 }

@@ -175,10 +175,11 @@ const OrtApiBase* OrtGetApiBase() noexcept {
   const void* caller = __builtin_return_address(0);
   void* real = real_anywhere(caller, kGetBase);
   if (real == nullptr) {
-    std::fputs(
-        "memplan: no ONNX Runtime was found; set MEMPLAN_ONNXRUNTIME to the path of "
-        "libonnxruntime.so\n",
-        stderr);
+    const char* cause = dlerror();
+    std::fprintf(stderr,
+                 "memplan: no ONNX Runtime was found: %s\n"
+                 "  MEMPLAN_ONNXRUNTIME must be the path of libonnxruntime.so\n",
+                 cause != nullptr ? cause : "that is memplan's own library");
     return nullptr;
   }
   // ONNX Runtime calls it too, for its own use.

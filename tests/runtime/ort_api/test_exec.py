@@ -8,10 +8,16 @@ import pytest
 from support.c_program import PROGRAM, build, check_is_served, linking, opened, run
 from support.drop_in import perceptron
 from support.ort_c_api import OF_PYPI, OF_TOOLCHAIN, PRELOADED
-from support.workspace import MEMPLAN, ROOT
+from support.serving import floats
+from support.workspace import MEMPLAN, ROOT, parse
 
 pytestmark = pytest.mark.unsanitized
 
+GLOBALS = """#include <fcntl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+static const OrtApi* api; static OrtSession* session;
+"""
 UNREACHED = "none of its ONNX Runtime sessions was reached"
 
 
@@ -69,6 +75,46 @@ def test_program_that_opts_in_is_served_once_under_exec_too(ws):
     flags = f"-I{ROOT}/runtime/ort_api/include", lib / "libmemplan.so.1", f"-Wl,-rpath,{lib}"
     program = build(ws, "opting", *flags, *linking(ws, OF_PYPI), source=source)
     assert run(ws, program)[2] == [(1, 0)]
+    check_is_served(ws, program)
+
+
+def with_more(before="", after=""):
+    """The program, with its variables global and code around its run."""
+    return (
+        PROGRAM.replace("OrtSession* session;", "")
+        .replace("const OrtApi* api =", "api =")
+        .replace("int serve(void) {", f"{GLOBALS}{before}\nint serve(void) {{")
+        .replace("  return 0;", f"{after} return 0;")
+    )
+
+
+def test_session_that_is_released_at_the_exit(ws):
+    # Its kernel is one of those that memplan runs a few rows at a time.
+    text = "(float[n, 16] x) => (float[n, 40000] y) { h = MatMul(x, up)  g = com.microsoft.BiasGelu(h, bias)  y = com.microsoft.BiasGelu(g, bias) }"
+    ws.write(parse(text, up=floats(16, 40000), bias=floats(40000), unused=floats(1 << 20)))
+    ending = """static void end(void) { api->ReleaseSession(session); }
+        __attribute__((constructor)) static void start(void) { atexit(end); }"""
+    check_is_served(
+        ws,
+        build(ws, "ending", *linking(ws, OF_PYPI), source=with_more(ending)),
+        MALLOC_PERTURB_="165",
+        GLIBC_TUNABLES="glibc.malloc.tcache_count=0",
+    )
+
+
+def test_daemon_keeps_the_files_that_took_our_descriptors_numbers(ws):
+    daemon = """fflush(stdout); int status = 0;
+        if (fork() != 0) return wait(&status) < 0 || status != 0;
+        closefrom(3);
+        for (int i = 0; i < 30; ++i) open("log", O_WRONLY | O_CREAT, 0600);
+        api->ReleaseSession(session);
+        for (int i = 3; i < 33; ++i) if (write(i, "", 1) != 1) _exit(1);
+        _exit(0);"""
+    one_thread = "api->SetIntraOpNumThreads(options, 1)"
+    program = build(
+        ws, "daemon", *linking(ws, OF_PYPI), more=one_thread, source=with_more(after=daemon)
+    )
+    run(ws, MEMPLAN, "cache", "add", ws.model, "--dim", "n=1..4", MEMPLAN_ONNXRUNTIME=str(OF_PYPI))
     check_is_served(ws, program)
 
 

@@ -149,7 +149,7 @@ def test_types_that_the_c_api_numbers_otherwise_than_onnx(compare, monkeypatch):
 
 def test_bad_model_gets_stocks_error(apis, ws):
     unknown = parse("(float[1] x) => (float[1] y) { y = custom.Nothing(x, w) }", w=floats(2**21))
-    for model in (ws.folder / "missing.onnx", b"no model", ws.write(unknown)):
+    for model in (ws.folder / "missing.onnx", "", b"no model", ws.write(unknown)):
         theirs, ours = (outcome(api.session(model).__enter__) for api in apis)
         assert ours == theirs and isinstance(theirs, tuple)
 
