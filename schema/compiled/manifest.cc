@@ -68,12 +68,13 @@ bool is_sound(const Manifest& manifest) {
   const auto has_plain_names = [&](const Variant& variant) {
     return is_plain(variant.model) && is_plain(variant.plan);
   };
-  const auto& [weights, arena, scratch, outputs, state] = manifest.bill;
+  const auto& [weights, arena, scratch, outputs, state, streamed, gathered, window] = manifest.bill;
   return is_plain(manifest.weights) && !manifest.variants.empty() &&
          (manifest.prompt.inputs.empty() || manifest.prompt.tokens_at_once > 0) &&
          std::ranges::all_of(manifest.variants, has_plain_names) &&
-         std::min({weights, arena, scratch, outputs, state}) >= 0 &&
-         std::max({weights, arena, scratch, outputs, state}) <= kMaxBytes;
+         std::min({weights, arena, scratch, outputs, state, streamed, gathered, window}) >= 0 &&
+         std::max({weights, arena, scratch, outputs, state, streamed, gathered, window}) <=
+             kMaxBytes;
 }
 
 }  // namespace
@@ -98,7 +99,8 @@ std::string serialize_manifest(const Manifest& manifest) {
                bill.arena_bytes, bill.scratch_bytes, bill.output_bytes, bill.state_bytes,
                manifest.open_ranges.value_or(OpenRanges()).most_row_bytes, prompt_inputs,
                prompt_mask, manifest.prompt.tokens_at_once, manifest.wants_exact_products,
-               manifest.keeps_signed_weights));
+               manifest.keeps_signed_weights, bill.streamed_bytes, bill.gathered_bytes,
+               bill.window_bytes));
   std::string bytes(reinterpret_cast<const char*>(out.GetBufferPointer()), out.GetSize());
   seal_file(bytes, kFolderFormatVersion);
   return bytes;
@@ -131,7 +133,7 @@ absl::StatusOr<Manifest> load_manifest(const std::string& folder) {
       {flatbuffers::GetString(own.row_dim()), read_list(own.row_inputs(), flatbuffers::GetString),
        own.most_rows()},
       {own.weight_bytes(), own.arena_bytes(), own.scratch_bytes(), own.output_bytes(),
-       own.state_bytes()},
+       own.state_bytes(), own.streamed_bytes(), own.gathered_bytes(), own.window_bytes()},
       own.most_row_bytes() > 0 ? std::optional(OpenRanges{own.most_row_bytes()}) : std::nullopt,
       {read_list(own.prompt_inputs(), flatbuffers::GetString),
        flatbuffers::GetString(own.prompt_mask()), own.prompt_tokens_at_once()},

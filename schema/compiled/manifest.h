@@ -16,7 +16,7 @@
 namespace memplan {
 
 inline constexpr const char* kManifestName = "manifest";
-inline constexpr std::uint32_t kFolderFormatVersion = 1;
+inline constexpr std::uint32_t kFolderFormatVersion = 2;
 
 // What ONNX Runtime was seen to make of one profile's bound graph. It only saves the time of asking
 // again, and is ignored unless `key` is that of the graph and the library at hand.

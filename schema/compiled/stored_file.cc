@@ -32,6 +32,11 @@ std::uint64_t checksum_of_bytes(absl::string_view bytes) {
   return XXH3_64bits(bytes.data(), bytes.size());
 }
 
+std::pair<std::uint64_t, std::uint64_t> wide_checksum_of_bytes(absl::string_view bytes) {
+  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
+  return {hash.high64, hash.low64};
+}
+
 absl::StatusOr<std::uint64_t> checksum_of_file(int descriptor, const std::string& path) {
   XXH3_state_t state{};
   XXH3_64bits_reset(&state);

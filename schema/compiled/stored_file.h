@@ -17,7 +17,8 @@ struct StoredFile {
 };
 
 std::uint64_t checksum_of_bytes(absl::string_view bytes);
-// The same of all that an open file holds. An error names `path`.
+std::pair<std::uint64_t, std::uint64_t> wide_checksum_of_bytes(absl::string_view bytes);
+// The first of those, for all that an open file holds. An error names `path`.
 absl::StatusOr<std::uint64_t> checksum_of_file(int descriptor, const std::string& path);
 
 // These read the file a part at a time. The second fails if it is not as listed.

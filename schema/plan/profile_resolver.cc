@@ -21,6 +21,7 @@
 #include "schema/plan/arithmetic.h"
 #include "schema/plan/choose_profile.h"
 #include "schema/plan/describe.h"
+#include "schema/plan/streaming.h"
 
 namespace memplan {
 namespace {
@@ -172,7 +173,7 @@ Bytes ProfileResolver::stack(const Order& order, const std::vector<Bytes>& bytes
 
 absl::Status ProfileResolver::stack_buffers(ResolvedSizes& sizes) const {
   size_buffers(sizes);
-  sizes.arena_bytes = profile_.arena_bytes + 1;
+  sizes.arena_bytes = profile_.window_offset() + 1;
   std::vector<Bytes> offsets;
   for (const Order& order : orders_) {
     const Bytes height = stack(order, sizes.buffer_bytes, sizes.arena_bytes - 1, offsets);
@@ -180,6 +181,9 @@ absl::Status ProfileResolver::stack_buffers(ResolvedSizes& sizes) const {
     sizes.arena_bytes = height;
     sizes.buffer_offsets.swap(offsets);
   }
+  if (profile_.window_bytes > 0)
+    sizes.arena_bytes =
+        aligned(sizes.arena_bytes, window_alignment(schema_)) + profile_.window_bytes;
   if (sizes.arena_bytes <= profile_.arena_bytes) return absl::OkStatus();
   return absl::DataLossError("the plan is damaged: its stack is higher than its arena");
 }
@@ -301,8 +305,8 @@ Profile ProfileResolver::to_profile(const ResolvedSizes& sizes,
   for (std::size_t index = 0; index < buffers_.size(); ++index)
     resolved.formulas->stack[index].offset = sizes.buffer_offsets[index];
   resolved.arena_bytes = sizes.arena_bytes;
-  resolved.lower_bound_bytes = live_peak(sizes);
-  resolved.no_reuse_bytes = bytes_without_reuse(resolved);
+  resolved.lower_bound_bytes = live_peak(sizes) + profile_.window_bytes;
+  resolved.no_reuse_bytes = bytes_without_reuse(resolved) + profile_.window_bytes;
   if (resolved.tensors == profile_.tensors) return resolved;
   resolved.optimal = resolved.arena_bytes == resolved.lower_bound_bytes;
   resolved.order_optimal = false;

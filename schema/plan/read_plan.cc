@@ -172,6 +172,11 @@ class Reader {
             pair->last_read_step(), pair->token_axis(), pair->keeps_when_empty()};
   }
 
+  static StreamedWeight read(const file::StreamedWeight* own) {
+    return {own->tensor(),     own->offset(),    own->fetch_step(),
+            own->first_step(), own->last_step(), own->indices()};
+  }
+
   StageValue read(const file::StageValue* value) {
     return {read(value->name()), static_cast<DatumType>(value->dtype()), value->is_sequence(),
             value->shape() == nullptr ? std::nullopt : std::optional(read(value->shape()))};
@@ -223,7 +228,9 @@ class Reader {
             .states = list<StatePair>(profile->states()),
             .stages = list<Stage>(profile->stages()),
             .blocks = list<Block>(profile->blocks()),
-            .values = list<StageValue>(profile->values())};
+            .values = list<StageValue>(profile->values()),
+            .window_bytes = profile->window_bytes(),
+            .streamed = list<StreamedWeight>(profile->streamed())};
   }
 
   std::size_t bytes_left_;

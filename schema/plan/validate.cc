@@ -8,6 +8,7 @@
 #include "schema/plan/arithmetic.h"
 #include "schema/plan/describe.h"
 #include "schema/plan/dim_expression.h"
+#include "schema/plan/streaming.h"
 #include "schema/plan/validate_formulas.h"
 #include "schema/plan/validate_stages.h"
 
@@ -68,7 +69,7 @@ absl::Status check_slot(const TensorSlot& slot, const Profile& profile, Bytes al
     return invalid("steps ", slot.first_step, " to ", slot.last_step, " are out of bounds");
   }
   const bool in_arena = slot.placement == Placement::kArena;
-  return check_range(slot.offset, slot.bytes, in_arena ? profile.arena_bytes : kMaxBytes,
+  return check_range(slot.offset, slot.bytes, in_arena ? profile.window_offset() : kMaxBytes,
                      in_arena ? alignment : 1);
 }
 
@@ -79,7 +80,7 @@ absl::Status check_node_slot(const NodeSlot& slot, const NodeInfo& node, const P
     if (!is_index(input, node.inputs)) return invalid("input ", input, " is out of bounds");
   }
   return with_context("workspace", check_range(slot.workspace_offset, slot.workspace_bytes,
-                                               profile.arena_bytes, alignment));
+                                               profile.window_offset(), alignment));
 }
 
 absl::Status check_states(const DeviceResolvedMemSchema& schema, const Profile& profile) {
@@ -120,7 +121,7 @@ absl::Status check_initial_state(const DeviceResolvedMemSchema& schema, const In
 
 absl::Status check_profile(const DeviceResolvedMemSchema& schema, const Profile& profile) {
   for (const Bytes size : {profile.arena_bytes, profile.lower_bound_bytes, profile.no_reuse_bytes,
-                           profile.folded_bytes}) {
+                           profile.folded_bytes, profile.window_bytes}) {
     if (size < 0 || size > kMaxBytes) return invalid("the size ", size, " is out of bounds");
   }
   if (profile.tensors.size() != schema.tensors.size() ||
@@ -147,6 +148,7 @@ absl::Status check_profile(const DeviceResolvedMemSchema& schema, const Profile&
   for (const std::string& limit : profile.limits)
     MEMPLAN_RETURN_IF_ERROR(parse_limit(limit).status());
   MEMPLAN_RETURN_IF_ERROR(check_states(schema, profile));
+  MEMPLAN_RETURN_IF_ERROR(validate_streaming(schema, profile));
   MEMPLAN_RETURN_IF_ERROR(validate_stages(schema, profile));
   return profile.formulas ? validate_formulas(schema, profile) : absl::OkStatus();
 }

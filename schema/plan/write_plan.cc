@@ -185,10 +185,16 @@ flatbuffers::Offset<file::Profile> Writer::write(const Profile& profile) {
   const auto stages = profile.stages.empty() ? 0 : list(profile.stages);
   const auto blocks = profile.blocks.empty() ? 0 : list(profile.blocks);
   const auto values = profile.values.empty() ? 0 : list(profile.values);
+  std::vector<file::StreamedWeight> weights;
+  weights.reserve(profile.streamed.size());
+  for (const auto& [tensor, offset, fetch, first, last, indices] : profile.streamed)
+    weights.emplace_back(tensor, offset, fetch, first, last, indices);
+  const auto streamed = weights.empty() ? 0 : out_.CreateVectorOfStructs(weights);
   return file::CreateProfile(out_, dims, profile.arena_bytes, profile.lower_bound_bytes,
                              profile.no_reuse_bytes, profile.folded_bytes, profile.optimal,
                              profile.order_optimal, order, tensors, nodes, limits, profile.proved,
-                             unproved_cause, formulas, states, stages, blocks, values);
+                             unproved_cause, formulas, states, stages, blocks, values,
+                             profile.window_bytes, streamed);
 }
 
 flatbuffers::Offset<file::Plan> Writer::write(const DeviceResolvedMemSchema& schema,

@@ -61,7 +61,7 @@ TEST(PlanFile, EveryTruncationAndBitFlipIsRefused) {
 TEST(PlanFile, NewerVersionIsNamed) {
   std::string bytes = must(serialize_schema(full_plan()));
   seal_file(bytes, kFormatVersion + 1);
-  EXPECT_TRUE(fails_with(parse_schema(bytes), "format version 4"));
+  EXPECT_TRUE(fails_with(parse_schema(bytes), "format version 5"));
 }
 
 TEST(PlanFile, WellSealedNonsenseIsRefused) {

@@ -101,4 +101,4 @@ def test_help_has_an_example(ws, command):
 
 
 def test_version_names_product_and_format(ws):
-    assert ws.cli("--version").stdout.strip().endswith(", plan format 3")
+    assert ws.cli("--version").stdout.strip().endswith(", plan format 4")

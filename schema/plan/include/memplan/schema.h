@@ -16,7 +16,7 @@
 namespace memplan {
 
 // The newest plan file format that this build reads, and the one that it writes.
-inline constexpr std::uint32_t kFormatVersion = 3;
+inline constexpr std::uint32_t kFormatVersion = 4;
 
 using NodeId = std::int64_t;    // A node's index in the model file.
 using TensorId = std::int64_t;  // An index into DeviceResolvedMemSchema::tensors.
@@ -120,6 +120,21 @@ struct StatePair {
   bool operator==(const StatePair&) const = default;
 };
 
+// A constant that need not stay in memory, since each run fetches it into the profile's window.
+struct StreamedWeight {
+  TensorId tensor = kNoTensor;
+  Bytes offset = 0;             // From the window's start.
+  std::int64_t fetch_step = 0;  // Its place is free once the steps before this one have run.
+  std::int64_t first_step = 0;  // Those of its first and its last reader.
+  std::int64_t last_step = 0;
+  // If set, it is a table of which only the rows that this graph input names are read. It then has
+  // no place in the window.
+  TensorId indices = kNoTensor;
+
+  bool is_gathered() const { return indices != kNoTensor; }
+  bool operator==(const StreamedWeight&) const = default;
+};
+
 using ValueId = std::int64_t;  // An index into Profile::values.
 inline constexpr ValueId kNoValue = -1;
 
@@ -179,6 +194,12 @@ struct Profile {
   std::vector<Stage> stages;
   std::vector<Block> blocks;
   std::vector<StageValue> values;
+  // The window is the arena's last bytes, at every size. With stages, each has its own weights to
+  // stream, and this is the largest of their windows.
+  Bytes window_bytes = 0;
+  std::vector<StreamedWeight> streamed;  // In the order in which they are fetched.
+
+  Bytes window_offset() const { return arena_bytes - window_bytes; }
   bool operator==(const Profile&) const = default;
 };
 
