@@ -65,8 +65,8 @@ find_package(Python 3.11 REQUIRED)
 execute_process(COMMAND ${Python_EXECUTABLE} -c "import onnx; print(onnx.__path__[0])"
   OUTPUT_VARIABLE onnx_package OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 memplan_test(planner_tests LABEL planner
-  SOURCES planner/broken_plans_test.cc planner/broken_stages_test.cc planner/formula_test.cc
-    planner/interface_test.cc
+  SOURCES planner/broken_plans_test.cc planner/broken_stages_test.cc
+    planner/broken_streaming_test.cc planner/formula_test.cc planner/interface_test.cc
     planner/onnx_node_test.cc planner/order_test.cc planner/split_test.cc
   LINK memplan::export)
 target_compile_definitions(planner_tests PRIVATE

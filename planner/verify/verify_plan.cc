@@ -15,6 +15,7 @@
 #include "planner/verify/check_formulas.h"
 #include "planner/verify/check_profile.h"
 #include "planner/verify/check_stages.h"
+#include "planner/verify/check_streaming.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/onnx/deciding_constants.h"
@@ -58,6 +59,7 @@ class ProfileVerifier {
   }
 
   absl::StatusOr<Verdict> run(const Progress& progress) {
+    MEMPLAN_RETURN_IF_ERROR(verify::check_streaming(graph_, symbolic_.shapes, liveness_, profile_));
     Verdict verdict;
     const PointVisitor visit = [&](const DimPoint& point, const Shapes& shapes) {
       if (progress) progress("verifying at " + point.description);

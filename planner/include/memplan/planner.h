@@ -48,6 +48,9 @@ struct PlanOptions {
 
   // "past_key_values.*=present.*": inputs that are an earlier run's outputs, held by a State.
   std::vector<std::string> state;
+  // For the arena and the weights together. Weights are streamed as far as that needs, or as far as
+  // they can be; a larger sum is no error.
+  std::optional<Bytes> memory;
 };
 
 // The peak of live bytes that allowing more would reach, by a quick estimate.
@@ -64,6 +67,7 @@ struct PlanResult {
   std::int64_t nodes_with_subgraphs = 0;   // Only stages plan the tensors inside those.
   // If the arena is over the budget: ranges, each of which alone would bring it within.
   std::vector<DimRange> would_fit;
+  Bytes lowest_memory = 0;  // That could be kept, if `memory` was given.
 };
 
 // Deterministic: the same model and options give the same plan on any machine. The plan has been
