@@ -4,6 +4,7 @@
 
 #include <memplan/arena_set.h>
 
+#include <memplan/weight_budget.h>
 #include "runtime/arena/arena_set_state.h"
 #include "runtime/arena/loaded_plan.h"
 #include "runtime/arena/step_checker.h"
@@ -64,7 +65,13 @@ absl::StatusOr<ArenaSet> ArenaSet::create(std::vector<DeviceResolvedMemSchema> p
     const Bytes guarded = state->arena_bytes + state->guard_bytes;
     state->queue = std::make_shared<internal::GrowingQueue>(source, options.arenas,
                                                             options.keeps_idle_memory, guarded);
-    MEMPLAN_RETURN_IF_ERROR(state->queue->reserve(guarded));
+    // Models take turns under such a budget, so an arena is there only until another needs its
+    // room.
+    if (budgets_for_weights(options.budget).empty()) {
+      MEMPLAN_RETURN_IF_ERROR(state->queue->reserve(guarded));
+    } else {
+      source.budget->add_cache(state->queue);
+    }
     ArenaSet set;
     set.state_ = std::move(state);
     return set;

@@ -12,6 +12,7 @@
 #include "schema/plan/arithmetic.h"
 #include "schema/plan/choose_profile.h"
 #include "schema/plan/describe.h"
+#include "schema/plan/streaming.h"
 
 namespace memplan {
 namespace {
@@ -146,11 +147,24 @@ absl::StatusOr<const TensorSlot*> DeviceMemoryPool::slot_for_output(NodeId node,
   return &profile().tensors[tensor];
 }
 
+absl::StatusOr<void*> DeviceMemoryPool::locate_in_window(TensorId tensor, Bytes bytes) const {
+  const Profile& ranged = ranged_profile();
+  const TensorSlot& slot = ranged.tensors[tensor];
+  const StreamedWeight* weight = find_streamed(ranged, tensor);
+  if (weight == nullptr || weight->is_gathered()) return not_in_arena(schema(), slot, tensor);
+  if (bytes < 0 || bytes > slot.bytes)
+    return absl::OutOfRangeError(absl::StrCat(quote(schema().tensors[tensor].name), ": ", bytes,
+                                              " bytes asked, but its place in the window has ",
+                                              slot.bytes));
+  const Bytes arena_bytes = resolution_ ? resolution_->sizes().arena_bytes : ranged.arena_bytes;
+  return base_ + arena_bytes - ranged.window_bytes + weight->offset;
+}
+
 absl::StatusOr<void*> DeviceMemoryPool::locate(TensorId tensor, DatumType dtype,
                                                Bytes bytes) const {
   const TensorSlot& slot = ranged_profile().tensors[tensor];
   const std::string& name = schema().tensors[tensor].name;
-  if (slot.placement != Placement::kArena) return not_in_arena(schema(), slot, tensor);
+  if (slot.placement != Placement::kArena) return locate_in_window(tensor, bytes);
   const Bytes capacity =
       resolution_ ? resolution_->resolver().bytes_of(resolution_->sizes(), tensor) : slot.bytes;
   if (bytes < 0 || bytes > capacity) {

@@ -113,7 +113,8 @@ absl::Status StepChecker::add_guard(const DeviceResolvedMemSchema& schema, const
   if (earlier != guards_.end()) guards_.erase(earlier);
 
   // The guard stops where the step may write, and the pattern where anything is alive.
-  Bytes end = std::min<Bytes>(start + kGuardBytes, std::ssize(arena_));
+  Bytes end = std::min<Bytes>(
+      start + kGuardBytes, profile.window_bytes > 0 ? profile.window_offset() : std::ssize(arena_));
   Bytes dead_end = end;
   const auto stop_at = [&](Bytes other_offset, Bytes other_bytes, Bytes& limit) {
     if (other_bytes > 0 && other_offset + other_bytes > start)

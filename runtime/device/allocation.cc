@@ -51,21 +51,18 @@ void ask_for_huge_pages(std::byte* data, Bytes bytes) {
   if (bytes >= kLeastWorthwhile) madvise(data + skipped, bytes - skipped, MADV_HUGEPAGE);
 }
 
-// If memory is short, the budget's caches give up what is idle, and `take` is tried again.
-absl::Status releasing_idle_memory(Budget* budget, absl::FunctionRef<absl::Status()> take) {
-  absl::Status status = take();
-  for (const bool may_wait : {false, true}) {
-    if (!absl::IsResourceExhausted(status) || budget == nullptr) break;
-    budget->root().release_idle(may_wait);
-    status = take();
-  }
-  return status;
+absl::Status making_room(Budget* budget, Bytes bytes, absl::FunctionRef<absl::Status()> take) {
+  return budget != nullptr ? budget->making_room(bytes, take) : take();
 }
 
 }  // namespace
 
+Bytes Allocation::total_bytes() const {
+  return bytes_ + std::max<Bytes>(source_.alignment - kDeviceAlignment, 0);
+}
+
 absl::Status Allocation::acquire() {
-  const Bytes total = bytes_ + std::max<Bytes>(source_.alignment - kDeviceAlignment, 0);
+  const Bytes total = total_bytes();
   if (Budget* full = source_.budget ? source_.budget->try_charge(total) : nullptr)
     return full->exhausted(total);
   const absl::StatusOr<void*> pointer = source_.backend->allocate(total);
@@ -87,7 +84,8 @@ absl::StatusOr<std::unique_ptr<Allocation>> Allocation::create(const Source& sou
   std::unique_ptr<Allocation> allocation(new Allocation(source, bytes));
   if (bytes == 0) return allocation;
   Budget* budget = on_shortage == OnShortage::kFail ? nullptr : source.budget.get();
-  MEMPLAN_RETURN_IF_ERROR(releasing_idle_memory(budget, [&] { return allocation->acquire(); }));
+  MEMPLAN_RETURN_IF_ERROR(
+      making_room(budget, allocation->total_bytes(), [&] { return allocation->acquire(); }));
   return allocation;
 }
 
@@ -113,8 +111,8 @@ absl::Status Allocation::try_to_hold(Bytes bytes, Bytes charge) {
 
 absl::Status Allocation::hold(Bytes bytes, Bytes untouched) {
   const Bytes backed = round_up(bytes, range_->granule());
-  return releasing_idle_memory(source_.budget.get(),
-                               [&] { return try_to_hold(backed, backed - untouched); });
+  return making_room(source_.budget.get(), backed - untouched - charged_,
+                     [&] { return try_to_hold(backed, backed - untouched); });
 }
 
 void Allocation::retire(std::unique_ptr<Allocation> allocation, Fences fences) {

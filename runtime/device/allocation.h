@@ -45,6 +45,7 @@ class Allocation {
 
  private:
   Allocation(Source source, Bytes bytes) : source_(std::move(source)), bytes_(bytes) {}
+  Bytes total_bytes() const;
   absl::Status acquire();
   absl::Status try_to_hold(Bytes bytes, Bytes charge);
 

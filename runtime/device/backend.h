@@ -42,6 +42,10 @@ class Fence {
   virtual bool wait() = 0;
   // Whether only wait() can ever tell that it has passed.
   virtual bool needs_wait() const { return false; }
+  // Work that is queued on the stream from now on comes after it.
+  virtual absl::Status hold_up(Stream /*stream*/) {
+    return wait() ? absl::OkStatus() : absl::UnavailableError("the device cannot be waited for");
+  }
 };
 
 using Fences = std::vector<std::shared_ptr<Fence>>;
@@ -115,6 +119,7 @@ class Backend {
                                  StridedRows rows, Stream stream) = 0;
   // These serve DeviceStream, which describes them.
   virtual absl::Status copy(void* to, const void* from, Bytes bytes, Stream stream) = 0;
+  virtual absl::Status upload(std::byte* to, const std::byte* from, Bytes bytes, Stream stream) = 0;
   virtual absl::StatusOr<std::shared_ptr<CUstream_st>> create_stream() = 0;
   virtual absl::Status synchronize(Stream stream) = 0;
   virtual absl::StatusOr<bool> is_idle(Stream stream) = 0;

@@ -8,7 +8,7 @@
 
 #include <absl/status/status.h>
 
-#include <memplan/device.h>
+#include <memplan/weight_budget.h>
 
 namespace memplan::internal {
 
@@ -30,11 +30,19 @@ class Cache {
 // What is charged to a budget is charged to its parent too. Thread-safe.
 class Budget {
  public:
-  explicit Budget(Bytes limit, std::shared_ptr<Budget> parent = nullptr, bool is_soft = false)
-      : limit_(limit), parent_(std::move(parent)), is_soft_(is_soft) {}
+  struct Traits {
+    bool is_soft = false;
+    bool covers_weights = false;
+  };
 
-  bool is_soft() const { return is_soft_; }
+  explicit Budget(Bytes limit, std::shared_ptr<Budget> parent = nullptr)
+      : Budget(limit, std::move(parent), Traits()) {}
+  Budget(Bytes limit, std::shared_ptr<Budget> parent, Traits traits)
+      : limit_(limit), parent_(std::move(parent)), traits_(traits) {}
 
+  bool is_soft() const { return traits_.is_soft; }
+  bool covers_weights() const { return traits_.covers_weights; }
+  const std::shared_ptr<Budget>& parent() const { return parent_; }
   Bytes limit() const { return limit_; }
   Bytes tightest_limit() const {
     return parent_ ? std::min(limit_, parent_->tightest_limit()) : limit_;
@@ -48,22 +56,30 @@ class Budget {
   // Null on success, and otherwise the budget that lacks room.
   Budget* try_charge(Bytes bytes);
   void refund(Bytes bytes);
+  // These three serve WeightCharge.
+  bool try_charge_alone(Bytes bytes);
+  void add_evictable(const WeightCharge* charge, const std::weak_ptr<Evictable>& owner);
+  void refund_alone(const WeightCharge* charge, Bytes bytes);
+
+  // Calls `take`, which charges `bytes`. While memory is short, caches give up what is idle, then
+  // idle weights go one block at a time, and it is called again. Not under a cache's lock.
+  absl::Status making_room(Bytes bytes, absl::FunctionRef<absl::Status()> take);
 
   void add_cache(const std::weak_ptr<Cache>& cache);
-  // Must not be called under a cache's lock.
-  void release_idle(bool may_wait);
   absl::Status exhausted(Bytes asked);
   Budget& root() { return parent_ ? parent_->root() : *this; }
 
  private:
   std::vector<std::shared_ptr<Cache>> caches();
+  bool evict_for(Bytes bytes);
 
   const Bytes limit_;
   const std::shared_ptr<Budget> parent_;
-  const bool is_soft_;
+  const Traits traits_;
   std::atomic<Bytes> held_ = 0;
   std::mutex mutex_;
   std::vector<std::weak_ptr<Cache>> caches_;
+  std::vector<std::pair<const WeightCharge*, std::weak_ptr<Evictable>>> evictables_;
 };
 
 inline std::shared_ptr<Budget> account_of(const std::optional<MemoryBudget>& budget) {

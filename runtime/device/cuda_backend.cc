@@ -6,6 +6,7 @@
 #include "runtime/device/cuda_address_range.h"
 #include "runtime/device/cuda_calls.h"
 #include "runtime/device/cuda_graph.h"
+#include "runtime/device/cuda_staging.h"
 #include "schema/base/errors.h"
 
 namespace memplan::internal {
@@ -47,6 +48,10 @@ class EventFence final : public Fence {
 
   bool has_passed() override { return check(cudart().cudaEventQuery); }
   bool wait() override { return check(cudart().cudaEventSynchronize); }
+  absl::Status hold_up(Stream stream) override {
+    return cuda_call(ordinal_, "cudaStreamWaitEvent", cudart().cudaStreamWaitEvent, stream, event_,
+                     0U);
+  }
 
  private:
   bool check(cudaError_t (*call)(cudaEvent_t)) {
@@ -169,6 +174,10 @@ class CudaBackend final : public Backend {
     return must_wait ? synchronize(stream) : absl::OkStatus();
   }
 
+  absl::Status upload(std::byte* to, const std::byte* from, Bytes bytes, Stream stream) override {
+    return staging_.upload(to, from, bytes, stream);
+  }
+
   absl::StatusOr<std::shared_ptr<CUstream_st>> create_stream() override {
     Stream stream = nullptr;
     MEMPLAN_RETURN_IF_ERROR(cuda_call(ordinal(), "cudaStreamCreate",
@@ -282,6 +291,7 @@ class CudaBackend final : public Backend {
 
   std::once_flag has_context_;
   EventPool events_;
+  CudaStaging staging_{*this};
   std::mutex captures_mutex_;
   std::map<unsigned long long, std::weak_ptr<Fence>> captures_;
 };

@@ -28,6 +28,7 @@ namespace memplan::internal {
   X(cudaGraphMemcpyNodeGetParams)        \
   X(cudaGraphNodeGetType)                \
   X(cudaGraphRetainUserObject)           \
+  X(cudaHostAlloc)                       \
   X(cudaMalloc)                          \
   X(cudaMemcpy2DAsync)                   \
   X(cudaMemcpyAsync)                     \

@@ -27,6 +27,22 @@ absl::Status DeviceStream::copy(void* to, const void* from, Bytes bytes) const {
   return device_.backend()->copy(to, from, bytes, handle());
 }
 
+absl::Status DeviceStream::upload(void* to, const void* from, Bytes bytes) const {
+  if (bytes <= 0) return absl::OkStatus();
+  return device_.backend()->upload(static_cast<std::byte*>(to), static_cast<const std::byte*>(from),
+                                   bytes, handle());
+}
+
+DeviceEvent DeviceStream::mark() const {
+  DeviceEvent event;
+  event.fence_ = device_.backend()->mark(handle(), std::nullopt).fence;
+  return event;
+}
+
+absl::Status DeviceStream::wait_for(const DeviceEvent& event) const {
+  return event.fence_ != nullptr ? event.fence_->hold_up(handle()) : absl::OkStatus();
+}
+
 absl::Status DeviceStream::fill(void* to, std::uint8_t value, Bytes bytes) const {
   return bytes <= 0 ? absl::OkStatus() : device_.backend()->fill(to, value, bytes, handle());
 }

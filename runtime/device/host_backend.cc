@@ -98,6 +98,10 @@ class HostBackend final : public internal::Backend {
     return absl::OkStatus();
   }
 
+  absl::Status upload(std::byte* to, const std::byte* from, Bytes bytes, Stream stream) override {
+    return copy(to, from, bytes, stream);
+  }
+
   absl::StatusOr<std::shared_ptr<CUstream_st>> create_stream() override { return nullptr; }
   absl::Status synchronize(Stream /*stream*/) override { return absl::OkStatus(); }
   absl::StatusOr<bool> is_idle(Stream /*stream*/) override { return true; }

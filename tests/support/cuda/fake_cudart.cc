@@ -85,6 +85,10 @@ cudaError_t cudaMemsetAsync(void* pointer, int value, std::size_t bytes, cudaStr
   });
 }
 
+cudaError_t cudaHostAlloc(void** pointer, std::size_t bytes, unsigned /*flags*/) {
+  return cudaMallocHost(pointer, bytes);
+}
+
 cudaError_t cudaMallocHost(void** pointer, std::size_t size) {
   return unsafe_call(__func__, [&] {
     *pointer = std::aligned_alloc(256, (size + 255) / 256 * 256);

@@ -270,9 +270,6 @@ cudaError_t cudaEventCreate(cudaEvent_t* event) { return cudaEventCreateWithFlag
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned /*flags*/) {
   return cudaEventRecord(event, stream);
 }
-cudaError_t cudaHostAlloc(void** pointer, std::size_t bytes, unsigned /*flags*/) {
-  return cudaMallocHost(pointer, bytes);
-}
 cudaError_t cudaMemcpy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
   const cudaError_t queued = cudaMemcpyAsync(to, from, bytes, kind, nullptr);
   return queued != cudaSuccess ? queued : cudaStreamSynchronize(nullptr);

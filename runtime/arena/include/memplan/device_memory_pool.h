@@ -63,12 +63,13 @@ class DeviceMemoryPool {
   absl::StatusOr<DeviceMemoryPool> for_dims(absl::Span<const DimSize> dims) const;
 
   // A view of the node's output in the arena, or fallback memory on `stream` if it is dynamic.
-  // A request larger than the slot, or for an external or constant tensor, is an error.
+  // A request larger than the slot, or for an external tensor or a constant that has no place in
+  // the window, is an error.
   absl::StatusOr<DeviceTensor> tensor_for_node(NodeId node, DatumType dtype, ShapeView shape,
                                                Stream stream = nullptr) const;
   absl::StatusOr<DeviceTensor> tensor_for_node(NodeId node, int output, DatumType dtype,
                                                ShapeView shape, Stream stream = nullptr) const;
-  // Also finds graph inputs.
+  // Also finds graph inputs, and the place in the window of a weight in Profile::streamed.
   absl::StatusOr<DeviceTensor> tensor_for_name(absl::string_view name, DatumType dtype,
                                                ShapeView shape, Stream stream = nullptr) const;
   absl::StatusOr<DeviceTensor> scalar_opaque_tensor_for_node(NodeId node, const OpaqueFact& fact,
@@ -130,6 +131,7 @@ class DeviceMemoryPool {
   const Profile& ranged_profile() const;
   absl::Status check_node(NodeId node) const;
   absl::StatusOr<TensorId> output_of(NodeId node, int output) const;
+  absl::StatusOr<void*> locate_in_window(TensorId tensor, Bytes bytes) const;
   absl::StatusOr<void*> locate(TensorId tensor, DatumType dtype, Bytes bytes) const;
   absl::StatusOr<DeviceTensor> dense_tensor(TensorId tensor, DatumType dtype, ShapeView shape,
                                             Stream stream) const;

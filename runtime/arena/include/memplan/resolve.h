@@ -37,6 +37,8 @@ struct ResolvedTensor {
 class ResolvedPlan {
  public:
   Bytes arena_bytes() const;
+  // Where the weights of Profile::streamed have their window, which ends the arena.
+  Bytes window_offset() const { return arena_bytes() - ranged_profile().window_bytes; }
   absl::StatusOr<ResolvedTensor> tensor(TensorId tensor) const;
   // The contents of a tensor of shape arithmetic, so that its node need not run. Nothing for any
   // other tensor.

@@ -56,9 +56,11 @@ class Device {
 // memory included. Copies share the limit. Thread-safe.
 class MemoryBudget {
  public:
-  explicit MemoryBudget(Bytes limit_bytes);
+  // With `covers_weights`, the weights of sessions count too, and idle sessions give way to others.
+  explicit MemoryBudget(Bytes limit_bytes, bool covers_weights = false);
   Bytes limit_bytes() const;
   Bytes held_bytes() const;
+  bool covers_weights() const;
   bool operator==(const MemoryBudget&) const = default;  // Whether one is a copy of the other.
 
   // For the runtime's own layers, which alone have the type.

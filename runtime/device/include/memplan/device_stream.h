@@ -25,7 +25,16 @@ struct WaitLimit {
 
 namespace internal {
 class CapturedGraph;
-}
+class Fence;
+}  // namespace internal
+
+// A point in a stream's work. One that no stream has marked has always passed.
+class DeviceEvent {
+ private:
+  friend class DeviceStream;
+
+  std::shared_ptr<internal::Fence> fence_;
+};
 
 // Work that was captured on a stream. Copies share it.
 class DeviceGraph {
@@ -48,11 +57,16 @@ class DeviceStream {
   // Within the device, or between it and the host. Host memory has been read or written when this
   // returns.
   absl::Status copy(void* to, const void* from, Bytes bytes) const;
+  // From pageable memory of the host, through 16 MiB of pinned memory that the GPU's streams share.
+  // It waits for the stream only while those are full.
+  absl::Status upload(void* to, const void* from, Bytes bytes) const;
   absl::Status fill(void* to, std::uint8_t value, Bytes bytes) const;
 
   // Work that is queued from now on comes after that now on the other stream.
   absl::Status follow(Stream earlier) const;
   absl::Status precede(Stream later) const;
+  DeviceEvent mark() const;                               // After the work that has been queued.
+  absl::Status wait_for(const DeviceEvent& event) const;  // The stream waits, and not the caller.
   absl::Status synchronize(const WaitLimit& limit = {}) const;
 
   // Records the work that `queue_work` queues on this thread, and runs none of it. It is refused if

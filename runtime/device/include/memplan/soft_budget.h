@@ -8,7 +8,7 @@
 
 namespace memplan {
 
-// What is charged to it is charged to the parent too.
+// It covers weights. What else is charged to it is charged to the parent too.
 MemoryBudget soft_budget(Bytes limit, const std::optional<MemoryBudget>& parent);
 bool is_soft(const MemoryBudget& budget);
 // The same for all budgets that have a parent in common.
