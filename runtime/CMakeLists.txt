@@ -29,7 +29,7 @@ set_target_properties(memplan_onnxruntime PROPERTIES EXPORT_NAME onnxruntime)
 target_link_libraries(memplan_onnxruntime INTERFACE memplan::ort_arena OnnxRuntime::onnxruntime)
 
 if(MEMPLAN_BUILD_PLANNER)
-  memplan_layer(weights USES compiled)
+  memplan_layer(weights USES compiled LINK memplan::runtime)
   memplan_layer(ort PROTOBUF USES onnx ort_facts weights)
   memplan_layer(bind PROTOBUF USES ort)
   memplan_layer(execute PROTOBUF USES bind)

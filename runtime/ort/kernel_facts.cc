@@ -6,6 +6,7 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
 
+#include "schema/base/variables.h"
 #include "schema/onnx/proto_walk.h"
 
 namespace memplan::session {
@@ -76,6 +77,20 @@ std::size_t sizes_remembered(const std::string& op, int release) {
 // It keeps a padded result from one run to the next, but only at sizes that need padding on one
 // side.
 bool may_keep_scratch(const std::string& op) { return op == "com.microsoft:FusedConv"; }
+
+// From its source. The last refuses a weight that it has not prepacked, if that kernel is chosen.
+bool keeps_weights_on_cuda(const std::string& op, const Provider& provider) {
+  static const Operators* const prepacking =
+      operators("GRU LSTM RNN com.microsoft:MoE com.microsoft:QMoE");
+  if (op != "com.microsoft:MatMulNBits")
+    return prepacking->contains(op) || op.starts_with("com.ms.internal.nhwc");
+  const auto chooses_it = [](const auto& entry) {
+    return absl::StrContainsIgnoreCase(entry.first, "fpa_intb");
+  };
+  return variable_or("ORT_FPA_INTB_GEMM", "0") != "0" ||
+         std::ranges::any_of(provider.config_entries, chooses_it) ||
+         std::ranges::any_of(provider.cuda_options, chooses_it);
+}
 
 bool copies_to_device(const std::string& op) { return op == "MemcpyFromHost"; }
 bool counts_in_steps(const std::string& op) { return op == "Range"; }

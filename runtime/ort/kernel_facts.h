@@ -7,7 +7,7 @@
 
 #include <onnx/onnx_pb.h>
 
-#include <memplan/device.h>
+#include "runtime/ort/provider.h"
 
 // What the executor knows of ONNX Runtime's kernels. An operator outside ONNX's default domain is
 // written "domain:Name".
@@ -29,6 +29,9 @@ std::size_t sizes_remembered(const std::string& op, int release);
 
 // Whether the CUDA kernel may hold on to its scratch, though it has been seen to give it back.
 bool may_keep_scratch(const std::string& op);
+
+// Whether its kernel makes a form of its own of a constant, and so is not to get one as an input.
+bool keeps_weights_on_cuda(const std::string& op, const Provider& provider);
 
 // One that ONNX Runtime adds by itself, in front of a CUDA kernel that reads a host tensor.
 bool copies_to_device(const std::string& op);

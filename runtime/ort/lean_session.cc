@@ -59,12 +59,36 @@ absl::StatusOr<std::unique_ptr<LeanSession>> LeanSession::open(onnx::ModelProto 
                                     return file->checksum().value_or(~checksum) == checksum;
                                   });
       });
+  const LoadingMemory memory(
+      provider.device(),
+      [&](Bytes bytes, bool) { return DeviceTensor::allocate(provider.device(), bytes); },
+      budgets_for_weights(options.budget).empty() ? decltype(files_)() : made->files_);
   const absl::Status opened = made->open_stock(std::move(model), paths, provider, options);
   if (!are_intact.get()) return absl::DataLossError("it has changed since the session was made");
   MEMPLAN_RETURN_IF_ERROR(opened);
   for (const std::shared_ptr<WeightFile>& file : made->files_)
     MEMPLAN_RETURN_IF_ERROR(file->end_loading());
+  MEMPLAN_RETURN_IF_ERROR(made->count_weights(provider, options, memory));
   return made;
+}
+
+// A kernel reads a weight from its file or from its prepacked form, and seldom from both.
+absl::Status LeanSession::count_weights(const Provider& provider, const Options& options,
+                                        const LoadingMemory& memory) {
+  std::vector<StoredWeight> mapped;
+  WeightSet::Options own{.budget = options.budget};
+  if (provider.device().is_cuda()) {
+    own.fixed_bytes = memory.kept_bytes();
+  } else if (!budgets_for_weights(options.budget).empty()) {
+    for (const auto& file : files_)
+      mapped.push_back({file->all_bytes().length, file, {file->all_bytes()}});
+    std::ranges::for_each(mapped, &StoredWeight::let_go);
+    own.on_letting_go = [prepacked = memory.kept()] { page_out(prepacked); };
+    own.on_letting_go();
+  }
+  MEMPLAN_ASSIGN_OR_RETURN(weights_,
+                           WeightSet::create(provider.stream, std::move(mapped), std::move(own)));
+  return absl::OkStatus();
 }
 
 absl::Status LeanSession::open_stock(onnx::ModelProto model, const ModelPaths& paths,
@@ -93,6 +117,7 @@ absl::Status LeanSession::keeping_mappings(std::size_t from_file, StockSession::
 
 // ONNX Runtime's mappings end here, and another session's may take their addresses.
 LeanSession::~LeanSession() {
+  weights_.reset();
   const std::scoped_lock lock(process_locks().loading);
   files_.clear();
   if (!stock_) return;

@@ -4,10 +4,12 @@
 
 #include <memplan/arena_set.h>
 
+#include "runtime/ort/loading_memory.h"
 #include "runtime/ort/mapped_view.h"
 #include "runtime/ort/output_buffers.h"
 #include "runtime/ort/stock_session.h"
 #include "runtime/weights/weight_file.h"
+#include "runtime/weights/weight_set.h"
 
 namespace memplan::session {
 
@@ -22,6 +24,7 @@ class LeanSession {
     // By location: the files that are to be kept as they are, with the checksums that they must
     // have.
     std::map<std::string, std::uint64_t> guarded = {};
+    std::optional<MemoryBudget> budget = std::nullopt;  // For the weights in those.
   };
   // `model` was parsed without its weights. What kernels prepack goes to the thread's Spill.
   static absl::StatusOr<std::unique_ptr<LeanSession>> open(onnx::ModelProto model, ModelPaths paths,
@@ -38,15 +41,19 @@ class LeanSession {
                                                 absl::Span<const NamedTensor> output_buffers,
                                                 const ArenaSet& pool, const WaitLimit& limit) const;
   const StockSession& stock() const { return *stock_; }
+  WeightSet& weights() const { return *weights_; }  // A run under a budget is to pin them.
 
  private:
   LeanSession() = default;
   absl::Status open_stock(onnx::ModelProto model, const ModelPaths& paths, const Provider& provider,
                           const Options& options);
+  absl::Status count_weights(const Provider& provider, const Options& options,
+                             const LoadingMemory& memory);
   absl::Status keeping_mappings(std::size_t from_file, StockSession::Step make_session);
 
   std::vector<std::shared_ptr<WeightFile>> files_;
   std::optional<StockSession> stock_;
+  std::shared_ptr<WeightSet> weights_;
   OutputBuffers output_buffers_;
   std::set<std::string> made_by_nodes_;  // The other outputs are inputs or weights.
 };

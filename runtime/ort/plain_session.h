@@ -53,6 +53,10 @@ class PlainSession {
   // Whether kernels read that input, or write that output, in the memory of the provider's device.
   bool is_on_device(const std::string& name) const { return !elsewhere_.contains(name); }
   const OrtMemoryInfo* device_memory() const { return allocator_->memory(); }
+  // Where ONNX Runtime has mapped those bytes of `Options::weight_file`.
+  std::vector<FileMapping> pages_of(FileRange range) const {
+    return weight_file_->pages_of(this, range);
+  }
   const MarkerOperator& markers() const { return *markers_; }
 
  private:

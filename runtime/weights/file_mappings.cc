@@ -9,7 +9,7 @@
 #include <sstream>
 
 #include "schema/base/errors.h"
-#include "schema/base/files.h"
+#include "schema/plan/arithmetic.h"
 
 namespace memplan::session {
 
@@ -41,6 +41,21 @@ absl::StatusOr<std::vector<FileMapping>> mappings_like(const void* example) {
     if (own != all.end() && file == own->first) alike.push_back(mapping);
   }
   return alike;
+}
+
+FileMapping FileMapping::part(FileRange range) const {
+  const Bytes page = getpagesize();
+  const Bytes first = std::clamp(range.offset / page * page, offset, offset + bytes);
+  const Bytes end = std::clamp(round_up(range.offset + range.length, page), first, offset + bytes);
+  return {start + (first - offset), end - first, first};
+}
+
+void map_pages_now(const FileMapping& pages) {
+  madvise(pages.start, pages.bytes, MADV_POPULATE_READ);
+}
+
+void map_only_those_pages(const FileMapping& pages) {
+  madvise(pages.start, pages.bytes, MADV_POPULATE_WRITE);
 }
 
 bool map_from_file(const FileMapping& mapping, int descriptor) {

@@ -116,17 +116,67 @@ void WeightFile::keep(FileRange range) {
 
 absl::Status WeightFile::keep_mappings(const void* owner,
                                        absl::FunctionRef<absl::Status()> make_session) {
-  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<FileMapping> before, mappings_like(data_));
+  MEMPLAN_ASSIGN_OR_RETURN(earlier_mappings_, mappings_like(data_));
   MEMPLAN_RETURN_IF_ERROR(make_session());
   const std::scoped_lock lock(process_locks().weights);
-  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<FileMapping> after, mappings_like(data_));
-  for (const FileMapping& mapping : after) {
-    // Other sessions may have opened the file meanwhile, or mapped their ranges again.
-    const auto has_it = [&](const WriteListener* listener) { return listener->has(mapping); };
-    if (std::ranges::count(before, mapping) == 0 && std::ranges::none_of(write_listeners(), has_it))
-      ranges_.emplace(owner, mapping);
-  }
+  MEMPLAN_ASSIGN_OR_RETURN(const std::vector<FileMapping> made, new_mappings());
+  for (const FileMapping& mapping : made) ranges_.emplace(owner, mapping);
   return absl::OkStatus();
+}
+
+// Other sessions may have opened the file meanwhile, or mapped their ranges again.
+absl::StatusOr<std::vector<FileMapping>> WeightFile::new_mappings() const {
+  MEMPLAN_ASSIGN_OR_RETURN(std::vector<FileMapping> mappings, mappings_like(data_));
+  std::erase_if(mappings, [&](const FileMapping& mapping) {
+    const auto has_it = [&](const WriteListener* listener) { return listener->has(mapping); };
+    return std::ranges::count(earlier_mappings_, mapping) > 0 ||
+           std::ranges::any_of(write_listeners(), has_it);
+  });
+  return mappings;
+}
+
+void WeightFile::drop_pages_of_new_mappings() const {
+  const std::scoped_lock lock(process_locks().weights);
+  for (const FileMapping& mapping : new_mappings().value_or(std::vector<FileMapping>()))
+    madvise(mapping.start, mapping.bytes, MADV_DONTNEED);
+}
+
+std::uint64_t WeightFile::identity() const {
+  return absl::HashOf(as_opened_.st_dev, as_opened_.st_ino);
+}
+
+// Its neighbours in the file have mappings that hold only its first or its last page.
+std::vector<FileMapping> WeightFile::pages_of(const void* owner, FileRange range) const {
+  std::vector<FileMapping> found;
+  const std::scoped_lock lock(process_locks().weights);
+  const auto [first, end] = ranges_.equal_range(owner);
+  for (const auto& [its_owner, mapping] : std::ranges::subrange(first, end)) {
+    if (mapping.offset <= range.offset &&
+        range.offset + range.length <= mapping.offset + mapping.bytes)
+      found.push_back(mapping.part(range));
+  }
+  return found;
+}
+
+// Linux reads no more for one call than the disk's own window, which may be this small.
+void WeightFile::read_ahead(const FileMapping& pages) const {
+  constexpr Bytes kBytesForACall = Bytes{128} << 10;
+  for (Bytes done = 0; done < pages.bytes; done += kBytesForACall)
+    posix_fadvise(descriptor_.get(), pages.offset + done,
+                  std::min(kBytesForACall, pages.bytes - done), POSIX_FADV_WILLNEED);
+}
+
+void WeightFile::let_go(const FileMapping& pages) const {
+  const std::scoped_lock lock(process_locks().weights);
+  if (!has_unmapped_ranges_) madvise(pages.start, pages.bytes, MADV_DONTNEED);
+}
+
+void WeightFile::let_go(FileRange range) const {
+  const std::scoped_lock lock(process_locks().weights);
+  for (const FileMapping& mapping : std::views::values(ranges_)) {
+    const FileMapping pages = mapping.part(range);
+    if (pages.bytes > 0 && !has_unmapped_ranges_) madvise(pages.start, pages.bytes, MADV_DONTNEED);
+  }
 }
 
 bool WeightFile::has(const FileMapping& mapping) const {

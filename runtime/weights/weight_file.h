@@ -36,10 +36,21 @@ class WeightFile final : WriteListener {
   // owner is forgotten. Both need ProcessLocks::loading, which keeps other sessions' apart.
   absl::Status keep_mappings(const void* owner, absl::FunctionRef<absl::Status()> make_session);
   void forget_mappings(const void* owner);
+  // While `make_session` runs, and on its thread: unmaps the pages that it has read so far.
+  void drop_pages_of_new_mappings() const;
   bool is_still_at_its_path() const;
   std::string lasting_path() const;  // It names this very file, for as long as this lives.
   // An error if the file was written to meanwhile.
   absl::Status end_loading();
+
+  std::uint64_t identity() const;  // The same for all that have this very file open.
+  FileRange all_bytes() const { return {0, as_opened_.st_size}; }
+  // Where an owner has that range mapped. The session's own mapping belongs to the file itself.
+  std::vector<FileMapping> pages_of(const void* owner, FileRange range) const;
+  void read_ahead(const FileMapping& pages) const;  // It does not wait for the disk.
+  // These unmap pages that are kept, which come back when they are read. Private copies stay.
+  void let_go(const FileMapping& pages) const;
+  void let_go(FileRange range) const;  // In every mapping.
 
   // An error while the bytes that the session reads are not those that it loaded. If two calls give
   // the same number, they have been right all the time between.
@@ -63,6 +74,7 @@ class WeightFile final : WriteListener {
   FileMapping whole() const;
   std::uint64_t stamp() const;
   // The rest need the lock.
+  absl::StatusOr<std::vector<FileMapping>> new_mappings() const;
   bool try_to_hold();
   bool has_loaded_contents();
   bool copy_ranges();
@@ -78,6 +90,7 @@ class WeightFile final : WriteListener {
 
   // These change only under ProcessLocks::weights.
   std::multimap<const void*, FileMapping> ranges_;  // By owner.
+  std::vector<FileMapping> earlier_mappings_;       // Those from before `make_session`.
   bool is_loading_ = true;
   bool is_open_for_writing_ = false;  // At the latest try to hold it.
   std::uint64_t wrong_stamp_ = 0;     // The latest with which the file had other contents.
