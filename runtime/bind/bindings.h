@@ -36,6 +36,9 @@ struct BindingRules {
   std::vector<bool> is_unmarkable = is_refused;
   // As places_of_random_nodes() gives them, for the model's earlier stages.
   std::set<int> taken_random_places = {};
+  // By TensorId: weights that each run is to give as inputs, so that they can move or leave. One
+  // that is refused stays with ONNX Runtime.
+  std::vector<bool> may_be_fed = is_refused;
 };
 
 struct Bindings {

@@ -5,8 +5,10 @@
 
 #include "runtime/ort/kernel_facts.h"
 #include "schema/base/errors.h"
+#include "schema/onnx/lookups.h"
 #include "schema/onnx/proto_walk.h"
 #include "schema/onnx/small_models.h"
+#include "schema/plan/streaming.h"
 
 // ONNX Runtime lets a caller choose the address of a graph's inputs and outputs only. So each
 // written tensor becomes an output, and each alias or computed tensor an input. For
@@ -20,6 +22,7 @@
 // a depth-first walk from the graph's leaves, the last leaf first. Here each node gets a marker,
 // which is a leaf, and the nodes are written in reverse. None of that is documented, so
 // confirm_order.cc holds the result against what ONNX Runtime then makes of it.
+
 namespace memplan::session {
 namespace {
 
@@ -35,6 +38,38 @@ std::string written_name(const BindingRules& rules, const Bindings& bindings, Te
 bool is_numbered(const onnx::NodeProto& node) { return !is_constant_node(node); }
 int next_place(const NodeList& nodes) {
   return static_cast<int>(std::ranges::count_if(nodes, is_numbered));
+}
+
+// A lookup's tables are fed together or not at all, since they share its indices.
+void add_fed_weights(const BindingRules& rules, const Bindings& bindings,
+                     GraphInterface& interface) {
+  std::set<TensorId> fed;
+  for (const TensorId id : interface.constants) {
+    if (rules.may_be_fed[id] && !rules.is_refused[id]) fed.insert(id);
+  }
+  for (const StreamedWeight& table : rules.profile.streamed) {
+    const NodeId id = rules.profile.order[table.first_step];
+    const NodeInfo& node = rules.schema.nodes[id];
+    const std::optional<Lookup> lookup = lookup_of(node);
+    const auto is_ready = [&](TensorId own) {
+      const StreamedWeight* planned = find_streamed(rules.profile, own);
+      return fed.contains(own) && planned != nullptr && planned->indices == table.indices;
+    };
+    if (!table.is_gathered() || std::ranges::count(interface.lookups, id, &FedLookup::node) > 0)
+      continue;
+    if (!lookup || !bindings.runs[id] || !std::ranges::all_of(lookup->tables, is_ready) ||
+        !rules.guarantees[node.inputs[lookup->indices]].has_exact_shape) {
+      fed.erase(table.tensor);
+      continue;
+    }
+    interface.lookups.push_back(
+        {id,
+         lookup->indices,
+         {node.inputs[lookup->indices], absl::StrCat("memplan's rows for node ", id)},
+         table.indices,
+         lookup->tables});
+  }
+  interface.fed_weights.assign(fed.begin(), fed.end());
 }
 
 class GraphWriter {
@@ -60,10 +95,14 @@ class GraphWriter {
       }
     }
     for (const TensorId id : parts_.interface.constants) {
-      MEMPLAN_RETURN_IF_ERROR(parts_.constants.add_to(graph_, id, without_weights));
-      const bool is_input_already = without_weights && parts_.constants.is_large(id);
-      if (parts_.is_replaceable[id] && !is_input_already)
-        declare(*graph_.add_input(), id, model_.name(id));
+      const bool is_input =
+          parts_.constants.is_large(id) && (without_weights || parts_.interface.is_fed(id));
+      MEMPLAN_RETURN_IF_ERROR(parts_.constants.add_to(graph_, id, is_input));
+      if (parts_.is_replaceable[id] && !is_input) declare(*graph_.add_input(), id, model_.name(id));
+    }
+    for (const FedLookup& lookup : parts_.interface.lookups) {
+      const auto& [id, name] = lookup.indices;
+      add_tensor_input(graph_, name, parts_.rules.profile.tensors[id].dtype, parts_.fixed_dims[id]);
     }
     for (const NodeId id : std::views::reverse(parts_.rules.profile.order)) {
       if (parts_.bindings.runs[id]) MEMPLAN_RETURN_IF_ERROR(add_node(id));
@@ -114,6 +153,9 @@ class GraphWriter {
     node = model_.node(id);
     node.clear_doc_string();
     node.clear_metadata_props();
+    for (const FedLookup& lookup : parts_.interface.lookups) {
+      if (lookup.node == id) node.set_input(static_cast<int>(lookup.input), lookup.indices.name);
+    }
     const NodeInfo& info = model_.schema.nodes[id];
     for (int i = 0; i < node.output_size(); ++i) {
       const TensorId output = info.outputs[i];
@@ -183,6 +225,7 @@ GraphInterface interface_of(const BindingRules& rules, const Bindings& bindings)
     if (is_from_outside && is_needed) interface.feeds.push_back({id, name});
     if (role == Role::kConstant && is_needed) interface.constants.push_back(id);
   }
+  add_fed_weights(rules, bindings, interface);
   return interface;
 }
 

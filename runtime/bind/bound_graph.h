@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,11 +16,24 @@ struct Port {
   std::string name;
 };
 
+// A node that is given only the rows that it needs of its tables, and so other indices.
+struct FedLookup {
+  NodeId node = 0;
+  std::size_t input = 0;  // That has the indices.
+  Port indices;           // With the name of those that take their place.
+  TensorId source = kNoTensor;
+  std::vector<TensorId> tables;
+};
+
 // What a bound graph takes, gives and holds.
 struct GraphInterface {
   std::vector<Port> feeds;  // Without the initializers that a request may replace.
   std::vector<Port> fetches;
   std::vector<TensorId> constants;
+  std::vector<TensorId> fed_weights;  // Those constants that are inputs.
+  std::vector<FedLookup> lookups;
+
+  bool is_fed(TensorId id) const { return std::ranges::binary_search(fed_weights, id); }
 };
 GraphInterface interface_of(const BindingRules& rules, const Bindings& bindings);
 

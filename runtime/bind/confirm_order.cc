@@ -4,6 +4,7 @@
 
 #include "runtime/ort/kernel_facts.h"
 #include "schema/onnx/proto_walk.h"
+#include "schema/plan/streaming.h"
 
 // The plan lets a tensor take the bytes of one whose last planned read is at an earlier step, or at
 // the same step if it is written in place. ONNX Runtime may run the nodes otherwise: it expands
@@ -15,6 +16,7 @@
 // Say the plan has `a = Exp(x)  s = SplitToSequence(a)  b = Neg(x)  y = SequenceAt(s, i)`, with b
 // in a's bytes. A sequence gets no marker, so ONNX Runtime splits only when it needs s, after b is
 // written. Then a is not confirmed, and comes from the pool.
+
 namespace memplan::session {
 namespace {
 
@@ -38,6 +40,7 @@ class Confirmer {
         schema_(rules.schema),
         profile_(rules.profile),
         bindings_(bindings),
+        interface_(interface),
         uses_(schema_.tensors.size()) {
     for (TensorId id = 0; id < std::ssize(schema_.tensors); ++id) {
       ids_[schema_.tensors[id].name] = id;
@@ -45,6 +48,12 @@ class Confirmer {
       if (bindings.roles[id] == Role::kInput) uses_[id].written = kBeforeTheRun;
     }
     for (const Port& fetch : interface.fetches) ids_[fetch.name] = fetch.tensor;
+    for (const TensorId id : interface.constants) {
+      if (profile_.tensors[id].bytes <= kLargestSmallConstant) continue;
+      holds_[schema_.tensors[id].name] = {id};
+      uses_[id].written = kBeforeTheRun;
+      made_.weight_reads[id] = {};
+    }
   }
 
   Schedule confirm(const onnx::GraphProto& actual) {
@@ -130,9 +139,21 @@ class Confirmer {
     }
     for (const TensorId source : sources) {
       if (uses_[source].written >= position) made_.unconfirmed.push_back(source);
+      if (bindings_.roles[source] == Role::kConstant) note_weight_read(source, op);
       uses_[source].last = position;
     }
     return sources;
+  }
+
+  // Any node but its lookup, such as a cast that has been added, would read all of a table.
+  void note_weight_read(TensorId id, const std::string& op) {
+    StepRange& reads = made_.weight_reads.at(id);
+    reads.last = made_.steps.size() - 1;
+    if (uses_[id].last == kBeforeTheRun) reads.first = reads.last;
+    for (const FedLookup& lookup : interface_.lookups) {
+      if (std::ranges::count(lookup.tables, id) > 0 && op != schema_.nodes[lookup.node].op)
+        made_.unconfirmed.push_back(id);
+    }
   }
 
   void note_write(TensorId id, const std::string& op, const std::vector<TensorId>& sources,
@@ -169,6 +190,10 @@ class Confirmer {
       if (is_written(id) && uses_[id].written == kNever) made_.unconfirmed.push_back(id);
       if (!lasts_to_the_end(id)) continue;
       for (const TensorId source : bindings_.sources[id]) uses_[source].last = end;
+      for (const TensorId source : holds_[schema_.tensors[id].name]) {
+        if (bindings_.roles[source] == Role::kConstant)
+          made_.weight_reads.at(source).last = made_.steps.size() - 1;
+      }
     }
   }
 
@@ -253,6 +278,7 @@ class Confirmer {
   const DeviceResolvedMemSchema& schema_;
   const Profile& profile_;
   const Bindings& bindings_;
+  const GraphInterface& interface_;
   absl::flat_hash_map<absl::string_view, TensorId> ids_;
   // By a name in the actual graph: the inputs and written tensors whose bytes it may be.
   absl::flat_hash_map<absl::string_view, std::vector<TensorId>> holds_;

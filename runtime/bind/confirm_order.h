@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -22,8 +23,15 @@ struct Step {
   bool may_keep_scratch = false;  // On CUDA.
 };
 
+// The first and the last step in which kernels may read a tensor's bytes.
+struct StepRange {
+  std::size_t first = 0;
+  std::size_t last = 0;
+};
+
 struct Schedule {
   std::vector<Step> steps;
+  std::map<TensorId, StepRange> weight_reads;  // Of the large constants.
   // Tensors that must not have an address. If there are any, the steps mean nothing.
   std::vector<TensorId> unconfirmed;
   bool is_replayable = true;  // As a CUDA graph, as far as its operators go.

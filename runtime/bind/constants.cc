@@ -5,13 +5,14 @@
 
 #include "runtime/ort/ort_values.h"
 #include "schema/base/errors.h"
+#include "schema/onnx/prepacked_forms.h"
 #include "schema/onnx/small_models.h"
 #include "schema/plan/arithmetic.h"
+#include "schema/plan/streaming.h"
 
 namespace memplan::session {
 namespace {
 
-constexpr Bytes kLargestSmallConstant = Bytes{16} << 10;
 constexpr Bytes kWeightAlignment = 256;
 constexpr NodeId kNoProducer = -1;
 
@@ -119,6 +120,14 @@ bool Constants::is_mapped_by_ort(TensorId id) const {
 
 std::optional<RawData> Constants::raw_data(TensorId id) const {
   return stored_[id] != nullptr ? find_raw_data(*stored_[id], model_.source) : std::nullopt;
+}
+
+absl::StatusOr<std::vector<FileRange>> Constants::prepacked_ranges(TensorId id) const {
+  std::vector<FileRange> ranges;
+  onnx::TensorProto tensor = *stored_[id];
+  MEMPLAN_RETURN_IF_ERROR(place_prepacked_forms(
+      tensor, [&](FileRange range) { return ranges.emplace_back(range).offset; }));
+  return ranges;
 }
 
 absl::Status Constants::add_to(onnx::GraphProto& graph, TensorId id, bool as_input) const {

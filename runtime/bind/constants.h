@@ -39,6 +39,8 @@ class Constants {
   bool is_large(TensorId id) const;
   bool is_mapped_by_ort(TensorId id) const;
   std::optional<RawData> raw_data(TensorId id) const;
+  // Of one that ONNX Runtime maps.
+  absl::StatusOr<std::vector<FileRange>> prepacked_ranges(TensorId id) const;
   onnx::TensorProto declaration_of(TensorId id) const;
   // With `as_input` a large one becomes a graph input, for a session that is given no weights.
   absl::Status add_to(onnx::GraphProto& graph, TensorId id, bool as_input) const;

@@ -1,11 +1,12 @@
 // Gives ONNX Runtime the large weights with as few private copies as it allows.
 //
 // A weight that lies in a file, suitably aligned, is mapped and used where it is, so that processes
-// share it. Any other is copied by ONNX Runtime, if possible straight from the mapping. A GPU's are
-// copied there by us, one at a time, since ONNX Runtime would first put them all on the heap. What
+// share it. Any other is copied by ONNX Runtime, if possible straight from the mapping. What
 // kernels prepack is private either way, except in a compiled folder, where ONNX Runtime maps both
 // forms.
-
+//
+// A GPU's weights are mostly inputs, and belong to a WeightSet. The rest are copied there by us,
+// one at a time, since ONNX Runtime would first put them all on the heap.
 #include "runtime/bind/open_sessions.h"
 
 #include <algorithm>
@@ -13,7 +14,9 @@
 
 #include <memplan/typed_pools.h>
 
+#include "runtime/bind/movable_weights.h"
 #include "runtime/ort/kernel_facts.h"
+#include "runtime/ort/loading_memory.h"
 #include "runtime/ort/ort_values.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
@@ -25,12 +28,12 @@ namespace {
 // allocations of its own. cudaMalloc rounds each large allocation up to 2 MiB. The host can give
 // one block huge pages, which a small request feels, since it spends its time streaming the
 // weights.
-class WeightMemory final : public KernelMemory {
+class WeightMemory {
  public:
   WeightMemory(const Device& device, DeviceTensor block)
-      : KernelMemory(device), device_(device), block_(std::move(block)) {}
+      : device_(device), block_(std::move(block)) {}
 
-  absl::StatusOr<DeviceTensor> allocate(Bytes bytes, bool is_lasting) override {
+  absl::StatusOr<DeviceTensor> allocate(Bytes bytes, bool is_lasting) {
     // The host's kernels free a weight once they have prepacked it, which would leave a hole.
     const bool stays = is_lasting || device_.is_cuda();
     if (!stays || bytes > block_.bytes() - used_) return DeviceTensor::allocate(device_, bytes);
@@ -46,18 +49,13 @@ class WeightMemory final : public KernelMemory {
 
 // ONNX Runtime prepacks each weight of a compiled folder again, only to find the stored one by the
 // result's hash. Reusing those bytes spares it a page fault for each page of the weights.
-class PassingMemory final : public KernelMemory {
- public:
-  PassingMemory() : KernelMemory(Device::host()) {}
-
-  absl::StatusOr<DeviceTensor> allocate(Bytes bytes, bool /*is_lasting*/) override {
-    return pool_.take({bytes}, nullptr, /*zeroed=*/false);
-  }
-
- private:
-  const TensorPool pool_ = TensorPool::limited_to(
-      INT64_MAX, DatumType::kUint8, {.device = Device::host(), .keeps_idle_memory = true});
-};
+LoadingMemory::Allocate from_passing_memory() {
+  return [pool = TensorPool::limited_to(INT64_MAX, DatumType::kUint8,
+                                        {.device = Device::host(), .keeps_idle_memory = true})](
+             Bytes bytes, bool /*is_lasting*/) {
+    return pool.take({bytes}, nullptr, /*zeroed=*/false);
+  };
+}
 
 // A large constant, on the host.
 struct HostWeight {
@@ -93,10 +91,12 @@ bool is_only_copied_from(const ParsedModel& model, TensorId id) {
 
 class SessionOpener {
  public:
-  explicit SessionOpener(const GraphWithWeights& first)
+  SessionOpener(const GraphWithWeights& first, const WeightOptions& options)
       : provider_(*first.provider),
         ort_(*provider_.ort),
-        is_compiled_(first.constants->is_compiled()) {}
+        is_compiled_(first.constants->is_compiled()),
+        options_(options),
+        files_(options.folder_file) {}
 
   absl::StatusOr<OpenSessions> open(absl::Span<const GraphWithWeights> graphs) {
     std::map<std::string, std::size_t> by_contents;
@@ -112,20 +112,35 @@ class SessionOpener {
     MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor block, allocate_block());
     WeightMemory for_weights(provider_.device(), std::move(block));
     MEMPLAN_RETURN_IF_ERROR(wrap_weights(for_weights));
-    std::optional<PassingMemory> passing;
-    const KernelMemory& memory =
-        is_compiled_ ? static_cast<KernelMemory&>(passing.emplace()) : for_weights;
-
+    OpenSessions made{.shared_weights = shared_};
+    MEMPLAN_ASSIGN_OR_RETURN(std::vector<StoredWeight> movable,
+                             store_movable_weights(graphs, files_, made));
+    const bool is_limited = !budgets_for_weights(options_.budget).empty() ||
+                            std::ranges::any_of(movable, &StoredWeight::is_streamed);
+    std::vector<std::shared_ptr<WeightFile>> passing;
+    if (is_limited && is_compiled_ && options_.folder_file != nullptr)
+      passing.push_back(options_.folder_file);
+    const LoadingMemory memory(provider_.device(),
+                               is_compiled_
+                                   ? from_passing_memory()
+                                   : std::bind_front(&WeightMemory::allocate, &for_weights),
+                               passing);
     std::vector<std::shared_ptr<const PlainSession>> sessions;
     for (const GraphWithWeights* graph : distinct_) {
       auto opened = open_one(*graph);
       if (!opened.ok()) return memory.failure().ok() ? opened.status() : memory.failure();
       sessions.push_back(*std::move(opened));
     }
-    OpenSessions made{.shared_weights = shared_};
     for (const std::size_t index : indices) made.sessions.push_back(sessions[index]);
-    for (const auto& [path, file] : files_) MEMPLAN_RETURN_IF_ERROR(file->end_loading());
-    for (const std::string& path : kept_paths_) made.files.push_back(files_.at(path));
+    made.files.assign(kept_files_.begin(), kept_files_.end());
+    Bytes declared_bytes = 0;
+    for (const auto& [name, weight] : weights_) declared_bytes += weight.view().bytes();
+    for (const auto& file : passing) file->let_go(file->all_bytes());
+    MEMPLAN_ASSIGN_OR_RETURN(made.weights,
+                             WeightSet::create(provider_.stream, std::move(movable),
+                                               {options_.budget, options_.folder_file.get(),
+                                                std::max(memory.kept_bytes(), declared_bytes)}));
+    MEMPLAN_RETURN_IF_ERROR(files_.end_loading());
     return made;
   }
 
@@ -171,11 +186,8 @@ class SessionOpener {
                     raw->range.offset;
       return absl::OkStatus();
     }
-    if (!files_.contains(raw->path)) {
-      MEMPLAN_ASSIGN_OR_RETURN(auto mapped, WeightFile::open(raw->path));
-      files_[raw->path] = std::move(mapped);
-    }
-    WeightFile& file = *files_[raw->path];
+    MEMPLAN_ASSIGN_OR_RETURN(const std::shared_ptr<WeightFile> opened, files_.open(raw->path));
+    WeightFile& file = *opened;
     MEMPLAN_ASSIGN_OR_RETURN(weight.data, file.bytes_at(raw->range));
     weight.file = &file;
     const bool is_aligned = raw->range.offset % std::clamp(bit_width(weight.dtype) / 8, 1, 8) == 0;
@@ -186,7 +198,7 @@ class SessionOpener {
                                 (is_aligned || std::ranges::all_of(weight.uses, only_copies));
     if (!weight.is_mapped_for_good) return absl::OkStatus();
     file.keep(raw->range);
-    kept_paths_.insert(raw->path);
+    kept_files_.insert(opened);
     return absl::OkStatus();
   }
 
@@ -263,17 +275,19 @@ class SessionOpener {
   const Provider& provider_;
   const OrtLibrary& ort_;
   const bool is_compiled_;
+  const WeightOptions& options_;
   std::vector<const GraphWithWeights*> distinct_;
-  std::map<std::string, std::shared_ptr<WeightFile>> files_;  // By path.
-  std::set<std::string> kept_paths_;
+  LoadingFiles files_;
+  std::set<std::shared_ptr<WeightFile>> kept_files_;
   std::map<std::string, HostWeight> weights_;  // By name.
   const std::shared_ptr<SharedWeights> shared_ = std::make_shared<SharedWeights>();
 };
 
 }  // namespace
 
-absl::StatusOr<OpenSessions> open_sessions(absl::Span<const GraphWithWeights> graphs) {
-  return SessionOpener(graphs.front()).open(graphs);
+absl::StatusOr<OpenSessions> open_sessions(absl::Span<const GraphWithWeights> graphs,
+                                           const WeightOptions& options) {
+  return SessionOpener(graphs.front(), options).open(graphs);
 }
 
 }  // namespace memplan::session

@@ -8,11 +8,13 @@
 #include "runtime/bind/open_sessions.h"
 #include "runtime/ort/kernel_facts.h"
 #include "schema/base/errors.h"
+#include "schema/plan/streaming.h"
 
 // Binds all that a profile plans, and asks ONNX Runtime what it would make of that graph, in a
 // session without the large weights. Whatever it would not run or place as planned is unbound,
 // which changes the graph, so this repeats until all that is left is confirmed. The real session
 // comes last, and every run checks that its markers come in the confirmed order.
+
 namespace memplan::session {
 namespace {
 
@@ -28,6 +30,7 @@ class ProfileCompiler {
     made_.schema = &rules_.schema;
     made_.profile = &rules_.profile;
     rules_.keeps_graph_as_given = std::ranges::any_of(model_.proto.graph().node(), needs_inference);
+    find_weights_to_feed();
   }
 
   // Either may be null.
@@ -35,8 +38,7 @@ class ProfileCompiler {
                                                 std::vector<Confirmation>* renewed) {
     if (std::optional<onnx::ModelProto> graph =
             stored != nullptr ? take_over(*stored) : std::nullopt)
-      return GraphWithWeights{*std::move(graph), made_.interface.constants, &constants_,
-                              &provider_};
+      return with_weights(*std::move(graph));
     bool is_settled = false;
     while (!is_settled) {
       const absl::StatusOr<bool> result = try_bindings();
@@ -49,21 +51,22 @@ class ProfileCompiler {
     MEMPLAN_ASSIGN_OR_RETURN(onnx::ModelProto graph, write_graph(/*without_weights=*/false));
     if (renewed != nullptr)
       renewed->push_back(confirmation_of(rules_, key_of(graph, provider_), std::move(actual_)));
-    return GraphWithWeights{std::move(graph), made_.interface.constants, &constants_, &provider_,
-                            weights_on_device_};
+    return with_weights(std::move(graph));
   }
 
-  absl::StatusOr<ProfileProgram> finish(std::shared_ptr<const PlainSession> session) {
+  absl::StatusOr<ProfileProgram> finish(std::shared_ptr<const PlainSession> session,
+                                        const OpenSessions& opened) {
     if (refuse_misplaced(*session))
       return absl::InternalError("ONNX Runtime places tensors otherwise once it has the weights");
     made_.session = std::move(session);
+    locate_weights(opened);
     list_tensors_to_place();
     find_device_inputs();
     decide_lending();
     MEMPLAN_ASSIGN_OR_RETURN(
         made_.cache_writers,
         find_cache_writers(constants_, rules_, made_.bindings, fixed_dims_, made_.steps));
-    made_.can_be_captured &= rules_.device.is_cuda() &&
+    made_.can_be_captured &= rules_.device.is_cuda() && rules_.profile.streamed.empty() &&
                              std::ranges::all_of(made_.interface.fetches, [&](const Port& fetch) {
                                return role(fetch.tensor) == Role::kWritten;
                              });
@@ -74,6 +77,56 @@ class ProfileCompiler {
   Role role(TensorId id) const { return made_.bindings.roles[id]; }
 
   bool has_control_flow() const { return model_.schema.inner_nodes > 0; }
+
+  // The CPU's kernels are slower on a weight that they have not prepacked, so there only a streamed
+  // one is fed. One that is in no file would need a copy on the host for good.
+  void find_weights_to_feed() {
+    const DeviceResolvedMemSchema& schema = rules_.schema;
+    for (TensorId id = 0; id < std::ssize(schema.tensors); ++id) {
+      if (constants_.is_folded(id) || !constants_.is_large(id) || constants_.is_mapped_by_ort(id) ||
+          schema.tensors[id].is_graph_output)
+        continue;
+      const std::optional<RawData> raw =
+          rules_.device.is_cuda() ? constants_.raw_data(id) : std::nullopt;
+      const StreamedWeight* streamed = find_streamed(rules_.profile, id);
+      rules_.may_be_fed[id] = streamed != nullptr || (raw && !raw->path.empty());
+    }
+    for (const NodeInfo& node : schema.nodes) {
+      const bool keeps = rules_.device.is_cuda() && keeps_weights_on_cuda(node.op, provider_);
+      for (const TensorId id : keeps ? reads_of(node) : node.captures)
+        rules_.may_be_fed[id] = false;
+    }
+  }
+
+  GraphWithWeights with_weights(onnx::ModelProto graph) const {
+    GraphWithWeights made{std::move(graph), {}, &constants_, &provider_, weights_on_device_};
+    std::ranges::set_difference(made_.interface.constants, made_.interface.fed_weights,
+                                std::back_inserter(made.weights));
+    for (const auto* uses :
+         {&made_.weights.gathered, &made_.weights.in_window, &made_.weights.resident}) {
+      for (const WeightUse& use : *uses) {
+        if (use.is_fed || constants_.is_mapped_by_ort(use.tensor))
+          made.movable.emplace_back(use.tensor, use.streamed != nullptr);
+      }
+    }
+    return made;
+  }
+
+  void locate_weights(const OpenSessions& opened) {
+    for (auto* uses :
+         {&made_.weights.gathered, &made_.weights.in_window, &made_.weights.resident}) {
+      std::erase_if(*uses, [&](const WeightUse& use) {
+        return !use.is_fed &&
+               !(constants_.is_mapped_by_ort(use.tensor) && constants_.compiled_file() != nullptr);
+      });
+      for (WeightUse& use : *uses) {
+        use.index = opened.weight_indices.at({model_.name(use.tensor), use.streamed != nullptr});
+        if (use.is_fed) continue;
+        for (const FileRange range : opened.weights->stored(use.index).ranges)
+          std::ranges::copy(made_.session->pages_of(range), std::back_inserter(use.pages));
+      }
+    }
+  }
 
   absl::StatusOr<onnx::ModelProto> write_graph(bool without_weights) const {
     return write_bound_graph({model_, constants_, options_.is_replaceable, fixed_dims_, rules_,
@@ -134,6 +187,7 @@ class ProfileCompiler {
 
   bool confirm(const onnx::GraphProto& actual) {
     Schedule schedule = confirm_order(rules_, made_.bindings, made_.interface, actual);
+    made_.weights = order_weights(rules_.profile, made_.interface, schedule);
     for (const TensorId id : schedule.unconfirmed) rules_.is_refused[id] = true;
     made_.steps = std::move(schedule.steps);
     made_.can_be_captured = schedule.is_replayable;
@@ -160,6 +214,12 @@ class ProfileCompiler {
         rules_.is_refused[id] = true;
         has_refused = true;
       }
+    }
+    // It would copy such a weight to the host in every run, and a table whole.
+    for (const TensorId id : made_.interface.fed_weights) {
+      if (session.is_on_device(model_.name(id))) continue;
+      rules_.is_refused[id] = true;
+      has_refused = true;
     }
     return has_refused;
   }
@@ -270,7 +330,8 @@ class ProfileCompiler {
 }  // namespace
 
 absl::StatusOr<std::vector<std::unique_ptr<Program>>> Program::create(
-    absl::Span<const ProgramSource> sources, const ConfirmationCache& confirmations) {
+    absl::Span<const ProgramSource> sources, const ConfirmationCache& confirmations,
+    const WeightOptions& weights) {
   std::deque<FixedDims> fixed_dims;
   std::vector<ProfileCompiler> compilers;
   std::vector<GraphWithWeights> graphs;
@@ -298,16 +359,17 @@ absl::StatusOr<std::vector<std::unique_ptr<Program>>> Program::create(
     }
     random_places.merge(places_of_random_nodes(graphs.back().model.graph()));
   }
-  MEMPLAN_ASSIGN_OR_RETURN(const OpenSessions opened, open_sessions(graphs));
+  MEMPLAN_ASSIGN_OR_RETURN(const OpenSessions opened, open_sessions(graphs, weights));
   std::vector<std::unique_ptr<Program>> programs;
   std::size_t graph = 0;
   for (const ProgramSource& source : sources) {
     Program& program = *programs.emplace_back(new Program(source.provider));
     program.files_ = opened.files;
     program.shared_weights_ = opened.shared_weights;
+    program.weights_ = opened.weights;
     for (; program.profiles_.size() < source.plan->profiles.size(); ++graph) {
       MEMPLAN_ASSIGN_OR_RETURN(program.profiles_.emplace_back(),
-                               compilers[graph].finish(opened.sessions[graph]));
+                               compilers[graph].finish(opened.sessions[graph], opened));
     }
   }
   return programs;

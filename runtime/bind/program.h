@@ -5,7 +5,8 @@
 #include <vector>
 
 #include "runtime/bind/cache_writers.h"
-#include "runtime/bind/confirm_order.h"
+#include "runtime/bind/open_sessions.h"
+#include "runtime/bind/weight_steps.h"
 #include "runtime/ort/ort_values.h"
 #include "runtime/weights/weight_file.h"
 #include "schema/compiled/manifest.h"
@@ -15,7 +16,7 @@ namespace memplan::session {
 // Whether a step's kernels get scratch in the arena.
 enum class Lending : std::uint8_t { kNever, kOnceSeenToReturnIt, kAlways };
 
-// How one profile of a plan runs. Only `lending` changes once it is made.
+// How one profile of a plan runs. Only `lending` and `woken_for` change once it is made.
 struct ProfileProgram {
   const DeviceResolvedMemSchema* schema = nullptr;
   const Profile* profile = nullptr;
@@ -28,6 +29,10 @@ struct ProfileProgram {
   std::vector<bool> needs_device;  // By TensorId: whether a kernel reads it, or its alias, on CUDA.
   std::vector<bool> has_aliases;   // Likewise: whether another tensor counts on its address.
   CacheWriters cache_writers;
+  WeightSteps weights;
+  // The WeightSet's generation under which a run has last fetched all its resident weights.
+  std::unique_ptr<std::atomic<std::int64_t>> woken_for =
+      std::make_unique<std::atomic<std::int64_t>>(-1);
   std::int64_t kernel_calls = 0;
   std::int64_t unbound_tensors = 0;
   bool can_be_captured = false;
@@ -62,13 +67,14 @@ class Program {
  public:
   // One for each source, such as the stages of a model. They hold each weight once between them.
   static absl::StatusOr<std::vector<std::unique_ptr<Program>>> create(
-      absl::Span<const ProgramSource> sources, const ConfirmationCache& confirmations = {});
+      absl::Span<const ProgramSource> sources, const ConfirmationCache& confirmations = {},
+      const WeightOptions& weights = {});
 
   const Provider& provider() const { return provider_; }
   const std::vector<ProfileProgram>& profiles() const { return profiles_; }
-  const std::vector<std::shared_ptr<WeightFile>>& files() const {
-    return files_;
-  }  // Those that it has mapped.
+  // Those that ONNX Runtime reads where they are mapped.
+  const std::vector<std::shared_ptr<WeightFile>>& files() const { return files_; }
+  WeightSet& weights() const { return *weights_; }  // All that were made together share it.
 
   // Set for good if a kernel has held on to scratch in the arena, which other tensors overwrite.
   mutable std::atomic<bool> is_spoiled = false;
@@ -81,6 +87,7 @@ class Program {
   std::vector<std::shared_ptr<WeightFile>> files_;
   std::shared_ptr<const void> shared_weights_;
   std::vector<ProfileProgram> profiles_;
+  std::shared_ptr<WeightSet> weights_;
 };
 
 }  // namespace memplan::session

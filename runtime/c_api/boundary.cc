@@ -162,11 +162,21 @@ const char* memplan_dtype_name(int32_t dtype) {
   return name_of(static_cast<DatumType>(dtype)).data();
 }
 
-memplan_status* memplan_budget_create(int64_t limit_bytes, memplan_budget** budget) {
+static memplan_status* create_budget(int64_t limit_bytes, bool covers_weights,
+                                     memplan_budget** budget) {
   return creating(budget, [&] {
     if (limit_bytes < 0) must(invalid("a budget cannot be ", limit_bytes, " bytes"));
-    return MemoryBudget(limit_bytes);
+    return MemoryBudget(limit_bytes, covers_weights);
   });
+}
+
+memplan_status* memplan_budget_create(int64_t limit_bytes, memplan_budget** budget) {
+  return create_budget(limit_bytes, /*covers_weights=*/false, budget);
+}
+
+memplan_status* memplan_budget_create_covering_weights(int64_t limit_bytes,
+                                                       memplan_budget** budget) {
+  return create_budget(limit_bytes, /*covers_weights=*/true, budget);
 }
 
 memplan_status* memplan_budget_held_bytes(const memplan_budget* budget, int64_t* bytes) {

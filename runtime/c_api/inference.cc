@@ -82,6 +82,10 @@ memplan_status* memplan_inference_new_state(const memplan_inference_session* ses
   return creating(state, [&] { return must(value_of(session)->new_state()); });
 }
 
+memplan_status* memplan_inference_sleep(const memplan_inference_session* session) {
+  return guarded([&] { must(value_of(session)->sleep()); });
+}
+
 memplan_status* memplan_inference_trim(const memplan_inference_session* session) {
   return guarded([&] { must(value_of(session)->trim()); });
 }

@@ -106,6 +106,10 @@ memplan_status* memplan_session_new_state(const memplan_session* session, mempla
   return creating(state, [&] { return must(value_of(session).session.new_state()); });
 }
 
+memplan_status* memplan_session_sleep(const memplan_session* session) {
+  return guarded([&] { must(value_of(session).session.sleep()); });
+}
+
 memplan_status* memplan_session_trim(const memplan_session* session) {
   return guarded([&] { must(value_of(session).session.trim()); });
 }
@@ -128,7 +132,8 @@ memplan_status* memplan_session_describe(const memplan_session* session,
                 .allocations_in_pool = stats.allocations_in_pool,
                 .unbound_tensors = stats.unbound_tensors,
                 .graph_replays = stats.graph_replays,
-                .cuda_device = device.is_cuda() ? device.ordinal() : -1});
+                .cuda_device = device.is_cuda() ? device.ordinal() : -1,
+                .fetched_weight_bytes = stats.fetched_weight_bytes});
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/execute/weight_pass.h"
 #include "runtime/ort/terminator.h"
 #include "schema/base/errors.h"
 #include "schema/plan/describe.h"
@@ -10,11 +11,12 @@ namespace memplan::session {
 // Follows the markers, and tells the scratch memory which bytes are dead.
 class Execution::StepTracker final : public MarkerListener {
  public:
-  StepTracker(const RunTensors& tensors, const Options& options)
+  StepTracker(const RunTensors& tensors, const Options& options, WeightPass& weights)
       : scratch(tensors.arenas(), tensors.program().provider().stream.handle(), tensors.arena(),
                 [this](std::vector<ByteRange>& ranges) { add_live(ranges); }),
         tensors_(tensors),
         own_(tensors.steps()),
+        weights_(weights),
         observer_(options.observer),
         scratch_peaks_(options.scratch_peaks) {
     begin_step();
@@ -28,7 +30,8 @@ class Execution::StepTracker final : public MarkerListener {
     if (!failure_.ok()) return failure_;
     ++step_;
     begin_step();
-    return absl::OkStatus();
+    failure_ = weights_.before(step_);
+    return failure_;
   }
 
   // The run's status, given what ONNX Runtime returned.
@@ -101,6 +104,7 @@ class Execution::StepTracker final : public MarkerListener {
 
   const RunTensors& tensors_;
   const ProfileProgram& own_;
+  WeightPass& weights_;
   Observer* observer_;
   std::vector<Bytes>* scratch_peaks_;
   std::size_t step_ = 0;
@@ -112,12 +116,16 @@ absl::StatusOr<Owned<OrtValue>> Execution::wrap(const TensorView& view) const {
   return to_ort(ort, view, view.is_on_gpu ? own_.session->device_memory() : ort.host_memory());
 }
 
+absl::Status Execution::add_input(const std::string& name, const TensorView& view) {
+  MEMPLAN_ASSIGN_OR_RETURN(owned_.emplace_back(), wrap(view));
+  input_names_.push_back(name.c_str());
+  inputs_.push_back(owned_.back().get());
+  return absl::OkStatus();
+}
+
 absl::Status Execution::wrap_inputs() {
   for (const auto& [id, name] : own_.interface.feeds) {
-    if (!tensors_.view(id).is_set()) continue;
-    MEMPLAN_ASSIGN_OR_RETURN(owned_.emplace_back(), wrap(tensors_.view(id)));
-    input_names_.push_back(name.c_str());
-    inputs_.push_back(owned_.back().get());
+    if (tensors_.view(id).is_set()) MEMPLAN_RETURN_IF_ERROR(add_input(name, tensors_.view(id)));
   }
   for (const auto& [id, value] : tensors_.other_inputs()) {
     const bool is_read = std::ranges::binary_search(own_.interface.constants, id) ||
@@ -159,12 +167,15 @@ absl::Status Execution::run(const Options& options) {
   if (tensors_.program().is_spoiled)
     return refused("a kernel has held on to scratch in the arena, so the session is unusable");
   MEMPLAN_RETURN_IF_ERROR(options.limit.check());
-  owned_.reserve(own_.interface.feeds.size() + own_.interface.fetches.size());
+  owned_.reserve(own_.interface.feeds.size() + own_.interface.fed_weights.size() +
+                 own_.interface.fetches.size());
   MEMPLAN_RETURN_IF_ERROR(wrap_inputs());
   MEMPLAN_RETURN_IF_ERROR(wrap_outputs());
   if (options.observer != nullptr) MEMPLAN_RETURN_IF_ERROR(options.observer->start());
 
-  StepTracker tracker(tensors_, options);
+  WeightPass weights(tensors_);
+  MEMPLAN_RETURN_IF_ERROR(weights.start(std::bind_front(&Execution::add_input, this)));
+  StepTracker tracker(tensors_, options, weights);
   // Where every output is a view of an input, there is nothing to ask ONNX Runtime for.
   const absl::Status status = tracker.finish(outputs_.empty() ? absl::OkStatus() : call(options));
   const auto release = tensors_.program().provider().ort->api().ReleaseValue;
@@ -175,8 +186,10 @@ absl::Status Execution::run(const Options& options) {
   finished_steps = status.ok() ? own_.steps.size() : tracker.step();
   allocations_in_arena = tracker.scratch.allocations_in_arena();
   allocations_in_pool = tracker.scratch.allocations_in_pool();
+  fetched_weight_bytes = weights.fetched_bytes;
   if (!status.ok()) MEMPLAN_RETURN_IF_ERROR(options.limit.check());
   MEMPLAN_RETURN_IF_ERROR(status);
+  weights.note_success();
   const auto is_allocated = [&](const Port& fetch) {
     return !own_.bindings.has_address(fetch.tensor);
   };

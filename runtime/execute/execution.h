@@ -39,10 +39,12 @@ class Execution {
   std::size_t finished_steps = 0;  // Also after a failure.
   std::int64_t allocations_in_arena = 0;
   std::int64_t allocations_in_pool = 0;
+  Bytes fetched_weight_bytes = 0;
 
  private:
   class StepTracker;
 
+  absl::Status add_input(const std::string& name, const TensorView& view);
   absl::Status wrap_inputs();
   absl::Status wrap_outputs();
   absl::StatusOr<Owned<OrtValue>> wrap(const TensorView& view) const;

@@ -9,7 +9,7 @@
 namespace memplan::session {
 
 // The CUDA graphs of the requests that came last. A graph repeats addresses and kernel arguments,
-// so it serves only requests with the same sizes, lease and state. Not thread-safe.
+// so it serves only requests with the same sizes, lease, weights and state. Not thread-safe.
 class GraphCache {
  public:
   using Numbers = std::vector<std::int64_t>;

@@ -77,7 +77,8 @@ class Loader {
 
   // In the order in which their models were added.
   absl::StatusOr<std::vector<std::unique_ptr<Program>>> programs() const {
-    return Program::create(sources_, options_.confirmations);
+    return Program::create(sources_, options_.confirmations,
+                           {options_.budget, options_.compiled.file});
   }
 
  private:
@@ -125,6 +126,10 @@ std::vector<const Program*> LoadedModel::programs() const {
 
 const Provider& LoadedModel::provider() const {
   return stages != nullptr ? stages->by_profile.front().front().provider() : program->provider();
+}
+
+WeightSet& LoadedModel::weights() const {
+  return stages != nullptr ? stages->by_profile.front().front().weights() : program->weights();
 }
 
 std::int64_t LoadedModel::unbound_tensors() const {

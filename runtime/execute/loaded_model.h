@@ -21,6 +21,7 @@ struct LoadedModel {
 
   std::vector<const Program*> programs() const;  // Its own, or those of its stages.
   const Provider& provider() const;
+  WeightSet& weights() const;
   std::int64_t unbound_tensors() const;  // In the profile that has most of them.
 };
 
@@ -35,6 +36,7 @@ struct LoadOptions {
   CompiledWeights compiled = {};
   ConfirmationCache confirmations = {};
   bool ignores_stages = false;
+  std::optional<MemoryBudget> budget = std::nullopt;
 };
 
 absl::StatusOr<LoadedModel> load_model(const ModelSource& source, const Resolver& resolver,

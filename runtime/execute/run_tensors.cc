@@ -5,6 +5,7 @@
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/onnx/small_models.h"
+#include "schema/plan/streaming.h"
 
 namespace memplan::session {
 namespace {
@@ -36,6 +37,17 @@ RunTensors::RunTensors(const Program& program, std::size_t profile, const ArenaS
       is_cuda_(program.provider().device().is_cuda()),
       buffers_(kept != nullptr ? *kept : own_buffers_),
       views_(own_.profile->tensors.size()) {}
+
+ByteRange RunTensors::window() const {
+  if (own_.profile->window_bytes == 0) return {};
+  const Bytes start = std::ssize(layout_.arena) - own_.profile->window_bytes;
+  return layout_.arena.subspan(start - start % window_alignment(*own_.schema));
+}
+
+const TensorView& RunTensors::as_given(TensorId input) const {
+  const auto moved = moved_inputs_.find(input);
+  return moved != moved_inputs_.end() ? moved->second : views_[input];
+}
 
 // Its slot, or else a buffer of the pool.
 absl::StatusOr<TensorView> RunTensors::memory_for(TensorId id, DatumType dtype, ShapeView shape) {
@@ -78,6 +90,7 @@ absl::Status RunTensors::feed(TensorId input, const SessionValue& value, bool is
   const bool may_stay = is_on_gpu && is_aligned && &buffers_ == &own_buffers_;
   const bool must_move =
       slot(input).placement == Placement::kArena || (own_.needs_device[input] && !may_stay);
+  if (must_move && !own_.weights.gathered.empty()) moved_inputs_[input] = given;
   return must_move ? move_to_device(input) : absl::OkStatus();
 }
 

@@ -51,7 +51,11 @@ class RunTensors {
   const Program& program() const { return program_; }
   const ProfileProgram& steps() const { return own_; }
   const ArenaSet& arenas() const { return arenas_; }
-  ByteRange arena() const { return layout_.arena; }
+  // The window is the end of the layout's bytes, and the tensors and scratch have the rest.
+  ByteRange arena() const { return layout_.arena.first(layout_.arena.size() - window().size()); }
+  ByteRange window() const;
+  // A graph input as it was given, which may be on the host though kernels read it on the GPU.
+  const TensorView& as_given(TensorId input) const;
 
  private:
   const TensorSlot& slot(TensorId id) const { return own_.profile->tensors[id]; }
@@ -69,6 +73,7 @@ class RunTensors {
   Buffers& buffers_;
   std::vector<TensorView> views_;  // By TensorId.
   absl::flat_hash_map<TensorId, Owned<OrtValue>> others_;
+  absl::flat_hash_map<TensorId, TensorView> moved_inputs_;
   std::deque<DeviceTensor> placed_;
   const StateRun* state_ = nullptr;
   std::vector<StatePair> state_to_copy_;

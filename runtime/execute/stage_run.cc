@@ -6,6 +6,7 @@
 
 #include "runtime/execute/cache_uses.h"
 #include "runtime/execute/execution.h"
+#include "runtime/execute/weight_pass.h"
 #include "runtime/weights/process_locks.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
@@ -145,6 +146,7 @@ class StageRun {
         execution.run({limit_, synchronizes, nullptr, resources_.scratch_peaks});
     counts_.allocations_in_arena += execution.allocations_in_arena;
     counts_.allocations_in_pool += execution.allocations_in_pool;
+    counts_.fetched_weight_bytes += execution.fetched_weight_bytes;
     return status;
   }
 
@@ -164,11 +166,12 @@ class StageRun {
   }
 
   GraphCache::Entry* find_replay(ByteRange arena, const std::optional<StateRun>& state) const {
-    if (resources_.graphs == nullptr || !own_.can_be_captured) return nullptr;
+    if (resources_.graphs == nullptr || !own_.can_be_captured || is_waking(program_, own_))
+      return nullptr;
     const auto number_of = [](const void* address) {
       return reinterpret_cast<std::intptr_t>(address);
     };
-    GraphCache::Key key{sizes(), {number_of(arena.data())}};
+    GraphCache::Key key{sizes(), {number_of(arena.data()), program_.weights().generation()}};
     for (const auto& [id, value, is_on_gpu] : request_.inputs) {
       if (!own_.bindings.has_address(id) || !locate(id).is_exact) return nullptr;
     }

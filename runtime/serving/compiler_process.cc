@@ -124,7 +124,8 @@ message::JobT job_for(const Settings& settings) {
   const InferenceOptions& options = settings.options;
   const SessionOptions& session = options.session;
   message::JobT job;
-  job.memory = settings.memory;
+  job.memory = settings.memory_of_plans();
+  job.is_memory_of_budget = settings.tight_budget > 0;
   job.device = session.device && session.device->is_cuda() ? session.device->name() : "cpu";
   job.threads = session.threads;
   job.optimization_level = options.optimization_level;

@@ -31,6 +31,10 @@ absl::StatusOr<State> InferenceSession::new_state() const {
   return without_exceptions([&] { return model_->new_state(); });
 }
 
+absl::Status InferenceSession::sleep() const {
+  return without_exceptions([&] { return model_->sleep(); });
+}
+
 absl::Status InferenceSession::trim() const {
   return without_exceptions([&] { return model_->trim(); });
 }

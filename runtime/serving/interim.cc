@@ -80,6 +80,7 @@ absl::StatusOr<Interim::Held> Interim::open(const WaitLimit& limit) {
   MEMPLAN_ASSIGN_OR_RETURN(const ModelFiles::Open files, model_.files().open_named());
   session::LeanSession::Options own{
       static_cast<GraphOptimizationLevel>(model_.settings().options.optimization_level)};
+  own.budget = options.budget;
   for (const message::FileT& file : files.files) {
     if (file.descriptor >= 0) own.guarded[own.guarded.empty() ? "" : file.name] = file.checksum;
   }
@@ -202,9 +203,13 @@ Interim::Outputs Interim::run_in(const ArenaSet& pool, Open& opened,
 
 Interim::Outputs Interim::run(Open& opened, absl::Span<const NamedValue> inputs,
                               const RunOptions& options, bool may_overdraw) {
-  Outputs outputs = opened.admission.run(
-      {options.deadline, options.stop}, may_overdraw && options.may_exceed_budget,
-      [&] { return run_in(opened.pool, opened, inputs, options); });
+  Outputs outputs =
+      opened.admission.run({options.deadline, options.stop},
+                           may_overdraw && options.may_exceed_budget, [&]() -> Outputs {
+                             MEMPLAN_ASSIGN_OR_RETURN(const session::WeightSet::Pin resident,
+                                                      opened.session->weights().pin());
+                             return run_in(opened.pool, opened, inputs, options);
+                           });
   if (outputs.ok()) closes_at_ = Clock::time_point::max();
   return outputs;
 }

@@ -76,8 +76,8 @@ absl::StatusOr<session::Core> Plans::open(const CacheEntry& entry, const std::st
   return nullptr;
 }
 
-// One whose folder has been replaced is closed. On CUDA each would hold the weights, so only the
-// latest stays beside that of the user's states.
+// One whose folder has been replaced is closed. On CUDA each holds an arena, and may have fused
+// other weights, so only the latest stays beside that of the user's states.
 void Plans::keep(const Open& plan) {
   const OpenList before = open_list();
   auto after = std::make_shared<std::vector<Open>>(1, plan);

@@ -87,7 +87,7 @@ absl::StatusOr<CacheEntry::Held> ServedModel::entry_with_interface(const WaitLim
 absl::Status ServedModel::start(const WaitLimit& limit, MissedMemory* missed) {
   auto& [model, plans, interim, small_requests, compilations] = *planning_;
   const bool expects_a_plan =
-      settings_.has_given_sizes() ||
+      settings_.has_given_sizes() || model->needs_streaming() ||
       (settings_.compiling == Compiling::kWaitedFor && !model->is_cached_in_memory());
   if (expects_a_plan) interim.close();
   if (settings_.has_given_sizes()) {
@@ -224,14 +224,15 @@ ServedModel::Outputs ServedModel::run_without_open_plan(const Request& request) 
       refusal = is_open.ok() ? compilations.check_worth_trying(request.inputs) : is_open.status();
     const bool is_to_compile = refusal.ok() && !*is_open;
     if (is_to_compile && !model->files().is_small() && !settings_.asks_for_a_plan() &&
-        model->is_cached_in_memory()) {
+        !model->needs_streaming() && model->is_cached_in_memory()) {
       const Bytes copies = model->disk_folder().empty() ? kCopiesWhileCompiling : kCopiesInAFolder;
       const absl::Status reason =
           refused("the cache is in memory, where a plan would take more than it saves");
       if (auto outputs = run_if_small(copies * model->files().bytes(), reason, request))
         return *std::move(outputs);
     }
-    if (is_to_compile && settings_.compiling == Compiling::kWaitedFor) {
+    if (is_to_compile &&
+        (settings_.compiling == Compiling::kWaitedFor || model->needs_streaming())) {
       interim.close();
       const auto wanted =
           WantedPlan::of(request.inputs, session::device_for(settings_.options.session));
@@ -334,6 +335,14 @@ std::vector<session::Core> ServedModel::open_plans() {
 absl::Status ServedModel::wait_until_compiled(const WaitLimit& limit) {
   return planning_ ? planning_->compilations.wait_until_idle(limit, /*or_pausing=*/false)
                    : absl::OkStatus();
+}
+
+absl::Status ServedModel::sleep() {
+  if (!planning_) return absl::OkStatus();
+  planning_->interim.close();
+  absl::Status status;
+  for (const session::Core& core : open_plans()) status.Update(core->sleep());
+  return status;
 }
 
 absl::Status ServedModel::trim() {

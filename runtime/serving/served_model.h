@@ -23,6 +23,7 @@ class ServedModel {
   std::vector<session::Core> open_plans();
   absl::Status wait_until_compiled(const WaitLimit& limit);
   absl::Status trim();
+  absl::Status sleep();
   const session::Ledger& ledger() const { return *ledger_; }
 
   // It compiles nothing yet.

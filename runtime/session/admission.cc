@@ -164,11 +164,22 @@ void Admission::hand_over(std::vector<SessionValue>& outputs) const {
   }
 }
 
+std::shared_ptr<AdmissionQueue> Admission::queue() const {
+  return queue_->process == getpid() ? queue_ : queue_of(*budget_);
+}
+
+absl::Status Admission::beside_others(absl::FunctionRef<absl::Status()> work) const {
+  if (!budget_) return work();
+  const std::shared_ptr<AdmissionQueue> own = queue();
+  MEMPLAN_RETURN_IF_ERROR(own->enter(Company::kAny, {}));
+  const absl::Cleanup leave = [&] { own->leave(); };
+  return work();
+}
+
 Admission::Outputs Admission::run(const WaitLimit& limit, bool may_overdraw,
                                   absl::FunctionRef<Outputs()> run) const {
   if (!budget_) return run();
-  const std::shared_ptr<AdmissionQueue> queue =
-      queue_->process == getpid() ? queue_ : queue_of(*budget_);
+  const std::shared_ptr<AdmissionQueue> queue = this->queue();
   const auto in_turn = [&](Company company) -> Outputs {
     MEMPLAN_RETURN_IF_ERROR(queue->enter(company, limit));
     const absl::Cleanup leave = [&] { queue->leave(); };

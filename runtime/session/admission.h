@@ -26,8 +26,11 @@ class Admission {
   // Calls `run` in its turn, and again alone if it finds the budget full. If the budget is a soft
   // one and it `may_overdraw`, there is a last time, with no limit.
   Outputs run(const WaitLimit& limit, bool may_overdraw, absl::FunctionRef<Outputs()> run) const;
+  // Calls `work` once, while no request runs alone.
+  absl::Status beside_others(absl::FunctionRef<absl::Status()> work) const;
 
  private:
+  std::shared_ptr<AdmissionQueue> queue() const;
   void hand_over(std::vector<SessionValue>& outputs) const;
 
   const std::optional<MemoryBudget> budget_;

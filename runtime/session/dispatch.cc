@@ -82,7 +82,7 @@ class RowRun {
       at_once = std::clamp<std::int64_t>(std::llround(static_cast<double>(at_once) * share), 1,
                                          at_once - 1);
       MEMPLAN_ASSIGN_OR_RETURN(const Request trial, check(*model, 0, at_once));
-      needed = trial.plan.arena_bytes();
+      needed = trial.plan.window_offset();
     }
 
     MEMPLAN_RETURN_IF_ERROR(check(*model, 0, at_once).status());
@@ -159,7 +159,7 @@ absl::StatusOr<Dispatch::Choice> Dispatch::choose(absl::Span<const NamedValue> i
   absl::StatusOr<Request> whole = first.signature.check(inputs, options);
   if (whole.ok() && can_run_in_pieces(*this, *whole, options))
     return PromptInPieces{*std::move(whole)};
-  if (whole.ok() && whole->plan.arena_bytes() <= within.arena_bytes)
+  if (whole.ok() && whole->plan.window_offset() <= within.arena_bytes)
     return Whole{&first, *std::move(whole)};
   if (!whole.ok() && (rows.inputs.empty() || takes_several_rows(first, rows)))
     return whole.status();
@@ -168,11 +168,11 @@ absl::StatusOr<Dispatch::Choice> Dispatch::choose(absl::Span<const NamedValue> i
   MEMPLAN_ASSIGN_OR_RETURN(const std::int64_t count, by_rows.count_rows());
   if (count > 1)
     return by_rows.choose(within, count,
-                          whole.ok() ? std::optional(whole->plan.arena_bytes()) : std::nullopt);
+                          whole.ok() ? std::optional(whole->plan.window_offset()) : std::nullopt);
   MEMPLAN_RETURN_IF_ERROR(whole.status());
   MEMPLAN_ASSIGN_OR_RETURN(
       const LoadedModel* model,
-      variant_for_large(*this, within, whole->plan.arena_bytes(), inputs, options));
+      variant_for_large(*this, within, whole->plan.window_offset(), inputs, options));
   MEMPLAN_ASSIGN_OR_RETURN(Request request, model->signature.check(inputs, options));
   return Whole{model, std::move(request)};
 }

@@ -12,7 +12,7 @@ namespace memplan::session {
 
 // What requests are fitted to.
 struct Room {
-  Bytes arena_bytes = INT64_MAX;
+  Bytes arena_bytes = INT64_MAX;  // Without the window.
   std::optional<OpenRanges> open_ranges = std::nullopt;
 };
 

@@ -49,8 +49,8 @@ absl::StatusOr<ScratchMeter> open_scratch_meter(const std::string& path,
 absl::StatusOr<std::vector<std::vector<TensorId>>> confirm_graphs(const std::string& folder,
                                                                   Manifest& manifest,
                                                                   const Provider& provider) {
-  MEMPLAN_ASSIGN_OR_RETURN(const OpenFolder opened,
-                           open_folder(folder, Manifest(manifest), provider, &manifest));
+  MEMPLAN_ASSIGN_OR_RETURN(const OpenFolder opened, open_folder(folder, Manifest(manifest),
+                                                                provider, std::nullopt, &manifest));
   std::vector<std::vector<TensorId>> backed_up;
   if (const auto& program = opened.variants.front().program) {
     for (const ProfileProgram& profile : program->profiles())

@@ -46,6 +46,7 @@ absl::Status check_suits(const Manifest& manifest, const Provider& provider) {
 absl::StatusOr<std::vector<LoadedModel>> load_variants(const CompiledWeights& weights,
                                                        const Manifest& manifest,
                                                        const Provider& provider,
+                                                       const std::optional<MemoryBudget>& budget,
                                                        Manifest* renewed) {
   const std::string& folder = weights.folder;
   std::vector<LoadedModel> loaded;
@@ -56,8 +57,10 @@ absl::StatusOr<std::vector<LoadedModel>> load_variants(const CompiledWeights& we
     const ConfirmationCache cache{
         variant.confirmations,
         renewed != nullptr ? &renewed->variants[loaded.size()].confirmations : nullptr};
-    MEMPLAN_ASSIGN_OR_RETURN(LoadedModel own, load_model({.bytes = model, .data_folder = folder},
-                                                         resolver, provider, {weights, cache}));
+    MEMPLAN_ASSIGN_OR_RETURN(
+        LoadedModel own,
+        load_model({.bytes = model, .data_folder = folder}, resolver, provider,
+                   {.compiled = weights, .confirmations = cache, .budget = budget}));
     loaded.push_back(std::move(own));
   }
   return loaded;
@@ -66,7 +69,9 @@ absl::StatusOr<std::vector<LoadedModel>> load_variants(const CompiledWeights& we
 }  // namespace
 
 absl::StatusOr<OpenFolder> open_folder(const std::string& folder, const Manifest& manifest,
-                                       const Provider& provider, Manifest* renewed) {
+                                       const Provider& provider,
+                                       const std::optional<MemoryBudget>& budget,
+                                       Manifest* renewed) {
   MEMPLAN_RETURN_IF_ERROR(check_size_of(folder, manifest.weights));
   const std::string whole_path = std::filesystem::canonical(folder);
   MEMPLAN_ASSIGN_OR_RETURN(auto weights,
@@ -75,7 +80,7 @@ absl::StatusOr<OpenFolder> open_folder(const std::string& folder, const Manifest
   auto checksum = std::async(std::launch::async, [&] { return weights->checksum(); });
   MEMPLAN_RETURN_IF_ERROR(check_suits(manifest, provider));
   absl::StatusOr<std::vector<LoadedModel>> variants =
-      load_variants({whole_path, weights}, manifest, provider, renewed);
+      load_variants({whole_path, weights}, manifest, provider, budget, renewed);
   MEMPLAN_ASSIGN_OR_RETURN(const std::uint64_t found, checksum.get());
   MEMPLAN_RETURN_IF_ERROR(weights->end_loading());
   MEMPLAN_RETURN_IF_ERROR(check_checksum(manifest.weights, found));

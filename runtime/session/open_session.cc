@@ -11,7 +11,7 @@
 namespace memplan::session {
 namespace {
 
-Bytes weight_bytes_of(const LoadedModel& model) {
+Bytes constant_bytes_of(const LoadedModel& model) {
   Bytes bytes = 0;
   for (const TensorSlot& slot : model.resolver.schema().profiles.front().tensors)
     bytes += slot.placement == Placement::kConstant ? std::max<Bytes>(slot.bytes, 0) : 0;
@@ -24,7 +24,6 @@ absl::StatusOr<ArenaSet> arenas_for(std::vector<DeviceResolvedMemSchema> plans, 
     const Device device = device_for(options);
     MEMPLAN_ASSIGN_OR_RETURN(const std::optional<MemoryBudget> budget,
                              options.budget ? options.budget : process_budget(device));
-    const Overdraft overdraft;  // An idle arena gives way to other sessions' requests.
     const FeatureSet features = plans.empty() ? FeatureSet() : plans.front().features;
     return ArenaSet::create(std::move(plans), {.arenas = options.arena_count,
                                                .device = device,
@@ -48,18 +47,21 @@ absl::StatusOr<ArenaSet> arenas_for(std::vector<DeviceResolvedMemSchema> plans, 
   return *options.arenas;
 }
 
-Core start(ArenaSet arenas, Dispatch dispatch, std::vector<std::shared_ptr<WeightFile>> files,
-           const SessionOptions& options, const std::shared_ptr<Ledger>& ledger) {
-  for (const LoadedModel& variant : dispatch.variants)
+absl::StatusOr<Core> start(ArenaSet arenas, Dispatch dispatch,
+                           std::vector<std::shared_ptr<WeightFile>> files,
+                           const SessionOptions& options, const std::shared_ptr<Ledger>& ledger) {
+  for (const LoadedModel& variant : dispatch.variants) {
     std::ranges::copy(variant.programs().front()->files(), std::back_inserter(files));
+    MEMPLAN_RETURN_IF_ERROR(variant.weights().wake_unless_covered());
+  }
   malloc_trim(0);  // Loading has freed far more than is left, and glibc would keep it.
   // In a forked child, freeing it would wait for threads that the child lacks.
   const auto free_if_whole = [](internal::SessionCore* core) {
     if (core->can_be_freed()) delete core;
   };
-  return {new internal::SessionCore(std::move(arenas), std::move(dispatch), std::move(files),
-                                    options, ledger),
-          free_if_whole};
+  return Core{new internal::SessionCore(std::move(arenas), std::move(dispatch), std::move(files),
+                                        options, ledger),
+              free_if_whole};
 }
 
 absl::StatusOr<Core> open_version(const std::string& folder, const Manifest& manifest,
@@ -68,10 +70,12 @@ absl::StatusOr<Core> open_version(const std::string& folder, const Manifest& man
   if (manifest.is_for_cuda && !options.device && !options.arenas) {
     MEMPLAN_ASSIGN_OR_RETURN(options.device, Device::cuda());
   }
-  const Bytes block_bytes = manifest.open_ranges ? 0 : manifest.bill.arena_bytes;
+  const Bytes block_bytes =
+      manifest.open_ranges ? 0 : manifest.bill.arena_bytes + manifest.bill.window_bytes;
   MEMPLAN_ASSIGN_OR_RETURN(ArenaSet arenas, arenas_for({}, block_bytes, options));
   MEMPLAN_ASSIGN_OR_RETURN(const Provider provider, provider_for(options));
-  MEMPLAN_ASSIGN_OR_RETURN(OpenFolder opened, open_folder(folder, manifest, provider));
+  MEMPLAN_ASSIGN_OR_RETURN(OpenFolder opened,
+                           open_folder(folder, manifest, provider, arenas.budget()));
   std::vector<std::shared_ptr<WeightFile>> files;
   ledger->weight_bytes = manifest.bill.weight_bytes;
   if (opened.weights != nullptr) files.push_back(opened.weights);
@@ -92,8 +96,9 @@ absl::StatusOr<Core> open_model(const ModelSource& source, const DeviceResolvedM
   MEMPLAN_ASSIGN_OR_RETURN(ArenaSet arenas, arenas_for({plan}, 0, options));
   MEMPLAN_ASSIGN_OR_RETURN(const Resolver resolver, arenas.resolver(plan));
   MEMPLAN_ASSIGN_OR_RETURN(const Provider provider, provider_for(options));
-  MEMPLAN_ASSIGN_OR_RETURN(LoadedModel model, load_model(source, resolver, provider));
-  ledger->weight_bytes = weight_bytes_of(model);
+  MEMPLAN_ASSIGN_OR_RETURN(LoadedModel model,
+                           load_model(source, resolver, provider, {.budget = arenas.budget()}));
+  ledger->weight_bytes = constant_bytes_of(model);
   Dispatch dispatch;
   dispatch.variants.push_back(std::move(model));
   return start(std::move(arenas), std::move(dispatch), {}, options, ledger);

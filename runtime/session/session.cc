@@ -81,6 +81,10 @@ absl::Status Session::trim() const {
   return without_exceptions([&] { return core_->trim(); });
 }
 
+absl::Status Session::sleep() const {
+  return without_exceptions([&] { return core_->sleep(); });
+}
+
 const std::vector<std::string>& Session::input_names() const {
   return core_->signature().input_names;
 }

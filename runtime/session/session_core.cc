@@ -65,6 +65,8 @@ absl::StatusOr<std::vector<SessionValue>> SessionCore::run_once(const Choice& ch
                                                                 absl::Span<const NamedValue> inputs,
                                                                 const RunOptions& options) {
   MEMPLAN_ASSIGN_OR_RETURN(const session::WeightWatch weights, session::WeightWatch::start(files_));
+  MEMPLAN_ASSIGN_OR_RETURN(const session::WeightSet::Pin resident,
+                           dispatch_.model_of(choice).weights().pin());
   std::unique_lock<std::timed_mutex> stream_lock;
   SessionStats counts;
   const auto serve = [&](const session::LoadedModel& model, const session::Request& request,
@@ -81,6 +83,7 @@ absl::StatusOr<std::vector<SessionValue>> SessionCore::run_once(const Choice& ch
   allocations_in_arena_ += counts.allocations_in_arena;
   allocations_in_pool_ += counts.allocations_in_pool;
   graph_replays_ += counts.graph_replays;
+  fetched_weight_bytes_ += counts.fetched_weight_bytes;
   ledger->note_working_bytes(arenas.arena_bytes() + arenas.stats().fallback_peak_bytes);
   // A kernel may have failed for the weights that it read.
   if (!outputs.ok()) MEMPLAN_RETURN_IF_ERROR(weights.confirm());
@@ -93,19 +96,36 @@ absl::StatusOr<State> SessionCore::new_state() const {
                        {.device = arenas.device(), .budget = arenas.budget()});
 }
 
-absl::Status SessionCore::trim() {
+absl::Status SessionCore::give_back(bool with_weights) {
   MEMPLAN_RETURN_IF_ERROR(forks_.check());
-  const std::scoped_lock lock(stream_mutex_);
-  MEMPLAN_RETURN_IF_ERROR(stream().synchronize());
-  executor_.trim();
-  malloc_trim(0);
-  return absl::OkStatus();
+  // A request that runs alone would otherwise find memory that is neither idle nor free yet.
+  return admission_.beside_others([&] {
+    const std::scoped_lock lock(stream_mutex_);
+    MEMPLAN_RETURN_IF_ERROR(stream().synchronize());
+    executor_.trim();
+    if (with_weights) give_weights_back();
+    malloc_trim(0);
+    return absl::OkStatus();
+  });
+}
+
+void SessionCore::give_weights_back() const {
+  bool is_idle = true;
+  for (const session::LoadedModel& variant : dispatch_.variants)
+    is_idle &= variant.weights().sleep();
+  for (const auto& file : files_) {
+    if (is_idle) file->let_go(file->all_bytes());
+  }
 }
 
 SessionStats SessionCore::stats() const {
-  return {
-      runs_,         kernel_calls_, allocations_in_arena_, allocations_in_pool_, unbound_tensors_,
-      graph_replays_};
+  return {runs_,
+          kernel_calls_,
+          allocations_in_arena_,
+          allocations_in_pool_,
+          unbound_tensors_,
+          graph_replays_,
+          fetched_weight_bytes_};
 }
 
 }  // namespace memplan::internal

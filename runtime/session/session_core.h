@@ -36,7 +36,8 @@ class SessionCore {
   absl::StatusOr<std::vector<SessionValue>> choose_and_run(absl::Span<const NamedValue> inputs,
                                                            const RunOptions& options);
   absl::StatusOr<State> new_state() const;
-  absl::Status trim();
+  absl::Status trim() { return give_back(/*with_weights=*/false); }
+  absl::Status sleep() { return give_back(/*with_weights=*/true); }
   SessionStats stats() const;
 
   const session::Signature& signature() const { return dispatch_.variants.front().signature; }
@@ -47,6 +48,8 @@ class SessionCore {
   const std::shared_ptr<session::Ledger> ledger;
 
  private:
+  absl::Status give_back(bool with_weights);
+  void give_weights_back() const;
   const DeviceStream& stream() const { return dispatch_.variants.front().provider().stream; }
   absl::StatusOr<std::vector<SessionValue>> run_once(const Choice& choice,
                                                      absl::Span<const NamedValue> inputs,
@@ -66,6 +69,7 @@ class SessionCore {
   std::atomic<std::int64_t> allocations_in_arena_ = 0;
   std::atomic<std::int64_t> allocations_in_pool_ = 0;
   std::atomic<std::int64_t> graph_replays_ = 0;
+  std::atomic<Bytes> fetched_weight_bytes_ = 0;
 };
 
 }  // namespace memplan::internal

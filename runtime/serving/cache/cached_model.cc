@@ -13,6 +13,7 @@
 #include <absl/strings/str_format.h>
 
 #include <memplan/soft_budget.h>
+#include <memplan/weight_budget.h>
 
 #include "runtime/ort/processor_traits.h"
 #include "runtime/session/admission.h"
@@ -76,6 +77,20 @@ absl::StatusOr<std::string> describe_settings(const ModelFiles& files,
   return text;
 }
 
+absl::StatusOr<std::optional<MemoryBudget>> budget_of(const SessionOptions& options) {
+  return options.budget ? options.budget : session::process_budget(session::device_for(options));
+}
+
+// Otherwise the plan is the same under any budget, and so is found in any cache.
+absl::StatusOr<Bytes> tight_budget_for(const ModelFiles& files, const Settings& settings) {
+  MEMPLAN_ASSIGN_OR_RETURN(const std::optional<MemoryBudget> budget,
+                           budget_of(settings.options.session));
+  Bytes limit = kMaxBytes;
+  for (const MemoryBudget& own : budgets_for_weights(budget))
+    limit = std::min(limit, own.limit_bytes());
+  return settings.memory == 0 && !files.is_small() && files.bytes() > limit - limit / 4 ? limit : 0;
+}
+
 std::string for_user(const std::string& name, uid_t user) { return absl::StrCat(name, "-", user); }
 
 }  // namespace
@@ -91,7 +106,9 @@ absl::StatusOr<std::unique_ptr<CachedModel>> CachedModel::open(const ModelSource
   std::vector<Path> caches = cache_folders();
   const std::string disk_folder = is_confidential ? "" : folder_on_disk(caches.back());
   MEMPLAN_ASSIGN_OR_RETURN(ModelFiles files, ModelFiles::read(source, disk_folder));
-  std::unique_ptr<CachedModel> model(new CachedModel(std::move(files), settings));
+  Settings own = settings;
+  MEMPLAN_ASSIGN_OR_RETURN(own.tight_budget, tight_budget_for(files, settings));
+  std::unique_ptr<CachedModel> model(new CachedModel(std::move(files), std::move(own)));
   if (!model->is_small()) model->files_.hold();
   model->has_drawn = model->is_small();
   model->disk_folder_ = disk_folder;
@@ -117,13 +134,12 @@ absl::StatusOr<SessionOptions> CachedModel::session_options() const {
   options.runs_after_fork = true;
   if (has_drawn) options.config_entries[session::kDrawsOtherNoise] = "1";
   if (options.budget) return options;
-  MEMPLAN_ASSIGN_OR_RETURN(options.budget, session::process_budget(session::device_for(options)));
+  MEMPLAN_ASSIGN_OR_RETURN(options.budget, budget_of(options));
   if (settings_.memory == 0 || !settings_.options.state.empty()) return options;
   const std::scoped_lock lock(session::process_locks().serving);
   if (!budget_of_memory_ ||
       (options.budget && root_of(*options.budget) != root_of(*budget_of_memory_)))
-    budget_of_memory_ =
-        soft_budget(std::max<Bytes>(settings_.memory - files_.bytes(), 0), options.budget);
+    budget_of_memory_ = soft_budget(settings_.memory, options.budget);
   options.budget = budget_of_memory_;
   return options;
 }

@@ -19,6 +19,10 @@ class CachedModel {
   const ModelFiles& files() const { return files_; }
   // Whether stock ONNX Runtime is opened on it at once, for its small requests.
   bool is_small() const { return files_.is_small() && !settings_.asks_for_a_plan(); }
+  // Whether only a plan that streams its weights can keep within its limit.
+  bool needs_streaming() const {
+    return settings_.memory_of_plans() > 0 && files_.bytes() > settings_.memory_of_plans();
+  }
   const std::string& disk_folder() const { return disk_folder_; }  // For its Spills.
   bool is_cached_in_memory() const;
 

@@ -59,7 +59,7 @@ absl::Status check_has_not_failed(const CacheEntry& entry, const Shapes& shapes)
 }  // namespace
 
 std::string prefix_for(const Settings& settings) {
-  return absl::StrCat("plan-", settings.memory, "-");
+  return absl::StrCat("plan-", settings.memory_of_plans(), "-");
 }
 
 std::string given_name(const Settings& settings) {

@@ -16,7 +16,7 @@ constexpr Bytes kEfficientOnCuda = Bytes{256} << 20;
 constexpr Bytes kWeightsForEachByteOfArena = 64;
 
 // The graph's own bytes, and its external data without the prepacked forms.
-Bytes weight_bytes_of(const Model& model) {
+Bytes stored_bytes_of(const Model& model) {
   onnx::ModelProto proto = *model.proto;
   auto bytes = static_cast<Bytes>(std::filesystem::file_size(model.source.path));
   for (const onnx::TensorProto* tensor : external_tensors(proto)) {
@@ -47,7 +47,7 @@ absl::StatusOr<MemoryBill> first_bill(const SourceModel& source_model, const Can
                            source_model.at_focus(source_model.plan));
   MEMPLAN_ASSIGN_OR_RETURN(const DeviceResolvedMemSchema held,
                            source_model.at_focus(whole.graph.plan));
-  return MemoryBill{.weight_bytes = weight_bytes_of(whole.graph.model),
+  return MemoryBill{.weight_bytes = stored_bytes_of(whole.graph.model),
                     .output_bytes = output_bytes_of(billed),
                     .state_bytes = state_layout(held).bytes};
 }

@@ -151,7 +151,8 @@ absl::StatusOr<std::optional<Candidate>> CandidateMaker::in_pieces(std::optional
   if (found.regions.empty() || found.model.overridable.size() < found.original.overridable.size() ||
       !keeps_inputs_in_range(found.original.graph, found.model.graph))
     return std::nullopt;
-  MEMPLAN_ASSIGN_OR_RETURN(Candidate made, finish(found.model, sizes, /*fuses_attention=*/false));
+  MEMPLAN_ASSIGN_OR_RETURN(Candidate made,
+                           finish(found.model, sizes, /*fuses_attention=*/is_for_cuda()));
   if (!made.amplifier.empty()) return std::nullopt;
   made.graph.is_split = true;
   return made;

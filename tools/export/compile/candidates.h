@@ -30,6 +30,7 @@ class CandidateMaker {
         report_(std::move(report)) {}
 
   const SourceModel& source_model() const { return source_model_; }
+  const session::Provider& provider() const { return stock_.provider; }
   bool is_for_cuda() const { return stock_.provider.device().is_cuda(); }
 
   absl::StatusOr<Candidate> whole();

@@ -28,10 +28,8 @@ constexpr double kMarginOfAnAim = 0.9;
 constexpr Bytes kRowWorthCompiling = 8;
 constexpr Bytes kGrowthWorthCompiling = 3;
 
-// Both would need the weights on a GPU, and a state belongs to one plan.
-bool can_hold_two_graphs(const CandidateMaker& maker) {
-  return !maker.is_for_cuda() && !maker.source_model().has_state();
-}
+// A state belongs to one plan.
+bool can_hold_two_graphs(const CandidateMaker& maker) { return !maker.source_model().has_state(); }
 
 bool may_split_row(const Graphs& graphs, const CandidateMaker& maker) {
   return graphs.splitting == Splitting::kOpen && maker.source_model().rewriting == Rewriting::kAny;

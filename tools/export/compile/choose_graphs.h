@@ -35,6 +35,7 @@ struct FolderPlan {
   Bytes arena_bytes = 0;
   std::int64_t rows_at_once = 1;
   std::optional<OpenRanges> open_ranges = std::nullopt;
+  Bytes unmeasured_bytes = 0;  // Scratch that the trial runs will not show.
 };
 absl::StatusOr<FolderPlan> plan_folder(const Graphs& graphs, const CandidateMaker& maker,
                                        const ArenaRoom& room, const CompileOptions& options);

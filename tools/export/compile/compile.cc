@@ -2,7 +2,8 @@
 //
 // The model is fused and planned whole, and then split where that pays. The folder is written, and
 // serves some requests beside the original. Those runs complete the bill. If they find the pieces
-// at fault, or the bill over the limit, the graphs are chosen again.
+// at fault, or the bill over the limit, the graphs are chosen again. Weights are streamed only if
+// no graph fits the limit beside them all.
 //
 // All of that may move a last bit. So a model that amplifies rounding, or that could not be
 // compared, starts over as it was given, and gets only the fusions that stock ONNX Runtime makes.
@@ -16,12 +17,13 @@
 #include "schema/base/descriptor.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
+#include "tools/export/compile/streamed_folder.h"
 #include "tools/export/compile/try_folder.h"
 
 namespace memplan::compiling {
 namespace {
 
-constexpr int kMostTriesToFit = 3;
+constexpr int kMostTriesToFit = 4;
 
 // A result, or the model with less that may be done to it, to start over from.
 using Attempt = std::variant<CompileResult, SourceModel>;
@@ -51,9 +53,22 @@ std::optional<SourceModel> retreat_after(const TrialRuns& trials, const SourceMo
   return limited;
 }
 
-// Whether the scratch that has just been seen is all that puts the bill over the limit.
-bool would_fit_with_less_arena(const MemoryBill& bill, Bytes memory) {
-  return bill.total_bytes() > memory && bill.total_bytes() - bill.scratch_bytes <= memory;
+// `streamed` gets the graph of a folder that streams.
+absl::StatusOr<FolderPlan> fit_folder(Graphs& graphs, CandidateMaker& maker, const MemoryBill& bill,
+                                      const CompileOptions& options, FusedGraph& streamed) {
+  const Bytes memory = options.memory.value_or(INT64_MAX);
+  const ArenaRoom room = ArenaRoom::beside(bill, options.memory, maker.is_for_cuda());
+  graphs = split_to_fit(std::move(graphs), maker, room, bill.weight_bytes < memory);
+  if (graphs.for_large_rows().row_bytes <= room.most)
+    return plan_folder(graphs, maker, room, options);
+  MEMPLAN_ASSIGN_OR_RETURN(const MemoryBill lowest,
+                           lowest_bill(graphs.for_large_rows(), maker, bill));
+  if (lowest.held_weight_bytes() >= bill.weight_bytes)
+    return plan_folder(graphs, maker, room, options);
+  graphs =
+      split_to_fit(std::move(graphs), maker, ArenaRoom::beside(lowest, memory, maker.is_for_cuda()),
+                   lowest.held_weight_bytes() < memory);
+  return plan_streamed_folder(graphs.for_large_rows(), maker, bill, options, streamed);
 }
 
 CompileResult result_of(TriedFolder tried, const SourceModel& source_model, const Graphs& graphs,
@@ -90,11 +105,12 @@ absl::StatusOr<Attempt> attempt(const SourceModel& source_model, const CompileJo
   Graphs graphs = split_large_stages({std::move(whole)}, maker, room_beside(bill));
   graphs = split_large_row(std::move(graphs), maker, room_beside(bill));
   for (int tries = 1;; ++tries) {
-    const ArenaRoom room = room_beside(bill);
-    graphs = split_to_fit(std::move(graphs), maker, room, bill.weight_bytes < memory);
-    MEMPLAN_ASSIGN_OR_RETURN(const FolderPlan plan, plan_folder(graphs, maker, room, job.options));
+    FusedGraph streamed;
+    MEMPLAN_ASSIGN_OR_RETURN(const FolderPlan plan,
+                             fit_folder(graphs, maker, bill, job.options, streamed));
     MEMPLAN_ASSIGN_OR_RETURN(TriedFolder tried, write_and_try(plan, bill, source_model, job));
-    bill = tried.compiled.bill;
+    const Bytes expected = bill.total_bytes() - bill.arena_bytes;
+    bill = tried.measured_bill();
     if (!tried.trials.difference.ok() && graphs.has_pieces()) {
       graphs = drop_pieces(std::move(graphs), tried.trials.difference);
       continue;
@@ -102,8 +118,15 @@ absl::StatusOr<Attempt> attempt(const SourceModel& source_model, const CompileJo
     if (auto limited = retreat_after(tried.trials, source_model, graphs))
       return *std::move(limited);
     MEMPLAN_RETURN_IF_ERROR(tried.trials.difference);
-    if (tries >= kMostTriesToFit || !would_fit_with_less_arena(bill, memory))
-      return result_of(std::move(tried), source_model, graphs, memory);
+    const MemoryBill& reached = tried.compiled.bill;
+    const bool has_learnt = bill.total_bytes() - bill.arena_bytes > expected;
+    if (tries < kMostTriesToFit && reached.total_bytes() > memory && has_learnt) continue;
+    MEMPLAN_ASSIGN_OR_RETURN(const MemoryBill lowest,
+                             lowest_bill(graphs.for_large_rows(), maker, bill));
+    const Bytes lowest_memory = std::min(lowest.total_bytes(), reached.total_bytes());
+    CompileResult result = result_of(std::move(tried), source_model, graphs, memory);
+    result.lowest_memory = lowest_memory;
+    return result;
   }
 }
 

@@ -3,6 +3,7 @@
 #include "schema/base/errors.h"
 #include "tools/export/compile/cheap_point.h"
 #include "tools/export/compile/samples.h"
+#include "tools/export/compile/streamed_folder.h"
 
 namespace memplan::compiling {
 namespace {
@@ -36,12 +37,15 @@ absl::StatusOr<TriedFolder> write_and_try(const FolderPlan& plan, const MemoryBi
                     .onnxruntime_release = stock.provider.ort->release(),
                     .threads = options.threads,
                     .rows = source_model.rows,
-                    .bill = bill,
+                    .bill = with_streaming_of(plan.graphs.front()->plan, bill),
                     .open_ranges = plan.open_ranges,
                     .prompt = source_model.prompt};
   manifest.bill.arena_bytes = plan.arena_bytes;
   MEMPLAN_RETURN_IF_ERROR(note_processor(plan.graphs, stock.provider, manifest));
   MEMPLAN_RETURN_IF_ERROR(write_graphs(plan.graphs, folder, manifest));
+  // A GPU holds those of both graphs, where the host has only the pages that are read.
+  if (manifest.is_for_cuda)
+    manifest.bill.weight_bytes = std::max(bill.weight_bytes, manifest.weights.bytes);
   MEMPLAN_ASSIGN_OR_RETURN(
       const Bytes backup_bytes,
       confirm_graphs(folder, manifest, *plan.graphs.front(), source_model, stock));
@@ -55,13 +59,13 @@ absl::StatusOr<TriedFolder> write_and_try(const FolderPlan& plan, const MemoryBi
                                        plan.arena_bytes + bill.output_bytes <= most_to_bill));
   MEMPLAN_ASSIGN_OR_RETURN(TrialRuns trials,
                            run_trials(folder, source_model, samples, stock, report));
-  const Bytes arena_in_pool = plan.open_ranges ? plan.arena_bytes : 0;
-  manifest.bill.scratch_bytes =
-      std::max<Bytes>(trials.scratch_bytes - arena_in_pool, 0) + backup_bytes;
+  const Bytes arena_in_pool = plan.open_ranges ? plan.arena_bytes + manifest.bill.window_bytes : 0;
+  manifest.bill.scratch_bytes = std::max<Bytes>(trials.scratch_bytes - arena_in_pool, 0) +
+                                backup_bytes + plan.unmeasured_bytes;
   manifest.bill.output_bytes = std::max(bill.output_bytes, trials.output_bytes);
   MEMPLAN_RETURN_IF_ERROR(write_manifest(manifest, folder));
   MEMPLAN_ASSIGN_OR_RETURN(CompiledModel compiled, describe_compiled(folder));
-  return TriedFolder{std::move(compiled), std::move(trials)};
+  return TriedFolder{std::move(compiled), std::move(trials), plan.unmeasured_bytes};
 }
 
 }  // namespace memplan::compiling

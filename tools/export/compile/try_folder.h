@@ -17,6 +17,14 @@ struct CompileJob {
 struct TriedFolder {
   CompiledModel compiled;  // With the bill that the runs have completed.
   TrialRuns trials;
+  Bytes unmeasured_bytes = 0;  // As in its FolderPlan.
+
+  // What the runs have shown, for the next folder to start from.
+  MemoryBill measured_bill() const {
+    const MemoryBill& own = compiled.bill;
+    return {own.weight_bytes, own.arena_bytes, own.scratch_bytes - unmeasured_bytes,
+            own.output_bytes, own.state_bytes};
+  }
 };
 
 // Writes the folder, not yet in its place, and has it serve some requests beside the original.

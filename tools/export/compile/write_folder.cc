@@ -1,7 +1,6 @@
 // Gathers the weights that ONNX Runtime has saved for each graph into one file.
 //
-// A tensor's external data has its own bytes, and an entry for each prepacked form of it, such as
-// "MatMul+1264|98189312;2359296;0": a key, and then the offset, length and checksum of each part.
+// A tensor's external data has its own bytes, and those of its prepacked forms.
 // Every such range is copied once for all graphs, to an aligned offset, and the entries are
 // rewritten. Files are named for their contents, so copying one compiled folder over another never
 // changes bytes that a server has mapped.
@@ -12,15 +11,13 @@
 #include <filesystem>
 #include <map>
 
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_format.h>
-#include <absl/strings/str_join.h>
-#include <absl/strings/str_split.h>
 
 #include "runtime/ort/kernel_facts.h"
 #include "schema/base/errors.h"
 #include "schema/base/files.h"
 #include "schema/onnx/external_files.h"
+#include "schema/onnx/prepacked_forms.h"
 #include "schema/onnx/proto_walk.h"
 #include "schema/onnx/tensor_data.h"
 #include "schema/plan/arithmetic.h"
@@ -63,32 +60,13 @@ class WeightWriter {
     MEMPLAN_ASSIGN_OR_RETURN(const Bytes offset, copy(*raw));
     for (onnx::StringStringEntryProto& entry : *tensor.mutable_external_data()) {
       if (entry.key() == "offset") entry.set_value(std::to_string(offset));
-      if (entry.key().starts_with("prepacked"))
-        MEMPLAN_RETURN_IF_ERROR(move_prepacked(*entry.mutable_value(), raw->path));
     }
-    return absl::OkStatus();
+    return place_prepacked_forms(tensor, [&](FileRange range) { return copy({raw->path, range}); });
   }
 
   absl::Status finish() { return sink_(std::string(kRangeAlignment, '\0')); }
 
  private:
-  absl::Status move_prepacked(std::string& entry, const std::string& path) {
-    std::vector<std::string> parts = absl::StrSplit(entry, '|');
-    for (std::string& part : absl::MakeSpan(parts).subspan(1)) {
-      std::vector<std::string> numbers = absl::StrSplit(part, ';');
-      FileRange range;
-      if (numbers.size() != 3 || !absl::SimpleAtoi(numbers[0], &range.offset) ||
-          !absl::SimpleAtoi(numbers[1], &range.length))
-        return absl::UnimplementedError(
-            "ONNX Runtime lists a prepacked weight in an unknown way: " + entry);
-      MEMPLAN_ASSIGN_OR_RETURN(const Bytes offset, copy({path, range}));
-      numbers[0] = std::to_string(offset);
-      part = absl::StrJoin(numbers, ";");
-    }
-    entry = absl::StrJoin(parts, "|");
-    return absl::OkStatus();
-  }
-
   // Returns the offset of those bytes in the new file.
   absl::StatusOr<Bytes> copy(const RawData& raw) {
     MEMPLAN_ASSIGN_OR_RETURN(const std::string bytes, read_range(raw.path, raw.range));

@@ -101,6 +101,15 @@ absl::Status publish(const fs::path& compiled, const serving::WorkFolder& work,
   return absl::OkStatus();
 }
 
+// Streaming is worth its time only if the weights are much of what has to be saved. A state seldom
+// grows to its full size, so it gets a quarter of the limit.
+std::optional<Bytes> limit_after_missing(const MemoryBill& lowest, Bytes limit) {
+  if (lowest.weight_bytes <= limit - limit / 4) return std::nullopt;
+  const Bytes with_room_to_fetch =
+      lowest.total_bytes() + lowest.window_bytes + lowest.working_bytes() / 4;
+  return std::max(with_room_to_fetch, limit + std::max<Bytes>(lowest.state_bytes - limit / 4, 0));
+}
+
 // An error is one that may pass. Those of the model go into the answer.
 absl::Status make_folder(const message::JobT& job, const CacheEntry& entry,
                          DescribeMiss describe_miss, message::AnswerT& answer) {
@@ -119,22 +128,25 @@ absl::Status make_folder(const message::JobT& job, const CacheEntry& entry,
 
   const fs::path compiled = work->path() / "compiled";
   CompileOptions options = options_of(job);
+  MemoryBill lowest;
   const auto compile = [&]() -> absl::Status {
     MEMPLAN_ASSIGN_OR_RETURN(
         const CompileResult result,
         compile_for_server(model, compiled, options, job.has_request ? &request : nullptr, disk));
-    answer.total_bytes = result.compiled.bill.total_bytes();
+    lowest = result.compiled.bill;
+    answer.total_bytes = lowest.total_bytes();
     answer.has_missed_memory = !result.is_within_memory;
     return result.is_within_memory ? absl::OkStatus() : describe_miss(result, *options.memory);
   };
   absl::Status status = compile();
   // A request that cannot fit the user's memory would take still more of stock ONNX Runtime.
-  if (answer.has_missed_memory && job.has_request) {
-    answer.warning =
-        absl::StrCat("a request is served with more than `memory`, since ", status.message());
-    answer.has_missed_memory = false;
-    options.memory.reset();
+  if (answer.has_missed_memory && (job.has_request || job.is_memory_of_budget)) {
+    if (!job.is_memory_of_budget)
+      answer.warning =
+          absl::StrCat("a request is served with more than `memory`, since ", status.message());
+    options.memory = limit_after_missing(lowest, job.memory);
     status = compile();
+    answer.has_missed_memory = false;
   }
   if (absl::IsResourceExhausted(status) && !answer.has_missed_memory) return status;
   if (!status.ok() && !fs::exists(model))

@@ -6,6 +6,7 @@
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/plan/made_up_data.h"
+#include "schema/plan/streaming.h"
 #include "tools/export/running/kernel_options.h"
 #include "tools/export/running/private_plan.h"
 
@@ -198,7 +199,9 @@ absl::StatusOr<Digests> CheckedModel::run_privately(const Request& request) cons
     }
     if (bindings.roles[id] != Role::kWritten) layout[id].shape.reset();
   }
-  MEMPLAN_ASSIGN_OR_RETURN(const Bytes bytes, place_privately(graph_, profile.order, layout));
+  MEMPLAN_ASSIGN_OR_RETURN(const Bytes height, place_privately(graph_, profile.order, layout));
+  const Bytes bytes =
+      round_up(height, window_alignment(plan_)) + private_plan_.profiles.front().window_bytes;
   MEMPLAN_ASSIGN_OR_RETURN(const DeviceTensor block,
                            DeviceTensor::allocate(provider_.device(), bytes));
   const session::ByteRange arena(block.data_as<std::byte>(), bytes);

@@ -4,12 +4,19 @@
 
 #include "planner/verify/liveness.h"
 #include "schema/base/errors.h"
+#include "schema/plan/streaming.h"
 
 namespace memplan::running {
 
 DeviceResolvedMemSchema without_sharing(DeviceResolvedMemSchema plan) {
   Profile& profile = plan.profiles.front();
   for (NodeSlot& node : profile.nodes) node = {};
+  std::erase_if(profile.streamed, std::mem_fn(&StreamedWeight::is_gathered));
+  profile.window_bytes = 0;
+  for (StreamedWeight& weight : profile.streamed) {
+    weight.offset = profile.window_bytes;
+    profile.window_bytes += round_up(profile.tensors[weight.tensor].bytes, window_alignment(plan));
+  }
   for (std::size_t id = 0; id < profile.tensors.size(); ++id) {
     TensorSlot& slot = profile.tensors[id];
     if (plan.tensors[id].origin == TensorOrigin::kGraphInput) {
@@ -25,6 +32,8 @@ DeviceResolvedMemSchema without_sharing(DeviceResolvedMemSchema plan) {
 DeviceResolvedMemSchema without_slots(DeviceResolvedMemSchema plan) {
   plan = without_sharing(std::move(plan));
   Profile& profile = plan.profiles.front();
+  profile.streamed.clear();
+  profile.window_bytes = 0;
   for (std::size_t id = 0; id < profile.tensors.size(); ++id) {
     Placement& placement = profile.tensors[id].placement;
     if (plan.tensors[id].origin == TensorOrigin::kNodeOutput && placement != Placement::kConstant)

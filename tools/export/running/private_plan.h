@@ -14,7 +14,8 @@ namespace memplan::running {
 
 // ONNX Runtime allocates every tensor.
 DeviceResolvedMemSchema without_slots(DeviceResolvedMemSchema plan);
-// Every node runs, and no tensor shares bytes with one that is live. It has no offsets.
+// Every node runs, and no tensor shares bytes with one that is live. It has no offsets. Each
+// streamed weight has a place of its own, since a kernel rounds otherwise on one that it prepacks.
 DeviceResolvedMemSchema without_sharing(DeviceResolvedMemSchema plan);
 
 // Vectorized kernels round differently at other alignments, so each private buffer is as far from a

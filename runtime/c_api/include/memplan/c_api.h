@@ -165,6 +165,9 @@ memplan_status* memplan_plan_values(const memplan_plan* plan, int64_t tensor, in
 /* Budgets: a hard limit on what any number of arenas and pools hold together. */
 
 memplan_status* memplan_budget_create(int64_t limit_bytes, memplan_budget** budget);
+/* The weights of sessions count under this one too, and idle sessions give way to others. */
+memplan_status* memplan_budget_create_covering_weights(int64_t limit_bytes,
+                                                       memplan_budget** budget);
 memplan_status* memplan_budget_held_bytes(const memplan_budget* budget, int64_t* bytes);
 
 /* Tensors. Each keeps its memory from being freed or given to another owner. */
@@ -486,6 +489,7 @@ typedef struct memplan_session_info {
   int64_t unbound_tensors;
   int64_t graph_replays;
   int64_t cuda_device; /* -1 on the host. */
+  int64_t fetched_weight_bytes;
 } memplan_session_info;
 
 /* With a null plan, the path is a folder of `memplan compile`. */
@@ -516,6 +520,8 @@ memplan_status* memplan_cancellation_create(memplan_cancellation** cancellation)
 memplan_status* memplan_cancellation_cancel(const memplan_cancellation* cancellation);
 memplan_status* memplan_session_new_state(const memplan_session* session, memplan_state** state);
 memplan_status* memplan_session_trim(const memplan_session* session);
+/* Gives back the weights too, unless it is running. The next run wakes it. */
+memplan_status* memplan_session_sleep(const memplan_session* session);
 memplan_status* memplan_session_describe(const memplan_session* session,
                                          memplan_session_info* info);
 memplan_status* memplan_session_arenas(const memplan_session* session, memplan_arena_set** set);
@@ -571,6 +577,7 @@ memplan_status* memplan_inference_new_state(const memplan_inference_session* ses
 memplan_status* memplan_inference_wait_until_compiled(const memplan_inference_session* session,
                                                       double timeout_seconds);
 memplan_status* memplan_inference_trim(const memplan_inference_session* session);
+memplan_status* memplan_inference_sleep(const memplan_inference_session* session);
 memplan_status* memplan_inference_describe(const memplan_inference_session* session,
                                            memplan_inference_info* info);
 /* All of the process's sessions, as MEMPLAN_STATS has them. As snprintf() does, it writes no more

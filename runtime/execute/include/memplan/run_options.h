@@ -44,6 +44,7 @@ struct SessionStats {
   // Tensors that have a slot but come from the pool, in the profile that has most of them.
   std::int64_t unbound_tensors = 0;
   std::int64_t graph_replays = 0;
+  Bytes fetched_weight_bytes = 0;  // That runs have streamed, or fetched when they woke.
 };
 
 }  // namespace memplan

@@ -64,6 +64,7 @@ class InferenceSession {
   // For the requests so far. DeadlineExceeded or Cancelled at the limit.
   absl::Status wait_until_compiled(const WaitLimit& limit = {}) const;
   absl::Status trim() const;
+  absl::Status sleep() const;  // As a Session's. What only stock can serve keeps its weights.
   InferenceStats stats() const;
 
  private:

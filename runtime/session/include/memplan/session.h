@@ -80,6 +80,8 @@ class Session {
   absl::StatusOr<State> new_state(absl::Span<const StateArray> arrays = {}) const;
   // Gives idle memory back now. On CUDA it first waits for the queued runs, and drops its graphs.
   absl::Status trim() const;
+  // The same, and the weights too, unless it is running. The next run wakes it.
+  absl::Status sleep() const;
 
   // In the model's order.
   const std::vector<std::string>& input_names() const;

@@ -121,7 +121,7 @@ struct CompileOptions {
   std::vector<std::string> state;
   RunKernels kernels;
   int threads = 0;              // As the server's session will have them.
-  std::optional<Bytes> memory;  // For the bill's total.
+  std::optional<Bytes> memory;  // For the bill's total. Weights are streamed if need be.
   std::string data_folder;      // Real requests to compare on, in place of made-up ones.
   // Finds the ranges that `dims` leave open, far around the first request of `data_folder`.
   bool finds_ranges = false;
@@ -137,6 +137,8 @@ struct CompileResult {
   std::vector<std::string> findings;  // Lines on a decoder, and on what limits rewriting.
   std::string comparison;             // A line on how close the outputs were to the original's.
   std::vector<std::string> warnings;
+  // About the lowest `memory` for these graphs, with all streamed that can be.
+  Bytes lowest_memory = 0;
 };
 
 // Writes the folder that Session::create opens. It takes the place of an earlier one in one step.
