@@ -32,12 +32,13 @@ absl::Status missed_memory(const CompileResult& result, Bytes memory) {
   std::string text = absl::StrCat(
       "the lowest bill that was found is ", format_bytes(bill.total_bytes()), ", which is ",
       format_bytes(bill.total_bytes() - memory), " over the ", format_bytes(memory),
-      " of --memory\n  weights ", format_bytes(bill.weight_bytes), ", outputs ",
+      " of --memory\n  weights ", format_bytes(bill.held_weight_bytes()),
+      bill.held_weight_bytes() < bill.weight_bytes ? ", with the rest streamed" : "", ", outputs ",
       format_bytes(bill.output_bytes), ", state ", format_bytes(bill.state_bytes), ", arena ",
       format_bytes(bill.arena_bytes), ", other scratch ", format_bytes(bill.scratch_bytes), "\n");
-  if (bill.weight_bytes >= memory)
+  if (bill.held_weight_bytes() >= memory)
     return over_budget(text + "  the weights alone hold it up; quantize them, or raise --memory");
-  if (bill.weight_bytes + bill.output_bytes + bill.state_bytes >= memory)
+  if (bill.held_weight_bytes() + bill.output_bytes + bill.state_bytes >= memory)
     return over_budget(text +
                        "  the weights, outputs and state leave no room for an arena; narrow the "
                        "ranges, or raise --memory");
@@ -62,6 +63,8 @@ absl::Status compile(const CompileArguments& arguments) {
   if (arguments.json) return absl::OkStatus();
   print(report::compiled_text(result.compiled));
   for (const std::string& finding : result.findings) print(finding + "\n");
+  if (result.lowest_memory < result.compiled.bill.total_bytes())
+    print("--memory can go down to about " + format_bytes(result.lowest_memory) + "\n");
   if (arguments.options.finds_ranges)
     print("planned for " + format_range(result.compiled.graphs.front().plan.profiles.front()) +
           "\n");

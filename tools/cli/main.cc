@@ -177,6 +177,9 @@ class CommandLine {
                     "Lower this dim's top to the largest that fits the budget")
         ->type_name("DIM")
         ->needs(budget);
+    add_size(command, "--memory", options.memory,
+             "Stream weights until they and the arena fit this, or exit with 3: 64MiB")
+        ->excludes(budget);
     command.add_flag("--json", plan_.json, "Print the plan as JSON");
   }
 

@@ -17,6 +17,7 @@
 #include "schema/base/text.h"
 #include "schema/plan/describe.h"
 #include "schema/plan/stages.h"
+#include "schema/plan/streaming.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/progress.h"
 #include "tools/export/output_files.h"
@@ -42,6 +43,16 @@ absl::Status check_budget(const DeviceResolvedMemSchema& schema, std::optional<B
                    absl::StrJoin(would_fit, ", or with ", append_flag),
                    "\n  `memplan split` with this --budget tries to rewrite the model to fit\n",
                    absl::StripTrailingAsciiWhitespace(report::peak_text(schema, largest))));
+}
+
+absl::Status check_memory(const PlanResult& result, std::optional<Bytes> memory) {
+  const Bytes reached = arena_and_weights(result.schema);
+  if (!memory || reached <= *memory) return absl::OkStatus();
+  const Bytes weights = held_for_weights(result.schema);
+  return over_budget(absl::StrCat(
+      "the lowest --memory that is possible is ", format_bytes(result.lowest_memory), " (",
+      result.lowest_memory, " bytes)\n  the tensors need ", format_bytes(reached - weights),
+      ", and the window and the weights that cannot be streamed ", format_bytes(weights)));
 }
 
 std::string verdict_text(const Profile& profile, const Verdict& verdict) {
@@ -83,7 +94,7 @@ absl::Status verify_graph(const std::string& model, const DeviceResolvedMemSchem
 DeviceResolvedMemSchema plan_to_draw(const CompiledModel& compiled) {
   const DeviceResolvedMemSchema& plan = compiled.graphs.back().plan;
   if (compiled.row_inputs.empty() || compiled.graphs.back().is_split) return plan;
-  const Bytes all_rows = std::max<Bytes>(plan.profiles.front().arena_bytes, 1);
+  const Bytes all_rows = std::max<Bytes>(plan.profiles.front().window_offset(), 1);
   const double share =
       static_cast<double>(compiled.bill.arena_bytes) / static_cast<double>(all_rows);
   std::vector<DimSize> sizes;
@@ -164,11 +175,17 @@ absl::Status plan(PlanArguments arguments) {
   const std::optional<Bytes> budget = arguments.options.budget;
   if (const auto omitted = what_the_budget_omits(result.schema, budget))
     result.warnings.push_back(*omitted);
+  const std::optional<Bytes> memory = arguments.options.memory;
+  const std::string unplanned =
+      report::unplanned_text(result.schema, largest_profile(result.schema));
+  if (memory && !unplanned.empty())
+    result.warnings.push_back("--memory does not count " + unplanned);
   warn(result.warnings);
   absl::Status fits = check_budget(result.schema, budget, result.would_fit);
+  fits.Update(check_memory(result, memory));
   const bool is_saved = fits.ok() && !arguments.output.empty();
   if (is_saved) MEMPLAN_RETURN_IF_ERROR(save_schema(result.schema, arguments.output));
-  print(arguments.json ? report::plan_json(result, budget) : report::summary_text(result));
+  print(arguments.json ? report::plan_json(result, budget, memory) : report::summary_text(result));
   if (!arguments.json && fits.ok())
     print(is_saved ? "wrote " + printable(arguments.output) + "\n"
                    : "no plan written; give -o PLAN.memplan\n");

@@ -1,31 +1,15 @@
 #include "tools/report/bill.h"
 
 #include <algorithm>
-#include <map>
 
+#include <absl/strings/str_cat.h>
+
+#include "schema/base/text.h"
 #include "schema/plan/arithmetic.h"
+#include "schema/plan/describe.h"
 #include "schema/plan/state_layout.h"
 
 namespace memplan::report {
-namespace {
-
-// By name, since stages share them.
-void list_weights(const DeviceResolvedMemSchema& schema, const Profile& profile,
-                  std::map<std::string, Bytes>& weights) {
-  for (std::size_t id = 0; id < schema.tensors.size(); ++id) {
-    if (schema.tensors[id].origin == TensorOrigin::kInitializer)
-      weights[schema.tensors[id].name] = profile.tensors[id].bytes;
-  }
-  for (const NodeInfo& node : schema.nodes) {
-    if (node.is_constant() && !node.outputs.empty() && node.outputs[0] != kNoTensor)
-      weights[schema.tensors[node.outputs[0]].name] = profile.tensors[node.outputs[0]].bytes;
-  }
-  for (const Stage& stage : profile.stages)
-    list_weights(stage.plan, stage.plan.profiles.front(), weights);
-}
-
-}  // namespace
-
 Bill bill_of(const DeviceResolvedMemSchema& schema, const Profile& profile) {
   Bill bill;
   const auto add = [](Bytes& total, const TensorSlot& slot) {
@@ -47,10 +31,19 @@ Bill bill_of(const DeviceResolvedMemSchema& schema, const Profile& profile) {
       add(bill.external_bytes, slot);
     if (slot.placement == Placement::kDynamic) ++bill.dynamic_tensors;
   }
-  std::map<std::string, Bytes> weights;
-  list_weights(schema, profile, weights);
-  for (const auto& [name, bytes] : weights) add(bill.weight_bytes, {.bytes = bytes});
+  bill.weights = weight_bytes_of(schema, profile);
   return bill;
+}
+
+std::string streaming_text(const WeightBytes& weights, Bytes window_bytes) {
+  std::string text = format_bytes(weights.resident()) + " stay";
+  if (weights.streamed > 0)
+    absl::StrAppend(&text, "; each run reads ", format_bytes(weights.streamed),
+                    " through a window of ", format_bytes(window_bytes));
+  if (weights.gathered > 0)
+    absl::StrAppend(&text, "; of ", format_bytes(weights.gathered),
+                    " in tables, it reads only its rows");
+  return text;
 }
 
 }  // namespace memplan::report

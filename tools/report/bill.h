@@ -2,13 +2,13 @@
 
 #include <cstdint>
 
-#include <memplan/schema.h>
+#include "schema/plan/streaming.h"
 
 namespace memplan::report {
 
 // What a run needs beside the arena.
 struct Bill {
-  Bytes weight_bytes = 0;    // Initializers and Constant outputs, of the top level or of any stage.
+  WeightBytes weights;
   Bytes external_bytes = 0;  // The caller's inputs and outputs, at their largest.
   Bytes state_bytes = 0;     // Of one State.
   Bytes state_bytes_per_token = 0;
@@ -16,5 +16,7 @@ struct Bill {
 };
 
 Bill bill_of(const DeviceResolvedMemSchema& schema, const Profile& profile);
+
+std::string streaming_text(const WeightBytes& weights, Bytes window_bytes);
 
 }  // namespace memplan::report

@@ -6,6 +6,7 @@
 #include "schema/base/text.h"
 #include "schema/plan/describe.h"
 #include "schema/plan/stages.h"
+#include "tools/report/bill.h"
 #include "tools/report/report.h"
 #include "tools/report/stages.h"
 
@@ -25,6 +26,9 @@ std::string how_it_runs(const CompiledModel& compiled) {
         "the rows of %s are independent: of up to %d, as many run at once as fit the arena\n",
         printable(compiled.row_dim), compiled.most_rows);
   }
+  if (compiled.bill.streamed_bytes > 0 &&
+      (!compiled.row_inputs.empty() || compiled.prompt_tokens_at_once > 0))
+    text += "each part of a request reads the streamed weights again\n";
   if (compiled.prompt_tokens_at_once > 0)
     absl::StrAppend(&text, "with a State, a long prompt runs ", compiled.prompt_tokens_at_once,
                     " tokens at a time\n");
@@ -59,6 +63,11 @@ std::string compiled_text(const CompiledModel& compiled) {
                        : "",
                    "\n");
   text += item("weights", bill.weight_bytes, is_on_host ? "mapped, so workers share them" : "");
+  if (bill.held_weight_bytes() != bill.weight_bytes) {
+    text += item("  held", bill.held_weight_bytes(),
+                 streaming_text({bill.weight_bytes, bill.streamed_bytes, bill.gathered_bytes},
+                                bill.window_bytes));
+  }
   text += item("working", bill.working_bytes(),
                absl::StrCat("arena ", format_bytes(bill.arena_bytes), ", other scratch ",
                             format_bytes(bill.scratch_bytes), ", outputs ",
@@ -68,7 +77,7 @@ std::string compiled_text(const CompiledModel& compiled) {
 }
 
 std::string bill_line(const MemoryBill& bill) {
-  return absl::StrCat("weights ", format_bytes(bill.weight_bytes), ", working memory ",
+  return absl::StrCat("weights ", format_bytes(bill.held_weight_bytes()), ", working memory ",
                       format_bytes(bill.working_bytes()),
                       bill.state_bytes > 0 ? ", state " + format_bytes(bill.state_bytes) : "");
 }
@@ -83,6 +92,10 @@ std::string compiled_json(const CompileResult& result, std::optional<Bytes> memo
                                  {"arena_bytes", bill.arena_bytes},
                                  {"scratch_bytes", bill.scratch_bytes},
                                  {"output_bytes", bill.output_bytes},
+                                 {"held_weight_bytes", bill.held_weight_bytes()},
+                                 {"streamed_bytes", bill.streamed_bytes},
+                                 {"gathered_bytes", bill.gathered_bytes},
+                                 {"window_bytes", bill.window_bytes},
                                  {"device", compiled.device},
                                  {"threads", compiled.threads},
                                  {"onnxruntime_version", compiled.onnxruntime_version},
@@ -93,6 +106,7 @@ std::string compiled_json(const CompileResult& result, std::optional<Bytes> memo
                                  {"warnings", result.warnings},
                                  {"graphs", nlohmann::json::array()}};
   if (!compiled.row_inputs.empty()) json["row_dim"] = compiled.row_dim;
+  if (result.lowest_memory > 0) json["lowest_memory_bytes"] = result.lowest_memory;
   if (memory) json["memory_bytes"] = *memory;
   for (const CompiledModel::Graph& graph : compiled.graphs) {
     json["graphs"].push_back(

@@ -15,16 +15,18 @@ nlohmann::json region_json(const DeviceResolvedMemSchema& schema, const Profile&
   nlohmann::json members = nlohmann::json::array();
   for (const TensorId id : region.tensors) {
     const TensorSlot& slot = profile.tensors[id];
+    const bool is_weight = slot.placement == Placement::kConstant;
     const std::string relation =
-        slot.sharing == Sharing::kNone
+        is_weight ? "a streamed weight"
+        : slot.sharing == Sharing::kNone
             ? ""
             : (slot.sharing == Sharing::kView ? "view of " : "in place over ") +
                   printable(schema.tensors[slot.alias_of].name);
     members.push_back({{"name", printable(schema.tensors[id].name)},
                        {"type", describe_type(slot)},
-                       {"offset", slot.offset},
+                       {"offset", is_weight ? region.offset : slot.offset},
                        {"bytes", slot.bytes},
-                       {"first", slot.first_step},
+                       {"first", is_weight ? region.first_step : slot.first_step},
                        {"last", slot.last_step},
                        {"relation", relation}});
   }

@@ -106,6 +106,21 @@ Json blocks_json(const Profile& profile) {
   return blocks;
 }
 
+Json streamed_json(const DeviceResolvedMemSchema& schema, const Profile& profile) {
+  Json list = Json::array();
+  for (const StreamedWeight& weight : profile.streamed) {
+    const bool has_place = !weight.is_gathered();
+    list.push_back({{"name", schema.tensors[weight.tensor].name},
+                    {"bytes", profile.tensors[weight.tensor].bytes},
+                    {"offset", has_place ? Json(profile.window_offset() + weight.offset) : Json()},
+                    {"fetch_step", weight.fetch_step},
+                    {"first_step", weight.first_step},
+                    {"last_step", weight.last_step},
+                    {"indices", has_place ? Json() : Json(schema.tensors[weight.indices].name)}});
+  }
+  return list;
+}
+
 Json profile_json(const DeviceResolvedMemSchema& schema, const Profile& profile) {
   constexpr std::array kActions = {"run", "skip", "folded"};
   const Bill bill = bill_of(schema, profile);
@@ -143,7 +158,10 @@ Json profile_json(const DeviceResolvedMemSchema& schema, const Profile& profile)
       {"lower_bound_bytes", profile.lower_bound_bytes},
       {"no_reuse_bytes", profile.no_reuse_bytes},
       {"folded_bytes", profile.folded_bytes},
-      {"weight_bytes", bill.weight_bytes},
+      {"weight_bytes", bill.weights.all},
+      {"resident_weight_bytes", bill.weights.resident()},
+      {"window_bytes", profile.window_bytes},
+      {"streamed", streamed_json(schema, profile)},
       {"external_bytes", bill.external_bytes},
       {"state_bytes", bill.state_bytes},
       {"state_bytes_per_token", bill.state_bytes_per_token},
@@ -162,7 +180,8 @@ Json profile_json(const DeviceResolvedMemSchema& schema, const Profile& profile)
 
 }  // namespace
 
-std::string plan_json(const PlanResult& result, std::optional<Bytes> budget) {
+std::string plan_json(const PlanResult& result, std::optional<Bytes> budget,
+                      std::optional<Bytes> memory) {
   const DeviceResolvedMemSchema& schema = result.schema;
   Json json = {
       {"format_version", kFormatVersion}, {"fingerprint", format_fingerprint(schema.fingerprint)},
@@ -174,6 +193,11 @@ std::string plan_json(const PlanResult& result, std::optional<Bytes> budget) {
   if (budget) {
     json["budget_bytes"] = *budget;
     json["would_fit"] = dims_json(result.would_fit);
+  }
+  if (memory) {
+    json["memory_bytes"] = *memory;
+    json["total_bytes"] = arena_and_weights(schema);
+    json["lowest_memory_bytes"] = result.lowest_memory;
   }
   for (const auto& [feature, operators] : schema.features.entries()) {
     json["features"].push_back(name_of(feature));

@@ -54,6 +54,14 @@ std::vector<Region> regions_of(const DeviceResolvedMemSchema& schema, const Prof
     region.last_step = std::max(region.last_step, slot.last_step);
     region.tensors.push_back(id);
   }
+  for (const StreamedWeight& weight : profile.streamed) {
+    if (weight.is_gathered()) continue;
+    regions.push_back({profile.window_offset() + weight.offset,
+                       round_up(profile.tensors[weight.tensor].bytes, schema.alignment),
+                       weight.fetch_step,
+                       weight.last_step,
+                       {weight.tensor}});
+  }
   for (std::int64_t step = 0; step < std::ssize(profile.order); ++step) {
     const NodeSlot& node = profile.nodes[profile.order[step]];
     if (node.workspace_bytes > 0)
@@ -75,7 +83,9 @@ Holder holder_at(const DeviceResolvedMemSchema& schema, const Profile& profile,
   });
   const TensorSlot& slot = profile.tensors[id];
   std::string detail = describe_type(slot);
-  if (schema.tensors[id].origin == TensorOrigin::kNodeOutput)
+  if (slot.placement == Placement::kConstant)
+    detail += ", a streamed weight";
+  else if (schema.tensors[id].origin == TensorOrigin::kNodeOutput)
     absl::StrAppend(&detail, " from ", printable(schema.nodes[profile.order[slot.first_step]].op));
   if (region.tensors.size() > 1) absl::StrAppend(&detail, ", shared by ", region.tensors.size());
   return {schema.tensors[id].name, detail, region.bytes};

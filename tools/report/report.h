@@ -20,7 +20,8 @@ std::string unplanned_text(const DeviceResolvedMemSchema& schema, const Profile&
 
 std::string diff_text(const DeviceResolvedMemSchema& before, const DeviceResolvedMemSchema& after);
 
-std::string plan_json(const PlanResult& result, std::optional<Bytes> budget = std::nullopt);
+std::string plan_json(const PlanResult& result, std::optional<Bytes> budget = std::nullopt,
+                      std::optional<Bytes> memory = std::nullopt);
 
 // `title` heads the picture.
 std::string svg_picture(const DeviceResolvedMemSchema& schema, const Profile& profile,

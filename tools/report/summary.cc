@@ -75,11 +75,13 @@ std::string bill_text(const DeviceResolvedMemSchema& schema, const Profile& prof
   const Bill bill = bill_of(schema, profile);
   const std::string unplanned = unplanned_text(schema, profile);
   std::string out;
-  add_row(out, "weights", format_bytes(bill.weight_bytes));
+  add_row(out, "weights", format_bytes(bill.weights.all));
+  if (bill.weights.resident() < bill.weights.all)
+    add_row(out, "streamed", streaming_text(bill.weights, profile.window_bytes));
   add_row(out, "the caller's", format_bytes(bill.external_bytes) + " of inputs and outputs");
   if (!profile.states.empty()) add_row(out, "state", state_text(profile, bill));
   add_row(out, "in all",
-          format_bytes(profile.arena_bytes + profile.folded_bytes + bill.weight_bytes +
+          format_bytes(profile.arena_bytes + profile.folded_bytes + bill.weights.resident() +
                        bill.external_bytes + bill.state_bytes) +
               (unplanned.empty() ? "" : ", and what is unplanned"));
   if (!unplanned.empty())
@@ -177,7 +179,10 @@ std::string summary_text(const PlanResult& result) {
     absl::StrAppend(&out, "tensors inside the subgraphs of ", result.nodes_with_subgraphs,
                     " node(s) are left to the dynamic pools\n");
   }
-  const Bytes peak = largest_profile(result.schema).lower_bound_bytes;
+  if (result.lowest_memory > 0 && result.lowest_memory < arena_and_weights(result.schema))
+    absl::StrAppend(&out, "--memory can go down to ", format_bytes(result.lowest_memory), "\n");
+  const Profile& largest = largest_profile(result.schema);
+  const Bytes peak = largest.lower_bound_bytes - largest.window_bytes;
   if (!result.estimates.empty()) out += "with --allow, the peak would be about:\n";
   for (const FeatureEstimate& estimate : result.estimates) {
     absl::StrAppendFormat(

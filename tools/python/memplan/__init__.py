@@ -15,7 +15,7 @@ from ._leases import ArenaSet, ArenaSetStats, Lease
 from ._native import CancelledError, MemoryBudget
 from ._ort_arena import OrtArena, OrtArenaStats, Recording
 from ._pack import Buffer, Packing, pack
-from ._plan import Dim, Plan, Profile, Stage, Tensor, load, plan
+from ._plan import Dim, Plan, Profile, Stage, StreamedWeight, Tensor, load, plan
 from ._pools import (
     AdvancedMemoryPool,
     GlobalMemoryOptimizer,
@@ -84,6 +84,7 @@ __all__ = [
     "Stage",
     "State",
     "StateRun",
+    "StreamedWeight",
     "Tensor",
     "compile",
     "load",

@@ -28,6 +28,11 @@ class Bill:
     is_split: bool
     prompt_tokens_at_once: int  # Not 0 if a longer prompt runs in pieces.
     findings: list[str]  # Lines on a decoder, and on what limits rewriting.
+    held_weight_bytes: int  # The weights that stay, and the window. The total counts only these.
+    streamed_bytes: int  # What each run reads through the window.
+    gathered_bytes: int  # Tables of which it reads only some rows.
+    window_bytes: int
+    lowest_memory_bytes: int  # About the lowest `memory` that is possible.
 
 
 def compile(model: ModelSource, folder: PathLike, **options: "Unpack[CompileOptions]") -> Bill:

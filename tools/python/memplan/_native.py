@@ -185,11 +185,15 @@ def load_plan(plan: Plan | PathLike) -> Handle:
 
 
 class MemoryBudget:
-    """A hard limit on what any number of arenas and pools hold together, cache included."""
+    """A hard limit on what any number of arenas and pools hold together, cache included.
 
-    def __init__(self, limit_bytes: int) -> None:
-        self._handle = create("budget_create", int64(limit_bytes))
-        self.limit_bytes = limit_bytes
+    With `covers_weights`, the weights of sessions count too, and idle ones give way to others.
+    """
+
+    def __init__(self, limit_bytes: int, covers_weights: bool = False) -> None:
+        maker = "budget_create_covering_weights" if covers_weights else "budget_create"
+        self._handle = create(maker, int64(limit_bytes))
+        self.limit_bytes, self.covers_weights = limit_bytes, covers_weights
 
     @property
     def held_bytes(self) -> int:

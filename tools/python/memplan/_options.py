@@ -115,6 +115,7 @@ class SharedOptions(SizeOptions, total=False):
 class PlanOptions(SharedOptions, total=False):
     reuse: Annotated[bool, _switch("--no-reuse", when=False)]
     maximize: Annotated[str | None, _value("--maximize")]
+    memory: Annotated[int | str | None, _value("--memory")]
 
 
 class SplitOptions(SharedOptions, total=False):

@@ -45,6 +45,17 @@ class Dim:
 
 
 @dataclass(frozen=True)
+class StreamedWeight:
+    name: str
+    bytes: int
+    offset: int | None  # In the arena. None for a table of which only some rows are read.
+    fetch_step: int  # Its place is free once the steps before this one have run.
+    first_step: int
+    last_step: int
+    indices: str | None  # The input that names those rows.
+
+
+@dataclass(frozen=True)
 class Profile:
     dims: dict[str, Dim]
     arena_bytes: int
@@ -67,6 +78,9 @@ class Profile:
     state_bytes_per_token: int = 0
     unplanned_tensors: int = 0  # With no slot in any stage, inner ones included.
     stages: list["Stage"] = field(default_factory=list, repr=False)
+    resident_weight_bytes: int = 0
+    window_bytes: int = 0  # The end of the arena, through which the other weights pass.
+    streamed: list[StreamedWeight] = field(default_factory=list, repr=False)
 
 
 @dataclass(frozen=True)
@@ -85,6 +99,7 @@ def _pick(kind: type[Tensor | Dim | Profile], values: Mapping[str, Any]) -> dict
 def _profile(values: dict[str, Any]) -> Profile:
     values["dims"] = {dim["name"]: Dim(**_pick(Dim, dim)) for dim in values["dims"]}
     values["tensors"] = {each["name"]: Tensor(**_pick(Tensor, each)) for each in values["tensors"]}
+    values["streamed"] = [StreamedWeight(**weight) for weight in values["streamed"]]
     values["stages"] = [
         Stage(stage["place"], stage["data_dims"], _profile(stage["profile"]))
         for stage in values["stages"]

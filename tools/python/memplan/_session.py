@@ -25,6 +25,7 @@ class SessionStats:
     allocations_in_pool: int
     unbound_tensors: int
     graph_replays: int
+    fetched_weight_bytes: int  # That runs have streamed, or fetched when they woke.
 
 
 def _modules_api() -> c_void_p | None:
@@ -161,6 +162,10 @@ class Session:
     def trim(self) -> None:
         """Gives idle memory back to the device now."""
         call("session_trim", self._handle)
+
+    def sleep(self) -> None:
+        """Gives back the weights too, unless it is running. The next run wakes it."""
+        call("session_sleep", self._handle)
 
     def stats(self) -> SessionStats:
         return _native.record(SessionStats, self._info())

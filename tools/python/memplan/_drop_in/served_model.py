@@ -235,6 +235,9 @@ class ServedModel:
     def new_state(self) -> State:
         return _native.wrap(State, create("inference_new_state", self._handle))
 
+    def sleep(self) -> None:
+        call("inference_sleep", self._handle)
+
     def trim(self) -> None:
         call("inference_trim", self._handle)
 

@@ -303,6 +303,11 @@ class InferenceSession(_Stock):  # type: ignore[misc]
         if self._planned is not None:
             self._planned.trim()
 
+    def sleep(self) -> None:
+        """Gives back the plans' weights too, unless they are running. The next run wakes it."""
+        if self._planned is not None:
+            self._planned.sleep()
+
     def wait_until_compiled(self, timeout: float | None = None) -> bool:
         """Waits for the plans of the requests so far. False if the time has run out."""
         return self._planned is None or self._planned.wait_until_compiled(timeout)
