@@ -13,6 +13,7 @@ import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
 from support.serving import floats, tokens
+from support.weighty import MIB, features, layers
 from support.workspace import MEMPLAN, ROOT, parse
 
 CUDA = ctypes.CDLL("libcudart.so.13")
@@ -184,3 +185,32 @@ def test_the_executable_finds_cuda_where_this_process_has(tmp_path, monkeypatch)
     with (folder / "libloaded.so").open("r+b") as file, mmap.mmap(file.fileno(), 0):
         memplan.compile(model, tmp_path / "compiled", device="cuda")
         memplan.plan(model).verify(run=True, device="cuda")
+
+
+def test_weights_are_held_once_and_not_at_all_asleep(ws):
+    model, before = layers(range(20)), CUDA.stand_in_live_bytes()
+    sessions = []
+    for name in ("one.onnx", "other.onnx"):
+        onnx.save(model, ws.folder / name)
+        plan = memplan.plan(ws.folder / name, dims={"n": 1})
+        sessions.append(memplan.Session(ws.folder / name, plan, device="cuda"))
+        sessions[-1].run(None, features(1))
+    for session in sessions:
+        session.trim()
+    for session in sessions:
+        assert 20 * MIB <= CUDA.stand_in_live_bytes() - before < 21 * MIB
+        session.sleep()
+    assert CUDA.stand_in_live_bytes() - before < MIB
+
+
+def test_streaming_allocates_nothing_when_warm_and_pins_a_bounded_amount(ws):
+    before = CUDA.stand_in_live_bytes()
+    plan = memplan.plan(ws.write(layers(range(12), 1024)), dims={"n": 1}, memory="13MiB")
+    session = memplan.Session(ws.model, plan, device="cuda")
+    for _ in range(3):
+        calls = [CUDA.stand_in_calls(name) for name in (b"cudaMalloc", b"cudaMallocHost")]
+        session.run(None, features(1, 1024))
+    assert [CUDA.stand_in_calls(name) for name in (b"cudaMalloc", b"cudaMallocHost")] == calls
+    assert (
+        CUDA.stand_in_live_bytes() - before - session.arenas.stats().fallback_peak_bytes < 13 * MIB
+    )

@@ -1,5 +1,6 @@
 """A compiled folder as a stored thing: written in one step, movable, and checked when it opens."""
 
+import json
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -80,10 +81,24 @@ def test_files_of_others_are_never_replaced(ws):
     assert list(ws.folder.iterdir()) == [ws.model]
 
 
+def assert_is_described_as_then(ws, folder):
+    now = json.loads(ws.cli("inspect", folder, "--json").stdout)
+    assert now.items() >= json.loads(folder.with_suffix(".json").read_text()).items()
+
+
+def test_folder_of_format_2_opens_whole(ws):
+    folder, feeds = ROOT / "tests/data/compiled-2", {"ids": np.array([[0, 255, -3], [7, 7, 90]])}
+    ws.cli("verify", folder)
+    assert_is_described_as_then(ws, folder)
+    session = memplan.Session(folder)
+    assert_same(session.run(None, feeds), stock(folder.with_suffix(".onnx")).run(None, feeds))
+    assert session.stats().fetched_weight_bytes > 0
+
+
 def test_folder_of_format_1_opens_whole(ws):
     folder = ROOT / "tests/data/compiled-1"
     ws.cli("verify", folder)
-    assert ws.cli("inspect", folder, "--json").stdout == folder.with_suffix(".json").read_text()
+    assert_is_described_as_then(ws, folder)
     session, reference = memplan.Session(folder), stock(folder.with_suffix(".onnx"))
     for batch, seq in ((1, 2), (3, 40), (2, 512)):
         feeds = {"x": np.tanh(floats(batch, seq, 32))}

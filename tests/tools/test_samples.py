@@ -28,7 +28,7 @@ def test_generator_makes_the_samples(tmp_path):
     }
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_file_of_each_format_version_still_opens_whole(ws, version):
     kept = ROOT / f"tests/data/format-{version}"
 
@@ -45,7 +45,8 @@ def test_file_of_each_format_version_still_opens_whole(ws, version):
     assert_includes(
         json.loads(ws.cli("inspect", kept.with_suffix(".memplan"), "--json").stdout), then
     )
-    ws.cli("verify", kept.with_suffix(".onnx"), kept.with_suffix(".memplan"), "--run")
+    model = kept.with_name("compiled-2") if version == 4 else kept
+    ws.cli("verify", model.with_suffix(".onnx"), kept.with_suffix(".memplan"), "--run")
 
 
 def test_examples_run(ws):

@@ -1,6 +1,9 @@
 #include <memplan/session.h>
 
+#include <unistd.h>
+
 #include <cmath>
+#include <filesystem>
 #include <future>
 
 #include <gtest/gtest.h>
@@ -90,6 +93,40 @@ TEST(Session, ThreadsGetTheirOwnResultsWhileItIsTrimmed) {
     threads.push_back(std::async(std::launch::async, serve, length));
   for (std::future<void>& thread : threads) thread.get();
   EXPECT_EQ(session.stats().runs, 4 * 21);
+}
+
+TEST(Session, ThreadsStreamAndTakeTurnsWithTheirWeightsWhileSessionsSleep) {
+  const std::string folder = MEMPLAN_SOURCE_DIR "/tests/data/compiled-2";
+  const std::filesystem::path copy = testing::TempDir() + "compiled-" + std::to_string(getpid());
+  std::filesystem::copy(folder, copy);
+  const std::vector<std::int64_t> ids = {3, 200, 17};
+  const std::vector<SessionInput> inputs = {{"ids", DatumType::kInt64, {1, 3}, ids.data()}};
+  const auto result_of = [&](const Session& own) {
+    return floats_of(must(own.run(inputs)).front());
+  };
+  const MemoryBudget measured(INT64_MAX, /*covers_weights=*/true);
+  const Session alone = must(Session::create(folder, {.budget = measured}));
+  const std::vector<float> expected = result_of(alone);
+
+  // That is too little for both files.
+  const MemoryBudget budget(measured.held_bytes() + 8192, /*covers_weights=*/true);
+  std::vector<Session> sessions;
+  for (const std::string& path : {folder, folder, copy.string()})
+    sessions.push_back(must(Session::create(path, {.budget = budget})));
+  const auto serve = [&](int index) {
+    for (int i = 0; i < 30; ++i) {
+      EXPECT_EQ(result_of(sessions[(index + i / 4) % 3]), expected);
+      EXPECT_LE(budget.held_bytes(), budget.limit_bytes());
+      if (i % 7 == 0) must(sessions[index % 3].sleep());
+    }
+  };
+  std::vector<std::future<void>> threads;
+  for (const int index : {0, 1, 2, 3})
+    threads.push_back(std::async(std::launch::async, serve, index));
+  for (std::future<void>& thread : threads) thread.get();
+  sessions.clear();
+  EXPECT_EQ(budget.held_bytes(), 0);
+  std::filesystem::remove_all(copy);
 }
 
 }  // namespace

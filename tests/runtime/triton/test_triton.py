@@ -17,7 +17,7 @@ import onnx
 import pytest
 from memplan._executable import onnxruntime_library
 from server import status_bytes
-from support import decoders
+from support import decoders, weighty
 from support.drop_in import SMALL, perceptron, rows
 from support.serving import assert_same, floats, stock
 from support.workspace import MEMPLAN, parse
@@ -318,6 +318,16 @@ def test_models_share_the_backends_budget(tmp_path):
         for name, sequence in itertools.product(("one", "two"), range(1, 11)):
             with contextlib.suppress(TritonError):  # Triton waits for them before it exits.
                 add(models, name, sequence, sequence_end=True)
+
+
+def test_idle_models_give_their_weights_up_to_the_budget(tmp_path):
+    chains, feeds = [weighty.layers(range(24)) for _ in range(3)], weighty.features(2)
+    with serving(tmp_path, "--backend-config=memplan,memory=30MiB") as models:
+        for name, model in enumerate(chains):
+            models.load(str(name), model, dims={"n": (1, 4)}, threads=1)
+        for name, model in [*enumerate(chains)] * 2:
+            check_answers(model, [feeds], [models.infer(str(name), feeds)])
+            assert 24 << 20 <= weighty.mapped_bytes(tmp_path, models.server.process) <= 30 << 20
 
 
 def test_unloading_gives_all_back(models):
