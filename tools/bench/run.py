@@ -13,6 +13,7 @@ import planning
 import serving
 import speech
 import splitting
+import weights
 from harness import SCRATCH
 
 BENCHMARKS = {
@@ -40,6 +41,7 @@ BENCHMARKS = {
     "genai": native.genai,
     "triton": native.in_triton,
     "session-soak": models_served.session_soak,
+    "weights": weights.streamed_weights,
     "split": splitting.split,
     "packing": packing.instances,
     "tilings": packing.tilings,
