@@ -42,7 +42,8 @@ std::shared_ptr<CachingAllocator> CachingAllocator::create(const PoolOptions& op
   constexpr Bytes kWidestElement = 16;
   auto allocator = std::make_shared<CachingAllocator>(
       Allocation::Source{backend.value_or(nullptr), budget,
-                         std::max(options.alignment, kWidestElement), policy.wants_huge_pages},
+                         std::max(options.alignment, kWidestElement), policy.wants_huge_pages,
+                         policy.frees},
       policy, options.keeps_idle_memory, std::move(problem));
   budget->add_cache(allocator);
   allocator->self_ = allocator;

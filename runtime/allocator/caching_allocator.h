@@ -25,7 +25,8 @@ class CachingAllocator final : public Cache, public std::enable_shared_from_this
     bool keeps_idle_segments = true;
     double pressure_threshold = 1;  // While a budget is fuller than this, nothing idle is kept.
     bool wants_huge_pages = false;
-    Bytes least_segment_bytes = 0;  // For large blocks.
+    Bytes least_segment_bytes = 0;                               // For large blocks.
+    std::shared_ptr<std::atomic<std::int64_t>> frees = nullptr;  // As in Allocation::Source.
   };
 
   // A problem with the options is reported by every allocate().

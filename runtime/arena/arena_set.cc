@@ -43,14 +43,15 @@ absl::StatusOr<ArenaSet> ArenaSet::create(std::vector<DeviceResolvedMemSchema> p
     MEMPLAN_ASSIGN_OR_RETURN(state->backend, internal::backend_for(options.device));
     internal::Allocation::Source source{.backend = state->backend,
                                         .budget = internal::account_of(options.budget),
-                                        .wants_huge_pages = true};
+                                        .wants_huge_pages = true,
+                                        .frees = state->frees};
     for (const DeviceResolvedMemSchema& plan : plans)
       source.alignment = std::max(source.alignment, plan.alignment);
-    state->fallback =
-        internal::CachingAllocator::create({.device = Device(state->backend),
-                                            .alignment = source.alignment,
-                                            .keeps_idle_memory = options.keeps_idle_memory},
-                                           source.budget, {.wants_huge_pages = true});
+    state->fallback = internal::CachingAllocator::create(
+        {.device = Device(state->backend),
+         .alignment = source.alignment,
+         .keeps_idle_memory = options.keeps_idle_memory},
+        source.budget, {.wants_huge_pages = true, .frees = state->frees});
     state->budget = options.budget;
     state->arena_bytes = options.min_block_bytes;
     state->guard_bytes = options.checked ? StepChecker::kGuardBytes : 0;
@@ -148,6 +149,7 @@ ArenaSetStats ArenaSet::stats() const {
   ArenaSetStats stats = state_->queue->stats();
   const PoolStatistics fallback = state_->fallback->statistics();
   stats.arena_bytes = state_->arena_bytes;
+  stats.device_frees = *state_->frees;
   stats.fallback_allocations = fallback.total_allocations;
   stats.fallback_peak_bytes = fallback.peak_bytes;
   return stats;

@@ -16,6 +16,7 @@ struct ArenaSetState {
   std::vector<std::shared_ptr<const LoadedPlan>> plans;
   std::shared_ptr<CachingAllocator> fallback;
   std::shared_ptr<GrowingQueue> queue;
+  std::shared_ptr<std::atomic<std::int64_t>> frees = std::make_shared<std::atomic<std::int64_t>>();
 };
 
 }  // namespace memplan::internal

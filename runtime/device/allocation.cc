@@ -122,7 +122,10 @@ void Allocation::retire(std::unique_ptr<Allocation> allocation, Fences fences) {
 }
 
 Allocation::~Allocation() {
-  if (raw_ != nullptr) source_.backend->release(raw_, charged_);
+  if (raw_ != nullptr) {
+    if (source_.frees) ++*source_.frees;
+    source_.backend->release(raw_, charged_);
+  }
   range_.reset();
   if (source_.budget) source_.budget->refund(charged_);
 }

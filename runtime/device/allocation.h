@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 
@@ -17,6 +18,7 @@ class Allocation {
     Bytes alignment = kDeviceAlignment;
     // For host memory that kernels sweep through. It is then resident in steps of 2 MiB.
     bool wants_huge_pages = false;
+    std::shared_ptr<std::atomic<std::int64_t>> frees = nullptr;  // If set, it counts them.
   };
   enum class OnShortage : std::uint8_t { kFail, kReleaseIdleMemory };
 

@@ -171,7 +171,9 @@ class StageRun {
     const auto number_of = [](const void* address) {
       return reinterpret_cast<std::intptr_t>(address);
     };
-    GraphCache::Key key{sizes(), {number_of(arena.data()), program_.weights().generation()}};
+    GraphCache::Key key{sizes(),
+                        {number_of(arena.data()), resources_.arenas.stats().device_frees,
+                         program_.weights().generation()}};
     for (const auto& [id, value, is_on_gpu] : request_.inputs) {
       if (!own_.bindings.has_address(id) || !locate(id).is_exact) return nullptr;
     }

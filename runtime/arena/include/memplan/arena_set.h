@@ -33,6 +33,8 @@ struct ArenaSetStats {
   Bytes fallback_peak_bytes = 0;
   Bytes leased_bytes = 0;
   Bytes peak_leased_bytes = 0;
+  // Of arenas and of the pool's memory. After one, an address may belong to another allocation.
+  std::int64_t device_frees = 0;
 };
 
 namespace internal {
