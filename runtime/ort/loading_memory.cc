@@ -15,18 +15,20 @@ Bytes LoadingMemory::kept_bytes() const {
 // A kernel allocates a weight's prepacked form before it reads that weight.
 absl::StatusOr<DeviceTensor> LoadingMemory::allocate(Bytes bytes, bool is_lasting) {
   constexpr Bytes kBytesBetweenLettingGo = Bytes{2} << 20;
-  if (since_letting_go_ >= kBytesBetweenLettingGo) {
+  if (since_letting_go_ >= kBytesBetweenLettingGo && !passing_.empty()) {
+    page_out(std::exchange(resident_, {}));
     for (const std::shared_ptr<WeightFile>& file : passing_) file->drop_pages_of_new_mappings();
     since_letting_go_ = 0;
   }
   since_letting_go_ += bytes;
   MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor block, allocate_(bytes, is_lasting));
-  kept_[block.data()] = bytes;
+  kept_[block.data()] = resident_[block.data()] = bytes;
   return block;
 }
 
 bool LoadingMemory::take_back(const void* block) {
   kept_.erase(block);
+  resident_.erase(block);
   return false;
 }
 

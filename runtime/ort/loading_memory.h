@@ -13,7 +13,8 @@ class LoadingMemory final : public KernelMemory {
  public:
   using Allocate = std::function<absl::StatusOr<DeviceTensor>(Bytes, bool is_lasting)>;
 
-  // Loading reads every weight to prepack it. The pages of `passing` files are let go behind it.
+  // Loading reads every weight to prepack it. If there are `passing` files, their pages are let go
+  // behind it, and so are those of the prepacked forms.
   LoadingMemory(const Device& device, Allocate allocate,
                 std::vector<std::shared_ptr<WeightFile>> passing)
       : KernelMemory(device), allocate_(std::move(allocate)), passing_(std::move(passing)) {}
@@ -29,6 +30,7 @@ class LoadingMemory final : public KernelMemory {
   const Allocate allocate_;
   const std::vector<std::shared_ptr<WeightFile>> passing_;
   std::map<const void*, Bytes> kept_;
+  std::map<const void*, Bytes> resident_;  // Those of them since the last letting go.
   Bytes since_letting_go_ = 0;
 };
 

@@ -12,6 +12,7 @@
 
 #include "runtime/weights/process_locks.h"
 #include "schema/base/errors.h"
+#include "schema/base/text.h"
 #include "schema/compiled/stored_file.h"
 
 namespace memplan::session {
@@ -148,8 +149,13 @@ absl::StatusOr<WeightSet::Pin> WeightSet::pin() {
     for (const auto& block : blocks_) {
       if (status.ok()) status = without_exceptions([&] { return block->make_resident(budgets_); });
     }
-    if (!status.ok()) std::ranges::for_each(blocks_, &WeightBlock::unpin);
-    MEMPLAN_RETURN_IF_ERROR(with_context("its weights", status));
+    if (!status.ok()) {
+      std::ranges::for_each(blocks_, &WeightBlock::unpin);
+      Bytes bytes = options_.fixed_bytes;
+      for (const auto& block : blocks_) bytes += block->bytes();
+      return with_context("the " + format_bytes(bytes) + " of weights that it does not stream",
+                          status);
+    }
   }
   ++pins_;
   return Pin(this);

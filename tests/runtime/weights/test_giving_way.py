@@ -115,7 +115,9 @@ def test_model_that_can_never_fit_is_an_error_and_the_others_go_on(models, tmp_p
     small = Compiled(tmp_path, 2)
     _, (fitting, too_large) = under(20, [small, models[0]])
     small.run(fitting)
-    with pytest.raises(memplan.MemplanError, match=r"its weights.*limit 20971520"):
+    with pytest.raises(
+        memplan.MemplanError, match=r"MiB of weights that it does not stream.*limit 20971520"
+    ):
         models[0].run(too_large)
     small.run(fitting)
 
@@ -153,3 +155,14 @@ print(json.dumps([y[0].tolist(), own.stats().stock_runs, mapped_bytes(os.environ
     assert_same([np.float32(y)], models[0].expected)
     assert stock_runs == 0
     assert 0 < held <= 20 * MIB
+
+
+@pytest.mark.unsanitized
+def test_first_start_under_a_limit_never_has_all_weights_resident(ws):
+    ws.write(layers(range(32), WIDTH))
+    program = """import re, onnxruntime
+def peak(): return int(re.findall(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[0]) << 10
+before = peak()
+session()
+print(peak() - before)"""
+    assert int(run_program(ws, program, MEMPLAN_MEMORY="20MiB")) < 64 * MIB
