@@ -8,6 +8,7 @@
 #include "schema/plan/describe.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/progress.h"
+#include "tools/report/bill.h"
 #include "tools/report/compiled.h"
 #include "tools/report/report.h"
 
@@ -30,7 +31,7 @@ DeviceResolvedMemSchema plan_of_one_row(const CompiledModel& compiled) {
 absl::Status missed_memory(const CompileResult& result, Bytes memory) {
   const MemoryBill& bill = result.compiled.bill;
   std::string text = absl::StrCat(
-      "the lowest bill that was found is ", format_bytes(bill.total_bytes()), ", which is ",
+      "the lowest bill that was found is ", report::limit_text(bill.total_bytes()), ", which is ",
       format_bytes(bill.total_bytes() - memory), " over the ", format_bytes(memory),
       " of --memory\n  weights ", format_bytes(bill.held_weight_bytes()),
       bill.held_weight_bytes() < bill.weight_bytes ? ", with the rest streamed" : "", ", outputs ",
@@ -64,7 +65,7 @@ absl::Status compile(const CompileArguments& arguments) {
   print(report::compiled_text(result.compiled));
   for (const std::string& finding : result.findings) print(finding + "\n");
   if (result.lowest_memory < result.compiled.bill.total_bytes())
-    print("--memory can go down to about " + format_bytes(result.lowest_memory) + "\n");
+    print("--memory can go down to about " + report::limit_text(result.lowest_memory) + "\n");
   if (arguments.options.finds_ranges)
     print("planned for " + format_range(result.compiled.graphs.front().plan.profiles.front()) +
           "\n");

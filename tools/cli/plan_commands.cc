@@ -21,6 +21,7 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/progress.h"
 #include "tools/export/output_files.h"
+#include "tools/report/bill.h"
 #include "tools/report/compiled.h"
 #include "tools/report/report.h"
 
@@ -50,7 +51,7 @@ absl::Status check_memory(const PlanResult& result, std::optional<Bytes> memory)
   if (!memory || reached <= *memory) return absl::OkStatus();
   const Bytes weights = held_for_weights(result.schema);
   return over_budget(absl::StrCat(
-      "the lowest --memory that is possible is ", format_bytes(result.lowest_memory), " (",
+      "the lowest --memory that is possible is ", report::limit_text(result.lowest_memory), " (",
       result.lowest_memory, " bytes)\n  the tensors need ", format_bytes(reached - weights),
       ", and the window and the weights that cannot be streamed ", format_bytes(weights)));
 }

@@ -35,6 +35,12 @@ Bill bill_of(const DeviceResolvedMemSchema& schema, const Profile& profile) {
   return bill;
 }
 
+std::string limit_text(Bytes bytes) {
+  Bytes unit = 1;
+  while (bytes / unit >= 1024) unit *= 1024;
+  return format_bytes(bytes + unit / 200);
+}
+
 std::string streaming_text(const WeightBytes& weights, Bytes window_bytes) {
   std::string text = format_bytes(weights.resident()) + " stay";
   if (weights.streamed > 0)

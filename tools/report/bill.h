@@ -17,6 +17,8 @@ struct Bill {
 
 Bill bill_of(const DeviceResolvedMemSchema& schema, const Profile& profile);
 
+// Rounded up, so that the text can be given as a limit.
+std::string limit_text(Bytes bytes);
 std::string streaming_text(const WeightBytes& weights, Bytes window_bytes);
 
 }  // namespace memplan::report

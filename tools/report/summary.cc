@@ -180,7 +180,7 @@ std::string summary_text(const PlanResult& result) {
                     " node(s) are left to the dynamic pools\n");
   }
   if (result.lowest_memory > 0 && result.lowest_memory < arena_and_weights(result.schema))
-    absl::StrAppend(&out, "--memory can go down to ", format_bytes(result.lowest_memory), "\n");
+    absl::StrAppend(&out, "--memory can go down to ", limit_text(result.lowest_memory), "\n");
   const Profile& largest = largest_profile(result.schema);
   const Bytes peak = largest.lower_bound_bytes - largest.window_bytes;
   if (!result.estimates.empty()) out += "with --allow, the peak would be about:\n";

@@ -5,6 +5,7 @@ A compiled folder's maps pages in the same order.
 """
 
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import memplan
@@ -184,3 +185,10 @@ def test_limit_that_the_summary_names_can_be_kept(ws):
     check(memplan.Session(ws.folder / "out"), model, ids(*RANDOM.integers(ROWS, size=(8, 3))))
     with pytest.raises(memplan.BudgetError, match="with the rest streamed"):
         memplan.compile(ws.model, ws.folder / "out", memory=lowest // 2, **options)
+
+
+@pytest.mark.parametrize("rows", [7, 100, 256])
+def test_limit_that_the_summary_prints_can_be_given(ws, rows):
+    command = "compile", ws.write(layers(range(4))), "-o", "out", "--dim", f"n=1..{rows}"
+    limit = re.search(r"can go down to about (.*)", ws.cli(*command, "--threads", "1").stdout)[1]
+    ws.cli(*command, "--threads", "1", "--memory", limit.replace(" ", ""))
