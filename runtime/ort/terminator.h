@@ -1,8 +1,8 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <stop_token>
-#include <thread>
 
 #include <memplan/device_stream.h>
 
@@ -15,11 +15,14 @@ namespace memplan::session {
 class Terminator {
  public:
   Terminator(const OrtLibrary& ort, OrtRunOptions* options, const WaitLimit& limit);
+  Terminator(const Terminator&) = delete;
+  Terminator& operator=(const Terminator&) = delete;
+  ~Terminator();
 
  private:
-  std::function<void()> terminate_;
-  std::stop_callback<std::function<void()>> on_stop_;
-  std::jthread timer_;
+  const std::function<void()> terminate_;
+  const std::stop_callback<std::function<void()>> on_stop_;
+  const std::chrono::steady_clock::time_point deadline_;
 };
 
 }  // namespace memplan::session

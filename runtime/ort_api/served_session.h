@@ -63,7 +63,7 @@ class ServedSession {
   std::string why_only_stock_;
   std::unique_ptr<serving::ServedModel> model_;
   std::optional<Interface> interface_;
-  serving::PerProcess<std::mutex> turn_to_open_;
+  session::PerProcess<std::mutex> turn_to_open_;
   // With an interface, these three are under that turn.
   Stock stock_;
   std::weak_ptr<OrtSession> stock_on_trial_;

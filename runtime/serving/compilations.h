@@ -61,7 +61,7 @@ class Compilations {
   session::Ledger& ledger_;
   Warnings& warnings_;
   std::map<Shapes, absl::Status> refusals_;  // Under ProcessLocks::serving.
-  PerProcess<Worker> worker_;                // Its thread uses all the rest, so it ends first.
+  session::PerProcess<Worker> worker_;       // Its thread uses all the rest, so it ends first.
 };
 
 }  // namespace memplan::serving

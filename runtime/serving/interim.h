@@ -4,8 +4,8 @@
 
 #include "runtime/ort/lean_session.h"
 #include "runtime/serving/cache/cached_model.h"
-#include "runtime/serving/per_process.h"
 #include "runtime/session/admission.h"
+#include "runtime/weights/per_process.h"
 
 namespace memplan::serving {
 
@@ -54,7 +54,7 @@ class Interim {
 
   const CachedModel& model_;
   const std::shared_ptr<session::Ledger> ledger_;
-  PerProcess<std::timed_mutex> turn_to_open_;
+  session::PerProcess<std::timed_mutex> turn_to_open_;
   std::atomic<Clock::time_point> closes_at_ = Clock::time_point::max();
   // These two are under ProcessLocks::serving.
   Held open_;

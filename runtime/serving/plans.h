@@ -1,8 +1,8 @@
 #pragma once
 
 #include "runtime/serving/cache/cached_model.h"
-#include "runtime/serving/per_process.h"
 #include "runtime/session/open_session.h"
+#include "runtime/weights/per_process.h"
 
 namespace memplan::serving {
 
@@ -50,7 +50,7 @@ class Plans {
   const CachedModel& model_;
   const std::shared_ptr<session::Ledger> ledger_;
   const std::string given_name_;
-  PerProcess<std::timed_mutex> turn_;
+  session::PerProcess<std::timed_mutex> turn_;
 
   // These are under ProcessLocks::serving.
   pid_t process_ = getpid();  // That has opened the list.

@@ -80,7 +80,7 @@ class ServedModel {
   Warnings warnings_;
   absl::Status plannable_;
   std::optional<Planning> planning_;
-  PerProcess<std::mutex> turn_to_open_stock_;
+  session::PerProcess<std::mutex> turn_to_open_stock_;
   std::shared_ptr<const session::StockSession>
       stock_;  // Under that turn, once open() has returned.
 };

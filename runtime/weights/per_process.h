@@ -6,7 +6,7 @@
 
 #include "runtime/weights/process_locks.h"
 
-namespace memplan::serving {
+namespace memplan::session {
 
 // A child of fork() gets a new one. It never frees its parent's, whose locks may be held and whose
 // threads it lacks.
@@ -22,7 +22,7 @@ class PerProcess {
 
   Value& get() {
     const pid_t process = getpid();
-    const std::scoped_lock lock(session::process_locks().serving);
+    const std::scoped_lock lock(process_locks().serving);
     if (process_ != process) {
       value_ = new Value();
       process_ = process;
@@ -35,4 +35,4 @@ class PerProcess {
   Value* value_ = nullptr;
 };
 
-}  // namespace memplan::serving
+}  // namespace memplan::session
