@@ -74,6 +74,7 @@ target_compile_definitions(planner_tests PRIVATE
 
 memplan_test(session_tests THREADS LABEL session
   SOURCES runtime/session/admission_test.cc runtime/session/session_test.cc
+    runtime/session/usable_cores_test.cc
     runtime/serving/inference_session_test.cc
   LINK memplan::session)
 target_compile_definitions(session_tests PRIVATE MEMPLAN_CLI="${PROJECT_BINARY_DIR}/bin/memplan")

@@ -7,6 +7,13 @@
 
 namespace memplan::session {
 
+std::vector<SessionValue> WholeOutputs::in_order(absl::Span<const TensorId> ids) const {
+  std::vector<SessionValue> outputs;
+  outputs.reserve(ids.size());
+  for (const TensorId id : ids) outputs.push_back(SessionValue::of(tensors.at(id)));
+  return outputs;
+}
+
 Caller::Caller(const ArenaSet& arenas, const DeviceStream& stream, const Request& request,
                const RunOptions& options, RequestContext context)
     : arenas_(arenas),
@@ -66,7 +73,8 @@ absl::StatusOr<DeviceTensor> Caller::allocate_output(TensorId id, DatumType dtyp
   if (slice_ == nullptr) return allocate(id, dtype, shape);
   std::vector<std::int64_t> whole_shape(shape.begin(), shape.end());
   whole_shape.at(slice_->axis) = whole_shape.at(slice_->axis) / slice_->rows * slice_->all_rows;
-  DeviceTensor& whole = slice_->outputs[id];
+  const std::scoped_lock lock(slice_->whole.mutex);
+  DeviceTensor& whole = slice_->whole.tensors[id];
   if (!whole) {
     MEMPLAN_ASSIGN_OR_RETURN(whole, allocate(id, dtype, whole_shape));
   }

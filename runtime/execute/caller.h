@@ -1,5 +1,7 @@
 #pragma once
 
+#include <mutex>
+
 #include <absl/functional/function_ref.h>
 
 #include "runtime/execute/run_tensors.h"
@@ -7,18 +9,26 @@
 
 namespace memplan::session {
 
+// The outputs of a request that runs in parts. The first part to need one allocates it.
+struct WholeOutputs {
+  std::vector<SessionValue> in_order(absl::Span<const TensorId> ids) const;
+
+  std::mutex mutex;
+  Buffers tensors;
+};
+
 // Some rows or tokens of a larger request, whose outputs are written into those of the whole.
 struct RowSlice {
+  WholeOutputs& whole;
   std::int64_t first_row = 0;
   std::int64_t rows = 0;
   std::int64_t all_rows = 0;
   std::size_t axis = 0;  // Any before it has a size of 1.
-  Buffers outputs = {};  // Of the whole. The first slice allocates them.
 };
 
 // What a request has beside its values and options.
 struct RequestContext {
-  RowSlice* slice = nullptr;                    // Null for a whole request.
+  const RowSlice* slice = nullptr;              // Null for a whole request.
   const WeightWatch* weights = nullptr;         // Null if another watches them.
   std::vector<Bytes>* scratch_peaks = nullptr;  // As in Execution::Options.
 };
@@ -55,7 +65,7 @@ class Caller {
   const DeviceStream& stream_;
   const DeviceResolvedMemSchema& schema_;
   const RunOptions& options_;
-  RowSlice* slice_;
+  const RowSlice* slice_;
   const WeightWatch* weights_;
   const bool has_gpu_input_;
   const bool wants_gpu_outputs_;

@@ -82,6 +82,21 @@ absl::StatusOr<const OrtLibrary*> OrtLibrary::sharing(const OrtApiBase* base,
   return library;
 }
 
+// The callback of a run is the only way onto those threads. A run of nothing fails at once.
+absl::Status OrtLibrary::run_later(OrtSession* session, std::function<void()> job) const {
+  using Task = std::pair<const OrtApi*, std::function<void()>>;
+  const auto after_the_run = [](void* given, OrtValue**, std::size_t, OrtStatus* failure) {
+    const std::unique_ptr<Task> own(static_cast<Task*>(given));
+    own->first->ReleaseStatus(failure);
+    own->second();
+  };
+  auto task = std::make_unique<Task>(api_, std::move(job));
+  MEMPLAN_RETURN_IF_ERROR(check(api_->RunAsync(session, nullptr, nullptr, nullptr, 0, nullptr, 0,
+                                               nullptr, after_the_run, task.get())));
+  std::ignore = task.release();
+  return absl::OkStatus();
+}
+
 absl::Status OrtLibrary::refusal(OrtStatus* status) const {
   const Owned<OrtStatus> owner(status, {api_->ReleaseStatus});
   const char* message = api_->GetErrorMessage(status);

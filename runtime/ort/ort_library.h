@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -44,6 +45,9 @@ class OrtLibrary {
   absl::Status check(OrtStatus* status) const {
     return status == nullptr ? absl::OkStatus() : refusal(status);
   }
+
+  // Has one of the session's own threads call `job`, which must not throw. An error if it has none.
+  absl::Status run_later(OrtSession* session, std::function<void()> job) const;
 
   // Calls a function whose last argument is the place for an object that it makes.
   template <typename Object, typename Make, typename... Arguments>

@@ -162,7 +162,9 @@ absl::StatusOr<std::unique_ptr<PlainSession>> PlainSession::open(const Provider&
   return made;
 }
 
+// Each job begins as a run, which must not meet a session that is half released.
 PlainSession::~PlainSession() {
+  for (int jobs = jobs_; jobs > 0; jobs = jobs_) jobs_.wait(jobs);
   std::unique_lock lock(process_locks().loading, std::defer_lock);
   if (weight_file_ != nullptr) {
     // ONNX Runtime's mappings end here, and another session's may take their addresses.
@@ -174,6 +176,17 @@ PlainSession::~PlainSession() {
     return absl::OkStatus();
   };
   device_.while_current(release).IgnoreError();
+}
+
+absl::Status PlainSession::run_later(std::function<void()> job) const {
+  ++jobs_;
+  absl::Status status = ort_.run_later(session_.get(), [this, job = std::move(job)] {
+    --jobs_;
+    jobs_.notify_all();
+    job();
+  });
+  if (!status.ok()) --jobs_;
+  return status;
 }
 
 // With a stream that is not its own, ONNX Runtime selects no device for a run.

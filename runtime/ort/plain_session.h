@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <string>
 #include <vector>
@@ -50,6 +51,9 @@ class PlainSession {
                    const OrtValue* const* inputs, absl::Span<const char* const> output_names,
                    OrtValue** outputs) const;
 
+  // Has one of the threads that help its kernels call `job`, once that has nothing else to do.
+  absl::Status run_later(std::function<void()> job) const;
+
   // Whether kernels read that input, or write that output, in the memory of the provider's device.
   bool is_on_device(const std::string& name) const { return !elsewhere_.contains(name); }
   const OrtMemoryInfo* device_memory() const { return allocator_->memory(); }
@@ -72,6 +76,7 @@ class PlainSession {
   std::unique_ptr<MarkerOperator> markers_;
   RowwiseOperators rowwise_;
   std::shared_ptr<WeightFile> weight_file_;
+  mutable std::atomic<int> jobs_ = 0;  // That have yet to start.
   Owned<OrtSession> session_;
   absl::flat_hash_set<std::string> elsewhere_;
 };

@@ -13,23 +13,6 @@ namespace {
 using serving::is_left_to_stock;
 using serving::left_to_stock;
 
-struct LaterCall {
-  ServedSession& session;
-  Call call;
-  RunAsyncCallbackFn callback;
-  void* user_data;
-};
-
-// On one of ONNX Runtime's threads, after a run of nothing.
-void run_later(void* task, OrtValue**, std::size_t, OrtStatus* of_nothing) {
-  const std::unique_ptr<LaterCall> later(static_cast<LaterCall*>(task));
-  const auto& [session, call, callback, user_data] = *later;
-  session.library.api.ReleaseStatus(of_nothing);
-  const absl::Status status = without_exceptions([&] { return session.run(call); });
-  callback(user_data, call.outputs.data(), status.ok() ? call.outputs.size() : 0,
-           session.library.status_for(status));
-}
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ServedSession>> ServedSession::open(
@@ -213,11 +196,11 @@ absl::Status ServedSession::run_async(const Call& call, RunAsyncCallbackFn callb
   }
   OrtSession* const threads = threads_.get();
   turn.unlock();
-  auto later = std::make_unique<LaterCall>(*this, call, callback, user_data);
-  MEMPLAN_RETURN_IF_ERROR(ort_->check(api.RunAsync(threads, nullptr, nullptr, nullptr, 0, nullptr,
-                                                   0, nullptr, run_later, later.get())));
-  std::ignore = later.release();
-  return absl::OkStatus();
+  return ort_->run_later(threads, [this, call, callback, user_data] {
+    const absl::Status status = without_exceptions([&] { return run(call); });
+    callback(user_data, call.outputs.data(), status.ok() ? call.outputs.size() : 0,
+             library.status_for(status));
+  });
 }
 
 }  // namespace memplan::ort_api

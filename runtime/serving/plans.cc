@@ -47,7 +47,7 @@ std::optional<Plans::Found> Plans::find(absl::Span<const NamedValue> inputs,
                                         const RunOptions& options, Fit fit) {
   for (const OpenList list = open_list(); const Open& plan : *list) {
     session::Room room = plan.core->room();
-    if (fit == Fit::kWithAnyArena) room.open_ranges = {kMaxBytes};
+    if (fit == Fit::kWithAnyArena) room = {room.arena_bytes, OpenRanges{kMaxBytes}};
     if (auto choice = plan.core->choose(inputs, options, room); choice.ok())
       return Found{plan.core, *std::move(choice)};
   }

@@ -4,6 +4,9 @@
 // runs as many rows at a time as fit, in parts of nearly equal size. If one row is too large, each
 // runs on the last variant, which has been split within the row.
 //
+// If there is a row for each thread, and room for all their parts, each thread runs its own (see
+// lanes.cc). That is faster than sharing each small kernel.
+//
 // On CUDA all parts have one size, since a convolution builds a plan for each new shape. The last
 // part then repeats a few rows of the one before.
 //
@@ -14,9 +17,11 @@
 
 #include <algorithm>
 
+#include "runtime/session/lanes.h"
 #include "runtime/session/prompt_run.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
+#include "schema/plan/arithmetic.h"
 #include "schema/plan/describe.h"
 
 namespace memplan::session {
@@ -89,30 +94,69 @@ class RowRun {
     return Dispatch::ByRows{model, rows, at_once};
   }
 
+  // Nothing if the threads had better share each kernel.
+  std::optional<Dispatch::ByRows> choose_lanes(const Room& room, std::optional<Bytes> whole_bytes) {
+    const std::int64_t rows = count_rows().value_or(0);
+    if (rows < room.lanes) return std::nullopt;
+    // With open ranges the arena is not allocated, and is what suits one lane.
+    const Bytes for_all =
+        std::max(room.arena_bytes, room.open_ranges ? room.open_ranges->most_row_bytes : 0);
+    Room lane = room;
+    lane.arena_bytes = std::min(room.arena_bytes, for_all / room.lanes);
+    absl::StatusOr<Dispatch::ByRows> choice = choose(lane, rows, whole_bytes);
+    if (!choice.ok() || choice->model->program == nullptr) return std::nullopt;
+    choice->lanes = room.lanes;
+    const absl::StatusOr<Request> part = check(*choice->model, 0, largest_part(*choice));
+    const bool suits = part.ok() && part->plan.ranged_profile().streamed.empty() &&
+                       part->plan.arena_bytes() >= room.least_lane_bytes &&
+                       part->plan.arena_bytes() <= for_all / room.lanes;
+    return suits ? std::optional(*choice) : std::nullopt;
+  }
+
   absl::StatusOr<std::vector<SessionValue>> run(const Dispatch::ByRows& choice,
-                                                Dispatch::Serve serve) {
-    const auto [model, rows, at_once] = choice;
-    RowSlice slice{.all_rows = rows};
+                                                Dispatch::Serve serve) const {
+    const LoadedModel& model = *choice.model;
+    const std::int64_t parts = count_parts(choice);
+    WholeOutputs outputs;
     std::vector<TensorId> output_ids;
-    const bool keeps_one_size = model->provider().device().is_cuda();
-    for (std::int64_t parts_left = (rows + at_once - 1) / at_once; parts_left > 0; --parts_left) {
-      if (keeps_one_size && slice.first_row > 0) {
-        slice.first_row = std::min(slice.first_row, rows - slice.rows);
-      } else {
-        slice.rows = (rows - slice.first_row + parts_left - 1) / parts_left;
-      }
-      MEMPLAN_ASSIGN_OR_RETURN(const Request request, check(*model, slice.first_row, slice.rows));
-      MEMPLAN_RETURN_IF_ERROR(serve(*model, request, &slice).status());
-      slice.first_row += slice.rows;
-      output_ids = request.outputs;
+    const auto run_part = [&](std::int64_t index) -> absl::Status {
+      const RowSlice slice = slice_for(index, choice, outputs);
+      std::vector<NamedValue> part(inputs_.begin(), inputs_.end());
+      take_rows(inputs_, dispatch_.rows.inputs, slice.first_row, slice.rows, part);
+      MEMPLAN_ASSIGN_OR_RETURN(const Request request, model.signature.check(part, options_));
+      if (index == 0) output_ids = request.outputs;
+      return serve(model, request, &slice).status();
+    };
+    if (choice.lanes > 1) {
+      MEMPLAN_RETURN_IF_ERROR(
+          run_in_lanes(*model.program->profiles().front().session, choice.lanes, parts, run_part));
+    } else {
+      for (std::int64_t index = 0; index < parts; ++index) MEMPLAN_RETURN_IF_ERROR(run_part(index));
     }
-    std::vector<SessionValue> outputs;
-    outputs.reserve(output_ids.size());
-    for (const TensorId id : output_ids) outputs.push_back(SessionValue::of(slice.outputs.at(id)));
-    return outputs;
+    return outputs.in_order(output_ids);
   }
 
  private:
+  static std::int64_t count_parts(const Dispatch::ByRows& choice) {
+    return std::min(choice.rows,
+                    round_up(choice.rows, choice.at_once * choice.lanes) / choice.at_once);
+  }
+  static std::int64_t largest_part(const Dispatch::ByRows& choice) {
+    return (choice.rows - 1) / count_parts(choice) + 1;
+  }
+
+  // The larger parts come first, so each later one fits where an earlier one was.
+  static RowSlice slice_for(std::int64_t index, const Dispatch::ByRows& choice,
+                            WholeOutputs& outputs) {
+    const std::int64_t all = choice.rows;
+    if (choice.model->provider().device().is_cuda()) {
+      const std::int64_t rows = largest_part(choice);
+      return {outputs, std::min(index * rows, all - rows), rows, all};
+    }
+    const auto [rows, larger] = std::div(all, count_parts(choice));
+    return {outputs, index * rows + std::min(index, larger), rows + (index < larger ? 1 : 0), all};
+  }
+
   static std::string describe(const NamedValue& input) {
     return absl::StrCat("input ", quote(input.name), " is ", format_shape(input.value.shape));
   }
@@ -159,16 +203,19 @@ absl::StatusOr<Dispatch::Choice> Dispatch::choose(absl::Span<const NamedValue> i
   absl::StatusOr<Request> whole = first.signature.check(inputs, options);
   if (whole.ok() && can_run_in_pieces(*this, *whole, options))
     return PromptInPieces{*std::move(whole)};
-  if (whole.ok() && whole->plan.window_offset() <= within.arena_bytes)
-    return Whole{&first, *std::move(whole)};
   if (!whole.ok() && (rows.inputs.empty() || takes_several_rows(first, rows)))
     return whole.status();
+  const auto whole_bytes = whole.ok() ? std::optional(whole->plan.window_offset()) : std::nullopt;
+  if (within.lanes > 1 &&
+      whole_bytes.value_or(INT64_MAX) / within.lanes >= within.least_lane_bytes) {
+    if (const auto in_lanes = RowRun(*this, inputs, options).choose_lanes(within, whole_bytes))
+      return *in_lanes;
+  }
+  if (whole_bytes && *whole_bytes <= within.arena_bytes) return Whole{&first, *std::move(whole)};
 
   RowRun by_rows(*this, inputs, options);
   MEMPLAN_ASSIGN_OR_RETURN(const std::int64_t count, by_rows.count_rows());
-  if (count > 1)
-    return by_rows.choose(within, count,
-                          whole.ok() ? std::optional(whole->plan.window_offset()) : std::nullopt);
+  if (count > 1) return by_rows.choose(within, count, whole_bytes);
   MEMPLAN_RETURN_IF_ERROR(whole.status());
   MEMPLAN_ASSIGN_OR_RETURN(
       const LoadedModel* model,

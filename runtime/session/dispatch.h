@@ -14,6 +14,9 @@ namespace memplan::session {
 struct Room {
   Bytes arena_bytes = INT64_MAX;  // Without the window.
   std::optional<OpenRanges> open_ranges = std::nullopt;
+  int lanes = 1;  // How many threads may each run rows of their own.
+  // A part that needs less spends its time on the weights, which threads had better divide.
+  Bytes least_lane_bytes = 0;
 };
 
 // Makes `part`, which is a copy of `whole`, borrow only some rows of these inputs.
@@ -36,6 +39,7 @@ struct Dispatch {
     const LoadedModel* model = nullptr;
     std::int64_t rows = 0;
     std::int64_t at_once = 0;
+    int lanes = 1;
   };
   struct PromptInPieces {
     Request whole;
@@ -46,9 +50,9 @@ struct Dispatch {
                                 const Room& within) const;
   const LoadedModel& model_of(const Choice& choice) const;
 
-  // Runs a checked request, or with `slice` some rows of one.
+  // Runs a checked request, or with `slice` some rows of one. Lanes call it side by side.
   using Serve = absl::FunctionRef<absl::StatusOr<std::vector<SessionValue>>(
-      const LoadedModel&, const Request&, RowSlice* slice)>;
+      const LoadedModel&, const Request&, const RowSlice* slice)>;
   absl::StatusOr<std::vector<SessionValue>> run(const Choice& choice,
                                                 absl::Span<const NamedValue> inputs,
                                                 const RunOptions& options, Serve serve) const;

@@ -64,6 +64,17 @@ absl::StatusOr<Core> start(ArenaSet arenas, Dispatch dispatch,
               free_if_whole};
 }
 
+Room room_of(const Manifest& manifest, const Provider& provider) {
+  constexpr Bytes kLeastBytesOfALane = Bytes{1} << 20;
+  constexpr Bytes kMostWeightsForEachByteOfALane = 256;
+  return {
+      .arena_bytes = manifest.bill.arena_bytes,
+      .open_ranges = manifest.open_ranges,
+      .lanes = provider.device().is_cuda() || manifest.rows.inputs.empty() ? 1 : provider.threads,
+      .least_lane_bytes = std::max(kLeastBytesOfALane,
+                                   manifest.bill.weight_bytes / kMostWeightsForEachByteOfALane)};
+}
+
 absl::StatusOr<Core> open_version(const std::string& folder, const Manifest& manifest,
                                   SessionOptions options, const std::shared_ptr<Ledger>& ledger) {
   if (options.threads == 0) options.threads = manifest.threads;
@@ -79,12 +90,10 @@ absl::StatusOr<Core> open_version(const std::string& folder, const Manifest& man
   std::vector<std::shared_ptr<WeightFile>> files;
   ledger->weight_bytes = manifest.bill.weight_bytes;
   if (opened.weights != nullptr) files.push_back(opened.weights);
-  return start(std::move(arenas),
-               {std::move(opened.variants),
-                manifest.rows,
-                {manifest.bill.arena_bytes, manifest.open_ranges},
-                manifest.prompt},
-               std::move(files), options, ledger);
+  return start(
+      std::move(arenas),
+      {std::move(opened.variants), manifest.rows, room_of(manifest, provider), manifest.prompt},
+      std::move(files), options, ledger);
 }
 
 }  // namespace

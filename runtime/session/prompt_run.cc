@@ -55,7 +55,10 @@ absl::StatusOr<std::vector<SessionValue>> run_in_pieces(const Dispatch& dispatch
                                                         Dispatch::Serve serve) {
   const Prompt& prompt = dispatch.prompt;
   const LoadedModel& model = dispatch.variants.front();
-  RowSlice slice{.all_rows = find_input(whole, prompt.inputs.front())->value->shape[1], .axis = 1};
+  WholeOutputs outputs;
+  RowSlice slice{.whole = outputs,
+                 .all_rows = find_input(whole, prompt.inputs.front())->value->shape[1],
+                 .axis = 1};
   const std::int64_t past = find_input(whole, prompt.mask)->value->shape[1] - slice.all_rows;
   std::vector<NamedValue> piece(inputs.begin(), inputs.end());
   // Only a new state holds no memory. It has yet to get its batch, so truncating would not do.
@@ -79,10 +82,7 @@ absl::StatusOr<std::vector<SessionValue>> run_in_pieces(const Dispatch& dispatch
     MEMPLAN_RETURN_IF_ERROR(serve(model, request, &slice).status());
   }
   std::move(undo_pieces).Cancel();
-  std::vector<SessionValue> outputs;
-  outputs.reserve(whole.outputs.size());
-  for (const TensorId id : whole.outputs) outputs.push_back(SessionValue::of(slice.outputs.at(id)));
-  return outputs;
+  return outputs.in_order(whole.outputs);
 }
 
 }  // namespace memplan::session

@@ -1,5 +1,6 @@
 #include "runtime/session/provider_for.h"
 
+#include "runtime/session/usable_cores.h"
 #include "schema/base/errors.h"
 
 namespace memplan::session {
@@ -28,7 +29,7 @@ absl::StatusOr<Provider> provider_for(const SessionOptions& options) {
   MEMPLAN_ASSIGN_OR_RETURN(DeviceStream stream, DeviceStream::create(device));
   return Provider{ort,
                   std::move(stream),
-                  options.threads,
+                  options.threads > 0 ? options.threads : usable_cores(),
                   options.custom_op_libraries,
                   options.cuda_options,
                   options.config_entries};

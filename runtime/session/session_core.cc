@@ -30,6 +30,12 @@ SessionCore::SessionCore(ArenaSet own_arenas, session::Dispatch dispatch,
 // Runs that are still queued read the weights.
 SessionCore::~SessionCore() { stream().synchronize().IgnoreError(); }
 
+session::Room SessionCore::room() const {
+  session::Room room = dispatch_.room;
+  if (!forks_.has_all_it_had()) room.lanes = 1;
+  return room;
+}
+
 absl::StatusOr<std::vector<SessionValue>> SessionCore::run(const Choice& choice,
                                                            absl::Span<const NamedValue> inputs,
                                                            const RunOptions& given,
@@ -68,26 +74,34 @@ absl::StatusOr<std::vector<SessionValue>> SessionCore::run_once(const Choice& ch
   MEMPLAN_ASSIGN_OR_RETURN(const session::WeightSet::Pin resident,
                            dispatch_.model_of(choice).weights().pin());
   std::unique_lock<std::timed_mutex> stream_lock;
-  SessionStats counts;
-  const auto serve = [&](const session::LoadedModel& model, const session::Request& request,
-                         session::RowSlice* slice) -> absl::StatusOr<std::vector<SessionValue>> {
+  std::atomic<bool> has_run = false;
+  const auto serve =
+      [&](const session::LoadedModel& model, const session::Request& request,
+          const session::RowSlice* slice) -> absl::StatusOr<std::vector<SessionValue>> {
     if (arenas.device().is_cuda() && !stream_lock) {
       MEMPLAN_ASSIGN_OR_RETURN(
           stream_lock, session::lock_within(stream_mutex_, {options.deadline, options.stop}));
     }
-    return executor_.run(model, request, options, counts, {slice, &weights});
+    SessionStats counts;
+    auto outputs = executor_.run(model, request, options, counts, {slice, &weights});
+    counts.runs = counts.runs > 0 && !has_run.exchange(true) ? 1 : 0;
+    add_to_stats(counts);
+    return outputs;
   };
   auto outputs = dispatch_.run(choice, inputs, options, serve);
-  runs_ += std::min<std::int64_t>(counts.runs, 1);
+  ledger->note_working_bytes(arenas.arena_bytes() + arenas.stats().fallback_peak_bytes);
+  // A kernel may have failed for the weights that it read.
+  if (!outputs.ok()) MEMPLAN_RETURN_IF_ERROR(weights.confirm());
+  return outputs;
+}
+
+void SessionCore::add_to_stats(const SessionStats& counts) {
+  runs_ += counts.runs;
   kernel_calls_ += counts.kernel_calls;
   allocations_in_arena_ += counts.allocations_in_arena;
   allocations_in_pool_ += counts.allocations_in_pool;
   graph_replays_ += counts.graph_replays;
   fetched_weight_bytes_ += counts.fetched_weight_bytes;
-  ledger->note_working_bytes(arenas.arena_bytes() + arenas.stats().fallback_peak_bytes);
-  // A kernel may have failed for the weights that it read.
-  if (!outputs.ok()) MEMPLAN_RETURN_IF_ERROR(weights.confirm());
-  return outputs;
 }
 
 absl::StatusOr<State> SessionCore::new_state() const {

@@ -23,7 +23,7 @@ class SessionCore {
   ~SessionCore();
 
   using Choice = session::Dispatch::Choice;  // It borrows the inputs.
-  const session::Room& room() const { return dispatch_.room; }
+  session::Room room() const;
   absl::StatusOr<Choice> choose(absl::Span<const NamedValue> inputs, const RunOptions& options,
                                 const session::Room& within) const {
     return dispatch_.choose(inputs, options, within);
@@ -50,6 +50,7 @@ class SessionCore {
  private:
   absl::Status give_back(bool with_weights);
   void give_weights_back() const;
+  void add_to_stats(const SessionStats& counts);
   const DeviceStream& stream() const { return dispatch_.variants.front().provider().stream; }
   absl::StatusOr<std::vector<SessionValue>> run_once(const Choice& choice,
                                                      absl::Span<const NamedValue> inputs,

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <future>
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "tests/support/floats.h"
@@ -43,6 +44,21 @@ TEST(Session, AcceptsJustWhatItServesAndRunsNothingToTell) {
     EXPECT_EQ(verdict, session.run(request.inputs()).status());
   }
   EXPECT_EQ(session.stats().runs, 2);
+}
+
+TEST(Session, LanesOfSeveralCallersGiveWhatOneThreadDoes) {
+  const Request request(3, 512);
+  const auto serve = [&](const Session& session) {
+    const DeviceTensor y = must(session.run(request.inputs())).front();
+    return std::vector<float>(y.data_as<float>(), y.data_as<float>() + y.bytes() / sizeof(float));
+  };
+  const std::vector<float> expected = serve(must(Session::create(kFolder, {.threads = 1})));
+  const Session session = must(Session::create(kFolder, {.threads = 2}));
+  std::vector<std::future<std::vector<float>>> callers(4);
+  for (auto& caller : callers) caller = std::async(std::launch::async, serve, session);
+  for (auto& caller : callers)
+    EXPECT_THAT(caller.get(), testing::Pointwise(testing::FloatNear(1e-5), expected));
+  EXPECT_GE(session.arenas().stats().acquisitions, 8);
 }
 
 TEST(Session, WritesEveryRowIntoTheCallersBuffer) {

@@ -57,7 +57,13 @@ ArenaRoom ArenaRoom::beside(const MemoryBill& bill, std::optional<Bytes> memory,
   const Bytes efficient = std::max(is_cuda ? kEfficientOnCuda : kEfficientOnCpu,
                                    bill.weight_bytes / kWeightsForEachByteOfArena);
   // More rows make a GPU faster, so there the arena takes all the room that it is given.
-  return {most, efficient, is_cuda && memory ? most : std::min(efficient, most)};
+  return {most, efficient, is_cuda && memory ? most : std::min(efficient, most),
+          bill.scratch_bytes};
+}
+
+ArenaRoom ArenaRoom::of_one_lane(int lanes) const {
+  const Bytes own = (most + scratch) / lanes - scratch;
+  return {own, efficient, std::min(wanted, own), scratch};
 }
 
 }  // namespace memplan::compiling

@@ -13,9 +13,13 @@ absl::StatusOr<MemoryBill> first_bill(const SourceModel& source_model, const Can
 struct ArenaRoom {
   static ArenaRoom beside(const MemoryBill& bill, std::optional<Bytes> memory, bool is_cuda);
 
+  // For each of so many threads, which all have scratch of their own.
+  ArenaRoom of_one_lane(int lanes) const;
+
   Bytes most = 0;       // What --memory leaves.
   Bytes efficient = 0;  // What keeps the kernels busy.
   Bytes wanted = 0;
+  Bytes scratch = 0;  // That is beside it.
 };
 
 }  // namespace memplan::compiling

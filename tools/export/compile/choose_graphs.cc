@@ -23,6 +23,7 @@ constexpr Bytes kLargeStage = 6;  // Its pieces serve sizes from there to far ab
 constexpr double kMostCostOfASplit = 0.85;
 constexpr int kMostAims = 3;
 constexpr double kMarginOfAnAim = 0.9;
+constexpr double kStepBack = 1.5;
 // With found ranges, compiling again for a larger row is worth its time only from this many times
 // the efficient arena, and this many times the row that the model was compiled for.
 constexpr Bytes kRowWorthCompiling = 8;
@@ -93,6 +94,16 @@ absl::StatusOr<FolderPlan> size_arena(const Graphs& graphs, const CandidateMaker
   return keeps_whole ? FolderPlan{{&whole.graph, pieces}, bytes} : FolderPlan{{pieces}, row_bytes};
 }
 
+// As many as a Session will use for the request that the bill is for.
+int count_lanes(const Graphs& graphs, const CandidateMaker& maker, const ArenaRoom& room) {
+  const int threads = maker.provider().threads;
+  const Candidate& graph = graphs.for_large_rows();
+  const bool suits = !maker.is_for_cuda() && maker.source_model().billed_rows() >= threads &&
+                     graph.graph.plan.profiles.front().stages.empty() &&
+                     graph.row_bytes <= room.of_one_lane(threads).most;
+  return suits ? threads : 1;
+}
+
 }  // namespace
 
 // Such a stage is the peak, so a second graph that is split elsewhere would gain nothing.
@@ -128,23 +139,26 @@ Graphs split_large_row(Graphs graphs, CandidateMaker& maker, const ArenaRoom& ro
 }
 
 Graphs split_to_fit(Graphs graphs, CandidateMaker& maker, const ArenaRoom& room,
-                    bool is_within_reach) {
+                    bool is_within_reach, absl::FunctionRef<Bytes(const Candidate&)> beside_arena) {
   const auto needs_more = [&] {
-    return may_split_row(graphs, maker) && graphs.for_large_rows().row_bytes > room.most;
+    const Candidate& graph = graphs.for_large_rows();
+    return may_split_row(graphs, maker) && graph.row_bytes + beside_arena(graph) > room.most;
   };
   const auto keep_if_cheaper = [&](std::optional<Candidate> found) {
-    if (found && found->cost() < graphs.for_large_rows().cost())
+    const auto cost = [&](const Candidate& graph) { return graph.cost() + beside_arena(graph); };
+    if (found && cost(*found) < cost(graphs.for_large_rows()))
       graphs.row_in_pieces = std::move(found);
   };
-  // The splitter sees the graph before it is fused, and without its scratch, so it may miss.
+  // The splitter sees the graph before it is fused, and without its scratch, so it may miss. If
+  // only what is beside the arena does not fit, it has split too much.
   Bytes aim = room.most;
   for (int aims = 0; aims < kMostAims && aim > 0 && needs_more(); ++aims) {
     std::optional<Candidate> found = try_pieces(graphs, maker, aim);
     const Bytes reached = found ? found->row_bytes : graphs.whole.row_bytes;
     keep_if_cheaper(std::move(found));
-    const double share =
-        std::min(static_cast<double>(room.most) / static_cast<double>(reached), 1.0);
-    aim = static_cast<Bytes>(kMarginOfAnAim * static_cast<double>(aim) * share);
+    const double share = static_cast<double>(room.most) / static_cast<double>(reached);
+    aim = static_cast<Bytes>(static_cast<double>(aim) *
+                             (share < 1 ? kMarginOfAnAim * share : kStepBack));
   }
   // An aim that is out of reach can give pieces that cost more than they save. The refusal should
   // still tell how low the bill can go.
@@ -163,7 +177,14 @@ Graphs drop_pieces(Graphs graphs, const absl::Status& difference) {
 
 absl::StatusOr<FolderPlan> plan_folder(const Graphs& graphs, const CandidateMaker& maker,
                                        const ArenaRoom& room, const CompileOptions& options) {
-  MEMPLAN_ASSIGN_OR_RETURN(FolderPlan plan, size_arena(graphs, maker, room.wanted));
+  const int lanes = count_lanes(graphs, maker, room);
+  Bytes wanted = room.of_one_lane(lanes).wanted;
+  if (lanes > 1 && !options.finds_ranges) {
+    const std::int64_t rows = round_up(maker.source_model().billed_rows(), lanes) / lanes;
+    wanted = std::min(wanted, rows * graphs.for_small_rows().row_bytes);
+  }
+  MEMPLAN_ASSIGN_OR_RETURN(FolderPlan plan, size_arena(graphs, maker, wanted));
+  plan.lanes = lanes;
   if (options.finds_ranges)
     plan.open_ranges = {most_row_bytes(graphs, maker, room, plan.arena_bytes, options)};
   return plan;

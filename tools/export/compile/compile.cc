@@ -58,16 +58,22 @@ absl::StatusOr<FolderPlan> fit_folder(Graphs& graphs, CandidateMaker& maker, con
                                       const CompileOptions& options, FusedGraph& streamed) {
   const Bytes memory = options.memory.value_or(INT64_MAX);
   const ArenaRoom room = ArenaRoom::beside(bill, options.memory, maker.is_for_cuda());
-  graphs = split_to_fit(std::move(graphs), maker, room, bill.weight_bytes < memory);
+  graphs = split_to_fit(std::move(graphs), maker, room, bill.weight_bytes < memory,
+                        [](const Candidate&) { return 0; });
   if (graphs.for_large_rows().row_bytes <= room.most)
     return plan_folder(graphs, maker, room, options);
   MEMPLAN_ASSIGN_OR_RETURN(const MemoryBill lowest,
                            lowest_bill(graphs.for_large_rows(), maker, bill));
   if (lowest.held_weight_bytes() >= bill.weight_bytes)
     return plan_folder(graphs, maker, room, options);
+  // Pieces keep all the weights of their region in the window together.
+  const auto more_weights = [&](const Candidate& graph) {
+    return lowest_bill(graph, maker, bill).value_or(lowest).held_weight_bytes() -
+           lowest.held_weight_bytes();
+  };
   graphs =
       split_to_fit(std::move(graphs), maker, ArenaRoom::beside(lowest, memory, maker.is_for_cuda()),
-                   lowest.held_weight_bytes() < memory);
+                   lowest.held_weight_bytes() < memory, more_weights);
   return plan_streamed_folder(graphs.for_large_rows(), maker, bill, options, streamed);
 }
 

@@ -192,6 +192,12 @@ bool SourceModel::is_judged_once_fused() const {
   });
 }
 
+std::int64_t SourceModel::billed_rows() const {
+  if (!has_rows()) return 1;
+  const auto at_focus = focus.find(rows.dim);
+  return std::max<std::int64_t>(at_focus != focus.end() ? at_focus->second : rows.most, 1);
+}
+
 bool SourceModel::has_defaults_to_replace() const {
   constexpr std::int64_t kFirstWithDefaults = 4;  // Earlier, every initializer had to be an input.
   return !inference.model().overridable.empty() &&

@@ -78,6 +78,7 @@ struct SourceModel {
   // With a batch of one, no run of a State then has more tokens than a piece.
   bool is_billed_by_piece() const;
   bool has_rows() const { return !rows.inputs.empty(); }
+  std::int64_t billed_rows() const;  // Of the largest request, or 1 if they mix.
   bool has_defaults_to_replace() const;
   // Between a DequantizeLinear and a QuantizeLinear, ONNX Runtime may compute in integers. Whether
   // such a model amplifies rounding shows only once it is fused.

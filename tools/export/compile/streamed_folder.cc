@@ -29,13 +29,6 @@ absl::StatusOr<DeviceResolvedMemSchema> streamed_within(const Candidate& graph,
        }});
 }
 
-std::int64_t rows_of_largest_request(const SourceModel& source_model) {
-  if (!source_model.has_rows()) return 1;
-  const auto at_focus = source_model.focus.find(source_model.rows.dim);
-  return std::max<std::int64_t>(
-      at_focus != source_model.focus.end() ? at_focus->second : source_model.rows.most, 1);
-}
-
 // On the host they are pages, which no run's measurement sees. A row may start anywhere in one.
 Bytes pages_of_gathered_rows(const Profile& profile, std::int64_t passes) {
   Bytes bytes = 0;
@@ -60,7 +53,7 @@ class LimitDivider {
                              streamed_within(graph, maker, 0));
     MEMPLAN_ASSIGN_OR_RETURN(DeviceResolvedMemSchema billed, maker.source_model().at_focus(lowest));
     return LimitDivider{graph, maker, std::move(billed), with_streaming_of(lowest, bill),
-                        rows_of_largest_request(maker.source_model())};
+                        maker.source_model().billed_rows()};
   }
 
   std::int64_t rows_at_once(std::int64_t passes) const { return (rows + passes - 1) / passes; }

@@ -175,6 +175,7 @@ class Trials {
   absl::StatusOr<Outputs> serve(absl::Span<const NamedValue> inputs, const RunOptions& options,
                                 double share) const {
     session::Room room = compiled_->room();
+    room.lanes = 1;
     room.arena_bytes = std::llround(static_cast<double>(room.arena_bytes) * share);
     MEMPLAN_ASSIGN_OR_RETURN(const auto choice, compiled_->choose(inputs, options, room));
     return compiled_->run(choice, inputs, options);

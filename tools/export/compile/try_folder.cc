@@ -40,7 +40,7 @@ absl::StatusOr<TriedFolder> write_and_try(const FolderPlan& plan, const MemoryBi
                     .bill = with_streaming_of(plan.graphs.front()->plan, bill),
                     .open_ranges = plan.open_ranges,
                     .prompt = source_model.prompt};
-  manifest.bill.arena_bytes = plan.arena_bytes;
+  manifest.bill.arena_bytes = plan.arena_bytes;  // The trials run in one lane.
   MEMPLAN_RETURN_IF_ERROR(note_processor(plan.graphs, stock.provider, manifest));
   MEMPLAN_RETURN_IF_ERROR(write_graphs(plan.graphs, folder, manifest));
   // A GPU holds those of both graphs, where the host has only the pages that are read.
@@ -60,12 +60,15 @@ absl::StatusOr<TriedFolder> write_and_try(const FolderPlan& plan, const MemoryBi
   MEMPLAN_ASSIGN_OR_RETURN(TrialRuns trials,
                            run_trials(folder, source_model, samples, stock, report));
   const Bytes arena_in_pool = plan.open_ranges ? plan.arena_bytes + manifest.bill.window_bytes : 0;
-  manifest.bill.scratch_bytes = std::max<Bytes>(trials.scratch_bytes - arena_in_pool, 0) +
-                                backup_bytes + plan.unmeasured_bytes;
+  const Bytes scratch = std::max<Bytes>(trials.scratch_bytes - arena_in_pool, 0);
+  // With open ranges, each lane takes its arena from the pool.
+  const Bytes unmeasured = plan.unmeasured_bytes + (plan.lanes - 1) * (scratch + arena_in_pool);
+  if (!plan.open_ranges) manifest.bill.arena_bytes *= plan.lanes;
+  manifest.bill.scratch_bytes = scratch + backup_bytes + unmeasured;
   manifest.bill.output_bytes = std::max(bill.output_bytes, trials.output_bytes);
   MEMPLAN_RETURN_IF_ERROR(write_manifest(manifest, folder));
   MEMPLAN_ASSIGN_OR_RETURN(CompiledModel compiled, describe_compiled(folder));
-  return TriedFolder{std::move(compiled), std::move(trials), plan.unmeasured_bytes};
+  return TriedFolder{std::move(compiled), std::move(trials), unmeasured};
 }
 
 }  // namespace memplan::compiling

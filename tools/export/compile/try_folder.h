@@ -17,7 +17,7 @@ struct CompileJob {
 struct TriedFolder {
   CompiledModel compiled;  // With the bill that the runs have completed.
   TrialRuns trials;
-  Bytes unmeasured_bytes = 0;  // As in its FolderPlan.
+  Bytes unmeasured_bytes = 0;  // As in its FolderPlan, and that of the other lanes.
 
   // What the runs have shown, for the next folder to start from.
   MemoryBill measured_bill() const {

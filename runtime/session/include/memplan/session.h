@@ -18,7 +18,7 @@ struct OrtApiBase;
 namespace memplan {
 
 struct SessionOptions {
-  int threads = 0;               // For each kernel; by default one for each core.
+  int threads = 0;               // By default one for each core that the process may use.
   std::optional<Device> device;  // By default that of `arenas`, or else the host.
   // A set that was made with this plan, among others. Without one, the session makes its own.
   std::optional<ArenaSet> arenas;
