@@ -121,7 +121,8 @@ class Pipeline {
         graph_(inference.graph()),
         options_(options),
         is_final_(purpose != Purpose::kTrial),
-        may_stage_(purpose == Purpose::kFinal),
+        may_stage_(purpose == Purpose::kFinal || purpose == Purpose::kCompiled),
+        keeps_small_loops_(purpose == Purpose::kCompiled),
         rules_(arena_rules(inference, options)),
         result_{emit_graph(graph_, rules_.features)} {
     result_.schema.alignment = options.alignment;
@@ -212,7 +213,8 @@ class Pipeline {
         return refused("inference contradicts a formula");
       return std::move(result.schema);
     };
-    MEMPLAN_RETURN_IF_ERROR(stages::add_stages(inference_, symbolic, plan_stage, profile));
+    MEMPLAN_RETURN_IF_ERROR(
+        stages::add_stages(inference_, symbolic, plan_stage, keeps_small_loops_, profile));
     if (profile.stages.empty()) return refused("no node is needed");
     // Each stage's plan was verified when it was made.
     return verify::check_stages(inference_.model(), profile,
@@ -342,6 +344,7 @@ class Pipeline {
   const PlanOptions& options_;
   bool is_final_;
   bool may_stage_;
+  const bool keeps_small_loops_;
   const ArenaRules rules_;
   PlanResult result_;
   bool state_can_start_ = false;

@@ -14,6 +14,7 @@ using ProfileDims = std::vector<std::vector<DimRange>>;
 
 enum class Purpose : std::uint8_t {
   kFinal,
+  kCompiled,       // The same, but a small loop is left to ONNX Runtime, which runs it faster.
   kWithoutStages,  // The same, but what is left unplanned stays so.
   kTrial,          // Only the arena's size matters, so nothing is verified or explained.
 };

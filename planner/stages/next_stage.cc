@@ -13,6 +13,7 @@
 
 #include "planner/operators/table.h"
 #include "planner/symbolic/bounds.h"
+#include "schema/onnx/proto_walk.h"
 
 namespace memplan::stages {
 namespace {
@@ -20,6 +21,8 @@ namespace {
 using Kind = Instruction::Kind;
 
 constexpr Bytes kLargestCheapPortable = 1024;
+constexpr int kMostNodesOfASmallLoop = 32;
+constexpr Bytes kMostWeightsOfASmallLoop = Bytes{1} << 20;
 
 bool is_exact(const TensorShape& shape) { return shape.is_sized() && !shape.is_sampled(); }
 
@@ -95,6 +98,24 @@ class RoundChooser {
            bit_width(shapes_[id].member_dtype) >= 8;
   }
 
+  // A stage costs more for each trip than such a body's kernels do, and has few tensors to plan.
+  // ONNX Runtime would copy a sequence on each trip, though.
+  bool is_small(const Node& loop, const onnx::NodeProto& proto) const {
+    int nodes = 0;
+    Bytes weights = 0;
+    bool has_sequence = false;
+    for (const TensorId id : loop.captures)
+      weights += graph_.tensors[id].origin == TensorOrigin::kInitializer ? shapes_[id].bytes : 0;
+    loop.for_each_output([&](TensorId id) { has_sequence |= bit_width(shapes_[id].dtype) == 0; });
+    for_each_subgraph(proto, [&](const onnx::GraphProto& body) {
+      for_each_node(body.node(),
+                    [&](const onnx::NodeProto& node) { nodes += is_constant_node(node) ? 0 : 1; });
+      for (const onnx::TensorProto& own : body.initializer())
+        weights += tensor_bytes(static_cast<DatumType>(own.data_type()), own.dims()).value_or(0);
+    });
+    return !has_sequence && nodes <= kMostNodesOfASmallLoop && weights <= kMostWeightsOfASmallLoop;
+  }
+
   bool is_instruction(const Node& node, const onnx::NodeProto& proto) const {
     const std::optional<Kind> kind = kind_of_instruction(proto);
     if (!kind || rules_.kept_whole.contains(&proto) ||
@@ -110,6 +131,7 @@ class RoundChooser {
       case Kind::kConcatFromSequence: return takes_a_value;
       default:
         return rules_.may_divide &&
+               !(rules_.keeps_small_loops && *kind != Kind::kIf && is_small(node, proto)) &&
                (node.inner_tensors > 0 || std::ranges::any_of(node.outputs, [&](TensorId id) {
                   return !is_exact(shapes_[id]);
                 }));

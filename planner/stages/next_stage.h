@@ -18,6 +18,7 @@ struct RoundRules {
   const absl::flat_hash_set<const onnx::NodeProto*>& kept_whole;  // Never instructions.
   bool may_divide = true;
   bool is_in_loop = false;
+  bool keeps_small_loops = false;
 };
 
 // Also marks the nodes that are portable, which are then in none of the lists.

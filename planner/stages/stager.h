@@ -10,7 +10,8 @@ namespace memplan::stages {
 class Stager {
  public:
   Stager(const ShapeInference& inference, const SymbolicShapes& symbolic,
-         const ExpandedModel& expanded, const PlanStage& plan_stage, Profile& profile);
+         const ExpandedModel& expanded, const PlanStage& plan_stage, bool keeps_small_loops,
+         Profile& profile);
 
   absl::Status run();
 
@@ -57,6 +58,7 @@ class Stager {
   const SymbolicShapes& symbolic_;
   const ExpandedModel& expanded_;
   const PlanStage& plan_stage_;
+  const bool keeps_small_loops_;
   Profile& profile_;
   ValueShapes shapes_;
   ModelParts parts_;

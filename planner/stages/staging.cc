@@ -37,11 +37,13 @@ Names outputs_of(const onnx::GraphProto& graph) {
 }
 
 Stager::Stager(const ShapeInference& inference, const SymbolicShapes& symbolic,
-               const ExpandedModel& expanded, const PlanStage& plan_stage, Profile& profile)
+               const ExpandedModel& expanded, const PlanStage& plan_stage, bool keeps_small_loops,
+               Profile& profile)
     : inference_(inference),
       symbolic_(symbolic),
       expanded_(expanded),
       plan_stage_(plan_stage),
+      keeps_small_loops_(keeps_small_loops),
       profile_(profile),
       shapes_(symbolic, profile.values),
       parts_(inference, symbolic, expanded, shapes_, profile.values) {}
@@ -161,7 +163,8 @@ absl::StatusOr<std::int64_t> Stager::add_block(const onnx::GraphProto& graph,
     MEMPLAN_ASSIGN_OR_RETURN(const TracedPart rest, parts_.trace(left, outputs));
     const bool may_divide =
         profile_.stages.size() < kMostStages && stages_tried_ < kMostStagesTried;
-    Round round = choose_round(rest, {kept_whole_, may_divide, place.is_in_loop}, parts_);
+    Round round =
+        choose_round(rest, {kept_whole_, may_divide, place.is_in_loop, keeps_small_loops_}, parts_);
     MEMPLAN_RETURN_IF_ERROR(add_stage(rest, round, outputs, place, block));
     left = std::move(round.later);
     for (const onnx::NodeProto* node : round.instructions) {
@@ -186,9 +189,9 @@ absl::StatusOr<std::int64_t> Stager::add_block(const onnx::GraphProto& graph,
 }
 
 absl::Status add_stages(const ShapeInference& inference, const SymbolicShapes& symbolic,
-                        const PlanStage& plan_stage, Profile& profile) {
+                        const PlanStage& plan_stage, bool keeps_small_loops, Profile& profile) {
   MEMPLAN_ASSIGN_OR_RETURN(const auto expanded, ExpandedModel::of(*inference.model().proto));
-  return Stager(inference, symbolic, *expanded, plan_stage, profile).run();
+  return Stager(inference, symbolic, *expanded, plan_stage, keeps_small_loops, profile).run();
 }
 
 }  // namespace memplan::stages

@@ -12,6 +12,6 @@ using PlanStage = std::function<absl::StatusOr<DeviceResolvedMemSchema>(const Sh
 
 // Sets the profile's stages, blocks and values. `symbolic` has the whole model's shapes over it.
 absl::Status add_stages(const ShapeInference& inference, const SymbolicShapes& symbolic,
-                        const PlanStage& plan_stage, Profile& profile);
+                        const PlanStage& plan_stage, bool keeps_small_loops, Profile& profile);
 
 }  // namespace memplan::stages

@@ -175,3 +175,16 @@ def test_empty_input_gets_no_arithmetic_that_was_worked_out_for_others(ws, rest)
     session = memplan.InferenceSession(ws.model, memory="1GiB")
     for feeds in (some, none):
         assert_same(session.run(None, feeds), stock(model).run(None, feeds))
+
+
+@pytest.mark.parametrize(("width", "is_in_stages"), [(16, False), (600, True)])
+def test_small_loop_is_left_to_onnx_runtime(ws, width, is_in_stages):
+    model = parse(
+        f"""(float[s, n, {width}] x, float[n, {width}] h) => (float[n, {width}] end, float[s, n, {width}] y) {{
+        end, y = Scan(h, x) <num_scan_inputs = 1, body = cell (float[n, {width}] a, float[n, {width}] v)
+            => (float[n, {width}] c, float[n, {width}] d) {{ p = MatMul(a, w)  sum = Add(p, v)  c = Tanh(sum)  d = Neg(c) }}> }}""",
+        w=floats(width, width) / width,
+    )
+    requests = [{"x": floats(steps, 2, width), "h": floats(2, width)} for steps in (1, 50)]
+    compile_and_compare(ws, model, requests, dims={"s": (1, 50), "n": (1, 2)})
+    assert ("stage" in ws.cli("inspect", "compiled").stdout) == is_in_stages

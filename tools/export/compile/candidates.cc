@@ -4,6 +4,7 @@
 #include <set>
 
 #include "planner/find_split.h"
+#include "planner/options.h"
 #include "planner/split/fixed_shapes.h"
 #include "planner/split/unfuse.h"
 #include "planner/split_stages.h"
@@ -68,7 +69,11 @@ absl::StatusOr<Candidate> CandidateMaker::finish(const Model& model, PlanOptions
   Candidate made;
   const auto plan = [&]() -> absl::Status {
     report_("planning");
-    MEMPLAN_ASSIGN_OR_RETURN(PlanResult planned, plan_model(path, sizes));
+    MEMPLAN_ASSIGN_OR_RETURN(const ProfileDims profiles, profiles_of(sizes));
+    MEMPLAN_ASSIGN_OR_RETURN(const ShapeInference inference,
+                             prepare_inference(made.graph.model, profiles, sizes));
+    MEMPLAN_ASSIGN_OR_RETURN(PlanResult planned,
+                             run_pipeline(inference, profiles, sizes, Purpose::kCompiled));
     made.graph.plan = std::move(planned.schema);
     return absl::OkStatus();
   };
