@@ -18,6 +18,7 @@
 
 #include <absl/strings/str_join.h>
 
+#include "planner/advice/ties.h"
 #include "planner/shapes/call.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
@@ -305,7 +306,8 @@ absl::StatusOr<FreeDims> find_free_dims(const ShapeInference& inference,
 }
 
 absl::StatusOr<std::vector<Dims>> find_valid_request(const ShapeInference& inference,
-                                                     const std::vector<DimRange>& given) {
+                                                     std::vector<DimRange> given) {
+  std::ranges::copy(find_fixed_dims(inference), std::back_inserter(given));
   const Graph& graph = inference.graph();
   std::vector<Dims> declared;
   for (const GraphInput& input : graph.inputs) {

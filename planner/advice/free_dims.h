@@ -44,6 +44,6 @@ absl::StatusOr<FreeDims> find_free_dims(const ShapeInference& inference,
 
 // Small shapes at which the model is valid, with the named dims of `given` within their ranges.
 absl::StatusOr<std::vector<Dims>> find_valid_request(const ShapeInference& inference,
-                                                     const std::vector<DimRange>& given);
+                                                     std::vector<DimRange> given);
 
 }  // namespace memplan

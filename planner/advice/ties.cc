@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "planner/shapes/call.h"
+#include "planner/shapes/wrong_size.h"
 
 namespace memplan {
 namespace {
@@ -23,8 +23,12 @@ class TieFinder {
   }
 
   std::map<std::string, std::string> find() {
-    if (unbound_.size() + options_.dims.size() > kMostDims) return {};
+    for (const DimRange& dim : find_fixed_dims(inference_)) {
+      if (std::ranges::count(unbound_, dim.name) > 0) ties_[dim.name] = std::to_string(dim.max);
+    }
+    if (unbound_.size() + options_.dims.size() > kMostDims) return ties_;
     for (auto name = unbound_.rbegin(); name != unbound_.rend(); ++name) {
+      if (ties_.contains(*name)) continue;
       for (const std::string& expression : candidates_for(*name)) {
         if (!is_tied(*name, expression)) continue;
         ties_[*name] = expression;
@@ -85,6 +89,36 @@ class TieFinder {
 };
 
 }  // namespace
+
+// Such a check holds at any sizes, so they need not be valid otherwise.
+std::vector<DimRange> find_fixed_dims(const ShapeInference& inference) {
+  const Graph& graph = inference.graph();
+  std::vector<Dims> ones;
+  for (const GraphInput& input : graph.inputs) {
+    if (!input.shape) return {};
+    Dims& dims = ones.emplace_back();
+    for (const DeclaredDim& dim : *input.shape)
+      dims.push_back(dim.size != kUnknownDim ? dim.size : 1);
+  }
+  std::vector<DimRange> fixed;
+  const auto note = [&](shapes::Slot tensor, std::size_t axis, std::int64_t size) {
+    const auto input = std::ranges::find(graph.inputs, tensor, &GraphInput::tensor);
+    const std::string name = input != graph.inputs.end() ? input->shape->at(axis).name : "";
+    if (!name.empty() && std::ranges::count(fixed, name, &DimRange::name) == 0)
+      fixed.push_back({name, size, size});
+  };
+  const auto check = [&](shapes::Call& call) {
+    try {
+      if (call.op().check != nullptr) call.op().check(call);
+    } catch (const shapes::WrongSize& error) {
+      note(call.step().inputs[error.wanted.input], error.wanted.axis, error.wanted.size);
+    } catch (const shapes::InvalidModel&) {
+      return;
+    }
+  };
+  inference.run({.input_dims = std::move(ones)}, check).IgnoreError();
+  return fixed;
+}
 
 std::map<std::string, std::string> find_ties(const ShapeInference& inference,
                                              const DimOptions& options) {

@@ -144,7 +144,10 @@ absl::Status DimSpace::check_names(const Graph& graph,
   if (unbound.empty()) return absl::OkStatus();
   std::string flags;
   for (const std::string& name : unbound) {
-    const char* example = flags.empty() ? "1" : "1..512";
+    // A conversation starts with no past.
+    const char* example = absl::StrContains(name, "past") ? "0..511"
+                          : flags.empty()                 ? "1"
+                                                          : "1..512";
     absl::StrAppend(&flags, " --dim ",
                     shell_word(name + "=" + (ties.contains(name) ? ties.at(name) : example)));
   }

@@ -2,6 +2,7 @@
 // [batch, heads, length, head size].
 
 #include "planner/operators/row.h"
+#include "planner/shapes/wrong_size.h"
 
 namespace memplan::operators {
 namespace {
@@ -239,17 +240,19 @@ void gated_position_bias_formula(FormulaCall& call) {
 }
 
 void check_cache(Call& call) {
+  // A cache of four bits has two numbers in each element.
+  if (call.has(3) && call.in(3).is_shaped() && call.out(0).is_shaped() &&
+      call.int_attribute("kv_cache_bit_width", 0) != 4) {
+    const std::int64_t head_size = call.out(0).dim(2) / call.size_attribute("num_heads");
+    if (call.in(3).dim(3) != head_size)
+      throw WrongSize(absl::StrCat("the cache's head size must be the query's ", head_size),
+                      {3, 3, head_size});
+  }
   const std::optional<Number> total = call.has(3) ? call.scalar(6) : std::nullopt;
   const bool rotates =
       call.int_attribute("do_rotary", 0) != 0 && call.has(7) && call.in(7).is_shaped();
   if (total && rotates && *total > call.in(7).dim(0))
     throw InvalidModel("the total length is beyond the rotary table");
-  // A cache of four bits has two numbers in each element.
-  const std::int64_t heads = call.int_attribute("num_heads", 0);
-  if (call.has(3) && call.in(3).is_shaped() && call.out(0).is_shaped() &&
-      call.int_attribute("kv_cache_bit_width", 0) != 4 &&
-      call.in(3).dim(3) * heads != call.out(0).dim(2))
-    throw InvalidModel("the cache has another head size than the query");
   // The kernel takes that for a cache of full length, if the new tokens are counted.
   if (total && *total < add_dims(call.in(3).dim(2), call.in(0).dim(1)))
     throw UnusualSizes("the total length leaves tokens out", *total < call.in(0).dim(1));

@@ -6,6 +6,7 @@
 #include <absl/strings/strip.h>
 
 #include "planner/advice/free_dims.h"
+#include "planner/advice/ties.h"
 #include "planner/options.h"
 #include "planner/pipeline.h"
 #include "planner/split/prompt_pieces.h"
@@ -86,6 +87,11 @@ absl::Status tie_total_length(const ShapeInference& inference, PlanOptions& size
   const auto is_given = [&](const std::string& name) {
     return std::ranges::count(profiles.front(), name, &DimRange::name) > 0;
   };
+  for (const DimRange& dim : find_fixed_dims(inference)) {
+    if (is_given(dim.name) || profiles.front().empty()) continue;
+    sizes.dim_ranges.push_back(dim);
+    findings.push_back(printable(absl::StrCat(dim.name, " can only be ", dim.max)));
+  }
   const auto request = find_valid_request(inference, profiles.front());
   const auto free = request.ok() ? find_free_dims(inference, *request) : request.status();
   const Graph& graph = inference.graph();
