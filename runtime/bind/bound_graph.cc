@@ -156,6 +156,8 @@ class GraphWriter {
     for (const FedLookup& lookup : parts_.interface.lookups) {
       if (lookup.node == id) node.set_input(static_cast<int>(lookup.input), lookup.indices.name);
     }
+    if (parts_.interface.head && parts_.interface.head->node == id)
+      node.set_input(0, kInputOfTheHead);
     const NodeInfo& info = model_.schema.nodes[id];
     for (int i = 0; i < node.output_size(); ++i) {
       const TensorId output = info.outputs[i];
@@ -207,12 +209,15 @@ FixedDims fixed_dims_of(const DeviceResolvedMemSchema& plan) {
 
 GraphInterface interface_of(const BindingRules& rules, const Bindings& bindings) {
   const DeviceResolvedMemSchema& schema = rules.schema;
+  GraphInterface interface;
+  const std::optional<Head>& head = interface.head = find_head(rules, bindings);
   std::vector<bool> is_read(schema.tensors.size());
   for (NodeId id = 0; id < std::ssize(schema.nodes); ++id) {
     if (!bindings.runs[id]) continue;
-    for (const TensorId tensor : reads_of(schema.nodes[id])) is_read[tensor] = true;
+    for (const TensorId tensor : reads_of(schema.nodes[id])) {
+      if (!head || head->node != id || head->input != tensor) is_read[tensor] = true;
+    }
   }
-  GraphInterface interface;
   for (TensorId id = 0; id < std::ssize(schema.tensors); ++id) {
     const auto& [name, origin, is_output] = schema.tensors[id];
     const Role role = bindings.roles[id];
@@ -223,6 +228,7 @@ GraphInterface interface_of(const BindingRules& rules, const Bindings& bindings)
     const bool is_needed = is_read[id] || (is_fetched && role != Role::kWritten);
     if (is_fetched) interface.fetches.push_back({id, written});
     if (is_from_outside && is_needed) interface.feeds.push_back({id, name});
+    if (head && head->input == id) interface.feeds.push_back({id, kInputOfTheHead});
     if (role == Role::kConstant && is_needed) interface.constants.push_back(id);
   }
   add_fed_weights(rules, bindings, interface);

@@ -7,6 +7,7 @@
 
 #include "runtime/bind/bindings.h"
 #include "runtime/bind/constants.h"
+#include "runtime/bind/token_axes.h"
 
 namespace memplan::session {
 
@@ -32,6 +33,7 @@ struct GraphInterface {
   std::vector<TensorId> constants;
   std::vector<TensorId> fed_weights;  // Those constants that are inputs.
   std::vector<FedLookup> lookups;
+  std::optional<Head> head;  // Its input is a feed of its own.
 
   bool is_fed(TensorId id) const { return std::ranges::binary_search(fed_weights, id); }
 };

@@ -47,6 +47,10 @@ class Confirmer {
       if (bindings.has_address(id)) holds_[schema_.tensors[id].name] = bindings.sources[id];
       if (bindings.roles[id] == Role::kInput) uses_[id].written = kBeforeTheRun;
     }
+    if (interface.head) {
+      ids_[kInputOfTheHead] = interface.head->input;
+      holds_[kInputOfTheHead] = bindings.sources[interface.head->input];
+    }
     for (const Port& fetch : interface.fetches) ids_[fetch.name] = fetch.tensor;
     for (const TensorId id : interface.constants) {
       if (profile_.tensors[id].bytes <= kLargestSmallConstant) continue;

@@ -55,6 +55,7 @@ RunOptions run_options_of(const memplan_run_options* options, const char* const*
     must(invalid("output_place cannot be ", given.output_place));
   if (given.output_place != MEMPLAN_LIKE_INPUTS)
     own.outputs_on_device = given.output_place == MEMPLAN_ON_DEVICE;
+  if (given.last_tokens != 0) own.last_tokens = given.last_tokens;
   own.output_buffers = inputs_of(given.output_buffers, given.output_buffer_count);
   return own;
 }

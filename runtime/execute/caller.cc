@@ -18,7 +18,7 @@ Caller::Caller(const ArenaSet& arenas, const DeviceStream& stream, const Request
                const RunOptions& options, RequestContext context)
     : arenas_(arenas),
       stream_(stream),
-      schema_(request.plan.schema()),
+      request_(request),
       options_(options),
       slice_(context.slice),
       weights_(context.weights),
@@ -48,7 +48,7 @@ absl::Status Caller::confirm() const {
 
 // One on the GPU is taken on the caller's stream, and so goes back to the pool on that.
 absl::StatusOr<DeviceTensor> Caller::allocate(TensorId id, DatumType dtype, ShapeView shape) const {
-  const std::string& name = schema_.tensors[id].name;
+  const std::string& name = request_.plan.schema().tensors[id].name;
   void* given = nullptr;
   for (const NamedTensor& buffer : options_.output_buffers) {
     if (buffer.name == name && buffer.dtype == dtype && buffer.shape == shape)
@@ -80,6 +80,34 @@ absl::StatusOr<DeviceTensor> Caller::allocate_output(TensorId id, DatumType dtyp
   }
   if (whole.shape() != whole_shape) return absl::InternalError("its rows differ in shape");
   return whole.view(whole.bytes() / slice_->all_rows * slice_->first_row, dtype, shape);
+}
+
+std::optional<std::size_t> Caller::axis_to_shorten(TensorId id, ShapeView shape) const {
+  if (!request_.last_tokens) return std::nullopt;
+  const std::optional<std::size_t> axis = token_axis_of(request_.plan.ranged_profile(), id);
+  return axis && shape.at(*axis) > *request_.last_tokens ? axis : std::nullopt;
+}
+
+absl::StatusOr<DeviceTensor> Caller::copy_last_tokens(TensorId id, const TensorView& made,
+                                                      std::size_t axis) const {
+  std::vector<std::int64_t> shape(made.shape.begin(), made.shape.end());
+  shape[axis] = *request_.last_tokens;
+  MEMPLAN_ASSIGN_OR_RETURN(DeviceTensor output, allocate_output(id, made.dtype, shape));
+  const std::int64_t rows = *tensor_bytes(DatumType::kUint8, made.shape.first(axis));
+  for (std::int64_t row = 0; row < rows; ++row) {
+    const Bytes kept = output.bytes() / rows;
+    MEMPLAN_RETURN_IF_ERROR(copy(output.data_as<std::byte>() + kept * row,
+                                 made.data + made.bytes() / rows * (row + 1) - kept, kept,
+                                 made.is_on_gpu));
+  }
+  return output;
+}
+
+absl::Status Caller::copy(std::byte* to, const std::byte* from, Bytes bytes,
+                          bool is_from_gpu) const {
+  if (is_from_gpu || wants_outputs_where_they_are_made()) return stream_.copy(to, from, bytes);
+  std::copy_n(from, bytes, to);
+  return absl::OkStatus();
 }
 
 }  // namespace memplan::session

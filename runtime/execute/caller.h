@@ -56,6 +56,13 @@ class Caller {
 
   // For a slice, this is its part of the whole's output.
   absl::StatusOr<DeviceTensor> allocate_output(TensorId id, DatumType dtype, ShapeView shape) const;
+  // The axis on which the output has more tokens than are wanted, if it does.
+  std::optional<std::size_t> axis_to_shorten(TensorId id, ShapeView shape) const;
+  // Copies only the tokens that are wanted.
+  absl::StatusOr<DeviceTensor> copy_last_tokens(TensorId id, const TensorView& made,
+                                                std::size_t axis) const;
+  // Into `to`, which is an output.
+  absl::Status copy(std::byte* to, const std::byte* from, Bytes bytes, bool is_from_gpu) const;
 
  private:
   Stream own_stream() const { return options_.stream.value_or(nullptr); }
@@ -63,7 +70,7 @@ class Caller {
 
   const ArenaSet& arenas_;
   const DeviceStream& stream_;
-  const DeviceResolvedMemSchema& schema_;
+  const Request& request_;
   const RunOptions& options_;
   const RowSlice* slice_;
   const WeightWatch* weights_;

@@ -123,9 +123,23 @@ absl::Status Execution::add_input(const std::string& name, const TensorView& vie
   return absl::OkStatus();
 }
 
+// It gets as many of the last tokens as its output has room for.
+absl::Status Execution::add_input_of_head() {
+  static const auto* const name = new std::string(kInputOfTheHead);
+  const TensorView& all = tensors_.view(own_.interface.head->input);
+  const ShapeView wanted = tensors_.view(own_.interface.head->output).shape;
+  std::vector<std::int64_t> shape(wanted.begin(), wanted.end());
+  shape.back() = all.shape.back();
+  TensorView last{all.dtype, shape, all.data, all.is_on_gpu};
+  if (last.bytes() > 0) last.data += all.bytes() - last.bytes();
+  return add_input(*name, last);
+}
+
 absl::Status Execution::wrap_inputs() {
   for (const auto& [id, name] : own_.interface.feeds) {
-    if (tensors_.view(id).is_set()) MEMPLAN_RETURN_IF_ERROR(add_input(name, tensors_.view(id)));
+    if (!tensors_.view(id).is_set()) continue;
+    const bool is_for_head = own_.interface.head && name == kInputOfTheHead;
+    MEMPLAN_RETURN_IF_ERROR(is_for_head ? add_input_of_head() : add_input(name, tensors_.view(id)));
   }
   for (const auto& [id, value] : tensors_.other_inputs()) {
     const bool is_read = std::ranges::binary_search(own_.interface.constants, id) ||

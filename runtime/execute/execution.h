@@ -45,6 +45,7 @@ class Execution {
   class StepTracker;
 
   absl::Status add_input(const std::string& name, const TensorView& view);
+  absl::Status add_input_of_head();
   absl::Status wrap_inputs();
   absl::Status wrap_outputs();
   absl::StatusOr<Owned<OrtValue>> wrap(const TensorView& view) const;

@@ -84,8 +84,7 @@ absl::Status RunTensors::feed(TensorId input, const SessionValue& value, bool is
     return absl::OkStatus();
   }
   views_[input] = given;
-  // CUDA's kernels load vectors from a tensor's start, so a view into a larger tensor must move.
-  constexpr std::uintptr_t kWidestLoad = 16;
+  // A view into a larger tensor may have to move.
   const bool is_aligned = reinterpret_cast<std::uintptr_t>(given.data) % kWidestLoad == 0;
   const bool may_stay = is_on_gpu && is_aligned && &buffers_ == &own_buffers_;
   const bool must_move =

@@ -21,6 +21,8 @@ struct Layout {
   const ResolvedPlan* plan = nullptr;              // For the contents of computed tensors.
 };
 
+inline constexpr Bytes kWidestLoad = 16;  // CUDA's kernels load such vectors from a tensor's start.
+
 using Buffers = absl::flat_hash_map<TensorId, DeviceTensor>;
 
 // The memory of every tensor that one run passes to ONNX Runtime. Feed the inputs, place what the

@@ -4,6 +4,7 @@
 
 #include "runtime/bind/constants.h"
 #include "runtime/bind/stage_rounding.h"
+#include "runtime/bind/token_axes.h"
 #include "schema/base/errors.h"
 #include "schema/base/text.h"
 #include "schema/onnx/deciding_constants.h"
@@ -248,6 +249,22 @@ absl::StatusOr<ResolvedPlan> Signature::resolve(absl::Span<const Request::Input>
   return resolver_.resolve_inputs(shapes);
 }
 
+absl::Status last_tokens_need_a_state() {
+  return invalid("last_tokens needs a state, which tells what a token is");
+}
+
+absl::Status Signature::check_last_tokens(const RunOptions& options, const Profile& profile) const {
+  if (!options.state) return last_tokens_need_a_state();
+  if (*options.last_tokens < 1)
+    return invalid("last_tokens must be at least 1, not ", *options.last_tokens);
+  const auto has_tokens = [&](const std::string& name) {
+    return token_axis_of(profile, ids_.at(name)).has_value();
+  };
+  if (std::ranges::any_of(outputs_beside_state, has_tokens)) return absl::OkStatus();
+  return invalid(
+      "last_tokens needs an output with an axis of new tokens, whose number the plan leaves open");
+}
+
 absl::StatusOr<Request> Signature::check(absl::Span<const NamedValue> inputs,
                                          const RunOptions& options) const {
   MEMPLAN_ASSIGN_OR_RETURN(std::vector<TensorId> outputs, find_outputs(options));
@@ -265,7 +282,9 @@ absl::StatusOr<Request> Signature::check(absl::Span<const NamedValue> inputs,
   }
   MEMPLAN_RETURN_IF_ERROR(add_defaults(checked, options.state.has_value()));
   MEMPLAN_ASSIGN_OR_RETURN(ResolvedPlan plan, resolve(checked, options.state));
-  return Request{std::move(checked), std::move(outputs), std::move(plan)};
+  if (options.last_tokens)
+    MEMPLAN_RETURN_IF_ERROR(check_last_tokens(options, plan.ranged_profile()));
+  return Request{std::move(checked), std::move(outputs), std::move(plan), options.last_tokens};
 }
 
 }  // namespace memplan::session

@@ -22,7 +22,10 @@ struct Request {
   std::vector<Input> inputs;  // With the defaults of those that were left out.
   std::vector<TensorId> outputs;
   ResolvedPlan plan;
+  std::optional<std::int64_t> last_tokens = std::nullopt;  // As in RunOptions.
 };
+
+absl::Status last_tokens_need_a_state();
 
 // What a model takes and gives. Immutable.
 class Signature {
@@ -59,6 +62,7 @@ class Signature {
   absl::StatusOr<Request::Input> check_input(const NamedValue& input, bool has_state) const;
   absl::Status add_defaults(std::vector<Request::Input>& inputs, bool has_state) const;
   absl::StatusOr<std::vector<TensorId>> find_outputs(const RunOptions& options) const;
+  absl::Status check_last_tokens(const RunOptions& options, const Profile& profile) const;
   absl::StatusOr<ResolvedPlan> resolve(absl::Span<const Request::Input> inputs,
                                        const std::optional<State>& state) const;
   absl::StatusOr<ResolvedPlan> resolve_with_placeholders(absl::Span<const FedShape> shapes) const;

@@ -35,11 +35,12 @@ class StageRun {
   absl::StatusOr<std::vector<SessionValue>> run() {
     Bytes output_bytes = 0;
     for (const TensorId id : request_.outputs)
-      output_bytes += is_in_arena(id) ? locate(id).bytes : 0;
+      output_bytes += is_in_arena(id) && !request_.last_tokens ? locate(id).bytes : 0;
     RequestMemory& memory = resources_.memory;
     keeps_outputs_in_block_ =
         memory.leave_outputs_in_place(output_bytes, options_.state.has_value());
     MEMPLAN_ASSIGN_OR_RETURN(const ByteRange arena, memory.arena_for(request_.plan.arena_bytes()));
+    MEMPLAN_RETURN_IF_ERROR(allocate_for_head());
     MEMPLAN_RETURN_IF_ERROR(allocate_results());
     return run_in(arena);
   }
@@ -55,13 +56,43 @@ class StageRun {
     return options_.state && std::ranges::count(own_.profile->states, id, &StatePair::output) > 0;
   }
 
+  bool is_shortened(TensorId id) const {
+    return caller_.axis_to_shorten(id, *locate(id).shape).has_value();
+  }
+
+  // How many of the last tokens the head is to take, if not all. They must lie side by side, and
+  // start where CUDA's kernels can load vectors.
+  std::optional<std::int64_t> tokens_for_head() const {
+    const std::optional<Head>& head = own_.interface.head;
+    if (!head || !is_shortened(head->output)) return std::nullopt;
+    if (std::ranges::count(request_.outputs, head->output) == 0) return 0;
+    const ResolvedTensor input = locate(head->input);
+    const Bytes token_bytes = *tensor_bytes(input.dtype, input.shape->last(1));
+    const bool is_one_row = input.bytes == *tensor_bytes(input.dtype, input.shape->last(2));
+    return is_one_row && (!is_cuda_ || token_bytes % kWidestLoad == 0) ? request_.last_tokens
+                                                                       : std::nullopt;
+  }
+
+  // The head gets memory of its own, since a slice of the caller's may be misaligned or on the
+  // host.
+  absl::Status allocate_for_head() {
+    const std::optional<std::int64_t> tokens = tokens_for_head();
+    if (!tokens) return absl::OkStatus();
+    const ResolvedTensor planned = locate(own_.interface.head->output);
+    std::vector<std::int64_t> shape(planned.shape->begin(), planned.shape->end());
+    shape[shape.size() - 2] = *tokens;
+    MEMPLAN_ASSIGN_OR_RETURN(short_head_output_,
+                             resources_.arenas.allocate(planned.dtype, shape, stream_.handle()));
+    return absl::OkStatus();
+  }
+
   // For the outputs that kernels can write where they are to stay. It comes before the state's run
   // begins, so that a full budget leaves the state as it was.
   absl::Status allocate_results() {
     if (!caller_.wants_outputs_where_they_are_made()) return absl::OkStatus();
     for (const TensorId id : request_.outputs) {
       const bool is_free_to_move =
-          own_.bindings.roles[id] == Role::kWritten && !is_held_by_state(id) &&
+          own_.bindings.roles[id] == Role::kWritten && !is_held_by_state(id) && !is_shortened(id) &&
           (!is_in_arena(id) || (!own_.has_aliases[id] && !keeps_outputs_in_block_));
       if (!is_free_to_move || movable_.contains(id)) continue;
       const ResolvedTensor planned = locate(id);
@@ -120,6 +151,7 @@ class StageRun {
       results_[id] = result;
       tensors.place(id, result);
     }
+    if (short_head_output_) tensors.place(own_.interface.head->output, *short_head_output_);
     return tensors.lay_out();
   }
 
@@ -166,7 +198,8 @@ class StageRun {
   }
 
   GraphCache::Entry* find_replay(ByteRange arena, const std::optional<StateRun>& state) const {
-    if (resources_.graphs == nullptr || !own_.can_be_captured || is_waking(program_, own_))
+    if (resources_.graphs == nullptr || !own_.can_be_captured || short_head_output_ ||
+        is_waking(program_, own_))
       return nullptr;
     const auto number_of = [](const void* address) {
       return reinterpret_cast<std::intptr_t>(address);
@@ -230,16 +263,10 @@ class StageRun {
     return outputs;
   }
 
-  absl::Status copy_bytes(std::byte* to, const std::byte* from, Bytes bytes,
-                          bool is_from_gpu) const {
-    if (is_from_gpu || caller_.wants_outputs_where_they_are_made())
-      return stream_.copy(to, from, bytes);
-    std::copy_n(from, bytes, to);
-    return absl::OkStatus();
-  }
-
   // A cache that is appended to has room after the tokens of each row.
   absl::StatusOr<DeviceTensor> copy_out(TensorId id, const TensorView& view) const {
+    if (const auto axis = caller_.axis_to_shorten(id, view.shape))
+      return caller_.copy_last_tokens(id, view, *axis);
     const std::vector<CacheWriter>& writers = own_.cache_writers.in_place;
     const auto writer =
         std::ranges::find(writers, id, [](const CacheWriter& own) { return own.pair.output; });
@@ -251,9 +278,9 @@ class StageRun {
         view.shape.begin(), view.shape.begin() + (has_room ? writer->pair.token_axis : 0),
         std::int64_t{1}, std::multiplies());
     for (std::int64_t row = 0; row < rows; ++row) {
-      MEMPLAN_RETURN_IF_ERROR(copy_bytes(copy.data_as<std::byte>() + copy.bytes() / rows * row,
-                                         view.data + view.bytes() / rows * row, copy.bytes() / rows,
-                                         view.is_on_gpu));
+      MEMPLAN_RETURN_IF_ERROR(caller_.copy(copy.data_as<std::byte>() + copy.bytes() / rows * row,
+                                           view.data + view.bytes() / rows * row,
+                                           copy.bytes() / rows, view.is_on_gpu));
     }
     return copy;
   }
@@ -295,6 +322,7 @@ class StageRun {
   const bool is_cuda_;
   const Caller& caller_;
   bool keeps_outputs_in_block_ = false;
+  std::optional<DeviceTensor> short_head_output_;
   Buffers movable_;
   Buffers results_;
 };

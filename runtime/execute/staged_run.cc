@@ -176,11 +176,20 @@ class StagedRun {
   absl::StatusOr<SessionValue> hand_over(TensorId id, const Values& earlier) const {
     MEMPLAN_ASSIGN_OR_RETURN(SessionValue value, result(id));
     if (!value.holds_numbers()) return tensors_.copy_on_host(std::move(value));
-    if (!is_cuda_ && !caller_.is_slice() && is_whole_owner(value) &&
+    const std::optional<std::size_t> long_axis = caller_.axis_to_shorten(id, value.shape);
+    if (!is_cuda_ && !long_axis && !caller_.is_slice() && is_whole_owner(value) &&
         std::ranges::count(earlier, value.data, &SessionValue::data) == 0)
       return value;
     // A copy to the host would wait too, but without a limit.
     if (!caller_.wants_gpu_outputs()) MEMPLAN_RETURN_IF_ERROR(stream_.synchronize(limit_));
+    if (long_axis) {
+      const TensorView made{value.dtype, value.shape,
+                            static_cast<std::byte*>(const_cast<void*>(value.data)),
+                            is_cuda_ && stream_.device().owns(value.data).value_or(true)};
+      MEMPLAN_ASSIGN_OR_RETURN(const DeviceTensor last,
+                               caller_.copy_last_tokens(id, made, *long_axis));
+      return SessionValue::of(last);
+    }
     MEMPLAN_ASSIGN_OR_RETURN(const DeviceTensor output,
                              caller_.allocate_output(id, value.dtype, value.shape));
     MEMPLAN_RETURN_IF_ERROR(tensors_.copy(value, output));

@@ -95,6 +95,9 @@ bool keeps_weights_on_cuda(const std::string& op, const Provider& provider) {
 bool copies_to_device(const std::string& op) { return op == "MemcpyFromHost"; }
 bool counts_in_steps(const std::string& op) { return op == "Range"; }
 bool only_converts_type(const std::string& op) { return op == "Cast"; }
+bool multiplies_rows(const std::string& op) {
+  return op == "MatMul" || op == "com.microsoft:MatMulNBits";
+}
 bool subtracts(const std::string& op) { return op == "Sub"; }
 bool sums_axes(const std::string& op) { return op == "ReduceSum"; }
 

@@ -38,6 +38,8 @@ bool copies_to_device(const std::string& op);
 // Whether the output's length is (limit - start) / step, of its three inputs.
 bool counts_in_steps(const std::string& op);
 bool only_converts_type(const std::string& op);
+// Whether each row of the output is made of that row of the first input, and of the other inputs.
+bool multiplies_rows(const std::string& op);
 bool subtracts(const std::string& op);
 bool sums_axes(const std::string& op);
 // Whether the kernel moves parts of its first input as bytes, so that it needs no alignment.

@@ -298,6 +298,7 @@ absl::StatusOr<std::shared_ptr<const session::StockSession>> ServedModel::open_s
 
 ServedModel::Outputs ServedModel::run(absl::Span<const NamedValue> inputs,
                                       const RunOptions& options) {
+  if (options.last_tokens && !options.state) return session::last_tokens_need_a_state();
   if (options.state && !planning_) return session_for_states({}).status();
   Outputs outputs = planning_ ? serve(inputs, options, /*may_prepare=*/true) : plannable_;
   if (options.state || !is_left_to_stock(outputs.status())) return outputs;

@@ -45,6 +45,7 @@ def run_values(
     stream: Stream = None,
     outputs_on_device: bool | None = None,
     output_buffers: Sequence[Any] = (),
+    last_tokens: int | None = None,
 ) -> list[Any]:
     """`target` is the C function's name, with its arguments that come before the inputs."""
     values = _values()
@@ -63,6 +64,10 @@ def run_values(
     )
     if state is not None:
         options.state = state._handle._as_parameter_
+    if last_tokens is not None:
+        if last_tokens < 1:
+            raise MemplanError(f"last_tokens must be at least 1, not {last_tokens}")
+        options.last_tokens = _native.int64(last_tokens)
     if timeout is not None:
         options.timeout_seconds = pointer(seconds(timeout))
     if cancellation is not None:

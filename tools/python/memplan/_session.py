@@ -135,8 +135,10 @@ class Session:
         cancellation: Cancellation | None = None,
         stream: Stream = None,
         outputs_on_device: bool | None = None,
+        last_tokens: int | None = None,
     ) -> list[Any]:
-        """As onnxruntime's. With a state, feeds and default outputs leave its tensors out.
+        """As onnxruntime's. With a state, feeds and default outputs leave its tensors out,
+        and outputs that have an axis of the new tokens keep only the `last_tokens`, if given.
 
         On CUDA, outputs are DeviceTensors if any input is on the GPU, or with `outputs_on_device`.
         With a `stream` the run is queued in order with that stream's work; otherwise it has ended.
@@ -150,6 +152,7 @@ class Session:
             cancellation=cancellation,
             stream=stream,
             outputs_on_device=outputs_on_device,
+            last_tokens=last_tokens,
         )
 
     def new_state(self, arrays: Mapping[str, Any] | None = None) -> State:

@@ -472,6 +472,9 @@ typedef struct memplan_run_options {
    * of GroupQueryAttention or TensorScatter may be updated in its own input. */
   const memplan_input* output_buffers;
   size_t output_buffer_count;
+  /* With a state: outputs that have an axis of the new tokens keep only the last so many. With 0
+   * they keep all. */
+  int64_t last_tokens;
 } memplan_run_options;
 
 typedef struct memplan_session_info {

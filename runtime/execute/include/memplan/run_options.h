@@ -33,6 +33,8 @@ struct RunOptions {
       nullptr;
   // If not, a request that does not fit MEMPLAN_MEMORY even alone fails, and can be cut up.
   bool may_exceed_budget = true;
+  // With a state: outputs that have an axis of the new tokens keep only the last so many.
+  std::optional<std::int64_t> last_tokens = std::nullopt;
 };
 
 struct SessionStats {

@@ -204,10 +204,15 @@ class InferenceSession(_Stock):  # type: ignore[misc]
         run_options: Any = None,
         *,
         state: State | None = None,
+        last_tokens: int | None = None,
     ) -> Any:
+        if state is None and last_tokens is not None:
+            raise MemplanError("last_tokens needs a state, which tells what a token is")
         if state is not None:
             try:
-                return self._with_state().run(output_names, input_feed, run_options, state=state)
+                return self._with_state().run(
+                    output_names, input_feed, run_options, state=state, last_tokens=last_tokens
+                )
             except UnplannedError as error:
                 raise MemplanError(str(error)) from None
         return self._serve(
