@@ -42,6 +42,14 @@ Flow gather_flow(const FlowCall& call) {
   return BlockFlow(call).cut(0, call.axis() - call.rank(1) + 1).done();
 }
 
+// Only along its indices, since the table's other axes are in blocks.
+Flow gather_block_quantized_flow(const FlowCall& call) {
+  const std::int64_t axis = call.int_attribute("gather_axis", 0);
+  const auto beyond = static_cast<int>(call.axis() - (axis < 0 ? axis + call.rank(0) : axis));
+  if (beyond < 0 || beyond >= call.rank(1)) return std::nullopt;
+  return BlockFlow(call).cut(1, beyond).never_empty().done();
+}
+
 void like_second_input(FormulaCall& call) { call.set(0, call.dims(1)); }
 
 void gather_nd_formula(FormulaCall& call) {
@@ -148,7 +156,8 @@ constinit const Rows kIndexingRows = {
     {.domain = kContrib, .names = "GatherND", .formula = gather_nd_formula},
     {.domain = kContrib,
      .names = "GatherBlockQuantized",
-     .formula = gather_block_quantized_formula},
+     .formula = gather_block_quantized_formula,
+     .flow = gather_block_quantized_flow},
     {.domain = kContrib, .names = "GatherPacked", .formula = gather_packed_formula},
     {.domain = kContrib, .names = "TorchEmbedding", .formula = torch_embedding_formula},
     {.names = "Scatter Trilu ReverseSequence", .formula = like_input},

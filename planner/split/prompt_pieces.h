@@ -14,8 +14,8 @@ namespace memplan::split {
 // mask is the start of the whole one.
 struct PromptPieces {
   std::string dim;
-  std::vector<std::string> inputs;
-  std::string mask;
+  std::vector<std::string> inputs = {};
+  std::string mask = {};  // Empty if the model has none.
 };
 
 // An error says where the proof fails.

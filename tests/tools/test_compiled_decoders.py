@@ -105,7 +105,7 @@ def test_prompt_that_outgrows_the_budget_midway_leaves_the_state_as_it_was(ws):
             ),
             "may mix them",
         ),
-        (decoders.concatenated(), "not known to be a causal attention"),
+        (decoders.concatenated(), "does not have the tokens on axis 1"),
     ],
     ids=["mean", "length", "concat"],
 )
