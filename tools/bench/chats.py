@@ -1,13 +1,17 @@
-"""Many conversations with one decoder, beside stock ONNX Runtime."""
+"""Conversations with a decoder, beside stock ONNX Runtime."""
 
+import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import made_up
 import memplan
 import numpy as np
 import ways
+from exporters import smollm2_from_genai, smollm2_from_optimum
 from harness import DATA, MIB, SCRATCH, table
+from native import compare_commands
 from server import Server
 
 CONTEXT, CHATS, SHORTEST, LONGEST = 8192, 32, 20, 2000
@@ -64,3 +68,10 @@ def chats() -> None:
     print(f"The {sum(lengths)} tokens have {cache_bytes / MIB:.0f} MiB of caches.\n")
     for server in servers:
         server.stop()
+
+
+def prompts() -> None:
+    for folder in smollm2_from_optimum(), smollm2_from_genai():
+        print(f"### {folder.name}\n")
+        command = sys.executable, Path(__file__).with_name("prompt_job.py"), folder / "model.onnx"
+        compare_commands([*command, "stock"], [*command, "ours"])

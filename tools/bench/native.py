@@ -1,4 +1,4 @@
-"""Programs that reach ONNX Runtime from C++: two libraries under `memplan exec`, and Triton."""
+"""Whole programs beside stock: two libraries under `memplan exec`, and Triton."""
 
 import contextlib
 import json
@@ -7,7 +7,7 @@ import shutil
 import statistics
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -102,15 +102,13 @@ def _compare(start: Start) -> None:
     print(f"Later results take {ratio:.2f} of stock's time, and differ by {error:.0e}.\n")
 
 
-def _compare_job(name: str, folder: Path, requirement: str) -> None:
-    python = python_with_libraries(requirement)
-    job = [python, Path(__file__).with_name("native_jobs.py"), name, folder]
+def compare_commands(stock: Sequence[object], ours: Sequence[object]) -> None:
+    """Each prints a result at its start, and for each line that it reads."""
 
     @contextlib.contextmanager
     def start(is_ours: bool) -> Iterator[Program]:
-        prefix = [python.with_name("memplan"), "exec", "--"] if is_ours else []
         with subprocess.Popen(
-            list(map(str, [*FROM_WHEEL, *prefix, *job])),
+            list(map(str, ours if is_ours else stock)),
             env=os.environ | VARIABLES,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -128,6 +126,13 @@ def _compare_job(name: str, folder: Path, requirement: str) -> None:
             yield Program(process.pid, result, ask)
 
     _compare(start)
+
+
+def _compare_job(name: str, folder: Path, requirement: str) -> None:
+    python = python_with_libraries(requirement)
+    job = [python, Path(__file__).with_name("native_jobs.py"), name, folder]
+    under_exec = [python.with_name("memplan"), "exec", "--"]
+    compare_commands([*FROM_WHEEL, *job], [*FROM_WHEEL, *under_exec, *job])
 
 
 def sherpa() -> None:

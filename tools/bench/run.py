@@ -32,6 +32,7 @@ BENCHMARKS = {
     "servers": models_served.corpus_servers,
     "small-requests": models_served.small_requests,
     "chats": chats.chats,
+    "prompts": chats.prompts,
     "piper": speech.piper,
     "kokoro": speech.kokoro,
     "whisper": speech.whisper,
