@@ -104,3 +104,14 @@ def test_compiled_decoder_grows_through_several_capacities_and_outlives_a_refusa
     chat.truncate(300)
     chat.step(np.ones((2, 1), int))
     chat.check()
+
+
+@pytest.mark.parametrize("cuda_graphs", [False, True])
+def test_prompt_in_pieces_keeps_its_last_tokens(ws, cuda_graphs):
+    model, dims = decoders.written_out(), {"batch": (1, 2), "seq": (1, 1100), "past": (0, 1200)}
+    memplan.compile(model, ws.folder / "out", dims=dims, device="cuda", cuda_options=EXACT)
+    session = memplan.Session(ws.folder / "out", cuda_options=EXACT, cuda_graphs=cuda_graphs)
+    for rows, counts in (1, (1100, 1, 7)), (2, (9, 1)):
+        chat = decoders.Conversation(model, session, stock(model), assert_same_where_computed)
+        for count in counts:
+            chat.step(RANDOM.integers(decoders.VOCABULARY, size=(rows, count)), last_tokens=2)

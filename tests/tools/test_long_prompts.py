@@ -17,7 +17,9 @@ DIMS = {"batch": (1, 2), "seq": (1, 600), "past": (0, 1200)}
 
 
 def compiled(ws, model, **options):
-    bill = memplan.compile(ws.write(model), ws.folder / "out", dims=DIMS | {"total": "past+seq"}, threads=1)
+    bill = memplan.compile(
+        ws.write(model), ws.folder / "out", dims=DIMS | {"total": "past+seq"}, threads=1
+    )
     return bill, Conversation(model, memplan.Session(ws.folder / "out", **options))
 
 
@@ -25,7 +27,7 @@ def ids(count, rows=1):
     return RANDOM.integers(decoders.VOCABULARY, size=(rows, count))
 
 
-QUANTIZED = "com.microsoft.GatherBlockQuantized<bits = 4, block_size = 32, gather_axis = 0, quantize_axis = 1>(packed, ids, scales)"
+QUANTIZED = "com.microsoft.GatherBlockQuantized<bits = 4, block_size = 32, gather_axis = 0, quantize_axis = 1>(table_in_4_bits, ids, table_scales)"
 IN_PIECES = {
     "added": written_out(),
     "chosen": written_out("later = Greater(keys, queries)  masked = Where(later, lowest, scores)"),

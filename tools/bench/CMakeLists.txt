@@ -6,3 +6,7 @@ if(MEMPLAN_CUDA)
 endif()
 memplan_executable(onnx_baseline PROTOBUF SOURCES onnx_baseline.cc
   LINK ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+if(TARGET memplan::onnxruntime)
+  memplan_executable(ways_bench SOURCES ways_bench.cc
+    LINK memplan::c memplan::session memplan::onnxruntime ${CMAKE_DL_LIBS})
+endif()

@@ -14,6 +14,7 @@ import serving
 import speech
 import splitting
 import weights
+import wide
 from harness import SCRATCH
 
 BENCHMARKS = {
@@ -43,6 +44,7 @@ BENCHMARKS = {
     "triton": native.in_triton,
     "session-soak": models_served.session_soak,
     "weights": weights.streamed_weights,
+    "wide": wide.wide,
     "split": splitting.split,
     "packing": packing.instances,
     "tilings": packing.tilings,

@@ -3,7 +3,8 @@
 import math
 import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,13 +43,13 @@ def sizes_at(ranges: Ranges, share: float) -> Sizes:
     return {name: max(low, math.ceil(high * share)) for name, (low, high) in ranges.items()}
 
 
-def _best_of_a_turn(session: Any, feeds: Feeds) -> float:
+def best_of_a_turn(run: Callable[[], object]) -> float:
     # The threads of the session before may still spin, and take cores from this one.
     time.sleep(SECONDS_FOR_A_TURN)
     seconds: list[float] = []
     while sum(seconds) < SECONDS_FOR_A_TURN:
         started = time.perf_counter()
-        session.run(None, feeds)
+        run()
         seconds.append(time.perf_counter() - started)
     return min(seconds)
 
@@ -59,7 +60,12 @@ def _median_seconds(sessions: Mapping[str, Any], feeds: Feeds) -> dict[str, floa
     rounds: list[dict[str, float]] = []
     deadline = time.monotonic() + SECONDS_FOR_A_SIZE
     while len(rounds) < LEAST_ROUNDS or time.monotonic() < deadline:
-        rounds.append({name: _best_of_a_turn(each, feeds) for name, each in sessions.items()})
+        rounds.append(
+            {
+                name: best_of_a_turn(partial(each.run, None, feeds))
+                for name, each in sessions.items()
+            }
+        )
     return {name: statistics.median(each[name] for each in rounds) for name in sessions}
 
 
