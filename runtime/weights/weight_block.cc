@@ -93,7 +93,7 @@ absl::StatusOr<DeviceEvent> WeightBlock::fetch(const WeightKey& key, const Store
   const std::scoped_lock lock(mutex_);
   std::optional<DeviceEvent>& arrival = members_.at(key).arrival;
   if (arrival) return *arrival;
-  const absl::Status status = weight.upload(address_of(key), stream, /*keeps_pages=*/false);
+  absl::Status status = weight.upload(address_of(key), stream, /*keeps_pages=*/false);
   if (!status.ok()) {
     stream.synchronize().IgnoreError();  // Another session's stream may write it next.
     return status;

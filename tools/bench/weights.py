@@ -55,7 +55,7 @@ def _curve(model: Path, stock: Any, batch: int, seq: int) -> Iterator[list[objec
     feeds, folder = _request(batch, seq), SCRATCH / "streamed"
     expected = stock.run(None, feeds)[0]
     for share in (None, *SHARES):
-        limit = share and int(model.stat().st_size * share)
+        limit = int(model.stat().st_size * share) if share else None
         try:
             dims = {"batch": batch, "seq": seq}
             bill = memplan.compile(model, folder, dims=dims, threads=1, memory=limit)

@@ -50,7 +50,7 @@ TEST(Session, LanesOfSeveralCallersGiveWhatOneThreadDoes) {
   const Request request(3, 512);
   const auto serve = [&](const Session& session) {
     const DeviceTensor y = must(session.run(request.inputs())).front();
-    return std::vector<float>(y.data_as<float>(), y.data_as<float>() + y.bytes() / sizeof(float));
+    return std::vector<float>(y.data_as<float>(), y.data_as<float>() + request.x.size());
   };
   const std::vector<float> expected = serve(must(Session::create(kFolder, {.threads = 1})));
   const Session session = must(Session::create(kFolder, {.threads = 2}));

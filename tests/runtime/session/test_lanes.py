@@ -1,7 +1,7 @@
 """Threads that each take rows of their own."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import memplan
 import numpy as np
@@ -88,11 +88,11 @@ def test_lanes_and_deadlines_start_no_thread_for_a_run(ws):
     compiled(ws, 3)
     session, feeds = memplan.Session(ws.folder / "out"), {"ids": np.zeros((16, 512), np.int64)}
     session.run(None, feeds, timeout=60)
-    before, seen = set(os.listdir("/proc/self/task")), set()
+    before, seen = set(Path("/proc/self/task").iterdir()), set()
     with ThreadPoolExecutor(1) as caller:
         runs = [caller.submit(session.run, None, feeds, timeout=60) for _ in range(20)]
         while not runs[-1].done():
-            seen |= set(os.listdir("/proc/self/task"))
+            seen |= set(Path("/proc/self/task").iterdir())
     # The caller's, and the timer's if that has just ended.
     assert len(seen - before) <= 2
 
