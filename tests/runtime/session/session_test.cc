@@ -49,8 +49,7 @@ TEST(Session, AcceptsJustWhatItServesAndRunsNothingToTell) {
 TEST(Session, LanesOfSeveralCallersGiveWhatOneThreadDoes) {
   const Request request(3, 512);
   const auto serve = [&](const Session& session) {
-    const DeviceTensor y = must(session.run(request.inputs())).front();
-    return std::vector<float>(y.data_as<float>(), y.data_as<float>() + request.x.size());
+    return floats_of(must(session.run(request.inputs())).front());
   };
   const std::vector<float> expected = serve(must(Session::create(kFolder, {.threads = 1})));
   const Session session = must(Session::create(kFolder, {.threads = 2}));
