@@ -63,6 +63,16 @@ void append_new(const std::string& name, Names& names) {
 
 std::string join_printable(const Names& names) { return printable(absl::StrJoin(names, ", ")); }
 
+// A conversation starts with none of it. Without a state, only the name can tell.
+bool is_of_the_past(const Graph& graph, const std::string& name) {
+  const auto has_it_beside_state = [&](const GraphInput& input) {
+    return input.shape && std::ranges::count(*input.shape, name, &DeclaredDim::name) > 0 &&
+           std::ranges::count(graph.states, input.tensor, &StatePair::input) == 0;
+  };
+  return graph.states.empty() ? absl::StrContains(name, "past")
+                              : std::ranges::none_of(graph.inputs, has_it_beside_state);
+}
+
 }  // namespace
 
 absl::Status DimSpace::add_override(const Graph& graph, const std::string& text) {
@@ -144,10 +154,7 @@ absl::Status DimSpace::check_names(const Graph& graph,
   if (unbound.empty()) return absl::OkStatus();
   std::string flags;
   for (const std::string& name : unbound) {
-    // A conversation starts with no past.
-    const char* example = absl::StrContains(name, "past") ? "0..511"
-                          : flags.empty()                 ? "1"
-                                                          : "1..512";
+    const char* example = is_of_the_past(graph, name) ? "0..511" : flags.empty() ? "1" : "1..512";
     absl::StrAppend(&flags, " --dim ",
                     shell_word(name + "=" + (ties.contains(name) ? ties.at(name) : example)));
   }

@@ -18,20 +18,23 @@ using operators::FlowCall;
 constexpr int kMostVisits = 2000;  // A graph with shared inputs could take exponentially many.
 constexpr Bytes kMostBytesOfAConstant = 64;
 constexpr std::int64_t kLargestExact = 1 << 24;
-// They stand for all finite numbers below the exact ones, and for minus infinity.
+constexpr Number kLowestHalf = -65504;
+constexpr Number kNearLowestFloat = -1e38;
+// They stand for the lowest numbers of a type, and for minus infinity.
 constexpr std::int64_t kLowest = -(std::int64_t{1} << 40);
 constexpr std::int64_t kMinusInfinity = -(std::int64_t{1} << 50);
 
 Formula formula_of(Number number) {
-  if (number < -kLargestExact) return std::isinf(number) ? kMinusInfinity : kLowest;
-  const bool is_exact = number <= kLargestExact && number == std::trunc(number);
+  if (number <= kNearLowestFloat || number == kLowestHalf)
+    return std::isinf(number) ? kMinusInfinity : kLowest;
+  const bool is_exact = std::abs(number) <= kLargestExact && number == std::trunc(number);
   return is_exact ? Formula(static_cast<std::int64_t>(number)) : Formula();
 }
 
 bool is_within(Formula value, std::int64_t low, std::int64_t high) {
   return value.is_known() && value.bounds().low >= low && value.bounds().high <= high;
 }
-bool is_exact(Formula value) { return is_within(value, kLowest / 2, INT64_MAX); }
+bool is_exact(Formula value) { return is_within(value, ElementFormulas::kVeryLow, INT64_MAX); }
 
 // Infinity times 0 is no number.
 Formula multiply(Formula a, Formula b) {

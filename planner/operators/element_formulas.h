@@ -10,8 +10,9 @@ namespace memplan {
 // index. Truth values are 1 and 0. Of floats it knows whole numbers, and that one is very low.
 class ElementFormulas {
  public:
-  // No score of an attention comes near it, so softmax gives exactly 0 there.
-  static constexpr std::int64_t kVeryLow = -10'000;
+  // Only minus infinity and the lowest numbers of a type are below it. A mask such as -10,000 is
+  // not, since a score can outweigh that.
+  static constexpr std::int64_t kVeryLow = -(std::int64_t{1} << 39);
 
   ElementFormulas(const Model& model, const Shapes& shapes) : model_(model), shapes_(shapes) {}
 

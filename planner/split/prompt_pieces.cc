@@ -55,7 +55,9 @@ class PromptProof {
     }
     for (const NodeId id : std::views::reverse(graph_.file_order)) {
       if (!visit_backwards(id))
-        return refused(describe_node(id, graph_.nodes[id]), " may mix them");
+        return refused(
+            describe_node(id, graph_.nodes[id]),
+            has_unproved_mask_ ? " has a mask that is not known to be causal" : " may mix tokens");
     }
     PromptPieces pieces{symbolic_.space.independent()[token_dim_].name};
     if (mask_ != kNoTensor) pieces.mask = graph_.tensors[mask_].name;
@@ -181,7 +183,7 @@ class PromptProof {
     };
     const Formula own = past_ + token_;
     const Formula later = masked(own + 1 + distance_);
-    return later.is_known() && later.bounds().high <= ElementFormulas::kVeryLow + kRangeOfScores &&
+    return later.is_known() && later.bounds().high < ElementFormulas::kVeryLow &&
            masked(own) == score_ && is_free(masked(own - distance_), {distance_, score_});
   }
 
@@ -261,12 +263,12 @@ class PromptProof {
   }
 
   bool visit(const WrittenAttention& attention) {
-    return demand(attention.queries, from_the_end(attention.queries, 2)) &&
+    has_unproved_mask_ = !is_causal(attention);
+    return !has_unproved_mask_ && demand(attention.queries, from_the_end(attention.queries, 2)) &&
            demand(attention.keys, from_the_end(attention.keys, 1), total()) &&
            demand(attention.values, from_the_end(attention.values, 2), total()) &&
            std::ranges::all_of(attention.scales,
-                               [&](TensorId own) -> bool { return is_invariant_[own]; }) &&
-           is_causal(attention);
+                               [&](TensorId own) -> bool { return is_invariant_[own]; });
   }
 
   bool follow_flow(NodeId id, Cut cut, Formula length) {
@@ -295,6 +297,7 @@ class PromptProof {
   int token_dim_ = -1;
   int past_dim_ = -1;
   TensorId mask_ = kNoTensor;
+  bool has_unproved_mask_ = false;
   // By TensorId.
   std::vector<bool> is_invariant_;
   std::vector<std::optional<Cut>> cuts_;

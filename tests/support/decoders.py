@@ -95,6 +95,7 @@ def written_out(
             nothing=np.float32(0),
             never=np.float32("-inf"),
             lowest=np.finfo("f").min,
+            far=np.float32(-1e9),
             slightly=np.float32(-5),
             table=floats(VOCABULARY, HEADS, SIZE),
             out=floats(HEADS * SIZE, VOCABULARY) / 8,

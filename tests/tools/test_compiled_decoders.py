@@ -97,13 +97,13 @@ def test_prompt_that_outgrows_the_budget_midway_leaves_the_state_as_it_was(ws):
             decoders.grouped(
                 2048, "m = ReduceMean(a, one)  b = Sub(a, m)  logits = MatMul(b, out)"
             ),
-            "may mix them",
+            "may mix tokens",
         ),
         (
             decoders.grouped(
                 2048, "f = Cast<to = 1>(length)  b = Div(a, f)  logits = MatMul(b, out)"
             ),
-            "may mix them",
+            "may mix tokens",
         ),
         (decoders.concatenated(), "does not have the tokens on axis 1"),
     ],

@@ -48,6 +48,7 @@ WHOLE = {
         "next = Add(queries, second)  " + CAUSAL.replace("queries", "next")
     ),
     "hides_itself": written_out("seen = Less(keys, queries)  masked = Where(seen, scores, lowest)"),
+    "can_be_outweighed": written_out(CAUSAL.replace("never", "far")),
     "only_weighs_less": written_out(CAUSAL.replace("never", "slightly")),
     "forgets_the_past": written_out(
         "from_0 = Range(zero, count, second)  rows = Unsqueeze(from_0, one)  "
@@ -79,7 +80,9 @@ def test_causal_prompt_runs_in_pieces(ws, name):
 def test_proof_refuses_what_pieces_would_change(ws, name):
     bill, chat = compiled(ws, WHOLE[name])
     assert bill.prompt_tokens_at_once == 0
-    assert "may mix them" in bill.findings[-1]
+    assert (
+        "may mix" if name in ("counts_from_0", "scaled_by_length") else "not known to be causal"
+    ) in bill.findings[-1]
     chat.step(ids(300))
     chat.step(ids(140), last_tokens=2)
 
@@ -139,6 +142,11 @@ def test_last_steps_of_a_recurrent_model_in_stages(ws):
     assert_same(session.run(None, {"x": x}, state=session.new_state(), last_tokens=2), [y[-2:]])
 
 
+def compile_as_suggested(ws, model):
+    error = ws.cli("compile", ws.write(model), "-o", "out", status=1).stderr
+    ws.cli("compile", ws.model, "-o", "out", *shlex.split(re.search("for example (.*)", error)[1]))
+
+
 def with_named_head_size(model):
     for value in model.graph.input[2:]:
         value.type.tensor_type.shape.dim[3].dim_param = "kv_cache_dim"
@@ -149,8 +157,7 @@ def with_named_head_size(model):
     "model", [decoders.grouped(), with_named_head_size(decoders.grouped()), written_out()]
 )
 def test_dims_that_compile_suggests_serve_a_conversation(ws, model):
-    error = ws.cli("compile", ws.write(model), "-o", "out", status=1).stderr
-    ws.cli("compile", ws.model, "-o", "out", *shlex.split(re.search("for example (.*)", error)[1]))
+    compile_as_suggested(ws, model)
     chat = Conversation(model, memplan.Session(ws.folder / "out"))
     for count in (200, 1):
         chat.step(ids(count))
@@ -164,3 +171,20 @@ def test_head_size_that_has_a_name_is_found(ws, cache, dims):
     )
     for count in (200, 1):
         chat.step(ids(count))
+
+
+def test_decoder_without_a_mask_runs_in_pieces_from_the_suggested_dims(ws):
+    model = parse(
+        """(float[b, s, 8] x, float[b, p, 8] past_k) => (float[b, s, 8] y, float[b, t, 8] present_k) {
+        present_k = Concat<axis = 1>(past_k, x)  kt = Transpose<perm = [0, 2, 1]>(present_k)  scores = MatMul(x, kt)
+        size = Shape(scores)  full = Expand(never, size)  held = Shape(past_k)  before = Gather(held, one)
+        above = Add(before, one)  bias = Trilu(full, above)  masked = Add(scores, bias)
+        weights = Softmax(masked)  y = MatMul(weights, present_k) }""",
+        one=1,
+        never=np.float32("-inf"),
+    )
+    compile_as_suggested(ws, model)
+    session, x = memplan.Session(ws.folder / "out"), floats(1, 300, 8)
+    expected = stock(model).run(["y"], {"x": x, "past_k": floats(1, 0, 8)})
+    assert_same(session.run(None, {"x": x}, state=session.new_state()), expected)
+    assert session.arenas.stats().acquisitions == 3

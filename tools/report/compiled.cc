@@ -30,8 +30,8 @@ std::string how_it_runs(const CompiledModel& compiled) {
       (!compiled.row_inputs.empty() || compiled.prompt_tokens_at_once > 0))
     text += "each part of a request reads the streamed weights again\n";
   if (compiled.prompt_tokens_at_once > 0)
-    absl::StrAppend(&text, "with a State, a long prompt runs ", compiled.prompt_tokens_at_once,
-                    " tokens at a time\n");
+    absl::StrAppend(&text, "with a State and a batch of 1, a long prompt runs ",
+                    compiled.prompt_tokens_at_once, " tokens at a time\n");
   const Profile& profile = compiled.graphs.back().plan.profiles.front();
   if (!profile.stages.empty()) {
     absl::StrAppend(

@@ -181,9 +181,10 @@ void SourceModel::limit_rewriting(Rewriting most, std::string reason) {
 
 bool SourceModel::is_billed_by_piece() const {
   if (prompt.inputs.empty() || !focus.empty()) return false;
-  const TensorId mask =
-      std::ranges::find(plan.tensors, prompt.mask, &TensorInfo::name) - plan.tensors.begin();
-  return plan.profiles.front().tensors[mask].shape->front() == 1;
+  const TensorId tokens =
+      std::ranges::find(plan.tensors, prompt.inputs.front(), &TensorInfo::name) -
+      plan.tensors.begin();
+  return plan.profiles.front().tensors[tokens].shape->front() == 1;
 }
 
 bool SourceModel::is_judged_once_fused() const {
