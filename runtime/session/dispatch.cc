@@ -98,18 +98,16 @@ class RowRun {
   std::optional<Dispatch::ByRows> choose_lanes(const Room& room, std::optional<Bytes> whole_bytes) {
     const std::int64_t rows = count_rows().value_or(0);
     if (rows < room.lanes) return std::nullopt;
-    // With open ranges the arena is not allocated, and is what suits one lane.
-    const Bytes for_all =
-        std::max(room.arena_bytes, room.open_ranges ? room.open_ranges->most_row_bytes : 0);
+    const Bytes most = room.bytes_of_all_lanes / room.lanes;
     Room lane = room;
-    lane.arena_bytes = std::min(room.arena_bytes, for_all / room.lanes);
+    lane.arena_bytes = std::min(room.arena_bytes, most);
     absl::StatusOr<Dispatch::ByRows> choice = choose(lane, rows, whole_bytes);
     if (!choice.ok() || choice->model->program == nullptr) return std::nullopt;
     choice->lanes = room.lanes;
     const absl::StatusOr<Request> part = check(*choice->model, 0, largest_part(*choice));
     const bool suits = part.ok() && part->plan.ranged_profile().streamed.empty() &&
                        part->plan.arena_bytes() >= room.least_lane_bytes &&
-                       part->plan.arena_bytes() <= for_all / room.lanes;
+                       part->plan.arena_bytes() <= most;
     return suits ? std::optional(*choice) : std::nullopt;
   }
 

@@ -12,9 +12,10 @@ namespace memplan::session {
 
 // What requests are fitted to.
 struct Room {
-  Bytes arena_bytes = INT64_MAX;  // Without the window.
+  Bytes arena_bytes = INT64_MAX;  // For one lane, and without the window.
   std::optional<OpenRanges> open_ranges = std::nullopt;
   int lanes = 1;  // How many threads may each run rows of their own.
+  Bytes bytes_of_all_lanes = 0;
   // A part that needs less spends its time on the weights, which threads had better divide.
   Bytes least_lane_bytes = 0;
 };

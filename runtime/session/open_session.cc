@@ -67,10 +67,15 @@ absl::StatusOr<Core> start(ArenaSet arenas, Dispatch dispatch,
 Room room_of(const Manifest& manifest, const Provider& provider) {
   constexpr Bytes kLeastBytesOfALane = Bytes{1} << 20;
   constexpr Bytes kMostWeightsForEachByteOfALane = 256;
+  const Bytes one_lane = manifest.bill.arena_bytes / manifest.lanes;
+  const int lanes =
+      provider.device().is_cuda() || manifest.rows.inputs.empty() ? 1 : provider.threads;
   return {
-      .arena_bytes = manifest.bill.arena_bytes,
+      .arena_bytes = one_lane,
       .open_ranges = manifest.open_ranges,
-      .lanes = provider.device().is_cuda() || manifest.rows.inputs.empty() ? 1 : provider.threads,
+      .lanes = lanes,
+      .bytes_of_all_lanes = std::max(one_lane * std::min(lanes, manifest.lanes),
+                                     manifest.open_ranges.value_or(OpenRanges()).most_row_bytes),
       .least_lane_bytes = std::max(kLeastBytesOfALane,
                                    manifest.bill.weight_bytes / kMostWeightsForEachByteOfALane)};
 }
@@ -81,19 +86,19 @@ absl::StatusOr<Core> open_version(const std::string& folder, const Manifest& man
   if (manifest.is_for_cuda && !options.device && !options.arenas) {
     MEMPLAN_ASSIGN_OR_RETURN(options.device, Device::cuda());
   }
-  const Bytes block_bytes =
-      manifest.open_ranges ? 0 : manifest.bill.arena_bytes + manifest.bill.window_bytes;
-  MEMPLAN_ASSIGN_OR_RETURN(ArenaSet arenas, arenas_for({}, block_bytes, options));
   MEMPLAN_ASSIGN_OR_RETURN(const Provider provider, provider_for(options));
+  const Room room = room_of(manifest, provider);
+  const Bytes block_bytes =
+      manifest.open_ranges ? 0 : room.bytes_of_all_lanes + manifest.bill.window_bytes;
+  MEMPLAN_ASSIGN_OR_RETURN(ArenaSet arenas, arenas_for({}, block_bytes, options));
   MEMPLAN_ASSIGN_OR_RETURN(OpenFolder opened,
                            open_folder(folder, manifest, provider, arenas.budget()));
   std::vector<std::shared_ptr<WeightFile>> files;
   ledger->weight_bytes = manifest.bill.weight_bytes;
   if (opened.weights != nullptr) files.push_back(opened.weights);
-  return start(
-      std::move(arenas),
-      {std::move(opened.variants), manifest.rows, room_of(manifest, provider), manifest.prompt},
-      std::move(files), options, ledger);
+  return start(std::move(arenas),
+               {std::move(opened.variants), manifest.rows, room, manifest.prompt}, std::move(files),
+               options, ledger);
 }
 
 }  // namespace

@@ -69,7 +69,7 @@ bool is_sound(const Manifest& manifest) {
     return is_plain(variant.model) && is_plain(variant.plan);
   };
   const auto& [weights, arena, scratch, outputs, state, streamed, gathered, window] = manifest.bill;
-  return is_plain(manifest.weights) && !manifest.variants.empty() &&
+  return is_plain(manifest.weights) && !manifest.variants.empty() && manifest.lanes > 0 &&
          (manifest.prompt.inputs.empty() || manifest.prompt.tokens_at_once > 0) &&
          std::ranges::all_of(manifest.variants, has_plain_names) &&
          std::min({weights, arena, scratch, outputs, state, streamed, gathered, window}) >= 0 &&
@@ -100,7 +100,7 @@ std::string serialize_manifest(const Manifest& manifest) {
                manifest.open_ranges.value_or(OpenRanges()).most_row_bytes, prompt_inputs,
                prompt_mask, manifest.prompt.tokens_at_once, manifest.wants_exact_products,
                manifest.keeps_signed_weights, bill.streamed_bytes, bill.gathered_bytes,
-               bill.window_bytes));
+               bill.window_bytes, manifest.lanes));
   std::string bytes(reinterpret_cast<const char*>(out.GetBufferPointer()), out.GetSize());
   seal_file(bytes, kFolderFormatVersion);
   return bytes;
@@ -138,7 +138,8 @@ absl::StatusOr<Manifest> load_manifest(const std::string& folder) {
       {read_list(own.prompt_inputs(), flatbuffers::GetString),
        flatbuffers::GetString(own.prompt_mask()), own.prompt_tokens_at_once()},
       own.wants_exact_products(),
-      own.keeps_signed_weights()};
+      own.keeps_signed_weights(),
+      own.lanes()};
   if (!is_sound(manifest)) return malformed();
   return manifest;
 }

@@ -70,6 +70,7 @@ struct Manifest {
   bool wants_exact_products = false;  // It was compiled with session.x64quantprecision.
   // It has signed 8-bit weights, which that entry has not had rewritten.
   bool keeps_signed_weights = false;
+  int lanes = 1;  // That the bill's arena is for.
 };
 
 std::string serialize_manifest(const Manifest& manifest);

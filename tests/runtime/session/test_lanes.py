@@ -50,8 +50,19 @@ def test_too_few_rows_and_small_ones_share_their_kernels(ws):
     compiled(ws, 4)
     session = memplan.Session(ws.folder / "out")
     serve(session, 3)
+    assert session.arenas.stats().peak_leased == 1
+    before = session.arenas.stats().acquisitions
     serve(session, 64, length=1)
-    assert session.arenas.stats().acquisitions == 2
+    assert session.arenas.stats().acquisitions == before + 1
+
+
+def test_session_with_fewer_threads_takes_only_their_lanes(ws):
+    one = compiled(ws, 1).arena_bytes
+    compiled(ws, 8)
+    for threads in (1, 2):
+        session = memplan.Session(ws.folder / "out", threads=threads)
+        serve(session, 64)
+        assert session.arenas.stats().arena_bytes == threads * one
 
 
 def test_bill_has_each_lane_unless_the_limit_has_no_room(ws):

@@ -63,7 +63,8 @@ absl::StatusOr<TriedFolder> write_and_try(const FolderPlan& plan, const MemoryBi
   const Bytes scratch = std::max<Bytes>(trials.scratch_bytes - arena_in_pool, 0);
   // With open ranges, each lane takes its arena from the pool.
   const Bytes unmeasured = plan.unmeasured_bytes + (plan.lanes - 1) * (scratch + arena_in_pool);
-  if (!plan.open_ranges) manifest.bill.arena_bytes *= plan.lanes;
+  manifest.lanes = plan.open_ranges ? 1 : plan.lanes;
+  manifest.bill.arena_bytes *= manifest.lanes;
   manifest.bill.scratch_bytes = scratch + backup_bytes + unmeasured;
   manifest.bill.output_bytes = std::max(bill.output_bytes, trials.output_bytes);
   MEMPLAN_RETURN_IF_ERROR(write_manifest(manifest, folder));
