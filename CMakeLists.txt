@@ -6,7 +6,7 @@ option(MEMPLAN_BUILD_PLANNER "Build the planner and the command line" ${PROJECT_
 option(MEMPLAN_BUILD_C_API "Build the shared library with the C interface" ${PROJECT_IS_TOP_LEVEL})
 option(MEMPLAN_CUDA "Serve CUDA devices; when off, the runtime needs no CUDA toolkit" ON)
 option(MEMPLAN_BUILD_TESTS "Build the tests and examples" OFF)
-option(MEMPLAN_BUILD_PYTHON "Build what the Python package loads; needs pycparser and ONNX Runtime's headers" ${MEMPLAN_BUILD_TESTS})
+option(MEMPLAN_BUILD_PYTHON "Build what the Python package loads; needs pycparser, NumPy 2 and ONNX Runtime's headers" ${MEMPLAN_BUILD_TESTS})
 option(MEMPLAN_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(MEMPLAN_FUZZ "Link the fuzz targets with libFuzzer; needs Clang and the tests" OFF)
 option(MEMPLAN_INSTALL "Add install rules" ${PROJECT_IS_TOP_LEVEL})

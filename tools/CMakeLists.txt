@@ -31,10 +31,11 @@ target_compile_definitions(memplan_cli PRIVATE MEMPLAN_VERSION="${PROJECT_VERSIO
 set_target_properties(memplan_cli PROPERTIES OUTPUT_NAME memplan)
 
 if(MEMPLAN_BUILD_PYTHON)
-  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
   add_library(memplan_python MODULE)
-  memplan_declare(memplan_python SOURCES python/bridge.cc
-    LINK Python::Module dlpack::dlpack OnnxRuntime::headers)
+  memplan_declare(memplan_python SOURCES python/bridge.cc python/run.cc
+    LINK Python::NumPy memplan_c dlpack::dlpack OnnxRuntime::headers)
+  target_include_directories(memplan_python PRIVATE ${PROJECT_SOURCE_DIR}/runtime/c_api)
   target_compile_options(memplan_python PRIVATE -fno-exceptions)
   target_link_options(memplan_python PRIVATE LINKER:--as-needed)
   set_target_properties(memplan_python PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
@@ -44,7 +45,6 @@ if(MEMPLAN_BUILD_PYTHON)
   add_custom_command(OUTPUT ${structs} DEPENDS python/generate_structs.py ${headers}
     COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/python/generate_structs.py ${structs} ${headers})
   target_sources(memplan_python PRIVATE ${structs})
-  add_dependencies(memplan_python memplan_c)
   # Where `memplan exec` looks for the package.
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/python)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python/memplan ${PROJECT_BINARY_DIR}/lib/python/memplan SYMBOLIC)

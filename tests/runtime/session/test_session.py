@@ -139,6 +139,24 @@ def test_held_outputs_stay_intact_and_stall_nothing(size):
     ]
 
 
+@pytest.mark.parametrize("size", [6, 600])
+@pytest.mark.parametrize("rank", [2, 9])
+def test_an_array_gives_the_same_however_numpy_holds_it(size, rank):
+    shape = [1] * (rank - 2) + [2, size]
+    model = parse(f"(int64{shape} x) => (int64{shape} y) {{ y = Neg(x) }}").SerializeToString()
+    session = memplan.Session(model, memplan.plan(model))
+    x = np.arange(2 * size).reshape(shape)
+    unaligned = np.frombuffer(b"." + x.tobytes(), np.int64, offset=1).reshape(shape)
+    for feed in (x, np.asfortranarray(x), x[..., ::-1], unaligned, x.astype(np.longlong)):
+        references = sys.getrefcount(feed)
+        (y,) = session.run(None, {"x": feed})
+        assert_same([y], [-feed])
+        assert y.flags.writeable
+        assert sys.getrefcount(feed) == references
+    with pytest.raises(memplan.MemplanError, match="null character"):
+        session.run(None, {"x\0y": x})
+
+
 def test_each_bad_request_is_named_and_the_next_one_works(encoder_plan):
     session, good = memplan.Session(ENCODER, encoder_plan, 1), tokens(2, 5)
     expected = stock(ENCODER).run(None, good)

@@ -6,7 +6,7 @@ import functools
 import os
 from array import array
 from collections.abc import Iterable, Mapping
-from ctypes import byref, c_char_p, c_int64, c_void_p
+from ctypes import byref, c_char_p, c_int64, c_void_p, py_object
 from typing import Any, Protocol, TypeVar
 
 from . import _structs
@@ -66,11 +66,15 @@ def _library() -> ctypes.CDLL:
 @functools.cache
 def bridge() -> ctypes.PyDLL:
     loaded = ctypes.PyDLL(str(library_path("libmemplan_python.so")))
-    loaded.memplan_python_capsule.restype = ctypes.py_object
+    loaded.memplan_python_capsule.restype = loaded.memplan_python_run.restype = py_object
+    loaded.memplan_python_run.argtypes = (
+        *(c_void_p, ctypes.c_int, py_object, py_object, c_void_p, py_object),
+        *(c_void_p, ctypes.c_bool, py_object),
+    )
     return loaded
 
 
-def _error_of(status: "Handle") -> MemplanError:
+def error_of(status: "Handle") -> MemplanError:
     code = function("status_code", ctypes.c_int32)(status)
     error = _error_type(code)(function("status_message", c_char_p)(status).decode(errors="replace"))
     error._code = code
@@ -80,7 +84,7 @@ def _error_of(status: "Handle") -> MemplanError:
 def call(name: str, *arguments: Any) -> None:
     if failure := function(name)(*arguments):
         # In a variable it would make a cycle, which keeps the callers' sessions and arrays alive.
-        raise _error_of(Handle(failure))
+        raise error_of(Handle(failure))
 
 
 class Handle:

@@ -2,20 +2,23 @@
 
 import functools
 import importlib
-import math
+import os
 from collections.abc import Callable, Mapping, Sequence
-from ctypes import POINTER, byref, c_char_p, c_int64, pointer
-from typing import Any, NamedTuple
+from ctypes import byref, c_int64, c_void_p, pointer
+from typing import Any, NamedTuple, cast
 
 from . import _native, _structs
 from ._executable import MemplanError
 from ._leases import seconds
-from ._native import Handle, Stream, call, create, read_integer, text
+from ._native import Handle, Stream, call, create, text
 from ._state import State
 from ._tensor import DeviceTensor
 
-# A view of so few elements would take more memory than a copy.
-_MOST_ELEMENTS_TO_COPY = 512
+
+class Door:
+    """Which of the C functions runs a request."""
+
+    SESSION, BINDING_IF_READY, BINDING = range(3)
 
 
 class Cancellation:
@@ -28,17 +31,17 @@ class Cancellation:
         call("cancellation_cancel", self._handle)
 
 
-class Request(NamedTuple):
-    output_names: Sequence[str]  # Empty for all.
-    feeds: Mapping[str, Any]
+class Target(NamedTuple):
+    """What is the same in all of a session's runs."""
+
+    handle: Handle
+    door: int
     type_of: Callable[[str], str]  # An input's, such as "tensor(float32)".
     is_for_cuda: bool
 
 
-def run_values(
-    target: tuple[Any, ...],
-    request: Request,
-    *,
+def _options(
+    on_device: bool,
     state: State | None = None,
     timeout: float | None = None,
     cancellation: Cancellation | None = None,
@@ -46,19 +49,8 @@ def run_values(
     outputs_on_device: bool | None = None,
     output_buffers: Sequence[Any] = (),
     last_tokens: int | None = None,
-) -> list[Any]:
-    """`target` is the C function's name, with its arguments that come before the inputs."""
-    values = _values()
-    feeds = values.Feeds(stream, takes_gpu_tensors=request.is_for_cuda)
-    count = len(request.feeds)
-    input_names, inputs = (c_char_p * count)(), (_structs.Value * count)()
-    for index, (name, feed) in enumerate(request.feeds.items()):
-        input_names[index] = text(name)
-        try:
-            inputs[index] = feeds.describe(feed, request.type_of(name))
-        except MemplanError as error:
-            raise MemplanError(f'input "{name}": {error}') from None
-    on_device = feeds.has_gpu_tensor if outputs_on_device is None else outputs_on_device
+) -> Any:
+    on_device = on_device if outputs_on_device is None else outputs_on_device
     options = _structs.RunOptions(
         output_place=_structs.ON_DEVICE if on_device else _structs.ON_HOST
     )
@@ -77,20 +69,54 @@ def run_values(
     if output_buffers:
         options.output_buffers = (_structs.Input * len(output_buffers))(*output_buffers)
         options.output_buffer_count = len(output_buffers)
-    names, name_count = _native.texts(request.output_names)
-    outputs = POINTER(_structs.Value)()
-    results = create(
-        *target,
-        *(input_names, inputs, c_int64(count), names, c_int64(name_count)),
-        *(byref(options), byref(outputs)),
-    )
-    made = []
-    for index in range(name_count or read_integer("results_count", results)):
+    return options
+
+
+def run_values(
+    target: Target, output_names: Sequence[str], feeds: Mapping[str, Any], given: Mapping[str, Any]
+) -> list[Any]:
+    """No output names stand for all. `given` has any of the named arguments of _options()."""
+    options = _options(False, **given) if given else None
+    made = _run(target, tuple(feeds), tuple(feeds.values()), None, tuple(output_names), options)
+    if made is not None:
+        return made
+    others = _values().Feeds(given.get("stream"), takes_gpu_tensors=target.is_for_cuda)
+    names, described = tuple(map(text, feeds)), (_structs.Value * len(feeds))()
+    for index, (name, feed) in enumerate(feeds.items()):
         try:
-            made.append(_output(results, index, outputs[index], request.is_for_cuda and on_device))
+            described[index] = others.describe(feed, target.type_of(name))
         except MemplanError as error:
-            which = f'"{request.output_names[index]}"' if name_count else index
+            raise MemplanError(f'input "{name}": {error}') from None
+    options = _options(others.has_gpu_tensor, **given)
+    made = _run(target, names, (), described, tuple(map(text, output_names)), options)
+    return cast(list[Any], made)
+
+
+def _run(
+    target: Target,
+    names: tuple[str | bytes, ...],
+    arrays: tuple[Any, ...],
+    described: Any,
+    output_names: tuple[str | bytes, ...],
+    options: Any,
+) -> list[Any] | None:
+    """See run.cc."""
+    on_gpu = target.is_for_cuda and options and options.output_place == _structs.ON_DEVICE
+
+    def convert(owner: object, results: int, index: int, address: int) -> Any:
+        try:
+            value = _structs.Value.from_address(address)
+            return _output(owner, c_void_p(results), index, value, bool(on_gpu))
+        except MemplanError as error:
+            which = f'"{os.fsdecode(output_names[index])}"' if output_names else index
             raise MemplanError(f"output {which}: {error}") from None
+
+    made: list[Any] | int | None = _native.bridge().memplan_python_run(
+        *(target.handle, target.door, names, arrays, described, output_names),
+        *(options and byref(options), not on_gpu, convert),
+    )
+    if isinstance(made, int):
+        raise _native.error_of(Handle(made))
     return made
 
 
@@ -100,11 +126,9 @@ def _values() -> Any:
     return importlib.import_module("._values", __package__)
 
 
-def _output(results: Handle, index: int, value: Any, on_gpu: bool) -> Any:
+def _output(owner: object, results: c_void_p, index: int, value: Any, on_gpu: bool) -> Any:
     if value.kind != _structs.TENSOR or value.dtype == _values().STRING:
-        return _values().to_python(value, results)
-    if not on_gpu and math.prod(value.shape[: value.rank]) <= _MOST_ELEMENTS_TO_COPY:
-        return _values().to_python(value, results).copy()
+        return _values().to_python(value, owner)
     # A handle of its own, so that holding one output does not hold the others.
-    owner = create("results_tensor", results, c_int64(index))
-    return DeviceTensor(owner) if on_gpu else _values().to_python(value, owner)
+    own = create("results_tensor", results, c_int64(index))
+    return DeviceTensor(own) if on_gpu else _values().to_python(value, own)

@@ -1,5 +1,6 @@
 """Runs a model from its plan."""
 
+import functools
 import importlib.util
 import os
 from collections.abc import Iterable, Mapping
@@ -10,10 +11,10 @@ from typing import Any
 from . import _native, _onnxruntime, _structs
 from ._executable import MemplanError, PathLike, onnxruntime_library
 from ._leases import ArenaSet
-from ._native import MemoryBudget, Stream, call, create, describe, int64, text, texts
+from ._native import Handle, MemoryBudget, Stream, call, create, describe, int64, text, texts
 from ._options import one_or_many
 from ._plan import ModelSource, Plan, source_of
-from ._running import Cancellation, Request, run_values
+from ._running import Cancellation, Door, Target, run_values
 from ._state import State
 
 
@@ -37,6 +38,12 @@ def _modules_api() -> c_void_p | None:
 
 def _names(names: Any, count: int) -> list[str]:
     return [_native.from_text(name) for name in names[:count]]
+
+
+def _type_of(session: Handle, name: str) -> str:
+    found = c_char_p()
+    call("session_input_type", session, text(name), byref(found))
+    return (found.value or b"").decode()
 
 
 def _pairs(options: Mapping[str, str | int] | None) -> tuple[Any, int]:
@@ -111,19 +118,11 @@ class Session:
         self.input_names = _names(info.inputs, info.input_count)
         self.output_names = _names(info.outputs, info.output_count)
         self._beside_state = _names(info.outputs_beside_state, info.beside_state_count)
-        self._types: dict[str, str] = {}
+        type_of = functools.partial(_type_of, self._handle)
+        self._target = Target(self._handle, Door.SESSION, type_of, self.device != "cpu")
 
     def _info(self) -> Any:
         return describe(_structs.SessionInfo, "session_describe", self._handle)
-
-    def _type_of(self, name: str) -> str:
-        if name not in self._types:
-            found = c_char_p()
-            call("session_input_type", self._handle, text(name), byref(found))
-            if not found.value:
-                return ""
-            self._types[name] = found.value.decode()
-        return self._types[name]
 
     def run(
         self,
@@ -144,16 +143,16 @@ class Session:
         With a `stream` the run is queued in order with that stream's work; otherwise it has ended.
         """
         names = one_or_many(output_names) or (self._beside_state if state else self.output_names)
-        return run_values(
-            ("session_run_values", self._handle),
-            Request(names, input_feed, self._type_of, is_for_cuda=self.device != "cpu"),
-            state=state,
-            timeout=timeout,
-            cancellation=cancellation,
-            stream=stream,
-            outputs_on_device=outputs_on_device,
-            last_tokens=last_tokens,
-        )
+        options = {
+            "state": state,
+            "timeout": timeout,
+            "cancellation": cancellation,
+            "stream": stream,
+            "outputs_on_device": outputs_on_device,
+            "last_tokens": last_tokens,
+        }
+        given = {name: value for name, value in options.items() if value is not None}
+        return run_values(self._target, names, input_feed, given)
 
     def new_state(self, arrays: Mapping[str, Any] | None = None) -> State:
         """Given what State.arrays() gave, it goes on from there."""

@@ -18,7 +18,7 @@ from .._executable import BudgetError, MemplanError, executable, variables_for_e
 from .._native import Handle, call, create, describe, from_text, text, texts
 from .._onnxruntime import asks_to_shrink
 from .._options import CompileOptions, bindings
-from .._running import Cancellation, Request, run_values
+from .._running import Cancellation, Door, Target, run_values
 from .._session import session_options
 from .._state import State
 from .interface import Interface
@@ -172,43 +172,48 @@ class ServedModel:
         interface = self.interface()
         interface.check_outputs(output_names)
         tensors = feeds if "state" in options else interface.as_tensors(feeds)
-        request = Request(output_names or (), tensors, interface.type_of, self.settings.is_cuda)
+        names = output_names or ()
         if run_options is None:
-            return self._run(request, options)
+            return self._run(names, tensors, options)
         # An adapter replaces inputs that have defaults, and Python cannot tell whether one is set.
         may_hold_adapter = interface.with_defaults and "state" not in options
         if may_hold_adapter or not isinstance(run_options, onnxruntime.RunOptions):
             raise UnplannedError("its run options may hold an adapter")
         with following_terminate(run_options) as cancellation:
-            outputs = self._run(request, options | {"cancellation": cancellation})
+            outputs = self._run(names, tensors, options | {"cancellation": cancellation})
         if asks_to_shrink(run_options):
             self.trim()
         return outputs
 
-    def _run(self, request: Request, options: dict[str, Any]) -> list[Any]:
+    def _target(self, door: int) -> Target:
+        return Target(self._handle, door, self.interface().type_of, self.settings.is_cuda)
+
+    def _run(self, names: Sequence[str], feeds: Feeds, options: dict[str, Any]) -> list[Any]:
         if "state" in options:
-            return run_values(("binding_run", self._handle, c_int64(1)), request, **options)
+            return run_values(self._target(Door.BINDING), names, feeds, options)
         try:
             try:
-                return run_values(("binding_run", self._handle, c_int64(0)), request, **options)
+                return run_values(self._target(Door.BINDING_IF_READY), names, feeds, options)
             except MemplanError as error:
                 if error._code != _structs.UNAVAILABLE:
                     raise
-            return self._prepare_and_run(request, {"cancellation": Cancellation()} | options)
+            return self._prepare_and_run(names, feeds, {"cancellation": Cancellation()} | options)
         except _native.CancelledError:
             raise
         except MemplanError as error:
             kind = StockError if error._code == _structs.ABORTED else UnplannedError
             reason = str(error)
-        self.interface().convert(request.feeds)
+        self.interface().convert(feeds)
         raise kind(reason)
 
-    def _prepare_and_run(self, request: Request, options: dict[str, Any]) -> list[Any]:
-        self.interface().convert(request.feeds)  # A wrong request need not open anything.
-        target = "binding_run", self._handle, c_int64(1)
+    def _prepare_and_run(
+        self, names: Sequence[str], feeds: Feeds, options: dict[str, Any]
+    ) -> list[Any]:
+        self.interface().convert(feeds)  # A wrong request need not open anything.
+        target = self._target(Door.BINDING)
         try:
             return _interruptibly(
-                lambda: run_values(target, request, **options), options["cancellation"]
+                lambda: run_values(target, names, feeds, options), options["cancellation"]
             )
         finally:
             self._log_warnings()
