@@ -63,6 +63,9 @@ absl::Status read_options(const Json& config, ModelConfig& made) {
     if (key == "intra_op_thread_count") {
       if (!absl::SimpleAtoi(value, &options.session.threads))
         return invalid(key, " is ", quote(value), ", and no number");
+    } else if (key == "last_tokens") {
+      if (!absl::SimpleAtoi(value, &made.last_tokens.emplace()) || *made.last_tokens < 1)
+        return invalid(key, " is ", quote(value), ", and no number from 1 up");
     } else if (key == "dims") {
       options.dims = {value};
     } else if (key == "state") {
@@ -266,6 +269,8 @@ absl::StatusOr<ModelConfig> ModelConfig::read(const std::string& version_folder,
   if (!has_sequences && !made.options.state.empty())
     return invalid("the parameter state needs sequence_batching");
   const bool has_state = has_sequences && (ports->drop_state() || !made.options.state.empty());
+  if (made.last_tokens && !has_state)
+    return invalid("the parameter last_tokens needs a state, which tells what a token is");
 
   made.declares_batch = number_at(config, "/max_batch_size") > 0;
   MEMPLAN_RETURN_IF_ERROR(complete(*ports, completes, default_batch, config));

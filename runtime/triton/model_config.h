@@ -24,8 +24,8 @@ struct ModelConfig {
   std::int64_t most_rows = 0;  // 0 if requests have no batch.
   // Otherwise the first axis only looks like one, and joining requests along it may mix them.
   bool declares_batch = false;
-  std::set<std::string> inputs =
-      {};  // The model's. The sequence batcher adds its controls to those.
+  // The model's. The sequence batcher adds its controls to those.
+  std::set<std::string> inputs = {};
   std::set<std::string> scalars = {};  // Triton has none, so it is shown one element for each.
   // The largest request, if the config fixes all of its sizes. It has no values.
   std::optional<std::vector<NamedValue>> largest_request = std::nullopt;
@@ -35,6 +35,7 @@ struct ModelConfig {
     std::chrono::microseconds longest_pause{};  // Between two runs of an instance that has one.
   };
   std::optional<Sequences> sequences = std::nullopt;  // Set if each gets a State.
+  std::optional<std::int64_t> last_tokens = std::nullopt;
 };
 
 }  // namespace memplan::triton

@@ -82,6 +82,7 @@ absl::Status ModelInstance::run(const Batch& batch, const std::optional<State>& 
                      .state = state,
                      .outputs_on_device = is_on_gpu,
                      .may_exceed_budget = batch.size() == 1};
+  options.last_tokens = config_->last_tokens;
   if (batch.size() == 1) options.place_output = std::bind_front(&Exchange::place_for, &first);
   times.run_started = times.run_ended = now();
   MEMPLAN_ASSIGN_OR_RETURN(const std::vector<SessionValue> results, engine_->run(inputs, options));

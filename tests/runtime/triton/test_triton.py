@@ -280,6 +280,18 @@ def test_each_sequence_has_a_state(models, batcher, is_compiled):
     Chat(models, name, model, 7).say([8, 2], sequence_end=True)
 
 
+def test_a_sequence_gets_only_the_last_tokens_logits(models):
+    model, last = decoders.grouped(), 'parameters {key: "last_tokens" value {string_value: "2"}}'
+    config = f"max_batch_size: 4 sequence_batching {{}} {last}"
+    models.load("last", model, config, dims={"batch": 1, "seq": (1, 16), "past": (0, 99)})
+    feeds = decoders.request(np.array([[1, 5, 9, 4, 2]]), 0)
+    answer = models.infer("last", feeds, sequence_id=1, sequence_start=True, sequence_end=True)
+    caches = dict.fromkeys(decoders.CACHES, np.zeros((1, 2, 0, 16), "f"))
+    assert_same([answer["logits"]], [stock(model).run(["logits"], feeds | caches)[0][:, -2:]])
+    with pytest.raises(TritonError, match="last_tokens needs a state"):
+        models.load("stateless", model, last)
+
+
 def add(models, name, sequence, **flags):
     return models.infer(name, {"x": np.float32([1])}, sequence_id=sequence, **flags)["y"]
 
