@@ -37,15 +37,17 @@ absl::Status missed_memory(const CompileResult& result, Bytes memory) {
       bill.held_weight_bytes() < bill.weight_bytes ? ", with the rest streamed" : "", ", outputs ",
       format_bytes(bill.output_bytes), ", state ", format_bytes(bill.state_bytes), ", arena ",
       format_bytes(bill.arena_bytes), ", other scratch ", format_bytes(bill.scratch_bytes), "\n");
-  if (bill.held_weight_bytes() >= memory)
+  if (!result.why_rows_mix.empty())
+    absl::StrAppend(&text, "  the rows of the batch run together, since ", result.why_rows_mix,
+                    "\n");
+  // Pieces keep all the weights of their region in the window, and narrower ranges need fewer.
+  const bool has_pieces = result.compiled.graphs.back().is_split;
+  if (bill.held_weight_bytes() - (has_pieces ? bill.window_bytes : 0) >= memory)
     return over_budget(text + "  the weights alone hold it up; quantize them, or raise --memory");
   if (bill.held_weight_bytes() + bill.output_bytes + bill.state_bytes >= memory)
     return over_budget(text +
                        "  the weights, outputs and state leave no room for an arena; narrow the "
                        "ranges, or raise --memory");
-  if (!result.why_rows_mix.empty())
-    absl::StrAppend(&text, "  the rows of the batch run together, since ", result.why_rows_mix,
-                    "\n");
   for (const std::string& finding : result.findings) absl::StrAppend(&text, "  ", finding, "\n");
   const DeviceResolvedMemSchema plan = plan_of_one_row(result.compiled);
   return over_budget(absl::StrCat(
