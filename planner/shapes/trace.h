@@ -14,8 +14,8 @@ namespace memplan::shapes {
 struct Element {
   Formula numerator;
   Formula denominator = 1;  // Positive.
-  bool is_rounded =
-      false;  // The tensor holds the nearest float, which has the same floor and ceiling.
+  // The tensor holds the nearest float, which has the same floor and ceiling.
+  bool is_rounded = false;
   bool is_fixed = false;  // No dim changes it, so the witness's value stands, known or not.
 
   bool is_known() const { return numerator.is_known() && denominator.is_known(); }

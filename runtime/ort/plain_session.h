@@ -35,8 +35,8 @@ class PlainSession {
     onnx::ModelProto* final_model = nullptr;
     bool is_fused = false;            // Only to see what ONNX Runtime makes of it.
     std::string weights_folder = {};  // What the locations of external data start from.
-    std::shared_ptr<WeightFile> weight_file =
-        nullptr;  // One there that ONNX Runtime maps by itself.
+    // One there that ONNX Runtime maps by itself.
+    std::shared_ptr<WeightFile> weight_file = nullptr;
   };
   static absl::StatusOr<std::unique_ptr<PlainSession>> open(const Provider& provider,
                                                             const onnx::ModelProto& model,

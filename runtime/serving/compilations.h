@@ -42,8 +42,8 @@ class Compilations {
     std::timed_mutex turn;  // To compile.
     std::atomic<bool> is_busy = false;
     std::atomic<bool> is_pausing = false;
-    std::atomic<bool> has_compiler =
-        false;                     // Some process's has been at work since it became busy.
+    // Some process's has been at work since it became busy.
+    std::atomic<bool> has_compiler = false;
     std::mutex mutex;              // Of the next two.
     std::list<WantedPlan> wanted;  // The first is being worked on.
     std::jthread thread;

@@ -8,8 +8,8 @@ namespace memplan::compiling {
 
 struct MeasuredScratch {
   std::string engine_json;  // Gives nodes workspaces. It is empty if none needs one.
-  Bytes unplanned_bytes =
-      0;  // What the run took of the pool besides those, and besides its outputs.
+  // What the run took of the pool besides those, and besides its outputs.
+  Bytes unplanned_bytes = 0;
 };
 
 // Runs the graph, to see what its kernels take at `top` and near it. Finds nothing if the graph
