@@ -1,3 +1,8 @@
+// Every request comes through here. request_memory.cc gives it its turn and its bytes, and
+// caller.cc meets the caller's stream and allocates the outputs. stage_run.cc runs one graph, while
+// weight_pass.cc brings each weight in time. A plain model is one such stage, and for any other
+// staged_run.cc and block_runner.cc follow the plan's instructions from stage to stage.
+
 #include "runtime/execute/executor.h"
 
 #include <algorithm>

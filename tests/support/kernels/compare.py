@@ -1,6 +1,20 @@
 """Runs each combination's kernel, and holds its outputs against a plan.
 
 usage: python -m support.kernels.compare COMBINATIONS_PER_OPERATOR [OPERATOR...]
+
+These rules have not been run against a kernel:
+
+- What ONNX added or changed in opsets 28 and 29, LinearAttention, CausalConvWithState,
+  CategoryMapper and TreeEnsemble.
+- In com.microsoft: BiasAdd, BiasDropout, BiasSoftmax, BiasSplitGelu, ComplexMul, ComplexMulConj,
+  ConvStateReplay, DecoderMaskedSelfAttention, GatedDeltaNetStateReplay, GatedRelativePositionBias,
+  GatherPacked, HyperConnectionLowRankMix, Mamba2Verify, RemovePadding, TorchEmbedding,
+  FusedMatMulActivation, GemmFastGelu, GemmFloat8, GemmaRotaryEmbedding, GroupNorm,
+  LongformerAttention, the MatMulBlockQuantized pair, MatMulNBitsMlp, MatMulNBitsQLoRA,
+  MatMulNBitsQkv, MatMulPacked, MoEPacked, NhwcConv, NhwcFusedConv, PackedAttention,
+  PackedMultiHeadAttention, PagedAttention, QLinearReduceMean, QOrderedGelu,
+  QOrderedLayerNormalization, QOrderedLongformerAttention, RelativePositionBias, RestorePadding,
+  RouterGateUpProj, SkipGroupNorm, SparseAttention, SparsePagedAttention and SwiGLU.
 """
 
 import collections

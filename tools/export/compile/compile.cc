@@ -5,6 +5,9 @@
 // at fault, or the bill over the limit, the graphs are chosen again. Weights are streamed only if
 // no graph fits the limit beside them all.
 //
+// Rows are proved and split on the original graph, since ONNX Runtime's blocked layout would hide
+// them. Each run is made at a size that is cheap, and its large blocks are spilled to files.
+//
 // All of that may move a last bit. So a model that amplifies rounding, or that could not be
 // compared, starts over as it was given, and gets only the fusions that stock ONNX Runtime makes.
 
