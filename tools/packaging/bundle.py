@@ -13,7 +13,7 @@ from privatize import output_of, privatize
 ROOT = Path(__file__).resolve().parents[2]
 TOOLCHAIN = ROOT / ".toolchain"
 C_LIBRARY = "libmemplan.so.1"
-PYTHON_BRIDGE = "libmemplan_python.so"
+PYTHON_MODULES = "libmemplan_python.so", "libmemplan_python_run.so"
 TRITON_BACKEND = "triton-backends/memplan/libtriton_memplan.so"
 PRELOADED = "memplan-exec/libmemplan_onnxruntime.so"
 ONNX_MESSAGES = "libonnx_proto.so"
@@ -68,7 +68,8 @@ def add_embedded_libraries(folder: Path) -> None:
 def add_all_of_a_wheel(folder: Path) -> None:
     add_programs(folder, "memplan")
     add_embedded_libraries(folder)
-    copy_binary(ROOT / "build/lib" / PYTHON_BRIDGE, folder / "lib" / PYTHON_BRIDGE)
+    for module in PYTHON_MODULES:
+        copy_binary(ROOT / "build/lib" / module, folder / "lib" / module)
     shutil.copy(ROOT / "build/lib/memplan_structs.py", folder / "lib")
 
 

@@ -66,12 +66,20 @@ def _library() -> ctypes.CDLL:
 @functools.cache
 def bridge() -> ctypes.PyDLL:
     loaded = ctypes.PyDLL(str(library_path("libmemplan_python.so")))
-    loaded.memplan_python_capsule.restype = loaded.memplan_python_run.restype = py_object
-    loaded.memplan_python_run.argtypes = (
+    loaded.memplan_python_capsule.restype = py_object
+    return loaded
+
+
+@functools.cache
+def runner() -> Any:
+    """The function of run.cc."""
+    run = ctypes.PyDLL(str(library_path("libmemplan_python_run.so"))).memplan_python_run
+    run.restype = py_object
+    run.argtypes = (
         *(c_void_p, ctypes.c_int, py_object, py_object, c_void_p, py_object),
         *(c_void_p, ctypes.c_bool, py_object),
     )
-    return loaded
+    return run
 
 
 def error_of(status: "Handle") -> MemplanError:

@@ -100,7 +100,6 @@ def _run(
     output_names: tuple[str | bytes, ...],
     options: Any,
 ) -> list[Any] | None:
-    """See run.cc."""
     on_gpu = target.is_for_cuda and options and options.output_place == _structs.ON_DEVICE
 
     def convert(owner: object, results: int, index: int, address: int) -> Any:
@@ -111,7 +110,7 @@ def _run(
             which = f'"{os.fsdecode(output_names[index])}"' if output_names else index
             raise MemplanError(f"output {which}: {error}") from None
 
-    made: list[Any] | int | None = _native.bridge().memplan_python_run(
+    made: list[Any] | int | None = _native.runner()(
         *(target.handle, target.door, names, arrays, described, output_names),
         *(options and byref(options), not on_gpu, convert),
     )

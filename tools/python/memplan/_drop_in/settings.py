@@ -65,7 +65,8 @@ def _providers(providers: Any, provider_options: Any) -> list[tuple[str, dict[st
 
 
 def read_settings(options: Any, providers: Any, provider_options: Any) -> Settings:
-    for library in map(library_path, ("libmemplan.so.1", "libmemplan_python.so")):
+    names = "libmemplan.so.1", "libmemplan_python.so", "libmemplan_python_run.so"
+    for library in map(library_path, names):
         if not library.exists():
             raise UnplannedError(f"{library} is missing, as it may be in a frozen program")
     if not _onnxruntime.is_reachable(onnxruntime):
