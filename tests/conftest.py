@@ -1,5 +1,13 @@
+import os
+
 import pytest
 from support.workspace import Workspace
+
+
+def pytest_runtest_setup(item):
+    """CTest's labels leave out only whole files."""
+    if item.get_closest_marker("unsanitized") and "libasan" in os.getenv("LD_PRELOAD", ""):
+        pytest.skip("it measures memory, or is too slow under ASan")
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """What `memplan compile` chooses, and whether its bill is true."""
 
 import json
-import os
 import subprocess
 import sys
 
@@ -74,7 +73,7 @@ def test_wrong_split_is_caught_though_only_cheap_sizes_are_compared(ws, is_plant
     assert ("differs from the original's" in done.stderr) == is_planted
 
 
-@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="ASan keeps freed memory")
+@pytest.mark.unsanitized
 def test_compiler_takes_far_less_than_the_largest_request(ws):
     """Stock ONNX Runtime would take 2 GiB for b alone. The bill's scratch is scaled up to that size."""
     program = """import resource, subprocess, sys

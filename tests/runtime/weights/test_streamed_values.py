@@ -139,7 +139,6 @@ def test_streamed_pages_are_let_go(streaming, ws):
     assert mapped_bytes(ws.folder) < 7 * MIB
 
 
-@pytest.mark.unsanitized
 def test_file_that_is_overwritten_changes_no_result(streaming, ws):
     model = embedded(8)
     session = streaming(model, "3.5MiB")
