@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -20,7 +21,7 @@ from memplan._executable import onnxruntime_library
 from side_by_side import SECONDS_FOR_A_TURN, best_of_a_turn
 from triton_server import triton
 
-THREADS, ROUNDS = 2, 6
+THREADS, ROUNDS = 2, 15
 FOLDER = SCRATCH / "wide"
 MODEL = FOLDER / "model/1/model.onnx"
 # Each way, with the stock that it is held against.
@@ -76,6 +77,8 @@ def _native(way: str, library: object) -> Iterator[Turn]:
 @contextlib.contextmanager
 def _in_triton(**variables: str) -> Iterator[Turn]:
     no_batching = "--backend-config=default-max-batch-size=0"
+    # The server would load the system's, which is too old for this build.
+    variables["LD_PRELOAD"] = f"{sys.prefix}/lib/libstdc++.so.6"
     with triton(FOLDER, _path("triton-backends"), no_batching, **variables) as server:
         server.call("repository/models/model/load", {})
         yield lambda feeds: best_of_a_turn(partial(server.infer, "model", feeds))
