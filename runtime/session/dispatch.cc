@@ -204,12 +204,17 @@ absl::StatusOr<Dispatch::Choice> Dispatch::choose(absl::Span<const NamedValue> i
   if (!whole.ok() && (rows.inputs.empty() || takes_several_rows(first, rows)))
     return whole.status();
   const auto whole_bytes = whole.ok() ? std::optional(whole->plan.window_offset()) : std::nullopt;
-  if (within.lanes > 1 &&
-      whole_bytes.value_or(INT64_MAX) / within.lanes >= within.least_lane_bytes) {
-    if (const auto in_lanes = RowRun(*this, inputs, options).choose_lanes(within, whole_bytes))
+  Bytes most_whole_bytes = within.arena_bytes;
+  if (within.lanes > 1) {
+    if (whole_bytes.value_or(INT64_MAX) / within.lanes < within.least_lane_bytes) {
+      // Its rows would each read the weights again, so it takes the room of all the lanes.
+      const Bytes together = std::min(within.bytes_of_all_lanes, within.arena_bytes * within.lanes);
+      most_whole_bytes = std::max(most_whole_bytes, together);
+    } else if (auto in_lanes = RowRun(*this, inputs, options).choose_lanes(within, whole_bytes)) {
       return *in_lanes;
+    }
   }
-  if (whole_bytes && *whole_bytes <= within.arena_bytes) return Whole{&first, *std::move(whole)};
+  if (whole_bytes && *whole_bytes <= most_whole_bytes) return Whole{&first, *std::move(whole)};
 
   RowRun by_rows(*this, inputs, options);
   MEMPLAN_ASSIGN_OR_RETURN(const std::int64_t count, by_rows.count_rows());

@@ -56,6 +56,13 @@ def test_too_few_rows_and_small_ones_share_their_kernels(ws):
     assert session.arenas.stats().acquisitions == before + 1
 
 
+def test_rows_too_small_for_lanes_run_together_in_the_room_of_all(ws):
+    memplan.compile(ws.write(MODEL), ws.folder / "out", dims={"n": (1, 2), "s": (1, 32)}, threads=2)
+    session = memplan.Session(ws.folder / "out")
+    serve(session, 2, length=32)
+    assert session.arenas.stats().acquisitions == 1
+
+
 def test_session_with_fewer_threads_takes_only_their_lanes(ws):
     one = compiled(ws, 1).arena_bytes
     compiled(ws, 8)
