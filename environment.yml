@@ -37,6 +37,7 @@ dependencies:
   - onnx=1.22
   - pip
   - hatchling
+  - numpy>=2 # For its headers too.
   - pycparser
   - pytest
   - ruff=0.16
