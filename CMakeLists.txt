@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(memplan VERSION 0.2.0 LANGUAGES CXX)
+project(memplan VERSION 0.3.0 LANGUAGES CXX)
 
 # As a subproject the default is the runtime alone, which needs neither ONNX nor protobuf.
 option(MEMPLAN_BUILD_PLANNER "Build the planner and the command line" ${PROJECT_IS_TOP_LEVEL})
