@@ -20,9 +20,6 @@
 
 namespace {
 
-// A view of so few elements would take more memory than a copy.
-constexpr npy_intp kMostElementsToCopy = 512;
-
 struct NumberType {
   int numpy;
   std::int64_t onnx;
@@ -105,10 +102,16 @@ bool describe_array(PyObject* feed, Shape& shape, memplan_value& value) {
   return true;
 }
 
+// A view of so few elements would take more memory than a copy.
+bool is_better_copied(const memplan_value& value) {
+  constexpr npy_intp kMostElementsToCopy = 512;
+  return PyArray_MultiplyList(value.shape, static_cast<int>(value.rank)) <= kMostElementsToCopy;
+}
+
 PyObject* to_array(const memplan_results* results, std::size_t index, const memplan_value& value,
                    int type) {
   const auto rank = static_cast<int>(value.rank);
-  if (PyArray_MultiplyList(value.shape, rank) <= kMostElementsToCopy) {
+  if (is_better_copied(value)) {
     auto* copy = reinterpret_cast<PyArrayObject*>(PyArray_SimpleNew(rank, value.shape, type));
     if (copy != nullptr)
       std::copy_n(static_cast<const char*>(value.data), PyArray_NBYTES(copy), PyArray_BYTES(copy));
@@ -143,8 +146,9 @@ PyObject* to_list(memplan_results* results, const memplan_value* outputs, bool a
     PyObject* made =
         are_on_host && value.kind == MEMPLAN_TENSOR && type != kNumberTypes.end()
             ? to_array(results, static_cast<std::size_t>(i), value, type->numpy)
-            : PyObject_CallFunction(convert, "ONnN", owner.get(), PyLong_FromVoidPtr(results), i,
-                                    PyLong_FromVoidPtr(const_cast<memplan_value*>(&value)));
+            : PyObject_CallFunction(convert, "ONnNi", owner.get(), PyLong_FromVoidPtr(results), i,
+                                    PyLong_FromVoidPtr(const_cast<memplan_value*>(&value)),
+                                    static_cast<int>(is_better_copied(value)));
     if (made == nullptr || PyList_SetItem(list.get(), i, made) != 0) return nullptr;
   }
   return list.release();
@@ -154,8 +158,8 @@ PyObject* to_list(memplan_results* results, const memplan_value* outputs, bool a
 
 // Gives the list of outputs, or the address of a status. `feeds` has arrays, or else `described`
 // has a value for each. It gives None, without having run, for a feed or a name that it cannot
-// take. `convert(owner, results, index, value)` makes an output that is no array of numbers on the
-// host.
+// take. `convert(owner, results, index, value, is_better_copied)` makes an output that is no array
+// of numbers on the host.
 extern "C" PyObject* memplan_python_run(const void* session, Door door, PyObject* input_names,
                                         PyObject* feeds, const memplan_value* described,
                                         PyObject* output_names, const memplan_run_options* given,

@@ -157,6 +157,15 @@ def test_an_array_gives_the_same_however_numpy_holds_it(size, rank):
         session.run(None, {"x\0y": x})
 
 
+@pytest.mark.parametrize("dtype", ["FLOAT16", "BFLOAT16"])
+def test_small_output_of_any_type_is_a_copy(dtype):
+    to, kind = getattr(onnx.TensorProto, dtype), dtype.lower()
+    model = parse(f"(float[4] x) => ({kind}[4] y) {{ y = Cast<to = {to}>(x) }}").SerializeToString()
+    (y,) = memplan.Session(model, memplan.plan(model)).run(None, {"x": np.float32([1, 2, 3, 4])})
+    assert y.tolist() == [1, 2, 3, 4]
+    assert y.flags.owndata
+
+
 def test_each_bad_request_is_named_and_the_next_one_works(encoder_plan):
     session, good = memplan.Session(ENCODER, encoder_plan, 1), tokens(2, 5)
     expected = stock(ENCODER).run(None, good)

@@ -102,10 +102,10 @@ def _run(
 ) -> list[Any] | None:
     on_gpu = target.is_for_cuda and options and options.output_place == _structs.ON_DEVICE
 
-    def convert(owner: object, results: int, index: int, address: int) -> Any:
+    def convert(owner: object, results: int, index: int, address: int, is_small: int) -> Any:
         try:
             value = _structs.Value.from_address(address)
-            return _output(owner, c_void_p(results), index, value, bool(on_gpu))
+            return _output(owner, c_void_p(results), index, value, bool(on_gpu), bool(is_small))
         except MemplanError as error:
             which = f'"{os.fsdecode(output_names[index])}"' if output_names else index
             raise MemplanError(f"output {which}: {error}") from None
@@ -125,9 +125,13 @@ def _values() -> Any:
     return importlib.import_module("._values", __package__)
 
 
-def _output(owner: object, results: c_void_p, index: int, value: Any, on_gpu: bool) -> Any:
+def _output(
+    owner: object, results: c_void_p, index: int, value: Any, on_gpu: bool, is_small: bool
+) -> Any:
     if value.kind != _structs.TENSOR or value.dtype == _values().STRING:
         return _values().to_python(value, owner)
+    if is_small and not on_gpu:
+        return _values().to_python(value, owner).copy()
     # A handle of its own, so that holding one output does not hold the others.
     own = create("results_tensor", results, c_int64(index))
     return DeviceTensor(own) if on_gpu else _values().to_python(value, own)
