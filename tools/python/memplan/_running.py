@@ -41,7 +41,6 @@ class Target(NamedTuple):
 
 
 def _options(
-    on_device: bool,
     state: State | None = None,
     timeout: float | None = None,
     cancellation: Cancellation | None = None,
@@ -50,9 +49,8 @@ def _options(
     output_buffers: Sequence[Any] = (),
     last_tokens: int | None = None,
 ) -> Any:
-    on_device = on_device if outputs_on_device is None else outputs_on_device
     options = _structs.RunOptions(
-        output_place=_structs.ON_DEVICE if on_device else _structs.ON_HOST
+        output_place=_structs.ON_DEVICE if outputs_on_device else _structs.ON_HOST
     )
     if state is not None:
         options.state = state._handle._as_parameter_
@@ -76,7 +74,7 @@ def run_values(
     target: Target, output_names: Sequence[str], feeds: Mapping[str, Any], given: Mapping[str, Any]
 ) -> list[Any]:
     """No output names stand for all. `given` has any of the named arguments of _options()."""
-    options = _options(False, **given) if given else None
+    options = _options(**given) if given else None
     made = _run(target, tuple(feeds), tuple(feeds.values()), None, tuple(output_names), options)
     if made is not None:
         return made
@@ -87,7 +85,9 @@ def run_values(
             described[index] = others.describe(feed, target.type_of(name))
         except MemplanError as error:
             raise MemplanError(f'input "{name}": {error}') from None
-    options = _options(others.has_gpu_tensor, **given)
+    if others.has_gpu_tensor and given.get("outputs_on_device") is None:
+        options = options or _options()
+        options.output_place = _structs.ON_DEVICE
     made = _run(target, names, (), described, tuple(map(text, output_names)), options)
     return cast(list[Any], made)
 

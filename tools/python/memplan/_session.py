@@ -118,7 +118,8 @@ class Session:
         self.input_names = _names(info.inputs, info.input_count)
         self.output_names = _names(info.outputs, info.output_count)
         self._beside_state = _names(info.outputs_beside_state, info.beside_state_count)
-        type_of = functools.partial(_type_of, self._handle)
+        # Bounded, since a request may name any input.
+        type_of = functools.lru_cache(4096)(functools.partial(_type_of, self._handle))
         self._target = Target(self._handle, Door.SESSION, type_of, self.device != "cpu")
 
     def _info(self) -> Any:
